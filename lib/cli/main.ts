@@ -1,0 +1,50 @@
+import yargs from "yargs";
+import { describeError, UsageError } from "../errors.js";
+import { VERSION } from "../version.js";
+import { type Command, EXIT } from "./command.js";
+
+// Each command loads on demand, so that `--help` pays for none of them.
+const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][] = [];
+
+/** Runs the command line and resolves to its exit code. */
+export async function main(argv: string[]): Promise<number> {
+  let exitCode: number = EXIT.done;
+  const cli = yargs(argv)
+    .scriptName("streambench")
+    .usage("Benchmark streaming LLM servers.\n\n$0 <command> [options]")
+    .locale("en")
+    .version(VERSION)
+    .alias("h", "help")
+    .wrap(Math.min(100, process.stdout.columns || 100))
+    .parserConfiguration({ "parse-numbers": false, "parse-positional-numbers": false })
+    .strict()
+    .recommendCommands()
+    .demandCommand(1, "Name a command.")
+    .completion("completion", "Print a completion script for bash or zsh")
+    .example("$0 run --backend sim", "Try it on the built-in simulated server")
+    .example("$0 run --backend ollama --model mistral", "Measure a local Ollama")
+    .exitProcess(false)
+    .fail((message, error) => {
+      if (error && error.name !== "YError") throw error;
+      throw new UsageError(
+        `${message ?? error.message}\nSee streambench --help, or streambench COMMAND --help.`,
+      );
+    });
+  for (const [usage, summary, load] of COMMANDS) {
+    cli.command(
+      usage,
+      summary,
+      async (inner) => (await load()).builder(inner),
+      async (args) => {
+        exitCode = await (await load()).handler(args);
+      },
+    );
+  }
+  try {
+    await cli.parseAsync();
+    return exitCode;
+  } catch (error) {
+    process.stderr.write(`streambench: ${describeError(error)}\n`);
+    return error instanceof UsageError ? EXIT.usage : EXIT.failed;
+  }
+}

@@ -1,0 +1,14 @@
+/** The names in a run's folder. */
+export const FILES = {
+  streams: "streams.jsonl",
+  rounds: "rounds.jsonl",
+  warmup: "warmup.jsonl",
+  abandoned: "abandoned.jsonl",
+  telemetry: "telemetry.jsonl",
+  run: "run.json",
+  log: "log.jsonl",
+  servers: "servers",
+  report: "report.html",
+} as const;
+
+export const shardFolder = (index: number, count: number): string => `shard-${index}-of-${count}`;

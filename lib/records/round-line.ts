@@ -1,0 +1,33 @@
+import { z } from "zod";
+import { float, integer, launchFields, text } from "./fields.js";
+
+/** A line of `rounds.jsonl`. It is written after the round's stream lines are synced, and commits them. */
+export const roundLineSchema = z.object({
+  ...launchFields,
+  round_id: text("Joins the round's stream lines"),
+  arm: text("The arm"),
+  cell: text("The workload"),
+  repeat: integer("Counts a cell's rounds from 0"),
+  started_at: text("ISO wall time of t_start"),
+  t_start: float("Monotonic seconds: the first send"),
+  t_end: float("Monotonic seconds: the last token or failure"),
+  streams: integer("Lines that the round wrote"),
+  ok: integer("Of those, the ones that succeeded"),
+  failed: integer("Of those, the ones that failed"),
+  interleave_id: text("Arms that share it took turns within each repeat, so their repeats pair").nullable(),
+  server_start_id: text("One start of a managed server; null when the server is not ours").nullable(),
+  server_start_ms: float("From spawn to ready, on the first round after that start").nullable(),
+  gpu_uuids: text("The arm's GPUs, joined by commas; null when unknown").nullable(),
+  gpu_other_processes: text(
+    "Processes on those GPUs that are not the server's; null when none is known",
+  ).nullable(),
+  model_gpu_share: float("The share of the model in GPU memory, 0 to 1, where the server tells").nullable(),
+  loop_lag_p50_ms: float("Median lateness of the client's event loop").nullable(),
+  loop_lag_p99_ms: float("99th percentile of that lateness").nullable(),
+  loop_lag_max_ms: float("The worst of that lateness").nullable(),
+  client_cpu_s: float("CPU time of the client, all threads"),
+  client_cpu_pct: float("client_cpu_s as a percentage of one core"),
+  send_spread_ms: float("First to last send of the widest wave; null under a rate").nullable(),
+  send_late_p99_ms: float("99th percentile of t_send − t_scheduled; null without a rate").nullable(),
+});
+export type RoundLine = z.infer<typeof roundLineSchema>;

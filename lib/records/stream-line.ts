@@ -1,0 +1,116 @@
+import { z } from "zod";
+import { flag, float, integer, launchFields, text } from "./fields.js";
+
+export const ERROR_KINDS = [
+  "connect",
+  "http",
+  "server",
+  "truncated",
+  "timeout",
+  "empty",
+  "protocol",
+  "client_limit",
+  "aborted",
+] as const;
+export type ErrorKind = (typeof ERROR_KINDS)[number];
+
+/** The twenty fields that every stream line starts with, and all that the oldest lines have. */
+export const coreFields = {
+  ok: flag("The stream produced output and reached its end with no error"),
+  arm: text("What is being compared"),
+  concurrency: integer("Streams at once; null under a rate").nullable(),
+  stream_index: integer("Counts a round's sends from 0"),
+  repeat: integer("Counts a cell's rounds from 0"),
+  t_send: float("Monotonic seconds: the request was written, or the attempt to connect failed"),
+  t_first_token: float("Monotonic seconds: the first read that carried output").nullable(),
+  t_last_token: float("Monotonic seconds: the last read that carried output").nullable(),
+  prompt_tokens: integer("The server's count").nullable(),
+  completion_tokens: integer("The server's count, or the chunk count: see token_source").nullable(),
+  chunks: integer("Events that carried output"),
+  finish_reason: text("The server's").nullable(),
+  text_sha256: text("Of the answer's UTF-8 bytes; null when it is empty").nullable(),
+  text_chars: integer("The answer's code points").nullable(),
+  error: text("The cause of a failure").nullable(),
+  reasoning_chunks: integer("Events that carried reasoning").nullable(),
+  reasoning_chars: integer("The reasoning's code points").nullable(),
+  ttft_ms: float("1000 × (t_first_token − t_send); null when not streamed").nullable(),
+  decode_tok_s: float("(completion_tokens − first_read_tokens) / (t_last_token − t_first_token)").nullable(),
+  total_s: float("t_last_token − t_send").nullable(),
+};
+
+const identityFields = {
+  ...launchFields,
+  round_id: text("One attempt at a round; with stream_index, the line's key"),
+  round_size: integer("Streams in a single wave; null under other load shapes").nullable(),
+  wave: integer("Counts a round's waves from 0; null under other load shapes").nullable(),
+  host: text("The client's host name"),
+  simulated: flag("The server or the GPU was simulated"),
+  cell: text("The workload, as key=value pairs in a fixed order"),
+  purpose: z
+    .enum(["measured", "warmup", "probe"])
+    .meta({ description: "Only warmup.jsonl has the last two" }),
+};
+
+export const settingFields = {
+  backend: text("The kind of server"),
+  model: text("The model that was asked for").nullable(),
+  quantization: text("As given, or as Ollama reports it").nullable(),
+  endpoint: text("chat or completions").nullable(),
+  client: text("wire or sdk"),
+  connection: text("fresh or reuse"),
+  context_length: integer("The context that was asked for").nullable(),
+  thinking: flag("null leaves it to the server").nullable(),
+  temperature: float("Sampling temperature").nullable(),
+  power_cap_w: float("The proven power cap in watts; null when none was asked for").nullable(),
+  clock_mhz: integer("The locked GPU clock").nullable(),
+  prompt_length: integer("Target tokens of a generated prompt; null for the user's own").nullable(),
+  max_tokens: integer("The output limit").nullable(),
+  load: text("wave, closed, poisson or constant"),
+  rate: float("Requests a second").nullable(),
+  duration_s: float("How long a round sends").nullable(),
+  warm_state: text("warm or cold"),
+  stream: flag("The reply was asked for as a stream"),
+  prefix_cache: text("defeat, shared or reuse").nullable(),
+  shared_prefix_length: integer("Tokens common to all prompts").nullable(),
+  text_length: text("Which built-in speech text").nullable(),
+};
+
+const measuredFields = {
+  sent_at: text("ISO wall time of t_send"),
+  t_scheduled: float("Monotonic seconds: when the schedule wanted the send; null without a rate").nullable(),
+  t_first_answer: float("Monotonic seconds: the first read that carried answer").nullable(),
+  t_end: float("Monotonic seconds: the stream ended or failed"),
+  connect_ms: float("The TCP handshake; null on a reused connection").nullable(),
+  ttfa_ms: float("1000 × (t_first_answer − t_send)").nullable(),
+  itl_p50_ms: float("Median gap between chunks").nullable(),
+  itl_p99_ms: float("99th percentile of the gaps between chunks").nullable(),
+  itl_max_ms: float("Longest gap between chunks").nullable(),
+  reads: integer("Socket reads that carried output; far fewer than chunks means buffering"),
+  token_source: z.enum(["usage", "chunks"]).meta({ description: "What completion_tokens counts" }).nullable(),
+  first_read_tokens: integer("Tokens that arrived at t_first_token").nullable(),
+  cached_tokens: integer("Prompt tokens that the server says came from its cache").nullable(),
+  prompt_sha256: text("Of the prompt as sent"),
+  served_model: text("The model that the reply names").nullable(),
+  http_status: integer("The reply's status").nullable(),
+  server_load_ms: float("The server's own time for loading the model").nullable(),
+  server_prefill_ms: float("The server's own time for the prompt").nullable(),
+  server_decode_ms: float("The server's own time for the output").nullable(),
+  error_kind: z.enum(ERROR_KINDS).meta({ description: "The kind of a failure" }).nullable(),
+};
+
+/** A line of `streams.jsonl`, `warmup.jsonl` or `abandoned.jsonl`. */
+export const streamLineSchema = z.looseObject({
+  ...coreFields,
+  ...identityFields,
+  ...settingFields,
+  ...measuredFields,
+});
+
+export type Scalar = string | number | boolean | null;
+type Fields<Shape extends z.ZodRawShape> = z.infer<z.ZodObject<Shape>>;
+export type CoreFields = Fields<typeof coreFields>;
+export type SettingFields = Fields<typeof settingFields>;
+export type StreamLine = CoreFields &
+  Fields<typeof identityFields> &
+  SettingFields &
+  Fields<typeof measuredFields> & { [name: `var_${string}` | `header_${string}`]: Scalar };

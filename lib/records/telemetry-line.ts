@@ -1,0 +1,32 @@
+import { z } from "zod";
+import { flag, float, integer, launchFields, text } from "./fields.js";
+
+/** A line of `telemetry.jsonl`. Fields of the other kind, and unreadable values, are null. */
+export const telemetryLineSchema = z.object({
+  ...launchFields,
+  kind: z.enum(["gpu", "process"]).meta({ description: "A GPU, or a managed server's processes" }),
+  t: float("Monotonic seconds, on the streams' clock: the middle of the query"),
+  gpu_uuid: text("The GPU").nullable(),
+  idle: flag("Part of an idle baseline: the model is loaded and no stream is open"),
+  power_w: float("The board's draw").nullable(),
+  power_field: text("The nvidia-smi field behind power_w").nullable(),
+  power_limit_w: float("The requested limit").nullable(),
+  enforced_limit_w: float("The lowest of all limiters").nullable(),
+  clock_sm_mhz: float("SM clock").nullable(),
+  clock_mem_mhz: float("Memory clock").nullable(),
+  temperature_c: float("Core temperature").nullable(),
+  memory_used_mib: float("GPU memory in use").nullable(),
+  utilization_pct: float("Share of time in which a kernel ran").nullable(),
+  throttle_reasons: integer("NVML's bit mask: 0x4 power cap; 0x20 and 0x40 thermal").nullable(),
+  server_start_id: text("The managed server's start").nullable(),
+  cpu_s: float("CPU time of its live processes and their reaped children").nullable(),
+  rss_mib: float("Their resident memory").nullable(),
+  page_faults_minor: integer("Their minor page faults").nullable(),
+  page_faults_major: integer("Their major page faults").nullable(),
+  context_switches_voluntary: integer("Their threads' voluntary context switches").nullable(),
+  context_switches_involuntary: integer("Their threads' involuntary context switches").nullable(),
+  interval_ms: float("The planned time between samples"),
+  late_ms: float("How long after its planned time the query started"),
+  query_ms: float("How long the query took"),
+});
+export type TelemetryLine = z.infer<typeof telemetryLineSchema>;
