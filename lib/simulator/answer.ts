@@ -1,0 +1,23 @@
+const WORDS = (
+  "the a river stone light over under quiet morning field and of in bright slow water wind hill road " +
+  "small old town bridge tree leaf rain cloud night star walks finds keeps turns near far green cold " +
+  "warm house door window garden path bird song boat shore wave sand with from toward while then long " +
+  "deep open early late winter summer valley lamp story"
+)
+  .split(" ")
+  .map((word) => ` ${word}`);
+
+/** A well-mixed 32-bit hash of two integers (MurmurHash3's finalizer): a seeded draw that needs no state. */
+export function draw(seed: number, index: number): number {
+  let hash = seed + Math.imul(index + 1, 0x9e3779b9);
+  hash = Math.imul(hash ^ (hash >>> 16), 0x85ebca6b);
+  hash = Math.imul(hash ^ (hash >>> 13), 0xc2b2ae35);
+  return (hash ^ (hash >>> 16)) >>> 0;
+}
+
+/** Tokens `from` up to `to` of the endless text that `seed` stands for. It needs no escaping in JSON. */
+export function words(seed: number, from: number, to: number): string {
+  let text = "";
+  for (let index = from; index < to; index++) text += WORDS[draw(seed, index) % WORDS.length];
+  return text;
+}

@@ -1,0 +1,120 @@
+import type { Socket } from "node:net";
+import { HTTPParser } from "http-parser-js";
+import { now } from "../clock.js";
+import { HttpError, Reply } from "./reply.js";
+import type { Timeline } from "./timeline.js";
+
+export const MAX_BODY_BYTES = 16 * 2 ** 20;
+const MAX_PIPELINED = 64;
+const NOT_HTTP = "the request is not valid HTTP";
+
+export interface Request {
+  method: string;
+  path: string;
+  body: Buffer;
+  /** When the read that completed the request arrived. */
+  received: number;
+  /** Why the request could not be read, if so. */
+  refusal?: HttpError;
+}
+
+export interface Host {
+  timeline: Timeline;
+  nextId(): string;
+  handle(request: Request, reply: Reply): void;
+}
+
+type Head = Parameters<InstanceType<typeof HTTPParser>[typeof HTTPParser.kOnHeadersComplete]>[0];
+
+/** Turns a socket's bytes into requests, served one at a time. A read is only stamped; parsing is a chore. */
+export class Connection {
+  readonly #socket: Socket;
+  readonly #host: Host;
+  readonly #parser = new HTTPParser(HTTPParser.REQUEST);
+  readonly #waiting: { request: Request; keepAlive: boolean }[] = [];
+  #reply: Reply | undefined;
+  #head = { method: "", path: "", keepAlive: false };
+  #body: Buffer[] = [];
+  #bodyBytes = 0;
+  #readAt = 0;
+  #refused = false;
+
+  constructor(socket: Socket, host: Host) {
+    this.#socket = socket;
+    this.#host = host;
+    this.#parser[HTTPParser.kOnHeadersComplete] = (head) => this.#onHead(head);
+    this.#parser[HTTPParser.kOnBody] = (bytes, _start, length) => this.#onBody(bytes, length);
+    this.#parser[HTTPParser.kOnMessageComplete] = () => this.#enqueue();
+    socket.on("data", (bytes: Buffer) => {
+      const time = now();
+      host.timeline.soon(() => this.#parse(bytes, time));
+    });
+    // A reset is the client leaving, which "close" reports.
+    socket.on("error", () => {});
+    socket.on("close", () => this.#reply?.onAbandon?.());
+  }
+
+  #parse(bytes: Buffer, time: number): void {
+    if (this.#refused) return;
+    this.#readAt = time;
+    try {
+      if (typeof this.#parser.execute(bytes) !== "number") throw new HttpError(400, NOT_HTTP);
+    } catch (error) {
+      this.#enqueue(error as HttpError);
+    }
+    if (this.#waiting.length > MAX_PIPELINED) this.#socket.destroy();
+    this.#serveNext();
+  }
+
+  #onHead({ method, url, headers, shouldKeepAlive }: Head): void {
+    const path = url.split("?", 1)[0] ?? "";
+    this.#head = { method: HTTPParser.methods[method] ?? "", path, keepAlive: shouldKeepAlive };
+    checkLength(Number(headerValue(headers, "content-length") ?? 0));
+    if (headerValue(headers, "expect") === "100-continue")
+      this.#socket.write("HTTP/1.1 100 Continue\r\n\r\n");
+  }
+
+  #onBody(bytes: Buffer, length: number): void {
+    checkLength(length);
+    this.#bodyBytes += length;
+    checkLength(this.#bodyBytes);
+    this.#body.push(bytes);
+  }
+
+  #enqueue(refusal?: HttpError): void {
+    this.#refused = refusal !== undefined;
+    const { method, path, keepAlive } = this.#head;
+    const body = this.#body.length === 1 ? (this.#body[0] as Buffer) : Buffer.concat(this.#body);
+    this.#waiting.push({
+      request: { method, path, body, received: this.#readAt, refusal },
+      keepAlive: keepAlive && !refusal,
+    });
+    this.#body = [];
+    this.#bodyBytes = 0;
+  }
+
+  #serveNext(): void {
+    if (this.#reply || this.#socket.destroyed) return;
+    const next = this.#waiting.shift();
+    if (!next) return;
+    this.#reply = new Reply(this.#socket, this.#host.nextId(), next.keepAlive, () => {
+      this.#reply = undefined;
+      if (this.#waiting.length > 0) this.#host.timeline.soon(() => this.#serveNext());
+    });
+    this.#host.handle(next.request, this.#reply);
+  }
+}
+
+function checkLength(bytes: number): void {
+  // On a negative length the parser would step backwards without end.
+  if (!Number.isInteger(bytes) || bytes < 0) throw new HttpError(400, NOT_HTTP);
+  if (bytes > MAX_BODY_BYTES)
+    throw new HttpError(413, `the request body is over the limit of ${MAX_BODY_BYTES} bytes`);
+}
+
+function headerValue(headers: string[], name: string): string | undefined {
+  for (let index = 0; index < headers.length; index += 2) {
+    if (headers[index]?.toLowerCase() === name) return headers[index + 1];
+  }
+  return undefined;
+}

@@ -1,0 +1,114 @@
+import { now } from "../clock.js";
+import { draw } from "./answer.js";
+import { Generation, type Pace } from "./generation.js";
+import type { Job } from "./job.js";
+import type { Fault, SimOptions } from "./options.js";
+import { HttpError, type Reply } from "./reply.js";
+import type { Timeline } from "./timeline.js";
+
+/** What the engine runs on. */
+export interface Hardware {
+  /** A lone stream's tokens a second, right now. */
+  decodeSpeed(): number;
+  /** The present speed as a share of that at the default power cap. */
+  relativeSpeed(): number;
+  setBusy(busy: boolean): void;
+  close(): void;
+}
+
+interface Surroundings {
+  timeline: Timeline;
+  hardware: Hardware;
+  record(generation: Generation): void;
+  crash(): void;
+}
+
+/** Gives jobs their slots, faults and speed. */
+export class Engine implements Pace {
+  readonly timeline: Timeline;
+  readonly tokensPerChunk: number;
+  readonly #options: SimOptions;
+  readonly #surroundings: Surroundings;
+  readonly #running = new Set<Generation>();
+  readonly #queued = new Set<Generation>();
+  #submitted = 0;
+
+  constructor(options: SimOptions, surroundings: Surroundings) {
+    this.#options = options;
+    this.#surroundings = surroundings;
+    this.timeline = surroundings.timeline;
+    this.tokensPerChunk = options.tokens_per_chunk;
+  }
+
+  get busy(): boolean {
+    return this.#running.size > 0;
+  }
+
+  submit(job: Job, reply: Reply): void {
+    const index = this.#submitted++;
+    if (index === this.#options.crash_after) this.#surroundings.crash();
+    else this.#admit(new Generation(job, reply, this.#faultOf(index), this));
+  }
+
+  #admit(generation: Generation): void {
+    const refusal = this.#refusalOf(generation);
+    if (refusal) {
+      generation.end("refused");
+      throw refusal;
+    }
+    generation.open();
+    if (this.#hasFreeSlot()) this.#start(generation, generation.job.received);
+    else this.#queued.add(generation);
+  }
+
+  secondsPerToken(): number {
+    const crowding = 1 + this.#options.batch_slowdown * (this.#running.size - 1);
+    return crowding / this.#surroundings.hardware.decodeSpeed();
+  }
+
+  onEnd(generation: Generation): void {
+    this.#surroundings.record(generation);
+    generation.job.onEnd?.();
+    this.#queued.delete(generation);
+    if (!this.#running.delete(generation)) return;
+    const [next] = this.#queued;
+    if (next) {
+      this.#queued.delete(next);
+      this.#start(next, now());
+    }
+    this.#surroundings.hardware.setBusy(this.busy);
+  }
+
+  /** Ends whatever is in flight, so that it too is in the truth log. */
+  stop(): void {
+    for (const generation of [...this.#queued, ...this.#running]) generation.end("cut_short");
+  }
+
+  #faultOf(index: number): Fault | null {
+    const { fault, fault_after, fault_rate, seed } = this.#options;
+    return index >= fault_after && draw(draw(seed, 0), index) / 2 ** 32 < fault_rate ? fault : null;
+  }
+
+  #refusalOf({ fault }: Generation): HttpError | undefined {
+    if (fault === "http_error") return new HttpError(500, "simulated fault: internal server error");
+    if (this.#hasFreeSlot() || this.#queued.size < (this.#options.max_queue ?? Number.POSITIVE_INFINITY))
+      return;
+    return new HttpError(503, "server busy: the queue is full");
+  }
+
+  #hasFreeSlot(): boolean {
+    return this.#running.size < (this.#options.slots ?? Number.POSITIVE_INFINITY);
+  }
+
+  #start(generation: Generation, slotFreeAt: number): void {
+    const { ttft_ms, prefill_tok_s, prefix_cache } = this.#options;
+    const { hardware } = this.#surroundings;
+    const { model, prompt } = generation.job;
+    this.#running.add(generation);
+    hardware.setBusy(true);
+    if (prefix_cache) generation.cachedTokens = model.cache.use(prompt);
+    const started = Math.max(slotFreeAt, model.readyAt);
+    const prefill = (prompt.tokens - generation.cachedTokens) / (prefill_tok_s * hardware.relativeSpeed());
+    generation.start(started, started + ttft_ms / 1000 + prefill);
+  }
+}

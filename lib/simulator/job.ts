@@ -1,0 +1,73 @@
+import type { LoadedModel } from "./models.js";
+import type { Fault, SimOptions } from "./options.js";
+import type { Prompt } from "./tokenizer.js";
+
+// Where a request sets no limit, the model stops here rather than at the end of its context.
+const NATURAL_ANSWER_TOKENS = 128;
+
+export interface Output {
+  reasoningTokens: number;
+  answerTokens: number;
+  finishReason: "stop" | "length";
+}
+
+/** A request to generate, whatever protocol it came in. */
+export interface Job {
+  path: string;
+  received: number;
+  model: LoadedModel;
+  prompt: Prompt;
+  output: Output;
+  stream: boolean;
+  format: Format;
+  onEnd?(): void;
+}
+
+/** What has become of a job so far. */
+export interface Progress {
+  fault: Fault | null;
+  /** When it got a slot on a loaded model. */
+  started: number | null;
+  cachedTokens: number;
+  /** Tokens generated so far, reasoning included, and when the first and the latest were. */
+  tokens: number;
+  firstGenerated: number;
+  lastGenerated: number;
+}
+
+/** How one protocol spells a reply. */
+export interface Format {
+  contentType: string;
+  /** Whether the headers go out ahead of the queue and the prefill, or with the first token. */
+  earlyHeaders: boolean;
+  chunk(text: string, isReasoning: boolean, progress: Progress): string;
+  end(progress: Progress): string;
+  error(message: string): string;
+  errorBody(message: string): unknown;
+  garbage: string;
+  whole(answer: string, reasoning: string, progress: Progress): unknown;
+}
+
+interface Wishes {
+  maxTokens: number | undefined;
+  thinking: boolean;
+  /** Tokens that must come before the model may stop by itself. */
+  minTokens: number;
+  /** Tokens for which the context has room. */
+  room: number;
+}
+
+export function planOutput(options: SimOptions, { maxTokens, thinking, minTokens, room }: Wishes): Output {
+  const limit = Math.min(maxTokens ?? room, room);
+  const reasoning = thinking ? options.reasoning_tokens : 0;
+  const answer =
+    options.stop_after ?? (maxTokens === undefined ? NATURAL_ANSWER_TOKENS : Number.POSITIVE_INFINITY);
+  const natural = Math.max(reasoning + answer, minTokens);
+  const total = Math.min(natural, limit);
+  const reasoningTokens = Math.min(reasoning, total);
+  return {
+    reasoningTokens,
+    answerTokens: total - reasoningTokens,
+    finishReason: natural < limit ? "stop" : "length",
+  };
+}

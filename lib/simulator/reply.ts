@@ -1,0 +1,86 @@
+import { STATUS_CODES } from "node:http";
+import type { Socket } from "node:net";
+
+/** A refusal, which each protocol wraps in its own error body. */
+export class HttpError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+/** One HTTP reply on a bare socket. Each call makes at most one write, so a stamp just before it is true. */
+export class Reply {
+  /** Called if the client leaves before the reply has ended. */
+  onAbandon: (() => void) | undefined;
+  #unsentHead = "";
+  readonly #socket: Socket;
+  readonly #keepAlive: boolean;
+  readonly #onEnd: () => void;
+
+  constructor(
+    socket: Socket,
+    readonly id: string,
+    keepAlive: boolean,
+    onEnd: () => void,
+  ) {
+    this.#socket = socket;
+    this.#keepAlive = keepAlive;
+    this.#onEnd = onEnd;
+  }
+
+  json(body: unknown, status = 200): void {
+    this.send(JSON.stringify(body), "application/json", status);
+  }
+
+  send(body: string, contentType: string, status = 200): void {
+    this.#write(this.#head(status, contentType, `content-length: ${Buffer.byteLength(body)}`) + body);
+    this.#finish();
+  }
+
+  /** Begins a chunked reply. Its headers leave with the next `chunk`, even an empty one. */
+  begin(contentType: string): void {
+    this.#unsentHead = this.#head(200, contentType, "transfer-encoding: chunked");
+  }
+
+  chunk(text: string): void {
+    this.#write(this.#frame(text));
+  }
+
+  end(text: string): void {
+    this.#write(`${this.#frame(text)}0\r\n\r\n`);
+    this.#finish();
+  }
+
+  /** Closes the socket without ending the reply, as a killed server does. */
+  cut(): void {
+    this.onAbandon = undefined;
+    this.#socket.end();
+  }
+
+  #head(status: number, contentType: string, framing: string): string {
+    return (
+      `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\ncontent-type: ${contentType}\r\n${framing}\r\n` +
+      `x-streambench-simulated: 1\r\nx-request-id: ${this.id}\r\n` +
+      `connection: ${this.#keepAlive ? "keep-alive" : "close"}\r\n\r\n`
+    );
+  }
+
+  #frame(text: string): string {
+    const head = this.#unsentHead;
+    this.#unsentHead = "";
+    return text ? `${head}${Buffer.byteLength(text).toString(16)}\r\n${text}\r\n` : head;
+  }
+
+  #write(text: string): void {
+    if (text && this.#socket.writable) this.#socket.write(text);
+  }
+
+  #finish(): void {
+    this.onAbandon = undefined;
+    if (this.#keepAlive) this.#onEnd();
+    else this.#socket.end();
+  }
+}

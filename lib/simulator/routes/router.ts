@@ -1,0 +1,28 @@
+import { describeError } from "../../errors.js";
+import { HttpError } from "../reply.js";
+import { OLLAMA_ROUTES } from "./ollama.js";
+import { ollamaError } from "./ollama-format.js";
+import { OLLAMA_MODEL_ROUTES } from "./ollama-models.js";
+import { OPENAI_ROUTES } from "./openai.js";
+import { openAiError } from "./openai-format.js";
+import type { Route, Routes } from "./route.js";
+
+const ROUTES: Routes = { ...OPENAI_ROUTES, ...OLLAMA_ROUTES, ...OLLAMA_MODEL_ROUTES };
+
+/** Hands a request to its route, and words any refusal in the protocol that the path belongs to. */
+export const route: Route = (request, reply, context) => {
+  try {
+    if (request.refusal) throw request.refusal;
+    const key = `${request.method} ${request.path}`;
+    const serve = ROUTES[key];
+    if (!serve) throw new HttpError(404, `no route for ${key}`);
+    serve(request, reply, context);
+  } catch (error) {
+    const status = error instanceof HttpError ? error.status : 500;
+    const message = describeError(error);
+    reply.json(
+      request.path.startsWith("/api/") ? ollamaError(message) : openAiError(message, status),
+      status,
+    );
+  }
+};

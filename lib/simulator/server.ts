@@ -1,0 +1,106 @@
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import { z } from "zod";
+import { describeError, UsageError } from "../errors.js";
+import { Connection, type Host } from "./connection.js";
+import { Engine } from "./engine.js";
+import { openHardware } from "./hardware.js";
+import { Models } from "./models.js";
+import { type SimOptions, type SimOptionsInput, simOptionsSchema } from "./options.js";
+import { route } from "./routes/router.js";
+import { Timeline } from "./timeline.js";
+import { TruthLog } from "./truth-log.js";
+
+export interface Simulator {
+  url: string;
+  /** Drops every connection and flushes the truth log. */
+  close(): Promise<void>;
+  /** Resolves once `crash_after` has closed the server. */
+  crashed: Promise<void>;
+}
+
+export interface Placement {
+  port?: number;
+  /** The state folder of a simulated GPU, which then sets the server's speed. */
+  gpuDir?: string;
+}
+
+/** Starts the simulated server in this process, on 127.0.0.1. */
+export async function startSimulator(
+  input: SimOptionsInput = {},
+  { port = 0, gpuDir }: Placement = {},
+): Promise<Simulator> {
+  const options = parseOptions(input);
+  await sleep(options.start_ms);
+  const timeline = new Timeline();
+  const hardware = await openHardware(options, gpuDir);
+  const sockets = new Set<Socket>();
+  const server = createServer({ noDelay: true });
+  let log: TruthLog | undefined;
+  let closing: Promise<void> | undefined;
+  let crash = () => {};
+
+  async function shutDown(): Promise<void> {
+    timeline.stop();
+    engine.stop();
+    log?.close();
+    hardware.close();
+    for (const socket of sockets) socket.destroy();
+    await new Promise((resolve) => server.close(resolve));
+  }
+  const close = () => (closing ??= shutDown());
+  const crashed = new Promise<void>((resolve) => {
+    crash = () => resolve(close());
+  });
+  const engine = new Engine(options, {
+    timeline,
+    hardware,
+    crash,
+    record: (generation) => log?.add(generation),
+  });
+  const host = createHost(options, engine);
+  server.on("connection", (socket) => {
+    sockets.add(socket.on("close", () => sockets.delete(socket)));
+    new Connection(socket, host);
+  });
+
+  try {
+    if (options.log) log = new TruthLog(options.log, timeline, () => engine.busy);
+    return { url: await listen(server, port), close, crashed };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}
+
+function parseOptions(input: SimOptionsInput): SimOptions {
+  const result = simOptionsSchema.safeParse(input);
+  if (result.success) return result.data;
+  throw new UsageError(`Bad simulator options:\n${z.prettifyError(result.error)}`);
+}
+
+function createHost(options: SimOptions, engine: Engine): Host {
+  const context = { options, engine, models: new Models(options) };
+  // Ids stay unique when a restarted server appends to the same log.
+  const prefix = `sim-${randomBytes(4).toString("hex")}-`;
+  let requests = 0;
+  return {
+    timeline: engine.timeline,
+    nextId: () => prefix + requests++,
+    handle: (request, reply) => route(request, reply, context),
+  };
+}
+
+async function listen(server: Server, port: number): Promise<string> {
+  try {
+    // The kernel cuts the backlog to its own limit. An overflow would cost a client a one-second retry.
+    await once(server.listen({ host: "127.0.0.1", port, backlog: 65_535 }), "listening");
+  } catch (error) {
+    throw new UsageError(
+      `Cannot listen on port ${port}: ${describeError(error)}. Give another, or 0 for any free one.`,
+    );
+  }
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}

@@ -1,0 +1,89 @@
+import TinyQueue from "tinyqueue";
+import { now } from "../clock.js";
+
+// Sockets are read only between slices, so a slice's length bounds how late an arrival is stamped.
+const SLICE_S = 0.0002;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+interface Deadline {
+  due: number;
+  run(): void;
+}
+
+/** All of the server's work on one timer: deadlines first, then chores, in short slices. */
+export class Timeline {
+  readonly #deadlines = new TinyQueue<Deadline>([], (a, b) => a.due - b.due);
+  #chores: (() => void)[] = [];
+  #nextChore = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #awake = false;
+  #stopped = false;
+
+  /** Runs `run` when the clock reaches `due`, and never earlier. */
+  at(due: number, run: () => void): void {
+    this.#deadlines.push({ due, run });
+    this.#wake();
+  }
+
+  /** Runs `chore` once the sockets have been read. Chores keep their order. */
+  soon(chore: () => void): void {
+    this.#chores.push(chore);
+    this.#wake();
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    clearTimeout(this.#timer);
+  }
+
+  #wake(): void {
+    if (this.#awake) return;
+    this.#awake = true;
+    clearTimeout(this.#timer);
+    setImmediate(this.#runSlice);
+  }
+
+  readonly #runSlice = (): void => {
+    this.#awake = true;
+    const end = now() + SLICE_S;
+    // One chore comes first, or a server that is behind on tokens would never answer /health.
+    if (!this.#stopped) this.#runChore();
+    let time = now();
+    while (time < end && this.#runNext(time)) time = now();
+    if (this.#stopped) return;
+    if (time >= end) setImmediate(this.#runSlice);
+    else this.#sleep(this.#nextDue() - time);
+  };
+
+  #nextDue(): number {
+    return this.#deadlines.peek()?.due ?? Number.POSITIVE_INFINITY;
+  }
+
+  #runNext(time: number): boolean {
+    if (this.#stopped) return false;
+    if (this.#nextDue() > time) return this.#runChore();
+    this.#deadlines.pop()?.run();
+    return true;
+  }
+
+  #runChore(): boolean {
+    const chore = this.#chores[this.#nextChore];
+    if (!chore) return false;
+    // Array.shift is linear on long arrays, so finished chores are dropped in bulk.
+    if (++this.#nextChore * 2 >= this.#chores.length) {
+      this.#chores = this.#chores.slice(this.#nextChore);
+      this.#nextChore = 0;
+    }
+    chore();
+    return true;
+  }
+
+  #sleep(seconds: number): void {
+    this.#awake = false;
+    if (!Number.isFinite(seconds)) return;
+    this.#timer = setTimeout(
+      this.#runSlice,
+      Math.min(Math.max(1, Math.round(seconds * 1000)), LONGEST_TIMER_MS),
+    );
+  }
+}

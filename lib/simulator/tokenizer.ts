@@ -1,0 +1,66 @@
+/** The prefix cache works in whole blocks of this many tokens, as vLLM's does. */
+export const BLOCK_TOKENS = 16;
+
+export interface Prompt {
+  text: string;
+  /** Template included. */
+  tokens: number;
+  /** For each whole block, a hash of the text from the start to that block's end. */
+  blocks: number[];
+  /** A hash of the whole text, which decides the answer. */
+  seed: number;
+}
+
+const TEMPLATE_TOKENS_PER_MESSAGE = 3;
+const TEMPLATE_TOKENS_TO_ANSWER = 2;
+
+const SPACE = 0;
+const LETTER = 1;
+const SINGLE = 2;
+const ASCII_KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
+  if (code <= 32) return SPACE;
+  return /[a-z]/i.test(String.fromCharCode(code)) ? LETTER : SINGLE;
+});
+
+function kindOf(code: number): number {
+  if (code < 128) return ASCII_KINDS[code] as number;
+  // Alphabets lie in this range; after them come punctuation, ideographs and emoji.
+  if (code >= 0xc0 && code < 0x2000) return LETTER;
+  const endsSurrogatePair = code >= 0xdc00 && code <= 0xdfff;
+  return endsSurrogatePair || code === 0xa0 ? SPACE : SINGLE;
+}
+
+/** A word, a digit or a punctuation mark is a token. One pass counts and hashes, and builds no strings. */
+export function readText(text: string, templateTokens = 0): Prompt {
+  const blocks: number[] = [];
+  let tokens = 0;
+  let previous = SPACE;
+  let low = 0x811c9dc5 | 0;
+  let high = 0x2545f491;
+  for (let index = 0; index < text.length; index++) {
+    const code = text.charCodeAt(index);
+    const kind = kindOf(code);
+    if (kind === SINGLE || (kind === LETTER && previous !== LETTER)) {
+      // 52 bits, as 32 would give a false cache hit in a long run.
+      if (tokens > 0 && tokens % BLOCK_TOKENS === 0) blocks.push((high >>> 12) * 2 ** 32 + (low >>> 0));
+      tokens++;
+    }
+    previous = kind;
+    low = Math.imul(low ^ code, 0x01000193);
+    high = Math.imul(high ^ code, 0x5bd1e995);
+  }
+  return { text, tokens: tokens + templateTokens, blocks, seed: low ^ high };
+}
+
+export function readChat(contents: string[]): Prompt {
+  return readText(
+    contents.join("\n"),
+    TEMPLATE_TOKENS_PER_MESSAGE * contents.length + TEMPLATE_TOKENS_TO_ANSWER,
+  );
+}
+
+/** Each id is spelled as one word, so that it counts as one token; the text is the ids as JSON. */
+export function readTokenIds(ids: number[]): Prompt {
+  const words = ids.join(" ").replace(/\d/g, (digit) => "abcdefghij".charAt(Number(digit)));
+  return { ...readText(words), text: JSON.stringify(ids) };
+}

@@ -1,0 +1,81 @@
+import { createHash } from "node:crypto";
+import { appendFileSync, closeSync, mkdirSync, openSync } from "node:fs";
+import { dirname } from "node:path";
+import { describeError, UsageError } from "../errors.js";
+import type { Generation } from "./generation.js";
+import type { Timeline } from "./timeline.js";
+
+const CHECK_EVERY_MS = 250;
+// A server that is never quiet still writes, so that its memory stays flat.
+const MAX_BACKLOG = 4096;
+
+export type TruthLine = ReturnType<typeof truthLine>;
+
+function truthLine(generation: Generation) {
+  const { job, tokenTimes } = generation;
+  const answer = generation.answer(tokenTimes.length);
+  return {
+    id: generation.reply.id,
+    simulated: true,
+    path: job.path,
+    model: job.model.name,
+    stream: job.stream,
+    outcome: generation.outcome,
+    fault: generation.fault,
+    t_received: job.received,
+    t_started: generation.started,
+    t_first_token: tokenTimes[0] ?? null,
+    t_last_token: tokenTimes.at(-1) ?? null,
+    prompt_tokens: job.prompt.tokens,
+    cached_tokens: generation.cachedTokens,
+    completion_tokens: tokenTimes.length,
+    reasoning_tokens: Math.min(tokenTimes.length, job.output.reasoningTokens),
+    chunks: tokenTimes.length > 0 ? generation.chunks : 0,
+    prompt_sha256: sha256(job.prompt.text),
+    text_sha256: answer ? sha256(answer) : null,
+    token_times: tokenTimes,
+  };
+}
+
+function sha256(text: string): string {
+  return createHash("sha256").update(text).digest("hex");
+}
+
+/** A line a request, hashed and written while the server has nothing better to do. */
+export class TruthLog {
+  readonly #file: number;
+  readonly #backlog: Generation[] = [];
+  readonly #timer: NodeJS.Timeout;
+
+  constructor(path: string, timeline: Timeline, isBusy: () => boolean) {
+    try {
+      mkdirSync(dirname(path), { recursive: true });
+      this.#file = openSync(path, "a");
+    } catch (error) {
+      throw new UsageError(
+        `Cannot write the simulator's log: ${describeError(error)}. Give another path as log.`,
+      );
+    }
+    const writeSome = () => {
+      if (this.#backlog.length <= (isBusy() ? MAX_BACKLOG : 0)) return;
+      this.#write(this.#backlog.splice(0, 1));
+      timeline.soon(writeSome);
+    };
+    this.#timer = setInterval(writeSome, CHECK_EVERY_MS);
+  }
+
+  add(generation: Generation): void {
+    this.#backlog.push(generation);
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+    this.#write(this.#backlog.splice(0));
+    closeSync(this.#file);
+  }
+
+  #write(generations: Generation[]): void {
+    for (const generation of generations)
+      appendFileSync(this.#file, `${JSON.stringify(truthLine(generation))}\n`);
+  }
+}
