@@ -4,7 +4,13 @@ import { VERSION } from "../version.js";
 import { type Command, EXIT } from "./command.js";
 
 // Each command loads on demand, so that `--help` pays for none of them.
-const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][] = [];
+const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][] = [
+  [
+    "simulate",
+    "Start a simulated server, whose true timings are known",
+    () => import("./commands/simulate.js"),
+  ],
+];
 
 /** Runs the command line and resolves to its exit code. */
 export async function main(argv: string[]): Promise<number> {

@@ -1,20 +1,11 @@
 import { now } from "../clock.js";
 import { draw } from "./answer.js";
 import { Generation, type Pace } from "./generation.js";
+import type { Hardware } from "./hardware.js";
 import type { Job } from "./job.js";
 import type { Fault, SimOptions } from "./options.js";
 import { HttpError, type Reply } from "./reply.js";
 import type { Timeline } from "./timeline.js";
-
-/** What the engine runs on. */
-export interface Hardware {
-  /** A lone stream's tokens a second, right now. */
-  decodeSpeed(): number;
-  /** The present speed as a share of that at the default power cap. */
-  relativeSpeed(): number;
-  setBusy(busy: boolean): void;
-  close(): void;
-}
 
 interface Surroundings {
   timeline: Timeline;
@@ -63,7 +54,8 @@ export class Engine implements Pace {
 
   secondsPerToken(): number {
     const crowding = 1 + this.#options.batch_slowdown * (this.#running.size - 1);
-    return crowding / this.#surroundings.hardware.decodeSpeed();
+    const { hardware } = this.#surroundings;
+    return crowding / (hardware.fullSpeed * hardware.relativeSpeed());
   }
 
   onEnd(generation: Generation): void {

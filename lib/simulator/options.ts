@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { UsageError } from "../errors.js";
 
 export const DEFAULT_DECODE_TOK_S = 200;
 
@@ -97,3 +98,9 @@ export type SimOptions = z.output<typeof simOptionsSchema>;
 export type SimOptionsInput = z.input<typeof simOptionsSchema>;
 export type GpuOptions = SimOptions["gpu"];
 export type Fault = (typeof FAULTS)[number];
+
+export function parseOptions<Schema extends z.ZodType>(schema: Schema, input: unknown): z.output<Schema> {
+  const result = schema.safeParse(input);
+  if (result.success) return result.data;
+  throw new UsageError(`Bad simulator options:\n${z.prettifyError(result.error)}`);
+}

@@ -2,13 +2,12 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { z } from "zod";
 import { describeError, UsageError } from "../errors.js";
 import { Connection, type Host } from "./connection.js";
 import { Engine } from "./engine.js";
 import { openHardware } from "./hardware.js";
 import { Models } from "./models.js";
-import { type SimOptions, type SimOptionsInput, simOptionsSchema } from "./options.js";
+import { parseOptions, type SimOptions, type SimOptionsInput, simOptionsSchema } from "./options.js";
 import { route } from "./routes/router.js";
 import { Timeline } from "./timeline.js";
 import { TruthLog } from "./truth-log.js";
@@ -32,7 +31,7 @@ export async function startSimulator(
   input: SimOptionsInput = {},
   { port = 0, gpuDir }: Placement = {},
 ): Promise<Simulator> {
-  const options = parseOptions(input);
+  const options = parseOptions(simOptionsSchema, input);
   await sleep(options.start_ms);
   const timeline = new Timeline();
   const hardware = await openHardware(options, gpuDir);
@@ -73,12 +72,6 @@ export async function startSimulator(
     await close();
     throw error;
   }
-}
-
-function parseOptions(input: SimOptionsInput): SimOptions {
-  const result = simOptionsSchema.safeParse(input);
-  if (result.success) return result.data;
-  throw new UsageError(`Bad simulator options:\n${z.prettifyError(result.error)}`);
 }
 
 function createHost(options: SimOptions, engine: Engine): Host {

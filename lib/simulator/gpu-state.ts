@@ -1,0 +1,54 @@
+import { createHash } from "node:crypto";
+import { mkdir, realpath } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { join as joinCommand } from "shlex";
+import type { z } from "zod";
+import { describeError, UsageError } from "../errors.js";
+import { BUILT_IN_CURVE, highestPoint, lowestPoint } from "./gpu/curve.js";
+import { readCurve } from "./gpu/curve-file.js";
+import { RIG_FILE, type Rig, writeAtomically } from "./gpu/folder.js";
+import { type GpuOptions, gpuOptionsSchema, parseOptions } from "./options.js";
+
+/**
+ * Makes `dir` hold simulated cards, and returns the command that stands in for nvidia-smi; `dir/nvidia-smi` runs it too.
+ * A second call describes the cards anew, with another fault for example, and keeps the limits and clocks that were set.
+ */
+export async function createSimulatedGpu(
+  dir: string,
+  input: z.input<typeof gpuOptionsSchema> = {},
+): Promise<string[]> {
+  const rig = await describeRig(parseOptions(gpuOptionsSchema, input));
+  const script = createRequire(import.meta.url).resolve("#built/lib/simulator/gpu/nvidia-smi.js");
+  try {
+    await mkdir(dir, { recursive: true });
+    const folder = await realpath(dir);
+    const command = [process.execPath, script, folder];
+    // Locks and journals go by UUID, so the cards of two folders must differ.
+    const id = createHash("sha256").update(folder).digest("hex").slice(0, 16);
+    writeAtomically(join(folder, RIG_FILE), JSON.stringify({ id, ...rig } satisfies Rig));
+    writeAtomically(join(folder, "nvidia-smi"), `#!/bin/sh\nexec ${joinCommand(command)} "$@"\n`, 0o755);
+    return command;
+  } catch (error) {
+    throw new UsageError(
+      `Cannot keep a simulated GPU in ${dir}: ${describeError(error)}. Give a folder that you can write.`,
+    );
+  }
+}
+
+async function describeRig({ curve: path, limit_w, ...rest }: GpuOptions): Promise<Omit<Rig, "id">> {
+  const curve = path === null ? BUILT_IN_CURVE : await readCurve(path);
+  const [minimum, maximum] = [lowestPoint(curve).cap_w, highestPoint(curve).cap_w];
+  if (limit_w !== null && (limit_w < minimum || limit_w > maximum)) {
+    throw new UsageError(
+      `gpu.limit_w is ${limit_w}, but the simulated card takes ${minimum} to ${maximum} W.`,
+    );
+  }
+  const absent = rest.used?.find((index) => index >= rest.count);
+  if (absent !== undefined) {
+    throw new UsageError(
+      `gpu.used names card ${absent}, but the cards are 0 to ${rest.count - 1}. Raise gpu.count.`,
+    );
+  }
+  return { ...rest, curve, measured: path !== null, start_limit_w: limit_w ?? maximum };
+}

@@ -1,0 +1,69 @@
+/** Ends the command with a message, which nvidia-smi prints on stdout, and an exit code. */
+export class Failure extends Error {
+  constructor(
+    readonly exitCode: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export const EXIT = { badArgument: 2, noPermission: 4, notFound: 6, noDriver: 9 };
+
+// Single-dash names such as -pl are beyond the usual parsers, and this script may load no package.
+const SHORT_NAMES = new Map([
+  ["-i", "--id"],
+  ["-L", "--list-gpus"],
+  ["-pl", "--power-limit"],
+  ["-lgc", "--lock-gpu-clocks"],
+  ["-rgc", "--reset-gpu-clocks"],
+  ["-pm", "--persistence-mode"],
+  ["-eow", "--error-on-warning"],
+  ["-l", "--loop"],
+  ["-lms", "--loop-ms"],
+  ["-h", "--help"],
+]);
+const SWITCHES = ["--list-gpus", "--reset-gpu-clocks", "--error-on-warning", "--help", "--version"] as const;
+const VALUED = [
+  "--id",
+  "--power-limit",
+  "--lock-gpu-clocks",
+  "--persistence-mode",
+  "--loop",
+  "--loop-ms",
+  "--query-gpu",
+  "--query-compute-apps",
+  "--format",
+] as const;
+
+export type Arguments = Partial<Record<(typeof SWITCHES | typeof VALUED)[number], string>>;
+
+export const USAGE = `Simulated nvidia-smi. Options: ${[...VALUED, ...SWITCHES].join(" ")}`;
+
+export function invalidArguments(): Failure {
+  return new Failure(
+    EXIT.badArgument,
+    "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.",
+  );
+}
+
+export function parseArguments(argv: string[]): Arguments {
+  const parsed: Record<string, string> = {};
+  const rest = [...argv];
+  for (let word = rest.shift(); word !== undefined; word = rest.shift()) {
+    const [given = "", inline] = word.split(/=(.*)/s);
+    const name = SHORT_NAMES.get(given) ?? given;
+    if (SWITCHES.some((known) => known === name)) parsed[name] = "";
+    else if (VALUED.some((known) => known === name))
+      parsed[name] = inline ?? rest.shift() ?? missingValue(given);
+    else throw invalidArguments();
+  }
+  return parsed;
+}
+
+function missingValue(name: string): never {
+  throw new Failure(
+    EXIT.badArgument,
+    `Missing value for ${name} argument. Please run 'nvidia-smi -h' for help.`,
+  );
+}

@@ -1,0 +1,64 @@
+import type { Activity } from "./activity.js";
+import type { Card } from "./card.js";
+import type { Rig } from "./folder.js";
+
+export const REASONS = {
+  gpu_idle: 0x1,
+  applications_clocks_setting: 0x2,
+  sw_power_cap: 0x4,
+  hw_slowdown: 0x8,
+  sync_boost: 0x10,
+  sw_thermal_slowdown: 0x20,
+  hw_thermal_slowdown: 0x40,
+  hw_power_brake_slowdown: 0x80,
+};
+
+export const IDLE_MHZ = 210;
+const IDLE_C = 35;
+const OVERHEATED_C = 89;
+const DEGREES_PER_WATT = 0.11;
+const BINDING_SHARE = 0.97;
+const SERVER_MIB = 5120;
+const DRIVER_MIB = 2;
+// Above Linux's highest process id, so that it names no real process.
+const STRANGER = { pid: 4_200_000, name: "simulated-other-tenant", memoryMib: 2048 };
+
+export type Tenant = typeof STRANGER;
+
+/** What one card's sensors read at this instant. */
+export interface Reading extends Card {
+  rig: Rig;
+  busy: boolean;
+  drawW: number;
+  smMhz: number;
+  temperatureC: number;
+  memoryMib: number;
+  reasons: number;
+  tenants: Tenant[];
+}
+
+export function readSensors(card: Card, rig: Rig, activities: Activity[]): Reading {
+  const servers = card.used ? activities : [];
+  const busy = servers.some((server) => server.busy);
+  const heat = Math.max(0, ...servers.map((server) => server.heat));
+  const tenants = servers.map(({ pid }) => ({ pid, name: "streambench-simulator", memoryMib: SERVER_MIB }));
+  if (rig.fault === "shared") tenants.push(STRANGER);
+  const rise = heat * DEGREES_PER_WATT * Math.max(0, card.underLoad.draw_w - rig.idle_w);
+  return {
+    ...card,
+    rig,
+    busy,
+    drawW: busy ? card.underLoad.draw_w : rig.idle_w,
+    smMhz: Math.round(busy ? card.underLoad.sm_mhz : (card.lockedMhz ?? IDLE_MHZ)),
+    temperatureC: busy && rig.fault === "thermal" ? OVERHEATED_C : Math.round(IDLE_C + rise),
+    memoryMib: tenants.reduce((sum, tenant) => sum + tenant.memoryMib, DRIVER_MIB),
+    reasons: busy ? reasonsUnderLoad(card, rig) : REASONS.gpu_idle,
+    tenants,
+  };
+}
+
+function reasonsUnderLoad({ underLoad, limitW, lockedMhz }: Card, rig: Rig): number {
+  if (rig.fault === "thermal") return REASONS.sw_thermal_slowdown;
+  if (lockedMhz === Math.round(underLoad.sm_mhz)) return REASONS.applications_clocks_setting;
+  return underLoad.draw_w >= BINDING_SHARE * limitW ? REASONS.sw_power_cap : 0;
+}
