@@ -1,0 +1,73 @@
+import type { RunFile } from "../records/run-file.js";
+import { type Answers, agreementOf, measuredAnswers, type Outputs, probeAnswers } from "./agreement.js";
+import { markRepeatedPrompts } from "./cache.js";
+import { type Cell, cellsOf } from "./cell.js";
+import { type CellSummary, type SummarizedCell, summarizeCell } from "./cell-summary.js";
+import { sumOf } from "./collections.js";
+import type { Dataset } from "./dataset.js";
+import { findAll } from "./findings/find.js";
+import type { Finding } from "./findings/finding.js";
+import { type Goodput, goodputAnswers, type Slo } from "./goodput.js";
+import { type Sweep, sweepsOf } from "./sweeps.js";
+import { plural } from "./words.js";
+
+export interface Summary {
+  schema: 1;
+  /** Some cell's server or GPU was simulated. */
+  simulated: boolean;
+  cells: CellSummary[];
+  sweeps: Sweep[];
+  findings: Finding[];
+  goodput: Goodput | null;
+  outputs: Outputs;
+}
+
+/** The summary with all that lies behind it, for comparisons and charts. */
+export interface Analysis {
+  summary: Summary;
+  cells: SummarizedCell[];
+  runs: RunFile[];
+  probes: Answers[];
+  warnings: string[];
+}
+
+/** Works out every figure and finding. `slo` outranks the one that a run recorded. */
+export function analyze(dataset: Dataset, slo?: Slo | null): Analysis {
+  const { runs } = dataset;
+  const bare = cellsOf(dataset);
+  markRepeatedPrompts(bare);
+  const cells = bare.map((cell) => summarizeCell(cell, sloFor(cell, runs, slo)));
+  const findings = findAll(cells, runs);
+  const summaries = cells.map((cell) => cell.summary);
+  const probes = probeAnswers(dataset.probes);
+  const summary: Summary = {
+    schema: 1,
+    simulated: cells.some((cell) => cell.simulated),
+    cells: summaries,
+    sweeps: sweepsOf(cells),
+    findings,
+    goodput: goodputAnswers(summaries),
+    outputs: { probes: agreementOf(probes), measured: agreementOf(measuredAnswers(cells)) },
+  };
+  return { summary, cells, runs, probes, warnings: warningsOf(dataset, cells) };
+}
+
+function sloFor(cell: Cell, runs: RunFile[], given: Slo | null | undefined): Slo | null {
+  const slo = given ?? runs.find((run) => run.run_id === cell.run_id)?.slo;
+  return slo && (slo.ttft_ms !== undefined || slo.decode_tok_s !== undefined) ? slo : null;
+}
+
+function warningsOf(dataset: Dataset, cells: Cell[]): string[] {
+  const warnings: string[] = [];
+  const duplicates = sumOf(cells, (cell) => cell.duplicates.length);
+  if (duplicates > 0) {
+    const first = cells.flatMap((cell) => cell.duplicates).reduce((a, b) => Math.min(a, b));
+    warnings.push(
+      `${dataset.placeOf(first)}: this line was given twice (${plural(duplicates, "such line")} in all); each is counted once.`,
+    );
+  }
+  if (dataset.unmeasured > 0) {
+    warnings.push(`Left out of the figures: ${plural(dataset.unmeasured, "line")} of warm-ups and probes.`);
+  }
+  return warnings;
+}

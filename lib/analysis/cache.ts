@@ -1,0 +1,56 @@
+import type { Cell } from "./cell.js";
+import { countOf, groupBy, joinRows, keyOf } from "./collections.js";
+import { distinctCount, repeatedValues, sortedValues } from "./distribution.js";
+import type { StreamTable } from "./stream-table.js";
+
+// Chat templates with a built-in system prompt run to about 70 tokens, and are cached in any honest run.
+const TEMPLATE_TOKENS = 96;
+// A prompt's unique prefix is longer than this, so a server that computed no more had seen the prompt.
+const FRESH_TOKENS = 4;
+// Different prompts can well draw the same few words.
+const TELLING_TEXT_TOKENS = 16;
+
+/** The server says that more than the chat template came from its cache. */
+export function isReportedHit({ numbers }: StreamTable, row: number): boolean {
+  const cached = numbers.cached_tokens.at(row);
+  return cached > TEMPLATE_TOKENS || (cached > 0 && numbers.prompt_tokens.at(row) - cached <= FRESH_TOKENS);
+}
+
+/** Sets each cell's `repeatedPrompts`. A cache outlives a cell, so a run's cells on one model are taken together. */
+export function markRepeatedPrompts(cells: Cell[]): void {
+  const sharingACache = ({ run_id, arm, settings }: Cell) =>
+    keyOf(run_id, settings.backend, settings.model ?? arm, settings.quantization);
+  for (const group of groupBy(cells, sharingACache)) {
+    const { promptHash } = group[0].table;
+    const repeated = repeatedValues(sortedValues(joinRows(group), promptHash.read));
+    if (repeated.size === 0) continue;
+    for (const cell of group)
+      cell.repeatedPrompts = countOf(cell.okRows, (row) => repeated.has(promptHash.at(row)));
+  }
+}
+
+/** Of the streams with no prompt hash, how many repeat another's answer and token counts, if most do. */
+export function identicalAnswers({ table, okRows }: Cell): { streams: number; texts: number } | null {
+  const { prompt_tokens, completion_tokens } = table.numbers;
+  const signatures = sortedValues(okRows, (row) => {
+    const telling =
+      Number.isNaN(table.promptHash.at(row)) && completion_tokens.at(row) >= TELLING_TEXT_TOKENS;
+    return telling
+      ? table.textHash.at(row) - (prompt_tokens.at(row) || 0) * 2 ** 20 - completion_tokens.at(row)
+      : null;
+  });
+  const texts = distinctCount(signatures);
+  return texts > 0 && texts <= okRows.length / 2 && signatures.length >= 2 * texts
+    ? { streams: signatures.length, texts }
+    : null;
+}
+
+/** Makes the test of whether a row's prompt was computed afresh, which a prefill rate needs. */
+export function freshPromptTest(cell: Cell): (row: number) => boolean {
+  const { table, settings } = cell;
+  const asked = settings.prefix_cache === "shared" || settings.prefix_cache === "reuse";
+  if (asked || cell.repeatedPrompts > 0 || identicalAnswers(cell)) {
+    return (row) => table.numbers.cached_tokens.at(row) === 0;
+  }
+  return (row) => !isReportedHit(table, row);
+}

@@ -1,0 +1,50 @@
+/** The value under `key`, which `make` supplies the first time. */
+export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
+  let value = map.get(key);
+  if (value === undefined) {
+    value = make();
+    map.set(key, value);
+  }
+  return value;
+}
+
+/** Items with the same key, in the order in which each key first appears. */
+export function groupBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => unknown): [Item, ...Item[]][] {
+  const groups = new Map<unknown, Item[]>();
+  for (const item of items) ensure(groups, keyOf(item), () => []).push(item);
+  return [...groups.values()] as [Item, ...Item[]][];
+}
+
+export const keyOf = (...parts: unknown[]): string => JSON.stringify(parts);
+
+export const unique = <Item>(items: Iterable<Item>): Item[] => [...new Set(items)];
+
+export function sumOf<Item>(items: Iterable<Item>, numberOf: (item: Item) => number): number {
+  let sum = 0;
+  for (const item of items) sum += numberOf(item);
+  return sum;
+}
+
+export const countOf = <Item>(items: Iterable<Item>, test: (item: Item) => boolean): number =>
+  sumOf(items, (item) => (test(item) ? 1 : 0));
+
+/** The first item with the highest score. Items whose score is null or NaN do not compete. */
+export function bestBy<Item>(
+  items: Iterable<Item>,
+  scoreOf: (item: Item) => number | null,
+): Item | undefined {
+  let best: Item | undefined;
+  let highest = Number.NEGATIVE_INFINITY;
+  for (const item of items) {
+    const score = scoreOf(item);
+    if (score !== null && score > highest) [best, highest] = [item, score];
+  }
+  return best;
+}
+
+/** As `Array.flatMap`, which is slow on a million numbers. */
+export function joinRows(parts: Iterable<{ rows: number[] }>): number[] {
+  const rows: number[] = [];
+  for (const part of parts) for (const row of part.rows) rows.push(row);
+  return rows;
+}

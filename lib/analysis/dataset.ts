@@ -1,0 +1,133 @@
+import type { ReadLine } from "../records/check-stream.js";
+import type { ResultsSink } from "../records/read-results.js";
+import type { RoundLine } from "../records/round-line.js";
+import type { RunFile } from "../records/run-file.js";
+import type { TelemetryLine } from "../records/telemetry-line.js";
+import { ensure, keyOf } from "./collections.js";
+import { Column } from "./column.js";
+import { GpuSamples } from "./gpu-samples.js";
+import { type CellSettings, settingsOf, workloadOf } from "./settings.js";
+import { errorKindOf, StreamTable } from "./stream-table.js";
+
+/** The rows that share a `round_id` or, without one, a `repeat`. Joined files can put several rounds in one. */
+export interface Bucket {
+  id: string | null;
+  repeat: number | null;
+  launch: string | null;
+  size: number | null;
+  needsCommit: boolean;
+  rows: number[];
+}
+
+export interface RawCell {
+  run_id: string | null;
+  arm: string;
+  cell: string;
+  settings: CellSettings;
+  simulated: boolean;
+  hosts: Set<string>;
+  buckets: Map<string | number | null, Bucket>;
+  abandoned: Set<string | null>;
+  /** The first message of each kind of error. */
+  errorTexts: Map<string, string>;
+}
+
+/** All that was read, in the form that the analysis works on. */
+export class Dataset implements ResultsSink {
+  readonly table = new StreamTable();
+  readonly cells = new Map<string, RawCell>();
+  readonly gpus = new GpuSamples();
+  readonly runs: RunFile[] = [];
+  readonly probes: ReadLine[] = [];
+  /** Lines among the streams that are marked as warm-ups or probes. */
+  unmeasured = 0;
+  readonly #roundLines = new Map<string | null, Map<string, RoundLine>>();
+  readonly #sources: { name: string; commits: boolean; firstRow: number }[] = [];
+  readonly #lineNumbers = new Column(32);
+  #latest: RawCell | undefined;
+
+  source(name: string, commits: boolean): void {
+    this.#sources.push({ name, commits, firstRow: this.table.size });
+  }
+
+  stream(line: ReadLine, lineNumber: number): void {
+    if (line.purpose === "warmup" || line.purpose === "probe") {
+      this.unmeasured++;
+      this.warmup(line);
+      return;
+    }
+    const cell = this.#cellOf(line);
+    const row = this.table.add(line);
+    this.#lineNumbers.set(row, lineNumber);
+    this.#bucketOf(cell, line).rows.push(row);
+    if (line.simulated) cell.simulated = true;
+    if (!line.ok && line.error) ensure(cell.errorTexts, errorKindOf(line), () => line.error as string);
+  }
+
+  abandoned(line: ReadLine): void {
+    this.#cellOf(line).abandoned.add(line.round_id ?? null);
+  }
+
+  warmup(line: ReadLine): void {
+    if (line.purpose === "probe") this.probes.push(line);
+  }
+
+  round(line: RoundLine): void {
+    ensure(this.#roundLines, line.run_id ?? null, () => new Map()).set(line.round_id, line);
+  }
+
+  telemetry(line: TelemetryLine): void {
+    this.gpus.add(line);
+  }
+
+  run(file: RunFile): void {
+    this.runs.push(file);
+  }
+
+  roundLine(runId: string | null, roundId: string | null): RoundLine | null {
+    return (roundId !== null && this.#roundLines.get(runId)?.get(roundId)) || null;
+  }
+
+  /** The file and line that a row came from. */
+  placeOf(row: number): string {
+    const source = this.#sources.findLast(({ firstRow }) => firstRow <= row);
+    return `${source?.name ?? "line"}:${this.#lineNumbers.at(row)}`;
+  }
+
+  #cellOf(line: ReadLine): RawCell {
+    const { arm, run_id = null } = line;
+    const cell = line.cell ?? workloadOf(line);
+    const latest = this.#latest;
+    if (latest?.arm === arm && latest.cell === cell && latest.run_id === run_id) return latest;
+    this.#latest = ensure(this.cells, keyOf(run_id, arm, cell), () => ({
+      run_id,
+      arm,
+      cell,
+      settings: settingsOf(line),
+      simulated: line.simulated === true || line.backend === "sim",
+      hosts: new Set(),
+      buckets: new Map(),
+      abandoned: new Set(),
+      errorTexts: new Map(),
+    }));
+    return this.#latest;
+  }
+
+  #bucketOf(cell: RawCell, line: ReadLine): Bucket {
+    const key = line.round_id ?? line.repeat;
+    let bucket = cell.buckets.get(key);
+    if (!bucket) {
+      bucket = {
+        id: line.round_id ?? null,
+        repeat: line.repeat,
+        launch: line.launch_id ?? null,
+        size: line.round_size ?? null,
+        needsCommit: line.round_id != null && this.#sources.at(-1)?.commits === true,
+        rows: [],
+      };
+      cell.buckets.set(key, bucket);
+      if (line.host) cell.hosts.add(line.host);
+    }
+    return bucket;
+  }
+}

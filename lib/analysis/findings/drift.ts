@@ -1,0 +1,55 @@
+import { mean } from "simple-statistics";
+import type { SummarizedCell } from "../cell-summary.js";
+import { groupBy, keyOf, sumOf } from "../collections.js";
+import { boundsOf, type LogEstimate } from "../intervals.js";
+import type { Labels } from "../labels.js";
+import { signedPercent } from "../words.js";
+import type { WideObservation } from "./finding.js";
+
+const MIN_DRIFT = 0.02;
+// Shared among a run's arms, so that a healthy run of any size is seldom accused.
+const RUN_ALPHA = 0.025;
+
+/** Arms whose decode speed has a trend from their first rounds to their last. */
+export function driftObservations(cells: SummarizedCell[], labels: Labels): WideObservation[] {
+  const arms = groupBy(cells, ({ run_id, arm }) => keyOf(run_id, arm));
+  return arms.flatMap((arm) => {
+    const trend = trendOf(arm.map((cell) => cell.roundValues.decode_tok_s));
+    const change = Math.expm1(trend?.value ?? 0);
+    if (!trend || Math.abs(change) <= MIN_DRIFT) return [];
+    const [low, high] = boundsOf(trend, RUN_ALPHA / arms.length);
+    if (low === null || (low <= 1 && high >= 1)) return [];
+    return {
+      code: "drift",
+      cells: arm,
+      evidence: `Decode speed of ${labels.arm(arm[0])} moved by ${signedPercent(change)} from its first rounds to its last (interval ${signedPercent(low - 1)} to ${signedPercent(high - 1)}).`,
+      remedy:
+        change < 0
+          ? "Look for rising heat or other load. Set cooldown_c, or raise warmup until the speed has settled."
+          : "The server was still warming up, or other load went away. Raise warmup.",
+      weight: Math.abs(change),
+    };
+  });
+}
+
+/** One least-squares slope through the logs of several series, each at its own level and running from 0 to 1. */
+export function trendOf(series: number[][]): LogEstimate | null {
+  const centred = series
+    .map((values) =>
+      values.map((value, index) => ({ x: index / (values.length - 1), y: Math.log(value) })).filter(isKnown),
+    )
+    .filter((points) => points.length > 1)
+    .map((points) => {
+      const [x0, y0] = [mean(points.map(({ x }) => x)), mean(points.map(({ y }) => y))];
+      return points.map(({ x, y }) => ({ x: x - x0, y: y - y0 }));
+    });
+  const points = centred.flat();
+  const df = points.length - centred.length - 1;
+  if (df < 1) return null;
+  const spread = sumOf(points, ({ x }) => x * x);
+  const value = sumOf(points, ({ x, y }) => x * y) / spread;
+  const residual = sumOf(points, ({ x, y }) => (y - value * x) ** 2);
+  return { value, error: Math.sqrt(residual / df / spread), df };
+}
+
+const isKnown = ({ y }: { y: number }): boolean => Number.isFinite(y);

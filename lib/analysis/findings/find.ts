@@ -1,0 +1,75 @@
+import type { RunFile } from "../../records/run-file.js";
+import { cellKey, type SummarizedCell } from "../cell-summary.js";
+import { bestBy, groupBy, keyOf, unique } from "../collections.js";
+import { Labels } from "../labels.js";
+import { amount, listed, plural } from "../words.js";
+import { driftObservations } from "./drift.js";
+import type { Check, Finding, FindingCode, WideObservation } from "./finding.js";
+import { GPU_CHECKS } from "./gpu.js";
+import { MEASUREMENT_CHECKS } from "./measurement.js";
+import { CUT_SHORT_CHECKS, runObservations } from "./missing-work.js";
+import { SERVING_CHECKS } from "./serving.js";
+import { WORKLOAD_CHECKS } from "./workload.js";
+
+const CELL_CHECKS = Object.entries({
+  ...CUT_SHORT_CHECKS,
+  ...SERVING_CHECKS,
+  ...WORKLOAD_CHECKS,
+  ...MEASUREMENT_CHECKS,
+  ...GPU_CHECKS,
+}) as [FindingCode, Check][];
+
+/** `ofOneCell` marks evidence that does not itself say where it was seen. */
+type Seen = WideObservation & { ofOneCell?: true };
+
+/** Gives each cell its own findings, and returns them all with each cause told once. */
+export function findAll(cells: SummarizedCell[], runs: RunFile[]): Finding[] {
+  const labels = new Labels(cells.map((cell) => cell.summary));
+  const inCells = CELL_CHECKS.flatMap(([code, check]) =>
+    cells.flatMap((cell): Seen[] => {
+      const seen = check(cell);
+      return seen ? [{ ...seen, code, cells: [cell], ofOneCell: true }] : [];
+    }),
+  );
+  const all: Seen[] = [...runObservations(runs, cells), ...inCells, ...driftObservations(cells, labels)];
+  for (const { code, evidence, remedy, cells: concerned } of all) {
+    for (const { summary } of concerned) {
+      const earlier = summary.findings.find((finding) => finding.code === code);
+      if (earlier) earlier.message = `${evidence} ${earlier.message}`;
+      else summary.findings.push({ code, message: `${evidence} ${remedy}` });
+    }
+  }
+  return groupBy(all, ({ code, remedy }) => keyOf(code, remedy)).map((group) =>
+    merge(group, labels, cells.length),
+  );
+}
+
+function merge(group: [Seen, ...Seen[]], labels: Labels, cellCount: number): Finding {
+  const { code, remedy } = group[0];
+  const local = group.filter((seen) => seen.ofOneCell);
+  const wide = group.filter((seen) => !seen.ofOneCell).sort((a, b) => b.weight - a.weight);
+  const evidence = [
+    ...wide.slice(0, 2).map((seen) => seen.evidence),
+    ...(wide.length > 2
+      ? [`There ${wide.length === 3 ? "is" : "are"} ${amount(wide.length - 2)} more like this.`]
+      : []),
+    ...(local.length > 0 ? [localEvidence(local, labels, cellCount)] : []),
+  ].join(" ");
+  const cells = unique(group.flatMap((seen) => seen.cells)).map(cellKey);
+  return { code, message: `${evidence} ${remedy}`, evidence, remedy, cells };
+}
+
+function localEvidence(group: Seen[], labels: Labels, cellCount: number): string {
+  const worst = bestBy(group, (seen) => seen.weight) ?? (group[0] as Seen);
+  if (cellCount === 1) return worst.evidence;
+  const summaryOf = (seen: Seen) => (seen.cells[0] as SummarizedCell).summary;
+  const place = labels.cell(summaryOf(worst));
+  if (group.length === 1) return `In ${place}: ${worst.evidence}`;
+  const arms = unique(group.map((seen) => labels.arm(summaryOf(seen))));
+  const names = arms.length > 1 && arms.length <= 3 ? listed(arms) : plural(arms.length, "arm");
+  const where =
+    group.length === cellCount
+      ? `all ${amount(cellCount)} cells`
+      : `${amount(group.length)} cells of ${names}`;
+  return `In ${where}, such as ${place}: ${worst.evidence}`;
+}

@@ -1,0 +1,61 @@
+import type { CellKey, SummarizedCell } from "../cell-summary.js";
+
+export type FindingCode =
+  | "failures"
+  | "server_crashed"
+  | "incomplete"
+  | "wrong_model"
+  | "serial_serving"
+  | "prefix_cache"
+  | "prompt_truncated"
+  | "short_output"
+  | "long_output"
+  | "no_answer"
+  | "tokens_estimated"
+  | "buffered"
+  | "network_latency"
+  | "client_saturated"
+  | "model_reloaded"
+  | "cpu_offload"
+  | "drift"
+  | "cap_changed"
+  | "cap_not_binding"
+  | "thermal_throttle"
+  | "gpu_idle"
+  | "gpu_shared"
+  | "low_coverage";
+
+/** A reason to distrust a number, told once for all the cells that share it. */
+export interface Finding {
+  code: FindingCode;
+  /** Where, the evidence and the remedy, as one paragraph. */
+  message: string;
+  evidence: string;
+  remedy: string;
+  cells: CellKey[];
+}
+
+/** What a check saw. Those with one code and remedy have one cause, and the one of most `weight` speaks for all. */
+export interface Observation {
+  evidence: string;
+  remedy: string;
+  weight: number;
+}
+
+/** An observation about several cells, or about a run. Its evidence says where. */
+export interface WideObservation extends Observation {
+  code: FindingCode;
+  cells: SummarizedCell[];
+}
+
+export type Check = (cell: SummarizedCell) => Observation | null;
+export type Checks = Partial<Record<FindingCode, Check>>;
+
+/** The remedy for the cell's backend, or the general one. */
+export const remedyFor = (
+  cell: SummarizedCell,
+  remedies: Record<string, string> & { other: string },
+): string => {
+  const backend = cell.settings.backend ?? "other";
+  return Object.hasOwn(remedies, backend) ? (remedies[backend] as string) : remedies.other;
+};

@@ -1,0 +1,131 @@
+import type { SummarizedCell } from "../cell-summary.js";
+import { bestBy, countOf, groupBy, sumOf, unique } from "../collections.js";
+import { quantile, sortedValues } from "../distribution.js";
+import { MIN_READINGS } from "../energy.js";
+import { coverageOf } from "../power.js";
+import { amount, figure, listed, percent, plural, quoted } from "../words.js";
+import type { Check, Checks, Observation } from "./finding.js";
+
+const THERMAL_BITS = 0x20 | 0x40;
+const LIMIT_TOLERANCE_W = 1;
+const IDLE_UTILIZATION_PCT = 5;
+const GOOD_COVERAGE = 0.8;
+
+interface Gpu {
+  uuid: string;
+  /** The samples inside the cell's spans. */
+  rows: number[];
+}
+
+/** Runs a check on each of the cell's GPUs, and gives the worst. */
+const onEachGpu =
+  (check: (gpu: Gpu, cell: SummarizedCell) => Observation | null): Check =>
+  (cell) => {
+    const parts = cell.rounds.flatMap((round) => round.gpus);
+    const seen = groupBy(parts, ({ uuid }) => uuid).flatMap(
+      (group) => check({ uuid: group[0].uuid, rows: group.flatMap(({ samples }) => samples) }, cell) ?? [],
+    );
+    return bestBy(seen, ({ weight }) => weight) ?? null;
+  };
+
+function capChanged(
+  { uuid, rows }: Gpu,
+  { samples: { columns }, settings }: SummarizedCell,
+): Observation | null {
+  // Without a cap, only the requested limit must hold still: a laptop moves the enforced one by itself.
+  const limitOf = (row: number) =>
+    (settings.power_cap_w !== null && columns.enforced_limit_w.at(row)) || columns.power_limit_w.at(row);
+  const limits = rows.map(limitOf).filter(Number.isFinite);
+  const expected = settings.power_cap_w ?? (limits[0] as number);
+  const others = limits.filter((limit) => Math.abs(limit - expected) > LIMIT_TOLERANCE_W);
+  if (others.length === 0) return null;
+  const watts = listed(unique(others).map((limit) => `${amount(limit)} W`));
+  return {
+    evidence: `The limit of ${uuid} was ${watts}, not ${amount(expected)} W, in ${amount(others.length)} of ${plural(limits.length, "sample")}. The figures do not belong to one cap, and stay out of the sweep.`,
+    remedy:
+      "Find what else sets the limit (another tool, a driver reload; nvidia-smi -pm 1 prevents the latter), then run the arm again.",
+    weight: others.length / limits.length,
+  };
+}
+
+function capNotBinding({ summary: { power, power_cap_w: cap } }: SummarizedCell): Observation | null {
+  if (cap === null || power?.cap_binding !== false) return null;
+  const draw = Math.max(...power.gpus.map((gpu) => gpu.median_w ?? 0));
+  return {
+    evidence: `The median draw was ${figure(draw)} W under a cap of ${amount(cap)} W, so the cap did not limit the GPU.`,
+    remedy:
+      "Read such caps as one and the same setting. To see an effect, sweep lower caps or raise the load.",
+    weight: 1 - draw / cap,
+  };
+}
+
+function thermalThrottle({ uuid, rows }: Gpu, { samples: { columns } }: SummarizedCell): Observation | null {
+  const hot = countOf(rows, (row) => (columns.throttle_reasons.at(row) & THERMAL_BITS) !== 0);
+  if (hot === 0 || hot < 0.01 * rows.length) return null;
+  const hottest = quantile(sortedValues(rows, columns.temperature_c.read), 1);
+  return {
+    evidence: `${uuid} slowed itself for heat in ${percent(hot / rows.length)} of the samples${hottest ? `, at up to ${amount(hottest)} °C` : ""}.`,
+    remedy: "Improve the cooling, or set cooldown_c so that rounds start from the same temperature.",
+    weight: hot / rows.length,
+  };
+}
+
+function gpuIdle({ uuid, rows }: Gpu, { samples: { columns }, summary }: SummarizedCell): Observation | null {
+  if (summary.ok === 0 || rows.length < MIN_READINGS) return null;
+  const busy = quantile(sortedValues(rows, columns.utilization_pct.read), 0.9);
+  const draw = quantile(sortedValues(rows, columns.power_w.read), 0.9);
+  const idleWatts = summary.power?.gpus.find((gpu) => gpu.gpu_uuid === uuid)?.idle_w ?? Number.NaN;
+  // MIG and some drivers report no utilization, and the draw has to tell.
+  if (!(Number.isNaN(busy) ? draw <= 1.05 * idleWatts : busy < IDLE_UTILIZATION_PCT)) return null;
+  const seen = Number.isNaN(busy)
+    ? `it drew ${figure(draw)} W, as at rest`
+    : `its utilization was ${amount(busy)}%`;
+  return {
+    evidence: `${uuid} stayed idle while streams ran: ${seen} (p90). Its cap and energy say nothing about this work.`,
+    remedy:
+      "Set gpu to the card that the server uses, and give the server that UUID in CUDA_VISIBLE_DEVICES.",
+    weight: 1,
+  };
+}
+
+function gpuShared({ rounds }: SummarizedCell): Observation | null {
+  const others = rounds.flatMap(({ line }) => line?.gpu_other_processes || []);
+  if (others.length === 0) return null;
+  return {
+    evidence: `Another process was on the GPU in ${amount(others.length)} of ${plural(rounds.length, "round")}: ${listed(
+      unique(others).map((text) => quoted(text)),
+      2,
+    )}. Its work slows the streams, and its energy counts as theirs.`,
+    remedy: "Stop it, or move it to another card.",
+    weight: others.length / rounds.length,
+  };
+}
+
+function lowCoverage({ rounds, summary: { power, ok } }: SummarizedCell): Observation | null {
+  const sampled = rounds.filter(({ gpus }) => gpus.length > 0);
+  if (sampled.length === 0 || ok === 0) return null;
+  const coverage = coverageOf(rounds);
+  if (power?.rounds === rounds.length && coverage >= GOOD_COVERAGE) return null;
+  const readings = sumOf(sampled, ({ gpus }) => Math.min(...gpus.map((gpu) => gpu.readings)));
+  const seconds = sumOf(rounds, (round) => round.seconds) / rounds.length;
+  const outcome = power
+    ? `Energy rests on ${amount(power.rounds)} of them`
+    : "That is too few for an energy figure";
+  return {
+    evidence: `${plural(readings, "power sample")} cover${readings === 1 ? "s" : ""} ${percent(coverage || 0)} of ${plural(rounds.length, "round")} of about ${figure(seconds)} s. ${power?.rounds === rounds.length ? "The gaps are interpolated" : outcome}.`,
+    remedy:
+      seconds < 1 || coverage >= GOOD_COVERAGE
+        ? "Raise duration_s, so that each round lasts some seconds."
+        : "Look in log.jsonl for a slow or failing nvidia-smi; if it is only slow, raise duration_s.",
+    weight: 1 - (coverage || 0),
+  };
+}
+
+export const GPU_CHECKS: Checks = {
+  cap_changed: onEachGpu(capChanged),
+  thermal_throttle: onEachGpu(thermalThrottle),
+  gpu_idle: onEachGpu(gpuIdle),
+  gpu_shared: gpuShared,
+  cap_not_binding: capNotBinding,
+  low_coverage: lowCoverage,
+};

@@ -1,0 +1,94 @@
+import { shardFolder } from "../../records/files.js";
+import type { RunFile } from "../../records/run-file.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import { groupBy, sumOf, unique } from "../collections.js";
+import { amount, listed, plural, quoted } from "../words.js";
+import type { Checks, Observation, WideObservation } from "./finding.js";
+
+const RESUME =
+  "If the run has stopped, give the same command with --resume, or the same --out, to do what is missing.";
+const CRASH_REMEDY =
+  "Read the server's output in servers/. Running out of GPU or main memory is the usual cause.";
+
+function cutShort({ cutShort: spans, summary }: SummarizedCell): Observation | null {
+  if (spans.length === 0) return null;
+  const unit = (summary.load ?? "wave") === "wave" ? "wave" : "round";
+  return {
+    evidence: `${plural(spans.length, unit)} ${spans.length === 1 ? "is" : "are"} unfinished. What ends first is fastest, so the ${plural(summary.streams_excluded, "line")} from there stay out of the figures.`,
+    remedy:
+      summary.run_id === null ? "Measure those rounds again, or look for the rest of the file." : RESUME,
+    weight: summary.streams_excluded,
+  };
+}
+
+export const CUT_SHORT_CHECKS: Checks = { incomplete: cutShort };
+
+/** What `run.json` tells: crashes, work that was not done, and shards that are not here. */
+export function runObservations(files: RunFile[], cells: SummarizedCell[]): WideObservation[] {
+  return groupBy(files, (file) => file.run_id).flatMap((copies) => {
+    const shards = groupBy(copies, (file) => file.shard?.index).map(([file]) => file);
+    const own = cells.filter((cell) => cell.run_id === copies[0].run_id);
+    return [crashes(shards, own), notRun(shards, own), missingShards(shards)].flatMap((seen) => seen ?? []);
+  });
+}
+
+const cellsNamed = (cells: SummarizedCell[], places: { arm: string; cell: string | null }[]) =>
+  cells.filter((each) =>
+    places.some(({ arm, cell }) => arm === each.arm && (cell ?? each.cell) === each.cell),
+  );
+
+function crashes(shards: RunFile[], cells: SummarizedCell[]): WideObservation | null {
+  const events = shards.flatMap((file) => file.events).filter(({ kind }) => kind === "server_crashed");
+  if (events.length === 0) return null;
+  const hit = cellsNamed(cells, events);
+  const redone = sumOf(hit, (cell) => cell.summary.rounds_abandoned);
+  const message = events.find((event) => event.message)?.message;
+  return {
+    code: "server_crashed",
+    cells: hit,
+    evidence:
+      `The server stopped answering ${events.length === 1 ? "once" : `${amount(events.length)} times`} ` +
+      `under ${listed(unique(events.map(({ arm }) => arm)))}${message ? `: ${quoted(message)}` : ""}.` +
+      (redone > 0
+        ? ` The figures leave out ${plural(redone, "abandoned round")}, and show the server only when it lived.`
+        : ""),
+    remedy: CRASH_REMEDY,
+    weight: events.length,
+  };
+}
+
+function notRun(shards: RunFile[], cells: SummarizedCell[]): WideObservation | null {
+  const missing = shards.flatMap((file) => file.not_run);
+  const unfinished = shards.find(({ status }) => status !== "complete");
+  const seen = { code: "incomplete", remedy: RESUME, cells: cellsNamed(cells, missing) } as const;
+  if (missing.length > 0) {
+    const rounds = sumOf(missing, (entry) => entry.rounds);
+    const reasons = unique(missing.map(({ reason }) => quoted(reason)));
+    const arms = listed(unique(missing.map(({ arm }) => arm)));
+    const evidence = `${plural(rounds, "planned round")} in ${plural(missing.length, "cell")} of ${arms} did not run: ${listed(reasons, 2)}.`;
+    return { ...seen, evidence, weight: rounds };
+  }
+  // A runner that was killed outright could not list what it left.
+  const planned = sumOf(shards, (file) => file.planned.rounds);
+  const done = sumOf(cells, (cell) => cell.summary.rounds);
+  if (done >= planned) return null;
+  const status = unfinished ? `, and its status is "${unfinished.status}"` : "";
+  const evidence = `${shards[0]?.run_id} has ${amount(done)} of ${plural(planned, "planned round")}${status}.`;
+  return { ...seen, evidence, weight: planned - done };
+}
+
+function missingShards(shards: RunFile[]): WideObservation | null {
+  const count = Math.max(...shards.map(({ shard }) => shard?.count ?? 0));
+  const present = new Set(shards.map(({ shard }) => shard?.index));
+  const missing = Array.from({ length: count }, (_, index) => index).filter((index) => !present.has(index));
+  if (missing.length === 0) return null;
+  const folders = missing.map((index) => shardFolder(index, count));
+  const flags = missing.map((index) => `--shard ${index}/${count}`);
+  return {
+    code: "incomplete",
+    cells: [],
+    evidence: `${shards[0]?.run_id} has ${count} shards, and ${listed(folders, 8)} ${missing.length === 1 ? "is" : "are"} missing.`,
+    remedy: `Summarize the folder that holds all shards, or run ${listed(flags, 8)} with the same --out.`,
+    weight: missing.length,
+  };
+}

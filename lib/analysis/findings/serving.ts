@@ -1,0 +1,136 @@
+import type { SummarizedCell } from "../cell-summary.js";
+import { bestBy, countOf, sumOf, unique } from "../collections.js";
+import { medianOf, quantile, sortedValues } from "../distribution.js";
+import { peakOverlap } from "../throughput.js";
+import { amount, figure, listed, percent, plural, quoted } from "../words.js";
+import { type Checks, type Observation, remedyFor } from "./finding.js";
+
+// With fewer chunks than this, a stream's decoding is too brief to show overlap or buffering.
+export const TELLING_CHUNKS = 8;
+
+const SLOT_REMEDIES = {
+  ollama:
+    "Start Ollama with OLLAMA_NUM_PARALLEL at the concurrency or above; some model families get one slot anyway.",
+  llamacpp: "Start llama-server with --parallel at the concurrency or above, and a context to match.",
+  vllm: "Raise vLLM's --max-num-seqs, or make room for the KV cache with --gpu-memory-utilization.",
+  sglang: "Raise SGLang's --max-running-requests, or make room for the KV cache with --mem-fraction-static.",
+  sim: "Give the simulator more slots, or lower the concurrency.",
+  other:
+    "Give the server more slots (Ollama: OLLAMA_NUM_PARALLEL; llama-server: --parallel; vLLM: --max-num-seqs), or lower the concurrency.",
+};
+
+const FAILURE_REMEDIES: Record<string, string> = {
+  connect: "Check that the server is up at that address, and read its log.",
+  timeout: "Lower the load, or raise timeout_s and idle_timeout_s.",
+  client_limit: "The limit is this machine's: raise it (ulimit -n for open files), or lower the concurrency.",
+  protocol: "Check that backend and url name the kind of server that is listening there.",
+};
+
+function failures({
+  summary: { failed, streams, ok, errors },
+  errorTexts,
+}: SummarizedCell): Observation | null {
+  const kinds = Object.entries(errors).sort((a, b) => b[1] - a[1]);
+  if (!kinds[0]) return null;
+  const [commonest] = kinds[0];
+  const example = errorTexts.get(commonest);
+  return {
+    evidence:
+      `${amount(failed)} of ${plural(streams, "stream")} failed ` +
+      `(${kinds.map(([kind, count]) => `${kind}: ${amount(count)}`).join(", ")})` +
+      `${example ? `, as in ${quoted(example)}` : ""}.` +
+      (ok > 0 ? " Latencies cover only the rest, which may be the easy ones." : ""),
+    remedy: Object.hasOwn(FAILURE_REMEDIES, commonest)
+      ? (FAILURE_REMEDIES[commonest] as string)
+      : "Read the error field of the failed lines, and the server's log.",
+    weight: failed / streams,
+  };
+}
+
+function serialServing(cell: SummarizedCell): Observation | null {
+  const { peak_overlap: peak, ttft_ms: ttft, concurrency } = cell.summary;
+  if (!peak || !ttft || peak > (2 / 3) * (concurrency ?? Number.POSITIVE_INFINITY)) return null;
+  const { t_send, t_first_token, t_last_token, chunks } = cell.table.numbers;
+  // What the client really had open: failed streams and slow sending are not the server's queue.
+  const open = cell.rounds.reduce(
+    (most, { okRows }) => Math.max(most, peakOverlap(okRows, t_send.read, t_last_token.read)),
+    0,
+  );
+  const decodeMs = 1000 * medianOf(cell.okRows, (row) => t_last_token.at(row) - t_first_token.at(row));
+  const decodes = decodeMs >= 0.05 * ttft.min && !(medianOf(cell.okRows, chunks.read) < TELLING_CHUNKS);
+  const waited = (concurrency === null ? ttft.p90 : ttft.max) - ttft.min >= decodeMs / 2;
+  if (peak > (2 / 3) * open || !decodes || !waited) return null;
+  return {
+    evidence:
+      `At most ${amount(peak)} of ${amount(open)} open streams ${peak === 1 ? "was" : "were"} generating at once. ` +
+      `The rest waited, so TTFT includes queueing (median ${figure(ttft.p50)} ms, fastest ${figure(ttft.min)} ms), ` +
+      `and decode speed is that of ${plural(peak, "stream")} at a time.` +
+      (decodeMs < ttft.min
+        ? " Prompts take longer than answers here, which also keeps the overlap low."
+        : ""),
+    remedy: remedyFor(cell, SLOT_REMEDIES),
+    weight: open / peak,
+  };
+}
+
+// A server may add a tag, a date or a folder to the name that it was asked for.
+const bareName = (model: string): string =>
+  (model.toLowerCase().split(/[\\/]/).filter(Boolean).at(-1) ?? "").replace(
+    /(:latest|\.gguf|-\d{4}-\d\d-\d\d|-\d{8})$/,
+    "",
+  );
+
+function wrongModel({ table, okRows, settings: { model } }: SummarizedCell): Observation | null {
+  if (model === null) return null;
+  const served = unique(okRows.map((row) => table.texts.served_model.at(row)));
+  const others = served.filter(
+    (name): name is string => Boolean(name) && bareName(name as string) !== bareName(model),
+  );
+  if (others.length === 0) return null;
+  return {
+    evidence: `The model asked for is ${quoted(model)}, but replies name ${listed(others.map((name) => quoted(name)))}.`,
+    remedy:
+      "Some servers answer any name with the model that they hold. Load the right one, or correct model.",
+    weight: others.length,
+  };
+}
+
+function modelReloaded(cell: SummarizedCell): Observation | null {
+  if (cell.settings.warm_state === "cold" || !cell.summary.server_load_ms) return null;
+  const loads = sortedValues(cell.okRows, cell.table.numbers.server_load_ms.read);
+  // A warm Ollama reports some milliseconds, never none.
+  const limit = Math.min(1000, Math.max(250, 10 * quantile(loads, 0)));
+  const slow = countOf(loads, (ms) => ms > limit);
+  if (slow === 0) return null;
+  return {
+    evidence: `${plural(slow, "stream")} of a warm cell waited for the model to load, up to ${figure(quantile(loads, 1))} ms, and TTFT includes it.`,
+    remedy: remedyFor(cell, {
+      ollama:
+        "Keep other clients off the server, give arms of one model the same context_length, and raise OLLAMA_KEEP_ALIVE.",
+      other: "Keep other clients off the server, and keep warmup above 0.",
+    }),
+    weight: slow,
+  };
+}
+
+function cpuOffload({ rounds }: SummarizedCell): Observation | null {
+  const shares = rounds.flatMap(({ line }) => line?.model_gpu_share ?? []).filter((share) => share < 1);
+  const least = bestBy(shares, (share) => -share);
+  if (least === undefined) return null;
+  return {
+    evidence:
+      least === 0
+        ? "None of the model was in GPU memory, so these are the CPU's figures."
+        : `Only ${percent(least)} of the model was in GPU memory; the rest ran on the CPU.`,
+    remedy: "If a GPU was meant, free its memory, or lower context_length, the slots or the quantization.",
+    weight: sumOf(shares, (share) => 1 - share) / rounds.length,
+  };
+}
+
+export const SERVING_CHECKS: Checks = {
+  failures,
+  wrong_model: wrongModel,
+  serial_serving: serialServing,
+  model_reloaded: modelReloaded,
+  cpu_offload: cpuOffload,
+};

@@ -1,0 +1,139 @@
+import { identicalAnswers, isReportedHit } from "../cache.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import { medianOf } from "../distribution.js";
+import { amount, plural } from "../words.js";
+import { type Checks, type Observation, remedyFor } from "./finding.js";
+
+// Where the limit is unknown, an answer this short gives no decode speed worth the name.
+const SHORT_TOKENS = 16;
+
+/** The ok streams that pass `test`, if there are any and they make up at least `minShare`. */
+export function affected({ okRows }: SummarizedCell, minShare: number, test: (row: number) => boolean) {
+  const rows = okRows.filter(test);
+  const weight = rows.length / okRows.length;
+  if (rows.length === 0 || weight < minShare) return null;
+  return { rows, weight, count: `${amount(rows.length)} of ${plural(okRows.length, "stream")}` };
+}
+
+function cacheEvidence(cell: SummarizedCell): { seen: string; weight: number } | null {
+  const { table, settings, okRows, repeatedPrompts } = cell;
+  const { cached_tokens, prompt_tokens } = table.numbers;
+  const hits = settings.prefix_cache !== "shared" && affected(cell, 0, (row) => isReportedHit(table, row));
+  if (hits) {
+    const [cached, whole] = [cached_tokens, prompt_tokens].map(({ read }) => medianOf(hits.rows, read));
+    const size = `${amount(cached as number)}${whole ? ` of ${amount(whole)}` : ""} prompt tokens`;
+    return { seen: `The server took ${size} from its cache in ${hits.count}`, weight: hits.weight };
+  }
+  // The server's own word outranks a suspicion, and a lone stream after a cold start finds an empty cache.
+  if (okRows.every((row) => cached_tokens.at(row) >= 0 && !isReportedHit(table, row))) return null;
+  if (settings.warm_state === "cold" && settings.concurrency === 1) return null;
+  if (repeatedPrompts > 0) {
+    const count = `${amount(repeatedPrompts)} of ${plural(okRows.length, "stream")}`;
+    return {
+      seen: `${count} sent a prompt that the run also sent at another time`,
+      weight: repeatedPrompts / okRows.length,
+    };
+  }
+  const same = identicalAnswers(cell);
+  if (!same) return null;
+  const texts = same.texts === 1 ? "the same text" : `only ${amount(same.texts)} different texts`;
+  const seen = `${amount(same.streams)} streams gave ${texts} with the same token counts, so the prompt was very likely repeated and cached`;
+  return { seen, weight: 1 - same.texts / same.streams };
+}
+
+function prefixCache(cell: SummarizedCell): Observation | null {
+  if (cell.settings.prefix_cache === "reuse" || cell.settings.backend === "speech") return null;
+  const found = cacheEvidence(cell);
+  return (
+    found && {
+      evidence: `${found.seen}. A cached prompt skips prefill, so TTFT reads too low.`,
+      remedy:
+        cell.settings.prefix_cache === "defeat"
+          ? "Check that nothing before the model, such as a proxy or a long template, makes the prompts start alike."
+          : "Start every prompt differently (prefix_cache: defeat), or set prefix_cache: reuse if the cache is what you measure.",
+      weight: found.weight,
+    }
+  );
+}
+
+function promptTruncated(cell: SummarizedCell): Observation | null {
+  const { prompt_length: sent, context_length: context } = cell.settings;
+  const tokens = cell.table.numbers.prompt_tokens.read;
+  // Ollama cuts a prompt to the context, or in later versions to half of it and two tokens.
+  const cut =
+    sent === null
+      ? context !== null &&
+        affected(cell, 0.1, (row) => tokens(row) === context || tokens(row) === context / 2 + 2)
+      : affected(cell, 0, (row) => tokens(row) < 0.9 * sent - 8);
+  if (!cut) return null;
+  const against =
+    sent === null
+      ? `just what a context of ${amount(context as number)} is cut to`
+      : `where ${amount(sent)} were sent`;
+  return {
+    evidence: `In ${cut.count} the server counted about ${amount(medianOf(cut.rows, tokens))} prompt tokens, ${against}.`,
+    remedy: remedyFor(cell, {
+      ollama: "Raise context_length, within the model's own limit, or shorten the prompt.",
+      other: "Raise the server's context size, or shorten the prompt.",
+    }),
+    weight: cut.weight,
+  };
+}
+
+function shortOutput(cell: SummarizedCell): Observation | null {
+  const { max_tokens: limit } = cell.settings;
+  const { texts, numbers } = cell.table;
+  const short = affected(cell, 0.2, (row) => {
+    // A count of chunks, or an unknown limit, says nothing against a server that reports reaching it.
+    const doubtful = limit === null || texts.token_source.at(row) === "chunks";
+    if (doubtful && texts.finish_reason.at(row) === "length") return false;
+    return numbers.completion_tokens.at(row) < (limit === null ? SHORT_TOKENS : 0.8 * limit);
+  });
+  if (!short) return null;
+  const median = plural(medianOf(short.rows, numbers.completion_tokens.read), "token");
+  return {
+    evidence: `${short.count} stopped early, at a median of ${median}${limit === null ? "" : ` of ${amount(limit)}`}. Less work was measured than meant, and arms may not have done the same.`,
+    remedy: remedyFor(cell, {
+      ollama: "Ollama has no ignore_eos: use a prompt that draws a longer answer, or lower max_tokens.",
+      other:
+        "Set ignore_eos where the server has it, check that the context has room for the answer, or lower max_tokens.",
+    }),
+    weight: short.weight,
+  };
+}
+
+function longOutput(cell: SummarizedCell): Observation | null {
+  const { max_tokens: limit, completion_tokens: tokens } = cell.summary;
+  // Some servers count the end-of-text token on top of the limit.
+  const long =
+    limit !== null && affected(cell, 0, (row) => cell.table.numbers.completion_tokens.at(row) > limit + 1);
+  if (!long || !tokens) return null;
+  return {
+    evidence: `${long.count} ran past the limit of ${plural(limit, "token")}, to as many as ${amount(tokens.max)}.`,
+    remedy:
+      "The server ignores the limit as it was sent. Check backend, or give the field that it wants in extra_body.",
+    weight: long.weight,
+  };
+}
+
+function noAnswer(cell: SummarizedCell): Observation | null {
+  const { text_chars, reasoning_chars, completion_tokens, chunks } = cell.table.numbers;
+  const thought = (row: number) =>
+    reasoning_chars.at(row) > 0 || (chunks.at(row) === 0 && completion_tokens.at(row) > 0);
+  const silent = affected(cell, 0.1, (row) => text_chars.at(row) === 0 && thought(row));
+  return (
+    silent && {
+      evidence: `${silent.count} spent every token on thinking, so TTFT is to the first thought and no answer came.`,
+      remedy: "Set thinking: false, or raise max_tokens.",
+      weight: silent.weight,
+    }
+  );
+}
+
+export const WORKLOAD_CHECKS: Checks = {
+  prefix_cache: prefixCache,
+  prompt_truncated: promptTruncated,
+  short_output: shortOutput,
+  long_output: longOutput,
+  no_answer: noAnswer,
+};

@@ -1,0 +1,74 @@
+import { mean, sampleVariance } from "simple-statistics";
+import { criticalT, twoSidedP } from "./student-t.js";
+
+export const ALPHA = 0.05;
+
+/** An estimate on the log scale. `error` is its standard error: null when one value gives no spread. */
+export interface LogEstimate {
+  value: number;
+  error: number | null;
+  df: number;
+}
+
+/** A geometric mean over rounds with its 95% interval. One round gives no bounds. */
+export interface Interval {
+  estimate: number;
+  low: number | null;
+  high: number | null;
+  rounds: number;
+}
+
+/** The mean of one sample, or of paired differences. */
+export function meanEstimate(logs: number[]): LogEstimate {
+  const error = logs.length > 1 ? Math.sqrt(sampleVariance(logs) / logs.length) : null;
+  return { value: mean(logs), error, df: logs.length - 1 };
+}
+
+/** `candidate` less `baseline` by Welch's method, which does not take their spreads to be equal. */
+export function welchEstimate(baseline: number[], candidate: number[]): LogEstimate {
+  const [a, b] = [meanEstimate(baseline), meanEstimate(candidate)];
+  const value = b.value - a.value;
+  if (a.error === null || b.error === null) return { value, error: null, df: 0 };
+  const error = Math.hypot(a.error, b.error);
+  const df = error > 0 ? 1 / ((a.error / error) ** 4 / a.df + (b.error / error) ** 4 / b.df) : a.df + b.df;
+  return { value, error, df };
+}
+
+/** The interval's ends, back on the plain scale. */
+export function boundsOf({ value, error, df }: LogEstimate, alpha = ALPHA): [number, number] | [null, null] {
+  if (error === null) return [null, null];
+  const reach = criticalT(alpha, df) * error;
+  return [Math.exp(value - reach), Math.exp(value + reach)];
+}
+
+export function pValueOf({ value, error, df }: LogEstimate): number | null {
+  if (error === null) return null;
+  if (error === 0) return value === 0 ? 1 : 0;
+  return twoSidedP(value / error, df);
+}
+
+/** The logs of the known values. Null when one is 0: it has no log, and leaving it out would flatter the rest. */
+export function logsOf(values: number[]): number[] | null {
+  const logs = values.filter((value) => !Number.isNaN(value)).map(Math.log);
+  return logs.length > 0 && logs.every(Number.isFinite) ? logs : null;
+}
+
+export function intervalOf(roundValues: number[]): Interval | null {
+  const logs = logsOf(roundValues);
+  if (!logs) return null;
+  const estimate = meanEstimate(logs);
+  const [low, high] = boundsOf(estimate);
+  return { estimate: Math.exp(estimate.value), low, high, rounds: logs.length };
+}
+
+/** Holm's step-down adjustment, in the order given. */
+export function holm(pValues: number[]): number[] {
+  const adjusted = [...pValues];
+  const ascending = pValues.map((p, index) => ({ p, index })).sort((a, b) => a.p - b.p);
+  let floor = 0;
+  for (const [rank, { p, index }] of ascending.entries()) {
+    floor = Math.max(floor, Math.min(1, p * (pValues.length - rank)));
+    adjusted[index] = floor;
+  }
+  return adjusted;
+}

@@ -1,0 +1,103 @@
+import type { RoundLine } from "../records/round-line.js";
+import { groupBy, joinRows, sumOf } from "./collections.js";
+import type { Bucket, Dataset, RawCell } from "./dataset.js";
+import type { CellSettings } from "./settings.js";
+import { splitBucket } from "./split-bucket.js";
+import type { StreamTable } from "./stream-table.js";
+
+/** A wave, or a whole round under another load shape: from its first send to its last token or failure. */
+export interface Span {
+  start: number;
+  end: number;
+  rows: number[];
+}
+
+/** A round that counts in the figures. */
+export interface Round {
+  repeat: number | null;
+  launch: string | null;
+  line: RoundLine | null;
+  spans: Span[];
+  rows: number[];
+  okRows: number[];
+  /** The sum of the spans. */
+  seconds: number;
+}
+
+export interface CellRounds {
+  rounds: Round[];
+  /** Waves and rounds that were cut short, and stay out of the figures. */
+  cutShort: Span[];
+  duplicates: number[];
+}
+
+/** Sorts a cell's rows into whole rounds, in the order of their repeats, and the rest. */
+export function roundsOf(cell: RawCell, dataset: Dataset): CellRounds {
+  const { table } = dataset;
+  const found: CellRounds = { rounds: [], cutShort: [], duplicates: [] };
+  const starts = new Map<Round, number>();
+  for (const bucket of cell.buckets.values()) {
+    if (cell.abandoned.has(bucket.id)) continue;
+    const line = dataset.roundLine(cell.run_id, bucket.id);
+    const split = splitBucket(bucket, table);
+    for (const row of split.duplicates) found.duplicates.push(row);
+    for (const [nth, rows] of split.rounds.entries()) {
+      const whole: Span[] = [];
+      for (const span of spansOf(rows, table)) {
+        const isWhole = line ? rows.length >= line.streams : looksWhole(span, bucket, cell.settings, table);
+        (isWhole ? whole : found.cutShort).push(span);
+      }
+      if (whole.length === 0) continue;
+      const round = roundFrom(whole, bucket, line, table);
+      found.rounds.push(round);
+      starts.set(round, nth);
+    }
+  }
+  // Of joined files, all the first one's repeats come before the second one's.
+  const nth = (round: Round) => starts.get(round) as number;
+  found.rounds.sort((a, b) => nth(a) - nth(b) || (a.repeat ?? 0) - (b.repeat ?? 0));
+  return found;
+}
+
+function spansOf(rows: number[], table: StreamTable): Span[] {
+  const { wave, t_send } = table.numbers;
+  const firstWave = wave.at(rows[0] as number);
+  const single = rows.every((row) => Object.is(wave.at(row), firstWave));
+  return (single ? [rows] : groupBy(rows, wave.read))
+    .map((each) => ({
+      start: each.reduce((start, row) => Math.min(start, t_send.at(row)), Number.POSITIVE_INFINITY),
+      end: each.reduce((end, row) => Math.max(end, table.endOf(row)), Number.NEGATIVE_INFINITY),
+      rows: each,
+    }))
+    .sort((a, b) => a.start - b.start);
+}
+
+function looksWhole(span: Span, bucket: Bucket, settings: CellSettings, table: StreamTable): boolean {
+  if (bucket.needsCommit || span.rows.some((row) => table.errorKind.at(row) === "aborted")) return false;
+  if ((settings.load ?? "wave") === "wave")
+    return span.rows.length >= (bucket.size ?? settings.concurrency ?? 0);
+  // Sends are numbered, so a gap is a stream that was still open when the file ended.
+  const { stream_index } = table.numbers;
+  if (span.rows.some((row) => stream_index.at(row) >= span.rows.length)) return false;
+  const endedEarly = settings.load === "closed" && span.end - span.start < 0.9 * (settings.duration_s ?? 0);
+  return !(endedEarly && span.rows.every(table.isOk));
+}
+
+function roundFrom(
+  spans: Span[],
+  { repeat, launch }: Bucket,
+  line: RoundLine | null,
+  table: StreamTable,
+): Round {
+  const rows = spans.length === 1 ? (spans[0] as Span).rows : joinRows(spans);
+  const okRows = rows.every(table.isOk) ? rows : rows.filter(table.isOk);
+  return {
+    repeat,
+    launch,
+    line,
+    spans,
+    rows,
+    okRows,
+    seconds: sumOf(spans, ({ start, end }) => end - start),
+  };
+}

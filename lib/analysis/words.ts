@@ -1,0 +1,38 @@
+/** A figure to read: three significant digits, or all the whole ones, with thousands marked. */
+export function figure(value: number): string {
+  const size = Math.abs(value);
+  if (size >= 99.95) return Math.round(value).toLocaleString("en-US");
+  return size === 0 || size >= 1e-4 ? value.toPrecision(3).replace(/^0\.00$/, "0") : value.toExponential(1);
+}
+
+/** A count or a setting, which is not to gain decimals. */
+export const amount = (value: number): string => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
+
+export function percent(share: number): string {
+  const size = Math.abs(100 * share);
+  // Neither "0%" nor "100%" may stand for a share that is merely near it.
+  const rough = size === 0 || size === 100 || (size >= 9.95 && Math.abs(size - 100) > 0.5);
+  return `${(100 * share).toFixed(rough ? 0 : 1)}%`;
+}
+
+export const signedPercent = (share: number): string => `${share < 0 ? "-" : "+"}${percent(Math.abs(share))}`;
+
+export const plural = (count: number, noun: string): string =>
+  `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** "a, b and c", or "a, b, c and 4 more". */
+export function listed(items: string[], most = 3): string {
+  const shown = items.length > most + 1 ? [...items.slice(0, most), `${items.length - most} more`] : items;
+  return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : (shown[0] ?? "");
+}
+
+/** Someone else's text inside a sentence of ours. */
+export function quoted(text: string, most = 160): string {
+  const chars = [
+    ...text
+      .slice(0, 4 * most)
+      .replace(/\s+/g, " ")
+      .trim(),
+  ];
+  return `"${chars.slice(0, most).join("")}${chars.length > most ? "…" : ""}"`;
+}

@@ -1,0 +1,32 @@
+import type { Argv } from "yargs";
+import { errorCode } from "../errors.js";
+import { FORMATS } from "../report/format.js";
+import { printable } from "../report/terminal.js";
+
+/** The last value of a flag that was given more than once. */
+export const lastValue = <Value>(value: Value | Value[]): Value => [value].flat().at(-1) as Value;
+
+/** Adds `--format`, and lets paths stand among the flags: yargs would drop a declared positional that is `-`. */
+export function analysisOptions(yargs: Argv): Argv {
+  return yargs.strict(false).strictOptions().option("format", {
+    alias: "f",
+    choices: FORMATS,
+    default: "table",
+    requiresArg: true,
+    coerce: lastValue,
+    describe: "How to print the result",
+  });
+}
+
+export function printWarning(message: string): void {
+  process.stderr.write(`streambench: warning: ${printable(message)}\n`);
+}
+
+/** Writes to stdout. A reader that has had enough, such as `head`, is no error. */
+export function printResult(text: string): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const settle = (error?: Error | null) =>
+      error && errorCode(error) !== "EPIPE" ? reject(error) : resolve();
+    process.stdout.once("error", settle).write(text, settle);
+  });
+}

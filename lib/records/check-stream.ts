@@ -1,0 +1,72 @@
+import { coercer, LineError } from "./coerce.js";
+import type { JsonObject } from "./read-json.js";
+import { type CoreFields, coreFields, type StreamLine, streamLineSchema } from "./stream-line.js";
+
+/** A stream line from anywhere: the first twenty fields are there, and the rest may be. */
+export type ReadLine = Omit<CoreFields, Optional> & { [Name in Optional]: CoreFields[Name] | null } & Partial<
+    Omit<StreamLine, keyof CoreFields>
+  >;
+type Optional = "stream_index" | "repeat" | "chunks";
+
+/** Hears of a field that a line lacks, and of what follows from that. */
+export type OnMissing = (field: string, consequence: string) => void;
+
+const coerce = coercer(streamLineSchema.shape);
+const CORE_NAMES = Object.keys(coreFields);
+const NEVER_NEGATIVE = ["ttft_ms", "decode_tok_s", "total_s", "completion_tokens", "prompt_tokens"] as const;
+
+/** Types and checks a line in place, and works out the figures that it lacks from its stamps. */
+export function checkStream(value: JsonObject, onMissing: OnMissing): ReadLine {
+  coerce(value);
+  const line = value as ReadLine;
+  requireFields(line);
+  if (line.ok) fillFigures(line, onMissing);
+  if (line.round_id == null && line.repeat == null) {
+    onMissing("repeat", "a repeated stream_index starts a new round");
+  }
+  for (const name of CORE_NAMES) if (value[name] === undefined) value[name] = null;
+  if (line.ok) checkFigures(line);
+  return line;
+}
+
+function requireFields(line: ReadLine): void {
+  if ((line.schema ?? 1) > 1) {
+    throw new LineError(`the line has schema ${line.schema}, and this version reads 1. Update streambench.`);
+  }
+  if (line.ok != null && line.arm != null && line.t_send != null) {
+    if (line.concurrency !== undefined || line.cell != null || line.rate != null) return;
+    throw new LineError("the line has no concurrency, so its cell is unknown. Add the field.");
+  }
+  const missing = (["ok", "arm", "t_send"] as const).filter((name) => line[name] == null);
+  throw new LineError(
+    `not a stream line: it has no ${missing.join(", ")}. Give a streams.jsonl, or a run's folder.`,
+  );
+}
+
+function fillFigures(line: ReadLine, onMissing: OnMissing): void {
+  if (line.t_last_token == null && line.total_s != null) line.t_last_token = line.t_send + line.total_s;
+  if (line.t_first_token == null && line.ttft_ms != null)
+    line.t_first_token = line.t_send + line.ttft_ms / 1000;
+  const { t_send: send, t_first_token: first, t_last_token: last } = line;
+  if (last == null) throw new LineError("ok is true, but the line has neither t_last_token nor total_s.");
+  line.total_s ??= last - send;
+  if (line.completion_tokens === undefined) onMissing("completion_tokens", "token rates may be unknown");
+  if (line.stream === false || first == null) return;
+  if (line.ttft_ms === undefined) line.ttft_ms = 1000 * (first - send);
+  // Where streambench wrote the line, an absent rate is a null that some tool dropped, and has its reasons.
+  if (line.decode_tok_s === undefined && line.schema == null && last > first) {
+    const tokens = (line.completion_tokens ?? 0) - (line.first_read_tokens ?? 1);
+    if (tokens > 0) line.decode_tok_s = tokens / (last - first);
+  }
+}
+
+function checkFigures(line: ReadLine): void {
+  const first = line.t_first_token ?? line.t_send;
+  if (first < line.t_send || (line.t_last_token ?? first) < first) {
+    throw new LineError("the stamps are out of order: t_send ≤ t_first_token ≤ t_last_token must hold.");
+  }
+  for (const name of NEVER_NEGATIVE) {
+    if ((line[name] ?? 0) < 0)
+      throw new LineError(`${name} is ${line[name]}. Write null for an unknown value.`);
+  }
+}

@@ -1,0 +1,114 @@
+import type { z } from "zod";
+import { UsageError } from "../errors.js";
+import { coercer, LineError } from "./coerce.js";
+import { findResults, folderLeftUnread, type ResultFiles } from "./find-results.js";
+import { type JsonObject, type Located, type ReadOptions, readJson, sourceName } from "./read-json.js";
+import { located, type ReadLine, streamChecker } from "./read-streams.js";
+import { type RoundLine, roundLineSchema } from "./round-line.js";
+import { type RunFile, runFileSchema } from "./run-file.js";
+import { type TelemetryLine, telemetryLineSchema } from "./telemetry-line.js";
+
+/** Paths, or the stream lines themselves. */
+export type ResultsInput = string | string[] | Iterable<object> | AsyncIterable<object>;
+
+/** Takes all that the reader finds. */
+export interface ResultsSink {
+  /** The stream lines that follow come from `name`. With `commits`, a round counts only if it has a round line. */
+  source(name: string, commits: boolean): void;
+  stream(line: ReadLine, lineNumber: number): void;
+  abandoned(line: ReadLine): void;
+  warmup(line: ReadLine): void;
+  round(line: RoundLine): void;
+  telemetry(line: TelemetryLine): void;
+  run(file: RunFile): void;
+}
+
+const checkRound = checker(roundLineSchema, ["round_id", "streams"]);
+const checkSample = checker(telemetryLineSchema, ["launch_id", "t"]);
+
+/** Reads every file of the results into `sink`, and resolves to the names of the sources. */
+export async function readResults(
+  input: ResultsInput,
+  sink: ResultsSink,
+  options: ReadOptions,
+): Promise<string[]> {
+  options.signal?.throwIfAborted();
+  if (!isPaths(input)) return readObjects(input, sink, options);
+  const found = await findResults([input].flat(), options);
+  for (const files of found) await readFiles(files, sink, options);
+  return found.map((files) => sourceName((files.streams ?? files.run) as string));
+}
+
+function isPaths(input: ResultsInput): input is string | string[] {
+  return typeof input === "string" || (Array.isArray(input) && typeof input[0] === "string");
+}
+
+async function readObjects(
+  lines: Iterable<object> | AsyncIterable<object>,
+  sink: ResultsSink,
+  options: ReadOptions,
+): Promise<string[]> {
+  const name = "the input";
+  const check = streamChecker("line", options);
+  sink.source("line", false);
+  let line = 0;
+  for await (const value of lines) {
+    options.signal?.throwIfAborted();
+    // Checking works in place, and these objects are the caller's.
+    sink.stream(check({ value: { ...value }, line: ++line }), line);
+  }
+  return [name];
+}
+
+async function readFiles(files: ResultFiles, sink: ResultsSink, options: ReadOptions): Promise<void> {
+  async function each<Line>(
+    path: string | undefined,
+    checkerFor: (name: string, options: ReadOptions) => (item: Located) => Line,
+    take: (line: Line, lineNumber: number) => void,
+  ): Promise<void> {
+    if (!path) return;
+    const check = checkerFor(sourceName(path), options);
+    for await (const batch of readJson(path, options)) for (const item of batch) take(check(item), item.line);
+  }
+  const folder = folderLeftUnread(files);
+  if (folder)
+    options.onWarning?.(`Reading ${files.streams} alone. Give ${folder} to add its rounds and power.`);
+  const run = files.run && (await readRunFile(files.run, options));
+  if (run) sink.run(run);
+  // Rounds come first, so that in a run that is going on, a committed round has all its lines.
+  await each(files.rounds, checkRound, (line) => sink.round(line));
+  if (files.streams) sink.source(sourceName(files.streams), files.rounds !== undefined);
+  await each(files.streams, streamChecker, (line, lineNumber) => sink.stream(line, lineNumber));
+  await each(files.abandoned, streamChecker, (line) => sink.abandoned(line));
+  await each(files.warmup, streamChecker, (line) => sink.warmup(line));
+  await each(files.telemetry, checkSample, (line) => sink.telemetry(line));
+}
+
+function checker<Schema extends z.ZodObject>(schema: Schema, required: string[]) {
+  const coerce = coercer(schema.shape);
+  return (name: string) =>
+    located(name, (value: JsonObject) => {
+      coerce(value);
+      const missing = required.find((field) => value[field] == null);
+      if (missing) throw new LineError(`the line has no ${missing}. Mend or delete it.`);
+      return value as z.infer<Schema>;
+    });
+}
+
+// The figures do not depend on run.json, so a damaged one is no reason to withhold them.
+async function readRunFile(path: string, options: ReadOptions): Promise<RunFile | null> {
+  let problem = "it is empty or cut short";
+  try {
+    for await (const [item] of readJson(path, { signal: options.signal })) {
+      if (!item) continue;
+      const { data, error } = runFileSchema.safeParse(item.value);
+      if (data) return data;
+      problem = `${error.issues[0]?.path.join(".")}: ${error.issues[0]?.message}`;
+    }
+  } catch (error) {
+    if (!(error instanceof UsageError)) throw error;
+    problem = "it is not readable JSON";
+  }
+  options.onWarning?.(`${path} is left out (${problem}), so missing work and crashes may go unreported.`);
+  return null;
+}

@@ -1,0 +1,83 @@
+/** The text of one would-be JSON value. `unfinished` says that the input ended before its delimiter. */
+export interface Piece {
+  text: string;
+  line: number;
+  unfinished?: true;
+}
+
+export interface Splitter {
+  push(chunk: string): Piece[];
+  end(): Piece[];
+  /** The piece that is still being collected. */
+  readonly pending: Piece;
+}
+
+/** Splits JSON Lines. */
+export class LineSplitter implements Splitter {
+  pending: Piece = { text: "", line: 1 };
+
+  push(chunk: string): Piece[] {
+    const texts = chunk.split("\n");
+    texts[0] = this.pending.text + texts[0];
+    const pieces = texts.map((text, index) => ({ text, line: this.pending.line + index }));
+    this.pending = pieces.pop() as Piece;
+    return pieces;
+  }
+
+  end(): Piece[] {
+    return [{ ...this.pending, unfinished: true }];
+  }
+}
+
+const BETWEEN_OBJECTS = /[\s,[\]]/;
+
+/** Splits objects however they are laid out: in an array, or indented one after another as `jq` prints. */
+export class ObjectSplitter implements Splitter {
+  pending: Piece = { text: "", line: 1 };
+  #line = 1;
+  #state: "between" | "object" | "string" | "escape" | "stray" = "between";
+  #depth = 0;
+
+  push(chunk: string): Piece[] {
+    const pieces: Piece[] = [];
+    let start = 0;
+    for (let at = 0; at < chunk.length; at++) {
+      const char = chunk[at] as string;
+      if (char === "\n") this.#line++;
+      if (this.#state === "between") {
+        if (BETWEEN_OBJECTS.test(char)) continue;
+        start = at;
+        this.pending = { text: "", line: this.#line };
+        this.#state = char === "{" ? "object" : "stray";
+      }
+      if (!this.#closes(char)) continue;
+      pieces.push({ text: this.pending.text + chunk.slice(start, at + 1), line: this.pending.line });
+      this.pending.text = "";
+      this.#state = "between";
+    }
+    if (this.#state !== "between") this.pending.text += chunk.slice(start);
+    return pieces;
+  }
+
+  end(): Piece[] {
+    return [{ ...this.pending, unfinished: true }];
+  }
+
+  #closes(char: string): boolean {
+    if (this.#state === "stray") return char === "\n";
+    if (this.#state === "escape") this.#state = "string";
+    else if (this.#state === "string") {
+      if (char === "\\") this.#state = "escape";
+      else if (char === '"') this.#state = "object";
+    } else if (char === '"') this.#state = "string";
+    else if (char === "{") this.#depth++;
+    else if (char === "}") return --this.#depth === 0;
+    return false;
+  }
+}
+
+/** The splitter for a file that starts with `head`; null while `head` is too short to tell. */
+export function splitterFor(head: string): Splitter | null {
+  if (/^\s*(\[|\{[ \t]*[\r\n])/.test(head)) return new ObjectSplitter();
+  return /^\s*\{?[ \t]*$/.test(head) && head.length < 1 << 16 ? null : new LineSplitter();
+}
