@@ -1,0 +1,96 @@
+import { resolve } from "node:path";
+import { UsageError } from "../errors.js";
+import { clip, isRecord } from "../text.js";
+import { checkValue } from "./check-value.js";
+import { isSettingName, MAX_CELLS, SETTING_NAMES, type SettingName, TOP_LEVEL_ONLY } from "./settings.js";
+import type { Path, Source } from "./source.js";
+import { snakeCase, suggest } from "./spelling.js";
+
+/** A level without `arms`, with all that it inherits. Settings that sweep hold lists. */
+export interface Leaf {
+  values: Partial<Record<SettingName, unknown>>;
+  /** Where each value was written, and under `self`, where the level starts. */
+  places: Partial<Record<SettingName | "self", () => string>>;
+}
+
+const MERGED_BY_KEY: SettingName[] = ["vars", "hooks", "headers", "extra_body", "sim"];
+const MAX_PROBLEMS_SHOWN = 20;
+
+export const placed = (place: string | undefined, message: string): string =>
+  place ? `${place}: ${message}` : message;
+
+/** Checks every level, telling all problems at once, and hands each leaf its settings. Flags win. */
+export function readLeaves(source: Source, flags: Source, backends: string[]): Leaf[] {
+  const problems: string[] = [];
+  const leaves: Leaf[] = [];
+  const overrides = readLevel(flags, flags.content, [], backends, problems).own;
+  delete overrides.places.self;
+
+  const descend = (content: unknown, path: Path, inherited: Leaf): void => {
+    const { own, arms } = readLevel(source, content, path, backends, problems);
+    const merged = inherit(inherited, own);
+    if (!arms) leaves.push(inherit(merged, overrides));
+    for (const [index, child] of (arms ?? []).entries()) {
+      if (leaves.length <= MAX_CELLS) descend(child, [...path, "arms", index], merged);
+    }
+  };
+  descend(source.content, [], { values: {}, places: {} });
+
+  if (problems.length === 0) return leaves;
+  const more = problems.length - MAX_PROBLEMS_SHOWN;
+  const shown = problems.slice(0, MAX_PROBLEMS_SHOWN);
+  throw new UsageError([...shown, ...(more > 0 ? [`… and ${more} more.`] : [])].join("\n"));
+}
+
+function readLevel(
+  source: Source,
+  content: unknown,
+  path: Path,
+  backends: string[],
+  problems: string[],
+): { own: Leaf; arms?: unknown[] } {
+  const complain = (message: string, below: Path = []): void => {
+    problems.push(placed(source.locate([...path, ...below]), message));
+  };
+  const own: Leaf = { values: {}, places: { self: () => source.locate(path) } };
+  if (!isRecord(content)) {
+    complain('expected settings here, such as "backend: ollama". A list of arms goes under "arms:".');
+    return { own };
+  }
+  let arms: unknown[] | undefined;
+  for (const [key, written] of Object.entries(content)) {
+    const name = snakeCase(key);
+    if (written === undefined || key === "$schema") continue;
+    if (name === "arms") {
+      if (Array.isArray(written) && written.length > 0) arms = written;
+      else complain('arms must be a list of at least one arm, each starting with "- ".', [key]);
+    } else if (!isSettingName(name)) {
+      complain(`unknown key "${clip(key, 60)}". ${suggest(name, [...SETTING_NAMES, "arms"])}`, [key]);
+    } else if (name in own.values) {
+      complain(`${name} is given twice. Keep one.`, [key]);
+    } else if (path.length > 0 && TOP_LEVEL_ONLY.includes(name)) {
+      const hint = name === "name" ? ' An arm is named by "arm".' : "";
+      complain(`${name} holds for the whole run, so it belongs at the top of the file.${hint}`, [key]);
+    } else {
+      const value = checkValue(name, written, backends, (message, below = []) =>
+        complain(message, [key, ...below]),
+      );
+      own.values[name] =
+        name === "prompts_file" && typeof value === "string" ? resolve(source.folder, value) : value;
+      own.places[name] = () => source.locate([...path, key]);
+    }
+  }
+  return { own, arms };
+}
+
+function inherit(above: Leaf, own: Leaf): Leaf {
+  const values = { ...above.values, ...own.values };
+  for (const name of MERGED_BY_KEY) {
+    const [outer, inner] = [above.values[name], own.values[name]];
+    if (isRecord(outer) && isRecord(inner)) values[name] = { ...outer, ...inner };
+  }
+  // These two are alternatives, so the nearer one replaces the other.
+  if (own.values.prompt && !own.values.prompts_file) values.prompts_file = null;
+  if (own.values.prompts_file && !own.values.prompt) values.prompt = null;
+  return { values, places: { ...above.places, ...own.places } };
+}

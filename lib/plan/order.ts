@@ -1,0 +1,73 @@
+import { shuffle } from "simple-statistics";
+import { seededRandom } from "../random.js";
+import { canonicalJson, sha256 } from "../text.js";
+import { type Cell, isManaged, type Settings } from "./cell.js";
+import { ARM_SETTINGS } from "./settings.js";
+
+export type Order = "shuffled" | "listed";
+
+export interface PlannedRound {
+  cell: Cell;
+  repeat: number;
+  /** Shared by the arms that take turns. */
+  interleaveId: string | null;
+}
+
+export function groupBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => string): Map<string, Item[]> {
+  const groups = new Map<string, Item[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+/** Cells with one key share one server, and one start of it. */
+export function serverKey(settings: Settings): string {
+  const { url, server, sim, gpu } = settings;
+  return canonicalJson(
+    isManaged(settings) ? [url, server?.command, server?.env, server?.stop, sim, gpu] : [url],
+  );
+}
+
+export const serverGroups = (cells: Cell[]): Cell[][] => [
+  ...groupBy(cells, (cell) => serverKey(cell.settings)).values(),
+];
+
+const TAKES_TURNS_IN = ["arm", "power_cap_w", "clock_mhz"];
+
+function interleaveKey({ settings }: Cell): string {
+  const names = Object.keys(ARM_SETTINGS).filter((name) => !TAKES_TURNS_IN.includes(name));
+  return canonicalJson(names.map((name) => settings[name as keyof Settings]));
+}
+
+/** Every round of the plan, server by server. */
+export function orderRounds(cells: Cell[], order: Order, seed: number): PlannedRound[] {
+  return serverGroups(cells).flatMap((group) => {
+    if (order === "listed") return [...byArm(group).values()].flat().flatMap(everyRepeat);
+    return [...groupBy(group, interleaveKey).values()].flatMap((block) => takeTurns(block, seed));
+  });
+}
+
+const byArm = (cells: Cell[]): Map<string, Cell[]> => groupBy(cells, (cell) => cell.settings.arm);
+
+function everyRepeat(cell: Cell): PlannedRound[] {
+  return Array.from({ length: cell.settings.repeats }, (_, repeat) => ({ cell, repeat, interleaveId: null }));
+}
+
+/** Each repeat visits every arm and cell once. An arm's cells stay together, which saves changes of cap. */
+function takeTurns(block: Cell[], seed: number): PlannedRound[] {
+  const arms = byArm(block);
+  const label = sha256([...arms.keys()].join("\n")).slice(0, 12);
+  const interleaveId = arms.size > 1 ? `turns-${label}` : null;
+  const repeats = block.reduce((most, cell) => Math.max(most, cell.settings.repeats), 0);
+  return Array.from({ length: repeats }, (_, repeat) => {
+    const random = seededRandom(seed, label, repeat);
+    return shuffle([...arms.values()], random)
+      .flatMap((cells) => shuffle(cells, random))
+      .filter((cell) => repeat < cell.settings.repeats)
+      .map((cell) => ({ cell, repeat, interleaveId }));
+  }).flat();
+}

@@ -1,0 +1,64 @@
+import picomatch from "picomatch";
+import { UsageError } from "../errors.js";
+import type { RunFile } from "../records/run-file.js";
+import type { Cell } from "./cell.js";
+import { expandCells } from "./expand.js";
+import { readLeaves } from "./levels.js";
+import { type Order, serverGroups } from "./order.js";
+import type { BackendTraits } from "./resolve.js";
+import type { Choices } from "./settings.js";
+import type { Source } from "./source.js";
+
+export interface Plan {
+  name: string;
+  order: Order;
+  /** Null leaves the choice to the run. */
+  planSeed: number | null;
+  slo: RunFile["slo"];
+  cells: Cell[];
+}
+
+export interface Shard {
+  index: number;
+  count: number;
+}
+
+export function makePlan(source: Source, flags: Source, backends: Record<string, BackendTraits>): Plan {
+  const leaves = readLeaves(source, flags, Object.keys(backends));
+  const top = (leaves[0]?.values ?? {}) as Choices;
+  const name = top.name ?? source.name ?? "run";
+  for (const leaf of leaves) leaf.values.name = name;
+  return {
+    name,
+    order: top.order ?? "shuffled",
+    planSeed: top.plan_seed ?? null,
+    slo: top.slo ?? null,
+    cells: expandCells(leaves, backends),
+  };
+}
+
+export function parseShard(text: string): Shard {
+  const [index, count] = (/^(\d+)\/(\d+)$/.exec(text) ?? []).slice(1).map(Number);
+  if (index !== undefined && count !== undefined && index < count) return { index, count };
+  throw new UsageError(`--shard ${text} is not I/N with I from 0 to N − 1. The first of four is 0/4.`);
+}
+
+/** The cells that one process runs. Shards deal out whole servers, so that no comparison of caps spans two GPUs. */
+export function selectCells(cells: Cell[], only: string[], shard: Shard | null): Cell[] {
+  const arms = [...new Set(cells.map((cell) => cell.settings.arm))];
+  const wanted = new Set(only.length > 0 ? only.flatMap((glob) => armsMatching(arms, glob)) : arms);
+  return serverGroups(cells)
+    .filter((_, index) => !shard || index % shard.count === shard.index)
+    .flat()
+    .filter((cell) => wanted.has(cell.settings.arm));
+}
+
+function armsMatching(arms: string[], glob: string): string[] {
+  // An arm's name is no path: * must match the slash in a model's name too.
+  const flatten = (text: string): string => text.replaceAll("/", "∕");
+  const isMatch = picomatch(flatten(glob) || " ", { dot: true });
+  const matches = arms.filter((arm) => arm === glob || isMatch(flatten(arm)));
+  if (matches.length > 0) return matches;
+  const shown = arms.slice(0, 40).join(", ") + (arms.length > 40 ? ", …" : "");
+  throw new UsageError(`--only ${glob} matches no arm. The arms are: ${shown}`);
+}

@@ -1,0 +1,106 @@
+import { isManaged, SettingError, type Settings } from "./cell.js";
+import type { BackendTraits } from "./resolve.js";
+import type { Choices, SettingName } from "./settings.js";
+import { isOnThisMachine } from "./url.js";
+
+type Rule = [setting: SettingName, isBroken: unknown, message: string];
+
+/** Refuses settings that are valid alone but would together measure something other than their label. */
+export function checkCombination(settings: Settings, given: Choices, traits: BackendTraits): void {
+  const rules = [
+    ...loadRules(settings, given, traits),
+    ...promptRules(settings, given),
+    ...armRules(settings),
+  ];
+  const broken = rules.find(([, isBroken]) => isBroken);
+  if (broken) throw new SettingError(broken[0], broken[2]);
+}
+
+function loadRules(settings: Settings, given: Choices, traits: BackendTraits): Rule[] {
+  const { load, duration_s, rate, concurrency } = settings;
+  const cold = settings.warm_state === "cold";
+  return [
+    ["rate", given.rate && !given.load, "rate needs a load shape. Add load: poisson, or load: constant."],
+    ["load", concurrency === null && rate === null, `load: ${load} needs rate, in requests a second.`],
+    [
+      "load",
+      load !== "wave" && duration_s === null,
+      `load: ${load} needs duration_s, the seconds that a round sends.`,
+    ],
+    [
+      "warm_state",
+      cold && duration_s !== null,
+      "warm_state: cold cannot go with duration_s, as only a round's first streams are cold. Use single waves.",
+    ],
+    [
+      "warm_state",
+      cold && !traits.unload && !isManaged(settings),
+      `warm_state: cold has to restart a ${settings.backend} server. Add a server setting with its command.`,
+    ],
+  ];
+}
+
+function promptRules(settings: Settings, given: Choices): Rule[] {
+  const { shared_prefix_length: shared, prompt_length } = settings;
+  return [
+    [
+      "prompts_file",
+      settings.prompt && settings.prompts_file,
+      "prompt and prompts_file are both set. Keep one.",
+    ],
+    [
+      "shared_prefix_length",
+      given.shared_prefix_length && !given.prefix_cache,
+      "shared_prefix_length needs prefix_cache: shared. Add that.",
+    ],
+    [
+      "prefix_cache",
+      settings.prefix_cache === "shared" && !shared && !settings.system_prompt,
+      "prefix_cache: shared needs something to share. Add system_prompt or shared_prefix_length.",
+    ],
+    [
+      "shared_prefix_length",
+      shared && prompt_length && shared >= prompt_length,
+      `shared_prefix_length ${shared} leaves nothing of prompt_length ${prompt_length}. Lower it, or use prefix_cache: reuse.`,
+    ],
+    [
+      "thinking",
+      settings.thinking !== null && settings.endpoint === "completions",
+      "thinking acts through the chat template, which endpoint: completions skips. Use endpoint: chat.",
+    ],
+  ];
+}
+
+function armRules(settings: Settings): Rule[] {
+  const { url, api_key_env } = settings;
+  const control = (["power_cap_w", "clock_mhz", "cooldown_c"] as const).find(
+    (name) => settings[name] !== null,
+  );
+  return [
+    [
+      "backend",
+      !url && (settings.backend !== "sim" || settings.server),
+      `backend ${settings.backend} needs url, the server's address.`,
+    ],
+    [
+      "api_key_env",
+      api_key_env && !/^[A-Za-z_]\w*$/.test(api_key_env),
+      "api_key_env is the name of an environment variable, such as OPENAI_API_KEY, not the key itself.",
+    ],
+    [
+      "headers",
+      Object.values(settings.headers).some((value) => /[^\t\x20-\x7e]/.test(value)),
+      "a value in headers has a line break or a character outside ASCII, which HTTP cannot carry. Remove it.",
+    ],
+    [
+      control ?? "url",
+      control && url && !settings.nvidia_smi && !isOnThisMachine(url),
+      `${control} would act on this machine's GPU, but url is on another. Add nvidia_smi: ssh HOST nvidia-smi.`,
+    ],
+    [
+      control ?? "url",
+      control && settings.backend === "sim" && url && !settings.nvidia_smi,
+      `${control} on a simulator that you start needs its GPU. Add nvidia_smi: DIR/nvidia-smi, from simulate --gpu-dir DIR.`,
+    ],
+  ];
+}

@@ -1,0 +1,97 @@
+import { basename, dirname, extname } from "node:path";
+import {
+  type Document,
+  isAlias,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  LineCounter,
+  parseDocument,
+  visit,
+} from "yaml";
+import { describeError, UsageError } from "../errors.js";
+import { readTextFile } from "../text.js";
+import { snakeCase } from "./spelling.js";
+
+export type Path = (string | number)[];
+
+/** Unchecked settings, and the means to say where each came from. */
+export interface Source {
+  content: unknown;
+  locate(path: Path): string;
+  /** What `prompts_file` is relative to. */
+  folder: string;
+  name?: string;
+}
+
+const MAX_ARMS_FILE_MIB = 1;
+
+export function objectSource(content: unknown): Source {
+  return { content, folder: ".", locate: (path) => ["config", ...path.slice(0, -1)].join(".") };
+}
+
+export function flagSource(content: unknown): Source {
+  return { content, folder: ".", locate: ([name]) => (name ? `--${String(name).replaceAll("_", "-")}` : "") };
+}
+
+export function fileSource(file: string): Source {
+  return textSource(readTextFile(file, "arms file", MAX_ARMS_FILE_MIB), file);
+}
+
+/** Parses YAML, of which JSON is a part. */
+export function textSource(text: string, file: string): Source {
+  const lineCounter = new LineCounter();
+  const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
+  const document = parseDocument(text, { lineCounter, merge: true, prettyErrors: false, logLevel: "error" });
+  const [problem] = [...document.errors, ...document.warnings];
+  if (problem) {
+    const message = problem.code === "MULTIPLE_DOCS" ? "a second document starts here" : problem.message;
+    throw new UsageError(`${at(problem.pos[0])}: not valid YAML or JSON: ${message}. Mend that line.`);
+  }
+  try {
+    keepLabelsAsWritten(document);
+    const content = document.toJS();
+    // An alias inside its own anchor makes a loop, which only this finds.
+    JSON.stringify(content);
+    const locate = (path: Path): string => at(offsetOf(document, path));
+    return { content, locate, folder: dirname(file), name: basename(file, extname(file)) };
+  } catch (error) {
+    throw new UsageError(`${file}: ${describeError(error).split("\n")[0]}. Check its anchors and aliases.`);
+  }
+}
+
+const LABELS = new Set(["name", "arm", "model", "quantization", "prompt", "system_prompt"]);
+
+/** YAML would turn the model `1.10` into 1.1. */
+function keepLabelsAsWritten(document: Document): void {
+  visit(document, {
+    Pair(_key, { key, value }) {
+      const name = isScalar(key) ? String(key.value) : "";
+      if (name === "extra_body" || name === "vars") return visit.SKIP;
+      if (!LABELS.has(name)) return;
+      for (const item of isSeq(value) ? value.items : [value]) {
+        if (isScalar(item) && typeof item.value === "number") item.value = item.source;
+      }
+    },
+  });
+}
+
+/** Where the path's last key stands, or the nearest level above it that exists. */
+function offsetOf(document: Document, path: Path): number {
+  let node: unknown = document.contents;
+  let offset = document.contents?.range?.[0] ?? 0;
+  for (const step of path) {
+    if (isAlias(node)) node = node.resolve(document);
+    const pair = isMap(node)
+      ? node.items.findLast(
+          ({ key }) => isScalar(key) && snakeCase(String(key.value)) === snakeCase(String(step)),
+        )
+      : undefined;
+    node = isSeq(node) ? node.items[Number(step)] : pair?.value;
+    const marker = pair?.key ?? node;
+    if (!isNode(marker)) break;
+    offset = marker.range?.[0] ?? offset;
+  }
+  return offset;
+}

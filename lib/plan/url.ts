@@ -1,0 +1,41 @@
+import { hostname, networkInterfaces } from "node:os";
+import { SettingError } from "./cell.js";
+
+/** The server's root: with a scheme, and without `/v1` or an endpoint's path. */
+export function normalizeUrl(written: string, usual?: string): string {
+  const text = written.trim().replace(/^:/, "127.0.0.1:");
+  const hasScheme = /^[a-z][\w+.-]*:\/\//i.test(text);
+  const full = hasScheme ? text : `http://${text}`;
+  const url = URL.canParse(full) ? new URL(full) : undefined;
+  if (!url || !["http:", "https:"].includes(url.protocol)) {
+    throw new SettingError(
+      "url",
+      "url is not an http or https address. Write it like http://127.0.0.1:8000.",
+    );
+  }
+  // A bare host name means the backend's usual port, as it does in OLLAMA_HOST.
+  if (!hasScheme && !/:\d+(\/|$)/.test(text) && usual) url.port = new URL(usual).port;
+  if (url.hostname === "0.0.0.0") url.hostname = "127.0.0.1";
+  if (url.hostname === "[::]") url.hostname = "[::1]";
+  url.hash = "";
+  url.pathname = url.pathname.replace(
+    /(\/v1)?(\/chat\/completions|\/completions|\/audio\/speech)?(\/api\/(chat|generate))?\/*$/,
+    "",
+  );
+  return url.search ? url.href : url.href.replace(/\/$/, "");
+}
+
+export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, "");
+export const portOf = (url: URL): number => Number(url.port) || (url.protocol === "https:" ? 443 : 80);
+
+/** Without credentials or query, which may hold a key. */
+export function showUrl(url: string | URL): string {
+  const { origin, pathname } = new URL(url);
+  return origin + pathname.replace(/\/$/, "");
+}
+
+export function isOnThisMachine(url: string): boolean {
+  const host = hostOf(new URL(url));
+  if (/^(localhost|127(\.\d+){3}|::1)$/.test(host) || host === hostname().toLowerCase()) return true;
+  return Object.values(networkInterfaces()).some((list) => list?.some(({ address }) => address === host));
+}

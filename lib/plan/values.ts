@@ -1,0 +1,91 @@
+import { z } from "zod";
+
+/** A setting's type, and how to read the other ways in which people, and flags, write it. */
+export interface Value<Schema extends z.ZodType = z.ZodType> {
+  schema: Schema;
+  expects: string;
+  coerce(written: unknown): unknown;
+}
+
+const asIs = (written: unknown): unknown => written;
+
+function numberIn(unit: string): Value["coerce"] {
+  const pattern = new RegExp(
+    `^\\s*([-+]?(?:\\d[\\d_]*\\.?\\d*|\\.\\d+)(?:e[-+]?\\d+)?)\\s*(?:${unit})?\\s*$`,
+    "i",
+  );
+  return (written) => {
+    const digits = typeof written === "string" ? pattern.exec(written)?.[1] : undefined;
+    return digits === undefined ? written : Number(digits.replaceAll("_", ""));
+  };
+}
+
+const range = (min: number, max: number): string =>
+  `from ${min.toLocaleString("en-US")} to ${max.toLocaleString("en-US")}`;
+
+export const whole = (min: number, max: number, unit = ""): Value<z.ZodInt> => ({
+  schema: z.int().min(min).max(max),
+  expects: `a whole number ${range(min, max)}`,
+  coerce: numberIn(unit),
+});
+
+export const decimal = (min: number, max: number, unit = ""): Value<z.ZodNumber> => ({
+  schema: z.number().min(min).max(max),
+  expects: `a number ${range(min, max)}`,
+  coerce: numberIn(unit),
+});
+
+export const words: Value<z.ZodString> = {
+  schema: z.string().regex(/\S/),
+  expects: "text (in YAML, put quotes around text that starts with {)",
+  coerce: (written) => (typeof written === "number" ? String(written) : written),
+};
+
+const TRUTH = new Map([
+  ...["true", "yes", "on"].map((word) => [word, true] as const),
+  ...["false", "no", "off"].map((word) => [word, false] as const),
+]);
+
+export const truth: Value<z.ZodBoolean> = {
+  schema: z.boolean(),
+  expects: "true or false",
+  coerce: (written) =>
+    typeof written === "string" ? (TRUTH.get(written.toLowerCase()) ?? written) : written,
+};
+
+export const choice = <const Option extends string>(...options: [Option, ...Option[]]) => ({
+  schema: z.enum(options),
+  expects: `one of ${options.join(", ")}`,
+  coerce: (written: unknown): unknown =>
+    typeof written === "string" ? written.trim().toLowerCase() : written,
+});
+
+export const watts = {
+  schema: z.union([z.number().min(1).max(10_000), z.string().regex(/^[1-9]\d{0,2}(\.\d+)?%$/)]),
+  expects: "watts, such as 250, or a share of the card's default limit, such as 70%",
+  coerce: (written: unknown): unknown =>
+    numberIn("W|watts?")(typeof written === "string" ? written.replace(/\s+%/, "%") : written),
+};
+
+/** A list that is one value, not a sweep. */
+export const names: Value<z.ZodArray<z.ZodString>> = {
+  schema: z.array(z.string().regex(/^[\w.:/-]+$/)).min(1),
+  expects: "a name or a list of names",
+  coerce: (written) =>
+    [written].flat().flatMap((item) => {
+      const text = words.coerce(item);
+      return typeof text === "string" ? text.split(",").map((name) => name.trim()) : [item];
+    }),
+};
+
+export const command = {
+  schema: z.union([z.string().regex(/\S/), z.array(z.union([z.string(), z.number()])).min(1)]),
+  expects: "a command, as text or as a list of arguments",
+  coerce: (written: unknown): unknown => (typeof written === "boolean" ? String(written) : written),
+};
+
+export const mapping = <Schema extends z.ZodType>(schema: Schema): Value<Schema> => ({
+  schema,
+  expects: "a mapping",
+  coerce: asIs,
+});
