@@ -68,7 +68,9 @@ export class Connection {
 
   #onHead({ method, url, headers, shouldKeepAlive }: Head): void {
     const path = url.split("?", 1)[0] ?? "";
-    this.#head = { method: HTTPParser.methods[method] ?? "", path, keepAlive: shouldKeepAlive };
+    const name = HTTPParser.methods[method] ?? "";
+    // Every reply has a body, which after HEAD a client would take for the start of the next reply.
+    this.#head = { method: name, path, keepAlive: shouldKeepAlive && name !== "HEAD" };
     checkLength(Number(headerValue(headers, "content-length") ?? 0));
     if (headerValue(headers, "expect") === "100-continue")
       this.#socket.write("HTTP/1.1 100 Continue\r\n\r\n");

@@ -47,9 +47,10 @@ export class Engine implements Pace {
       generation.end("refused");
       throw refusal;
     }
-    generation.open();
     if (this.#hasFreeSlot()) this.#start(generation, generation.job.received);
     else this.#queued.add(generation);
+    // Last, so that a client that has the headers finds the GPU busy.
+    generation.open();
   }
 
   secondsPerToken(): number {

@@ -27,7 +27,12 @@ export async function createSimulatedGpu(
     // Locks and journals go by UUID, so the cards of two folders must differ.
     const id = createHash("sha256").update(folder).digest("hex").slice(0, 16);
     writeAtomically(join(folder, RIG_FILE), JSON.stringify({ id, ...rig } satisfies Rig));
-    writeAtomically(join(folder, "nvidia-smi"), `#!/bin/sh\nexec ${joinCommand(command)} "$@"\n`, 0o755);
+    // Loading extra certificates can take Node longer than all the rest.
+    writeAtomically(
+      join(folder, "nvidia-smi"),
+      `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${joinCommand(command)} "$@"\n`,
+      0o755,
+    );
     return command;
   } catch (error) {
     throw new UsageError(

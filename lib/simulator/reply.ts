@@ -1,5 +1,6 @@
 import { STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
+import { SocketWriter } from "./socket-writer.js";
 
 /** A refusal, which each protocol wraps in its own error body. */
 export class HttpError extends Error {
@@ -16,7 +17,7 @@ export class Reply {
   /** Called if the client leaves before the reply has ended. */
   onAbandon: (() => void) | undefined;
   #unsentHead = "";
-  readonly #socket: Socket;
+  readonly #socket: SocketWriter;
   readonly #keepAlive: boolean;
   readonly #onEnd: () => void;
 
@@ -26,7 +27,7 @@ export class Reply {
     keepAlive: boolean,
     onEnd: () => void,
   ) {
-    this.#socket = socket;
+    this.#socket = new SocketWriter(socket);
     this.#keepAlive = keepAlive;
     this.#onEnd = onEnd;
   }
@@ -75,7 +76,7 @@ export class Reply {
   }
 
   #write(text: string): void {
-    if (text && this.#socket.writable) this.#socket.write(text);
+    if (text) this.#socket.write(text);
   }
 
   #finish(): void {

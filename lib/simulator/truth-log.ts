@@ -1,13 +1,14 @@
 import { createHash } from "node:crypto";
 import { appendFileSync, closeSync, mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
+import { now } from "../clock.js";
 import { describeError, UsageError } from "../errors.js";
 import type { Generation } from "./generation.js";
 import type { Timeline } from "./timeline.js";
 
 const CHECK_EVERY_MS = 250;
 // A server that is never quiet still writes, so that its memory stays flat.
-const MAX_BACKLOG = 4096;
+const LONGEST_WAIT_S = 5;
 
 export type TruthLine = ReturnType<typeof truthLine>;
 
@@ -44,7 +45,7 @@ function sha256(text: string): string {
 /** A line a request, hashed and written while the server has nothing better to do. */
 export class TruthLog {
   readonly #file: number;
-  readonly #backlog: Generation[] = [];
+  readonly #backlog: { generation: Generation; ended: number }[] = [];
   readonly #timer: NodeJS.Timeout;
 
   constructor(path: string, timeline: Timeline, isBusy: () => boolean) {
@@ -57,25 +58,26 @@ export class TruthLog {
       );
     }
     const writeSome = () => {
-      if (this.#backlog.length <= (isBusy() ? MAX_BACKLOG : 0)) return;
-      this.#write(this.#backlog.splice(0, 1));
+      const [oldest] = this.#backlog;
+      if (!oldest || (isBusy() && now() - oldest.ended < LONGEST_WAIT_S)) return;
+      this.#writeOldest(1);
       timeline.soon(writeSome);
     };
     this.#timer = setInterval(writeSome, CHECK_EVERY_MS);
   }
 
   add(generation: Generation): void {
-    this.#backlog.push(generation);
+    this.#backlog.push({ generation, ended: now() });
   }
 
   close(): void {
     clearInterval(this.#timer);
-    this.#write(this.#backlog.splice(0));
+    this.#writeOldest(this.#backlog.length);
     closeSync(this.#file);
   }
 
-  #write(generations: Generation[]): void {
-    for (const generation of generations)
+  #writeOldest(count: number): void {
+    for (const { generation } of this.#backlog.splice(0, count))
       appendFileSync(this.#file, `${JSON.stringify(truthLine(generation))}\n`);
   }
 }

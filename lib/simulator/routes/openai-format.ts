@@ -34,7 +34,8 @@ export class OpenAiFormat implements Format {
   constructor(reply: OpenAiReply) {
     this.#reply = reply;
     const envelope = this.#envelope(reply.chat ? "chat.completion.chunk" : "text_completion");
-    this.#eventStart = `data: ${JSON.stringify(envelope).slice(0, -1)},"choices":[`;
+    // join gives a flat string; a template's pieces would be walked again for every token.
+    this.#eventStart = ["data: ", JSON.stringify(envelope).slice(0, -1), ',"choices":['].join("");
   }
 
   chunk(text: string, isReasoning: boolean, progress: Progress): string {

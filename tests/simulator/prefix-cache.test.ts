@@ -1,0 +1,38 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { PrefixCache } from "../../lib/simulator/prefix-cache.js";
+import { BLOCK_TOKENS, readText } from "../../lib/simulator/tokenizer.js";
+
+const promptOf = (letters) =>
+  readText(`${[...letters].map((letter) => `${letter} `.repeat(BLOCK_TOKENS)).join("")}end`);
+
+function sharedLength(a, b) {
+  let length = 0;
+  while (length < a.length && a[length] === b[length]) length++;
+  return length;
+}
+
+test("a hit is the longest start shared with any earlier prompt", () => {
+  const texts = fc.array(fc.stringMatching(/^[ab]{0,6}$/), { maxLength: 20 });
+  const property = fc.property(texts, (all) => {
+    const cache = new PrefixCache();
+    for (const [index, text] of all.entries()) {
+      const blocks = Math.max(0, ...all.slice(0, index).map((earlier) => sharedLength(text, earlier)));
+      expect(cache.use(promptOf(text))).toBe(blocks * BLOCK_TOKENS);
+    }
+  });
+  fc.assert(property, { seed: 1 });
+});
+
+test("old prompts are forgotten, unless they are still in use", () => {
+  const cache = new PrefixCache();
+  cache.use(promptOf("aa"));
+  for (let round = 0; round < 6; round++) {
+    cache.use(promptOf("bb"));
+    cache.use({
+      tokens: 2 ** 20,
+      blocks: Array.from({ length: 2 ** 16 }, (_, index) => round * 2 ** 16 + index),
+    });
+  }
+  expect([cache.use(promptOf("aa")), cache.use(promptOf("bb"))]).toEqual([0, 2 * BLOCK_TOKENS]);
+});
