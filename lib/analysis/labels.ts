@@ -1,6 +1,8 @@
+import { armNames } from "./arm-names.js";
 import type { CellKey } from "./cell-summary.js";
 import { unique } from "./collections.js";
 import { type CellSettings, WORKLOAD_NAMES, type WorkloadName } from "./settings.js";
+import { listed } from "./words.js";
 
 type Labelled = CellKey & Partial<CellSettings>;
 
@@ -21,6 +23,11 @@ export class Labels {
   /** The arm, with its run where that name is in several. */
   arm({ run_id, arm }: { run_id: string | null; arm: string }): string {
     return this.#severalRuns && run_id !== null ? `${arm} (${run_id})` : arm;
+  }
+
+  arms(arms: { run_id: string | null; arm: string }[]): string {
+    const names = unique(arms.map((arm) => this.arm(arm)));
+    return this.#severalRuns ? listed(names, 2) : armNames(names);
   }
 
   workload(cell: Partial<CellSettings>, names: readonly WorkloadName[] = this.varying): string {

@@ -6,6 +6,7 @@ import { type Command, EXIT } from "./command.js";
 // Each command loads on demand, so that `--help` pays for none of them.
 const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][] = [
   ["summarize", "Reduce results to figures and findings", () => import("./commands/summarize.js")],
+  ["compare", "Compare arms, or a new run with an old one", () => import("./commands/compare.js")],
   [
     "simulate",
     "Start a simulated server, whose true timings are known",

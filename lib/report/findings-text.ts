@@ -2,11 +2,11 @@ import type { Finding } from "../analysis/findings/finding.js";
 import { escapeMarkdown } from "./markdown.js";
 import { type Paint, wrap } from "./terminal.js";
 
-export function findingLines(findings: Finding[], paint: Paint, title = "Findings"): string[] {
+export function findingLines(findings: Finding[], paint: Paint): string[] {
   if (findings.length === 0) return [];
   const indent = " ".repeat(String(findings.length).length + 4);
   return [
-    paint("bold", title),
+    paint("bold", "Findings"),
     ...findings.flatMap(({ code, evidence, remedy }, index) => [
       `${`${index + 1}. `.padStart(indent.length)}${paint("yellow", code)}`,
       ...wrap(evidence, indent),
@@ -15,10 +15,10 @@ export function findingLines(findings: Finding[], paint: Paint, title = "Finding
   ];
 }
 
-export function findingsMarkdown(findings: Finding[], title = "Findings"): string[] {
+export function findingsMarkdown(findings: Finding[]): string[] {
   if (findings.length === 0) return [];
   const items = findings.map(
     ({ code, message }, index) => `${index + 1}. \`${code}\`: ${escapeMarkdown(message)}`,
   );
-  return [`**${title}**`, items.join("\n")];
+  return ["**Findings**", items.join("\n")];
 }

@@ -13,8 +13,6 @@ export interface GridRow {
   heading?: string;
   texts: string[];
   styles?: (Style | undefined)[];
-  /** Lines beneath the row. */
-  notes?: string[];
 }
 
 export interface Grid {
@@ -71,10 +69,9 @@ export function drawGrid(grid: Grid, paint: Paint): string[] {
   const head = [groupTitles.join(GAP).trimEnd(), draw(columns.map(({ title }) => title))].filter(Boolean);
   return [
     ...head.map((line) => paint("bold", line)),
-    ...rows.flatMap(({ heading, texts, styles, notes = [] }) => [
+    ...rows.flatMap(({ heading, texts, styles }) => [
       ...(heading === undefined ? [] : wrap(heading, "  ", "").map((line) => paint("bold", line))),
       draw(texts, styles),
-      ...notes.flatMap((note) => wrap(note, "    ", "  ")).map((line) => paint("dim", line)),
     ]),
   ];
 }

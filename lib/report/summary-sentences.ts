@@ -3,22 +3,11 @@ import type { Summary } from "../analysis/analyze.js";
 import type { CellSummary } from "../analysis/cell-summary.js";
 import { groupBy, keyOf, unique } from "../analysis/collections.js";
 import { Labels } from "../analysis/labels.js";
-import { amount, figure, listed, percent, plural } from "../analysis/words.js";
+import { amount, figure, percent, plural } from "../analysis/words.js";
 import type { Grid } from "./grid.js";
+import type { Section } from "./sections.js";
 import { STREAMS_NEEDED, THIN_MARK } from "./summary-columns.js";
 import { sweepAnswers } from "./sweep-sentences.js";
-
-/** A titled list of sentences. */
-export interface Section {
-  title: string;
-  sentences: string[];
-}
-
-export function simulatedNotice({ cells }: { cells: { simulated: boolean }[] }): string | null {
-  if (!cells.some((cell) => cell.simulated)) return null;
-  const which = cells.every((cell) => cell.simulated) ? "these figures" : "the figures marked [simulated]";
-  return `SIMULATED: ${which} come from a simulator, not from real hardware.`;
-}
 
 const LOAD_SHAPES: Record<string, string> = {
   wave: "closed-loop waves",
@@ -67,12 +56,11 @@ export function summarySections(summary: Summary): Section[] {
     agreementSentences(summary.outputs.probes, "the probe prompt", labels),
     agreementSentences(summary.outputs.measured, "repeated prompts", labels),
   ].flat();
-  const sections = [
+  return [
     ...sweepAnswers(summary),
     ...goodputSection(summary, labels),
     { title: "Output", sentences: outputs },
   ];
-  return sections.filter(({ sentences }) => sentences.length > 0);
 }
 
 function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] {
@@ -97,7 +85,7 @@ function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] 
   );
   const capacities = alike.map((arms) => {
     const { highest_concurrency: concurrency, highest_rate: rate, workload } = arms[0];
-    const names = listed(arms.map((arm) => labels.arm(arm)));
+    const names = labels.arms(arms);
     if (concurrency === null && rate === null)
       return `Met at no load that was tried${where(workload)}: ${names}.`;
     const load =
@@ -115,11 +103,6 @@ function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] 
 }
 
 function agreementSentences(arms: ArmAgreement[], prompts: string, labels: Labels): string[] {
-  const names = (group: ArmAgreement[]) =>
-    listed(
-      group.map((arm) => labels.arm(arm)),
-      2,
-    );
   const varying = arms.filter((arm) => arm.group === null);
   const groups = groupBy(
     arms.filter((arm) => arm.group !== null),
@@ -128,17 +111,18 @@ function agreementSentences(arms: ArmAgreement[], prompts: string, labels: Label
   const sentences: string[] = [];
   if (groups.length === 1 && groups[0]) {
     const [group] = groups;
-    const who = varying.length === 0 && group.length > 1 ? `All ${amount(group.length)} arms` : names(group);
+    const who =
+      varying.length === 0 && group.length > 1 ? `All ${amount(group.length)} arms` : labels.arms(group);
     const steady = group.every((arm) => arm.agrees_with_itself);
     if (steady || group.length > 1)
       sentences.push(`${who} gave the same text to ${prompts}${steady ? " every time" : ""}.`);
   } else if (groups.length > 1) {
     sentences.push(`By their text for ${prompts}, the arms form ${groups.length} groups:`);
-    sentences.push(...groups.map((group, index) => `(${index + 1}) ${names(group)}`));
+    sentences.push(...groups.map((group, index) => `(${index + 1}) ${labels.arms(group)}`));
   }
   if (varying.length > 0) {
     sentences.push(
-      `${names(varying)} gave differing texts to ${prompts}, so a difference from another arm proves nothing.`,
+      `${labels.arms(varying)} gave differing texts to ${prompts}, so a difference from another arm proves nothing.`,
     );
   }
   return sentences;

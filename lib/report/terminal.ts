@@ -29,11 +29,14 @@ export function pad(text: string, width: number, align: "left" | "right"): strin
   return align === "left" ? text + space : space + text;
 }
 
+// A space, but not one between a number and its unit.
+const BREAK = /(?<!\d) | (?!(?:W|ms|s|tok\/s|J\/token|°C)(?![\w-]))/;
+
 /** Breaks text into printable lines that fit, at spaces where it can. */
 export function wrap(text: string, indent = "", firstIndent = indent): string[] {
   const room = WIDTH - Math.max(indent.length, widthOf(firstIndent));
   const words = printable(text)
-    .split(" ")
+    .split(BREAK)
     .flatMap((word) => (widthOf(word) > room ? cut(word, room) : word));
   const lines = fill(words, " ", room);
   return lines.map((line, index) => (index === 0 ? firstIndent : indent) + line);

@@ -2,7 +2,7 @@ import type { RunFile } from "../../records/run-file.js";
 import { cellKey, type SummarizedCell } from "../cell-summary.js";
 import { bestBy, groupBy, keyOf, unique } from "../collections.js";
 import { Labels } from "../labels.js";
-import { amount, listed, plural } from "../words.js";
+import { amount } from "../words.js";
 import { driftObservations } from "./drift.js";
 import type { Check, Finding, FindingCode, WideObservation } from "./finding.js";
 import { GPU_CHECKS } from "./gpu.js";
@@ -65,11 +65,11 @@ function localEvidence(group: Seen[], labels: Labels, cellCount: number): string
   const summaryOf = (seen: Seen) => (seen.cells[0] as SummarizedCell).summary;
   const place = labels.cell(summaryOf(worst));
   if (group.length === 1) return `In ${place}: ${worst.evidence}`;
-  const arms = unique(group.map((seen) => labels.arm(summaryOf(seen))));
-  const names = arms.length > 1 && arms.length <= 3 ? listed(arms) : plural(arms.length, "arm");
+  const arms = labels.arms(group.map(summaryOf));
   const where =
     group.length === cellCount
       ? `all ${amount(cellCount)} cells`
-      : `${amount(group.length)} cells of ${names}`;
-  return `In ${where}, such as ${place}: ${worst.evidence}`;
+      : `${amount(group.length)} cells of ${arms}`;
+  const oneArm = unique(group.map((seen) => labels.arm(summaryOf(seen)))).length === 1;
+  return `In ${where}. ${oneArm ? `At ${labels.workload(summaryOf(worst)) || summaryOf(worst).cell}` : `For one, ${place}`}: ${worst.evidence}`;
 }

@@ -1,5 +1,6 @@
 import { shardFolder } from "../../records/files.js";
 import type { RunFile } from "../../records/run-file.js";
+import { armNames } from "../arm-names.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { groupBy, sumOf, unique } from "../collections.js";
 import { amount, listed, plural, quoted } from "../words.js";
@@ -14,7 +15,7 @@ function cutShort({ cutShort: spans, summary }: SummarizedCell): Observation | n
   if (spans.length === 0) return null;
   const unit = (summary.load ?? "wave") === "wave" ? "wave" : "round";
   return {
-    evidence: `${plural(spans.length, unit)} ${spans.length === 1 ? "is" : "are"} unfinished. What ends first is fastest, so the ${plural(summary.streams_excluded, "line")} from there stay out of the figures.`,
+    evidence: `${plural(spans.length, unit)} ${spans.length === 1 ? "is" : "are"} unfinished. What ends first is fastest, so the figures leave out ${plural(summary.streams_excluded, "line")}.`,
     remedy:
       summary.run_id === null ? "Measure those rounds again, or look for the rest of the file." : RESUME,
     weight: summary.streams_excluded,
@@ -48,7 +49,7 @@ function crashes(shards: RunFile[], cells: SummarizedCell[]): WideObservation | 
     cells: hit,
     evidence:
       `The server stopped answering ${events.length === 1 ? "once" : `${amount(events.length)} times`} ` +
-      `under ${listed(unique(events.map(({ arm }) => arm)))}${message ? `: ${quoted(message)}` : ""}.` +
+      `under ${armNames(events.map(({ arm }) => arm))}${message ? `: ${quoted(message)}` : ""}.` +
       (redone > 0
         ? ` The figures leave out ${plural(redone, "abandoned round")}, and show the server only when it lived.`
         : ""),
@@ -64,7 +65,7 @@ function notRun(shards: RunFile[], cells: SummarizedCell[]): WideObservation | n
   if (missing.length > 0) {
     const rounds = sumOf(missing, (entry) => entry.rounds);
     const reasons = unique(missing.map(({ reason }) => quoted(reason)));
-    const arms = listed(unique(missing.map(({ arm }) => arm)));
+    const arms = armNames(missing.map(({ arm }) => arm));
     const evidence = `${plural(rounds, "planned round")} in ${plural(missing.length, "cell")} of ${arms} did not run: ${listed(reasons, 2)}.`;
     return { ...seen, evidence, weight: rounds };
   }

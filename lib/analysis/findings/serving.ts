@@ -64,7 +64,7 @@ function serialServing(cell: SummarizedCell): Observation | null {
     evidence:
       `At most ${amount(peak)} of ${amount(open)} open streams ${peak === 1 ? "was" : "were"} generating at once. ` +
       `The rest waited, so TTFT includes queueing (median ${figure(ttft.p50)} ms, fastest ${figure(ttft.min)} ms), ` +
-      `and decode speed is that of ${plural(peak, "stream")} at a time.` +
+      `and decode speed is that of ${peak > 1 ? "up to " : ""}${plural(peak, "stream")} at a time.` +
       (decodeMs < ttft.min
         ? " Prompts take longer than answers here, which also keeps the overlap low."
         : ""),

@@ -1,0 +1,136 @@
+import { sameOutput } from "../agreement.js";
+import { countOf, sumOf, unique } from "../collections.js";
+import { holm, pValueOf } from "../intervals.js";
+import { Labels } from "../labels.js";
+import { HEADLINES, type HeadlineName, mapMetrics } from "../metrics.js";
+import { type Difference, differencesOf } from "./differences.js";
+import { type Effect, effectOf, unitOf } from "./effect.js";
+import { type Note, notesOf } from "./notes.js";
+import type { Pair, Pairing, Side } from "./pairs.js";
+import { judge, type MetricComparison } from "./verdict.js";
+
+export interface SideSummary {
+  arm: string;
+  cell: string;
+  run_ids: (string | null)[];
+  rounds: number;
+  streams: number;
+  ok: number;
+  /** The codes of its findings, which `summarize` spells out. */
+  findings: string[];
+}
+
+export interface CellComparison {
+  /** The candidate's. `workload` is the part of `cell` that varies in this comparison. */
+  arm: string;
+  cell: string;
+  workload: string;
+  simulated: boolean;
+  baseline: SideSummary;
+  candidate: SideSummary;
+  unit: "round" | "run";
+  metrics: Record<HeadlineName, MetricComparison | null>;
+  /** Whether both sides gave the probe prompt the same text; null if that cannot be told. */
+  same_output: boolean | null;
+  differences: Difference[];
+  notes: Note[];
+  /** Some figure has an interval, or the candidate failed more often. */
+  judged: boolean;
+  regression: boolean;
+}
+
+export interface Comparison {
+  schema: 1;
+  /** The baseline arm; null when new results are compared with old ones. */
+  baseline: string | null;
+  /** As a share: 0.02 is 2%. */
+  threshold: number;
+  simulated: boolean;
+  cells: CellComparison[];
+  unmatched: Pairing["unmatched"];
+  cells_judged: number;
+  regressions: number;
+}
+
+// With a threshold of 0, one stray failure among thousands should still not fail a build.
+const MIN_FAILURE_GAP = 0.01;
+
+export function comparisonOf(
+  { pairs, unmatched }: Pairing,
+  baseline: string | null,
+  threshold: number,
+): Comparison {
+  const effects = pairs.map((pair) => mapMetrics(HEADLINES, (_, name) => effectOf(pair, name)));
+  const acrossCells = adjustedP(effects.flatMap((each) => Object.values(each)));
+  const labels = new Labels(pairs.map(({ candidate }) => candidate.cells[0].summary));
+  const cells = pairs.map((pair, index): CellComparison => {
+    const own = effects[index] as Record<HeadlineName, Effect | null>;
+    const withinCell = adjustedP(Object.values(own));
+    const sides = { baseline: sideSummary(pair.baseline), candidate: sideSummary(pair.candidate) };
+    const survivorsOnly =
+      okShare(sides.baseline) - okShare(sides.candidate) > Math.max(threshold, MIN_FAILURE_GAP);
+    const metrics = mapMetrics(own, (effect, name) => {
+      if (!effect) return null;
+      const p = { p_cell: withinCell.get(effect) ?? null, p_all: acrossCells.get(effect) ?? null };
+      return judge(name, effect, { ...p, threshold, tests: withinCell.size, survivorsOnly });
+    });
+    const compared = Object.values(metrics).filter((metric) => metric !== null);
+    return {
+      arm: sides.candidate.arm,
+      cell: sides.candidate.cell,
+      workload: labels.workload(pair.candidate.cells[0].settings),
+      simulated: [...pair.baseline.cells, ...pair.candidate.cells].some((cell) => cell.simulated),
+      ...sides,
+      unit: unitOf(pair),
+      metrics,
+      same_output: sameProbeText(pair),
+      differences: differencesOf(pair, baseline === null),
+      notes: notesOf(pair, compared, survivorsOnly),
+      judged: survivorsOnly || withinCell.size > 0,
+      regression: survivorsOnly || compared.some((metric) => metric.regression),
+    };
+  });
+  return {
+    schema: 1,
+    baseline,
+    threshold,
+    simulated: cells.some((cell) => cell.simulated),
+    cells,
+    unmatched,
+    cells_judged: countOf(cells, (cell) => cell.judged),
+    regressions: countOf(cells, (cell) => cell.regression),
+  };
+}
+
+/** Holm's correction over the effects that can be tested. */
+function adjustedP(effects: (Effect | null)[]): Map<Effect, number> {
+  const tested = effects.filter((effect): effect is Effect => effect !== null && effect.error !== null);
+  const adjusted = holm(tested.map((effect) => pValueOf(effect) as number));
+  return new Map(tested.map((effect, index) => [effect, adjusted[index] as number]));
+}
+
+const okShare = ({ ok, streams }: SideSummary): number => ok / streams;
+
+function sideSummary({ cells }: Side): SideSummary {
+  const total = (name: "rounds" | "streams" | "ok") => sumOf(cells, (cell) => cell.summary[name]);
+  return {
+    arm: cells[0].arm,
+    cell: cells[0].cell,
+    run_ids: cells.map((cell) => cell.run_id),
+    rounds: total("rounds"),
+    streams: total("streams"),
+    ok: total("ok"),
+    findings: unique(cells.flatMap((cell) => cell.summary.findings.map(({ code }) => code))),
+  };
+}
+
+function sameProbeText({ baseline, candidate }: Pair): boolean | null {
+  const answersOf = ({ analysis, cells }: Side) =>
+    analysis.probes.filter(({ run_id, arm }) =>
+      cells.some((cell) => cell.run_id === run_id && cell.arm === arm),
+    );
+  const verdicts = unique(
+    answersOf(baseline).flatMap((a) => answersOf(candidate).map((b) => sameOutput(a, b))),
+  );
+  return verdicts.length === 1 ? (verdicts[0] ?? null) : null;
+}

@@ -1,0 +1,96 @@
+import type { RunFile } from "../../records/run-file.js";
+import type { Scalar } from "../../records/stream-line.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import { sumOf, unique } from "../collections.js";
+import { settingEntries, WORKLOAD_NAMES } from "../settings.js";
+import type { Pair, Side } from "./pairs.js";
+
+/** Something besides the matter under test in which the two sides differ. */
+export interface Difference {
+  field: string;
+  baseline: Scalar;
+  candidate: Scalar;
+}
+
+type Fact = (cell: SummarizedCell, runs: RunFile[]) => (Scalar | undefined)[];
+
+const WORK_SETTINGS: string[] = [...WORKLOAD_NAMES, "thinking"];
+const TOKEN_TOLERANCE = { share: 0.02, tokens: 3 };
+
+const serversOf = ({ arm }: SummarizedCell, runs: RunFile[]) =>
+  runs.flatMap((run) => run.arms.flatMap((each) => (each.arm === arm && each.server) || []));
+const gpusOf = (cell: SummarizedCell, runs: RunFile[]) =>
+  serversOf(cell, runs).flatMap((server) => server.gpus);
+const clientsOf = ({ rounds }: SummarizedCell, runs: RunFile[]) => {
+  const used = new Set(rounds.map((round) => round.launch));
+  return runs.flatMap((run) =>
+    run.launches.flatMap((launch) => (used.has(launch.launch_id) ? launch.client : [])),
+  );
+};
+
+const CIRCUMSTANCES: Record<string, Fact> = {
+  simulated: (cell) => [cell.simulated],
+  unasked_cache_hits: ({ summary }) => [summary.findings.some(({ code }) => code === "prefix_cache")],
+  token_source: ({ table, okRows }) => unique(okRows.map((row) => table.texts.token_source.at(row))),
+  host: (cell) => [...cell.hosts],
+  gpu: (cell, runs) => gpusOf(cell, runs).map((gpu) => gpu.name),
+  gpu_uuids: (cell) => cell.rounds.map((round) => round.line?.gpu_uuids),
+  driver_version: (cell, runs) => gpusOf(cell, runs).map((gpu) => gpu.driver_version),
+  server_version: (cell, runs) => serversOf(cell, runs).map((server) => server.version),
+  streambench_version: (cell, runs) => clientsOf(cell, runs).map((client) => client.streambench),
+  node_version: (cell, runs) => clientsOf(cell, runs).map((client) => client.node),
+};
+const OF_ONE_ARM: Record<string, Fact> = {
+  model_digest: (cell, runs) => serversOf(cell, runs).map((server) => server.model_digest),
+  slots: (cell, runs) => serversOf(cell, runs).map((server) => server.slots),
+};
+
+/** Two arms are meant to differ in their own settings; two runs of an arm are not. Unknown values never differ. */
+export function differencesOf(pair: Pair, sameArm: boolean): Difference[] {
+  const names = [pair.baseline, pair.candidate].flatMap(({ cells }) => settingEntries(cells[0].settings));
+  const settings = unique(names.map(([name]) => name)).filter(
+    (name) => sameArm || WORK_SETTINGS.includes(name),
+  );
+  const facts: [string, Fact][] = [
+    ...settings.map((name): [string, Fact] => [name, (cell) => [settingOf(cell, name)]]),
+    ...Object.entries({ ...CIRCUMSTANCES, ...(sameArm ? OF_ONE_ARM : {}) }),
+  ];
+  const named = facts.map(([field, fact]) => ({
+    field,
+    baseline: factOf(pair.baseline, fact),
+    candidate: factOf(pair.candidate, fact),
+  }));
+  return [
+    ...tokenDifference(pair, "prompt_tokens"),
+    ...tokenDifference(pair, "completion_tokens"),
+    ...named.filter(
+      ({ baseline, candidate }) => baseline !== null && candidate !== null && baseline !== candidate,
+    ),
+  ];
+}
+
+// In a full line null is a choice, such as no cap. In a bare one it is ignorance.
+function settingOf({ settings }: SummarizedCell, name: string): Scalar {
+  return settings[name as keyof typeof settings] ?? (settings.backend === null ? null : "unset");
+}
+
+function factOf({ cells, analysis }: Side, fact: Fact): Scalar {
+  const all = cells.flatMap((cell) =>
+    fact(
+      cell,
+      analysis.runs.filter((run) => run.run_id === cell.run_id),
+    ),
+  );
+  const values = unique(all.filter((value) => value !== null && value !== undefined));
+  return values.length > 1 ? values.sort().join(", ") : (values[0] ?? null);
+}
+
+function tokenDifference(pair: Pair, field: "prompt_tokens" | "completion_tokens"): Difference[] {
+  const meanOf = ({ cells }: Side) => {
+    const parts = cells.flatMap((cell) => cell.summary[field] ?? []);
+    return Math.round(sumOf(parts, ({ mean, count }) => mean * count) / sumOf(parts, ({ count }) => count));
+  };
+  const [baseline, candidate] = [meanOf(pair.baseline), meanOf(pair.candidate)];
+  const tolerance = Math.max(TOKEN_TOLERANCE.tokens, TOKEN_TOLERANCE.share * baseline);
+  return Math.abs(candidate - baseline) > tolerance ? [{ field, baseline, candidate }] : [];
+}

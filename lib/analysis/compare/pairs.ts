@@ -1,0 +1,113 @@
+import { distance } from "fastest-levenshtein";
+import { UsageError } from "../../errors.js";
+import type { Analysis } from "../analyze.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import { bestBy, groupBy, keyOf, unique } from "../collections.js";
+import { listed, quoted } from "../words.js";
+
+/** One arm under one workload: a cell from each run that has it. */
+export interface Side {
+  analysis: Analysis;
+  cells: [SummarizedCell, ...SummarizedCell[]];
+}
+
+export interface Pair {
+  baseline: Side;
+  candidate: Side;
+}
+
+export interface Pairing {
+  pairs: Pair[];
+  /** Cells that have no counterpart. */
+  unmatched: { side: "baseline" | "candidate"; arm: string; cell: string }[];
+}
+
+const sidesOf = (analysis: Analysis): Side[] =>
+  groupBy(analysis.cells, ({ arm, cell }) => keyOf(arm, cell)).map((cells) => ({ analysis, cells }));
+const armOf = (side: Side): string => side.cells[0].arm;
+const armsOf = (sides: Side[]): string[] => unique(sides.map(armOf));
+
+/** Every other arm against the arm named `baseline`. */
+export function pairArms(analysis: Analysis, baseline: string): Pairing {
+  const sides = sidesOf(analysis);
+  const arms = armsOf(sides);
+  if (!arms.includes(baseline)) {
+    const nearest = bestBy(arms, (arm) => -distance(arm, baseline.slice(0, 200)));
+    const names =
+      listed(
+        arms.map((arm) => quoted(arm)),
+        12,
+      ) || "none";
+    const hint = arms.length > 1 ? ` Did you mean ${quoted(nearest as string)}?` : "";
+    throw new UsageError(`There is no arm ${quoted(baseline)}.${hint} The arms are: ${names}.`);
+  }
+  if (arms.length === 1) {
+    throw new UsageError(
+      `${quoted(baseline)} is the only arm. To compare two runs of it, use: compare OLD NEW`,
+    );
+  }
+  const isBaseline = (side: Side) => armOf(side) === baseline;
+  const { pairs, unmatched } = match(
+    sides.filter(isBaseline),
+    sides.filter((side) => !isBaseline(side)),
+    () => baseline,
+  );
+  return { pairs: pairs.map(withinCommonRuns), unmatched };
+}
+
+/** Each arm of the new results against the old arm of its name, or the two arms where each side has only one. */
+export function pairRuns(old: Analysis, recent: Analysis): Pairing {
+  const [baselines, candidates] = [sidesOf(old), sidesOf(recent)];
+  const [only, ...others] = armsOf(baselines);
+  const lone = others.length === 0 && armsOf(candidates).length === 1;
+  return match(baselines, candidates, (arm) => (lone && only !== undefined ? only : arm));
+}
+
+function match(baselines: Side[], candidates: Side[], baselineArm: (arm: string) => string): Pairing {
+  const pairs = groupBy(candidates, armOf).flatMap((own) => {
+    const others = baselines.filter((side) => armOf(side) === baselineArm(armOf(own[0])));
+    return matchCells(others, own);
+  });
+  const paired = new Set(pairs.flatMap(({ baseline, candidate }) => [baseline, candidate]));
+  const left = (side: "baseline" | "candidate", sides: Side[]) =>
+    sides.filter((each) => !paired.has(each)).map(({ cells: [{ arm, cell }] }) => ({ side, arm, cell }));
+  if (pairs.length === 0) {
+    const named = (sides: Side[]) =>
+      listed(
+        sides.map(({ cells: [{ arm, cell }] }) => quoted(`${arm} ${cell}`)),
+        2,
+      ) || "nothing";
+    throw new UsageError(
+      `No cell has a counterpart. Cells pair by arm and workload: the baseline has ${named(baselines)}, ` +
+        `and the other side has ${named(candidates)}.`,
+    );
+  }
+  return { pairs, unmatched: [...left("baseline", baselines), ...left("candidate", candidates)] };
+}
+
+const loadOf = ({ cells: [{ settings }] }: Side) => keyOf(settings.concurrency, settings.rate);
+
+// Unequal work is named, not refused: cells with no twin still pair by their load, where that is unambiguous.
+function matchCells(baselines: Side[], candidates: Side[]): Pair[] {
+  const twinIn = (sides: Side[], side: Side) =>
+    sides.find((other) => other.cells[0].cell === side.cells[0].cell);
+  const spare = (sides: Side[], others: Side[], like: Side) =>
+    sides.filter((side) => loadOf(side) === loadOf(like) && !twinIn(others, side));
+  return candidates.flatMap((candidate) => {
+    const twin = twinIn(baselines, candidate);
+    if (twin) return { baseline: twin, candidate };
+    const [baseline, ...rivals] = spare(baselines, candidates, candidate);
+    const clear = rivals.length === 0 && spare(candidates, baselines, candidate).length === 1;
+    return baseline && clear ? { baseline, candidate } : [];
+  });
+}
+
+// When one arm ran only in some of the other's runs, those runs are the fair comparison.
+function withinCommonRuns(pair: Pair): Pair {
+  const common = (side: Side, other: Side) =>
+    side.cells.filter((cell) => other.cells.some(({ run_id }) => run_id === cell.run_id)) as Side["cells"];
+  const { baseline, candidate } = pair;
+  const [a, b] = [common(baseline, candidate), common(candidate, baseline)];
+  if (a.length < Math.min(baseline.cells.length, candidate.cells.length)) return pair;
+  return { baseline: { ...baseline, cells: a }, candidate: { ...candidate, cells: b } };
+}

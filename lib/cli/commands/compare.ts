@@ -1,0 +1,73 @@
+import type { ArgumentsCamelCase, Argv } from "yargs";
+import { type Comparison, compare, DEFAULT_THRESHOLD } from "../../compare.js";
+import { UsageError } from "../../errors.js";
+import { parseDecimal } from "../../records/coerce.js";
+import { STDIN } from "../../records/read-json.js";
+import type { Format } from "../../report/format.js";
+import { formatComparison } from "../../report/format-comparison.js";
+import { analysisOptions, lastValue, printResult, printWarning } from "../analysis-io.js";
+import { EXIT } from "../command.js";
+
+export function builder(yargs: Argv): Argv {
+  return analysisOptions(yargs)
+    .usage(
+      "$0 compare PATH… --baseline ARM\n$0 compare OLD NEW\n\nCompare arms with a baseline arm, or new results " +
+        "with old ones, cell by cell. Each path is a JSONL file, a run's folder or a folder of runs.",
+    )
+    .option("baseline", {
+      type: "string",
+      requiresArg: true,
+      coerce: lastValue,
+      describe: "The arm to compare with",
+    })
+    .option("threshold", {
+      type: "string",
+      requiresArg: true,
+      coerce: lastValue,
+      default: `${100 * DEFAULT_THRESHOLD}%`,
+      describe: "The least difference that matters",
+    })
+    .option("fail-on-regression", {
+      type: "boolean",
+      describe: "Exit with 1 on a regression, and with 2 if no cell could be judged",
+    })
+    .example("$0 compare out/my-run --baseline q4-450W", "Every other arm against that one")
+    .example("$0 compare out/old out/new", "A new run against an old one")
+    .example("$0 compare old new --fail-on-regression", "A gate for CI");
+}
+
+export async function handler(args: ArgumentsCamelCase): Promise<number> {
+  const comparison = await compareArgs(args);
+  await printResult(formatComparison(comparison, args.format as Format));
+  if (!args.failOnRegression) return EXIT.done;
+  if (comparison.cells_judged === 0) {
+    throw new UsageError(
+      "No cell could be judged. Each side needs two or more whole rounds with successful streams.",
+    );
+  }
+  return comparison.regressions > 0 ? EXIT.failed : EXIT.done;
+}
+
+function compareArgs(args: ArgumentsCamelCase): Promise<Comparison> {
+  const paths = args._.slice(1).map(String);
+  const options = { threshold: parseThreshold(String(args.threshold)), onWarning: printWarning };
+  if (typeof args.baseline === "string" && paths.length > 0)
+    return compare(paths, { ...options, baseline: args.baseline });
+  const [old, recent, ...extra] = paths;
+  if (old === undefined || recent === undefined || extra.length > 0) {
+    throw new UsageError(
+      "Give PATH --baseline ARM, or the two paths OLD NEW. For several runs a side, give a folder that holds them.",
+    );
+  }
+  if (old === STDIN && recent === STDIN) throw new UsageError("Only one of OLD and NEW can be stdin.");
+  return compare(old, recent, options);
+}
+
+// Without the sign, 0.5 could be half a percent or a half, and a wrong guess would let regressions through.
+function parseThreshold(text: string): number {
+  const value = parseDecimal(text.replace(/%\s*$/, ""));
+  if (value === 0 || (text.includes("%") && value > 0 && value < 100)) return value / 100;
+  throw new UsageError(
+    `--threshold takes a percentage under 100 with its sign, such as 2%, not ${JSON.stringify(text)}.`,
+  );
+}
