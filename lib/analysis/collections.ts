@@ -19,13 +19,13 @@ export const keyOf = (...parts: unknown[]): string => JSON.stringify(parts);
 
 export const unique = <Item>(items: Iterable<Item>): Item[] => [...new Set(items)];
 
-export function sumOf<Item>(items: Iterable<Item>, numberOf: (item: Item) => number): number {
+export function sumOf<Item>(items: readonly Item[], numberOf: (item: Item) => number): number {
   let sum = 0;
   for (const item of items) sum += numberOf(item);
   return sum;
 }
 
-export const countOf = <Item>(items: Iterable<Item>, test: (item: Item) => boolean): number =>
+export const countOf = <Item>(items: readonly Item[], test: (item: Item) => boolean): number =>
   sumOf(items, (item) => (test(item) ? 1 : 0));
 
 /** The first item with the highest score. Items whose score is null or NaN do not compete. */
@@ -43,8 +43,9 @@ export function bestBy<Item>(
 }
 
 /** As `Array.flatMap`, which is slow on a million numbers. */
-export function joinRows(parts: Iterable<{ rows: number[] }>): number[] {
-  const rows: number[] = [];
-  for (const part of parts) for (const row of part.rows) rows.push(row);
+export function joinRows(parts: { rows: number[] }[]): number[] {
+  const rows = new Array<number>(sumOf(parts, (part) => part.rows.length));
+  let count = 0;
+  for (const part of parts) for (const row of part.rows) rows[count++] = row;
   return rows;
 }

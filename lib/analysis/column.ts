@@ -1,9 +1,15 @@
 const PAGE_BITS = 13;
 const PAGE_SIZE = 1 << PAGE_BITS;
 
-/** Numbers by row, NaN where unknown. Pages spare the copying of a growing array, and an unused page costs nothing. */
+type Page = Float64Array | Float32Array;
+
+/**
+ * Numbers by row, NaN where unknown, written in ascending order of row. Pages spare the copying of a growing
+ * array, and a page that is unused or holds one value throughout costs nothing.
+ */
 export class Column {
-  readonly #pages: (Float64Array | Float32Array | undefined)[] = [];
+  readonly #pages: (Page | undefined)[] = [];
+  readonly #constants: number[] = [];
   readonly #Page: Float64ArrayConstructor | Float32ArrayConstructor;
 
   /** 32 bits hold counts up to 16 million exactly, and suit values that are only evidence. */
@@ -13,20 +19,30 @@ export class Column {
 
   set(row: number, value: number | null | undefined): void {
     if (value === null || value === undefined) return;
-    let page = this.#pages[row >>> PAGE_BITS];
-    if (!page) {
-      page = new this.#Page(PAGE_SIZE).fill(Number.NaN);
-      this.#pages[row >>> PAGE_BITS] = page;
-    }
+    const page = this.#pages[row >>> PAGE_BITS] ?? this.#open(row >>> PAGE_BITS);
     page[row & (PAGE_SIZE - 1)] = value;
   }
 
   at(row: number): number {
-    return this.#pages[row >>> PAGE_BITS]?.[row & (PAGE_SIZE - 1)] ?? Number.NaN;
+    const page = this.#pages[row >>> PAGE_BITS];
+    return page
+      ? (page[row & (PAGE_SIZE - 1)] as number)
+      : (this.#constants[row >>> PAGE_BITS] ?? Number.NaN);
   }
 
   /** `at`, to hand to another function. */
   readonly read = (row: number): number => this.at(row);
+
+  #open(index: number): Page {
+    let page = this.#pages[index - 1];
+    const first = page?.[0] as number;
+    if (page?.every((value) => value === first)) {
+      this.#constants[index - 1] = first;
+      this.#pages[index - 1] = undefined;
+    } else page = new this.#Page(PAGE_SIZE);
+    this.#pages[index] = page.fill(Number.NaN);
+    return page;
+  }
 }
 
 /** Texts by row, for fields that take few values. */
@@ -48,6 +64,16 @@ export class TextColumn {
   at(row: number): string | null {
     const code = this.#codes.at(row);
     return Number.isNaN(code) ? null : (this.#texts[code] as string);
+  }
+
+  /** The texts that occur in `rows`. */
+  among(rows: number[]): string[] {
+    const seen = new Uint8Array(this.#texts.length);
+    for (const row of rows) {
+      const code = this.#codes.at(row);
+      if (code >= 0) seen[code] = 1;
+    }
+    return this.#texts.filter((_, code) => seen[code]);
   }
 }
 

@@ -1,4 +1,4 @@
-import { quantileSorted } from "simple-statistics";
+import { quickselect } from "simple-statistics";
 
 export interface Distribution {
   count: number;
@@ -20,49 +20,72 @@ type NumberOf<Item> = (item: Item) => number | null | undefined;
 export const known = (value: number | null | undefined): number | null =>
   Number.isFinite(value) ? (value as number) : null;
 
-/** The known values of `items`, in ascending order. */
-export function sortedValues<Item>(items: readonly Item[], numberOf: NumberOf<Item>): Float64Array {
-  const values = new Float64Array(items.length);
+// One buffer serves every call. A fresh one for each round and figure costs more time and memory than the sums do.
+let scratch = new Float64Array(1024);
+
+/** Puts the known values of `items` at the start of `scratch`, and counts them. */
+function gather<Item>(items: readonly Item[], numberOf: NumberOf<Item>): number {
+  if (items.length > scratch.length) scratch = new Float64Array(items.length);
   let count = 0;
   for (const item of items) {
     const value = numberOf(item);
-    if (Number.isFinite(value)) values[count++] = value as number;
+    if (Number.isFinite(value)) scratch[count++] = value as number;
   }
-  return values.subarray(0, count).sort();
+  return count;
 }
 
-/** Interpolates linearly, as NumPy does. NaN when there are no values. */
-export const quantile = (sorted: Float64Array, share: number): number =>
-  sorted.length === 0 ? Number.NaN : quantileSorted(sorted as unknown as number[], share);
+/** Exact quantiles of the gathered values at ascending shares, interpolated linearly as NumPy's are. */
+function select<Shares extends number[]>(count: number, ...shares: Shares) {
+  let placed = 0;
+  function valueAt(rank: number): number {
+    if (rank >= placed) quickselect(scratch as unknown as number[], rank, placed, count - 1);
+    placed = Math.max(placed, rank + 1);
+    return scratch[rank] as number;
+  }
+  return shares.map((share) => {
+    const position = share * (count - 1);
+    const below = valueAt(Math.floor(position));
+    return below + (position % 1) * (valueAt(Math.ceil(position)) - below);
+  }) as { [Index in keyof Shares]: number };
+}
+
+/** NaN when no value is known. `numberOf` must not itself ask for a quantile. */
+export function quantileOf<Item>(items: readonly Item[], numberOf: NumberOf<Item>, share: number): number {
+  const count = gather(items, numberOf);
+  return count === 0 ? Number.NaN : select(count, share)[0];
+}
 
 export const medianOf = <Item>(items: readonly Item[], numberOf: NumberOf<Item>): number =>
-  quantile(sortedValues(items, numberOf), 0.5);
+  quantileOf(items, numberOf, 0.5);
 
 export function distributionOf<Item>(items: readonly Item[], numberOf: NumberOf<Item>): Distribution | null {
-  const sorted = sortedValues(items, numberOf);
-  const count = sorted.length;
+  const count = gather(items, numberOf);
   if (count === 0) return null;
-  const p50 = quantile(sorted, 0.5);
+  const [min, p25, p50, p75, p90, p95, p99, max] = select(count, 0, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1);
   // Summing around the median keeps equal values exact: their mean is that value, their stdev 0.
-  const mean = p50 + sorted.reduce((sum, value) => sum + (value - p50), 0) / count;
-  const squares = sorted.reduce((sum, value) => sum + (value - mean) ** 2, 0);
-  return {
-    count,
-    min: quantile(sorted, 0),
-    p50,
-    p90: quantile(sorted, 0.9),
-    p95: quantile(sorted, 0.95),
-    p99: quantile(sorted, 0.99),
-    max: quantile(sorted, 1),
-    mean,
-    stdev: count > 1 ? Math.sqrt(squares / (count - 1)) : null,
-    iqr: quantile(sorted, 0.75) - quantile(sorted, 0.25),
-  };
+  let [sum, squares] = [0, 0];
+  for (let index = 0; index < count; index++) {
+    const offset = (scratch[index] as number) - p50;
+    sum += offset;
+    squares += offset * offset;
+  }
+  const stdev = count > 1 ? Math.sqrt((squares - (sum * sum) / count) / (count - 1)) : null;
+  return { count, min, p50, p90, p95, p99, max, mean: p50 + sum / count, stdev, iqr: p75 - p25 };
+}
+
+/** The known values of `items`, in ascending order. */
+export function sortedValues<Item>(items: readonly Item[], numberOf: NumberOf<Item>): Float64Array {
+  const count = gather(items, numberOf);
+  return scratch.slice(0, count).sort();
 }
 
 /** The values that occur more than once in `sorted`. */
 export function repeatedValues(sorted: Float64Array): Set<number> {
-  return new Set(sorted.filter((value, index) => index > 0 && value === sorted[index - 1]));
+  const repeated = new Set<number>();
+  for (let index = 1; index < sorted.length; index++) {
+    if (sorted[index] === sorted[index - 1]) repeated.add(sorted[index] as number);
+  }
+  return repeated;
 }
 
 export const distinctCount = (sorted: Float64Array): number =>

@@ -92,6 +92,8 @@ export function shortHash(digest: string): number {
   let high = 0x811c9dc5;
   let low = 0x9e3779b9;
   for (let index = 0; index < digest.length; index++) {
+    // The two ends of a SHA-256 in hex already hold more bits than are kept.
+    if (index === 8 && digest.length === 64) index = 56;
     const code = digest.charCodeAt(index);
     high = Math.imul(high ^ code, 0x01000193);
     low = Math.imul(((low << 13) | (low >>> 19)) ^ code, 0x85ebca6b);

@@ -1,5 +1,5 @@
 import { sumOf } from "./collections.js";
-import { medianOf, quantile, sortedValues } from "./distribution.js";
+import { medianOf, quantileOf, sortedValues } from "./distribution.js";
 import type { Round } from "./rounds.js";
 import type { StreamTable } from "./stream-table.js";
 
@@ -35,10 +35,10 @@ export function steadyRate(rounds: Round[], table: StreamTable): number {
   const { t_send, t_first_token, t_last_token, total_s, completion_tokens, ttft_ms } = table.numbers;
   let [tokens, seconds] = [0, 0];
   for (const round of rounds) {
-    const sends = sortedValues(round.rows, t_send.read);
     // A round with no success has no ramp-up to leave out, and all its time counts.
     const lifetime = round.okRows.length > 0 ? medianOf(round.okRows, total_s.read) : 0;
-    const [start, end] = [quantile(sends, 0) + lifetime, quantile(sends, 1)];
+    const start = quantileOf(round.rows, t_send.read, 0) + lifetime;
+    const end = quantileOf(round.rows, t_send.read, 1);
     if (end - start < lifetime / 2) return Number.NaN;
     seconds += end - start;
     tokens += sumOf(round.okRows, (row) => {

@@ -31,7 +31,7 @@ const clientsOf = ({ rounds }: SummarizedCell, runs: RunFile[]) => {
 const CIRCUMSTANCES: Record<string, Fact> = {
   simulated: (cell) => [cell.simulated],
   unasked_cache_hits: ({ summary }) => [summary.findings.some(({ code }) => code === "prefix_cache")],
-  token_source: ({ table, okRows }) => unique(okRows.map((row) => table.texts.token_source.at(row))),
+  token_source: ({ table, okRows }) => table.texts.token_source.among(okRows),
   host: (cell) => [...cell.hosts],
   gpu: (cell, runs) => gpusOf(cell, runs).map((gpu) => gpu.name),
   gpu_uuids: (cell) => cell.rounds.map((round) => round.line?.gpu_uuids),

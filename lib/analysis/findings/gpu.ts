@@ -1,6 +1,6 @@
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, countOf, groupBy, sumOf, unique } from "../collections.js";
-import { quantile, sortedValues } from "../distribution.js";
+import { quantileOf } from "../distribution.js";
 import { MIN_READINGS } from "../energy.js";
 import { coverageOf } from "../power.js";
 import { amount, figure, listed, percent, plural, quoted } from "../words.js";
@@ -62,7 +62,7 @@ function capNotBinding({ summary: { power, power_cap_w: cap } }: SummarizedCell)
 function thermalThrottle({ uuid, rows }: Gpu, { samples: { columns } }: SummarizedCell): Observation | null {
   const hot = countOf(rows, (row) => (columns.throttle_reasons.at(row) & THERMAL_BITS) !== 0);
   if (hot === 0 || hot < 0.01 * rows.length) return null;
-  const hottest = quantile(sortedValues(rows, columns.temperature_c.read), 1);
+  const hottest = quantileOf(rows, columns.temperature_c.read, 1);
   return {
     evidence: `${uuid} slowed itself for heat in ${percent(hot / rows.length)} of the samples${hottest ? `, at up to ${amount(hottest)} °C` : ""}.`,
     remedy: "Improve the cooling, or set cooldown_c so that rounds start from the same temperature.",
@@ -72,8 +72,8 @@ function thermalThrottle({ uuid, rows }: Gpu, { samples: { columns } }: Summariz
 
 function gpuIdle({ uuid, rows }: Gpu, { samples: { columns }, summary }: SummarizedCell): Observation | null {
   if (summary.ok === 0 || rows.length < MIN_READINGS) return null;
-  const busy = quantile(sortedValues(rows, columns.utilization_pct.read), 0.9);
-  const draw = quantile(sortedValues(rows, columns.power_w.read), 0.9);
+  const busy = quantileOf(rows, columns.utilization_pct.read, 0.9);
+  const draw = quantileOf(rows, columns.power_w.read, 0.9);
   const idleWatts = summary.power?.gpus.find((gpu) => gpu.gpu_uuid === uuid)?.idle_w ?? Number.NaN;
   // MIG and some drivers report no utilization, and the draw has to tell.
   if (!(Number.isNaN(busy) ? draw <= 1.05 * idleWatts : busy < IDLE_UTILIZATION_PCT)) return null;

@@ -1,6 +1,6 @@
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy } from "../collections.js";
-import { medianOf, quantile, sortedValues } from "../distribution.js";
+import { medianOf, quantileOf } from "../distribution.js";
 import type { Round } from "../rounds.js";
 import { amount, figure, percent, plural } from "../words.js";
 import type { Checks, Observation } from "./finding.js";
@@ -53,7 +53,7 @@ function buffered(cell: SummarizedCell): Observation | null {
 
 function networkLatency({ table, okRows, summary: { ttft_ms: ttft } }: SummarizedCell): Observation | null {
   // Handshakes of one wave wait for each other, so the quick ones are the ones that time the network.
-  const trip = quantile(sortedValues(okRows, table.numbers.connect_ms.read), 0.1);
+  const trip = quantileOf(okRows, table.numbers.connect_ms.read, 0.1);
   if (!ttft || !(trip >= Math.max(LOOPBACK_MS, MATERIAL_SHARE * ttft.p50))) return null;
   if (okRows.some((row) => table.numbers.connect_ms.at(row) < LOOPBACK_MS / 2)) return null;
   return {

@@ -1,6 +1,6 @@
 import type { SummarizedCell } from "../cell-summary.js";
-import { bestBy, countOf, sumOf, unique } from "../collections.js";
-import { medianOf, quantile, sortedValues } from "../distribution.js";
+import { bestBy, countOf, sumOf } from "../collections.js";
+import { medianOf } from "../distribution.js";
 import { peakOverlap } from "../throughput.js";
 import { amount, figure, listed, percent, plural, quoted } from "../words.js";
 import { type Checks, type Observation, remedyFor } from "./finding.js";
@@ -82,10 +82,8 @@ const bareName = (model: string): string =>
 
 function wrongModel({ table, okRows, settings: { model } }: SummarizedCell): Observation | null {
   if (model === null) return null;
-  const served = unique(okRows.map((row) => table.texts.served_model.at(row)));
-  const others = served.filter(
-    (name): name is string => Boolean(name) && bareName(name as string) !== bareName(model),
-  );
+  const served = table.texts.served_model.among(okRows);
+  const others = served.filter((name) => name !== "" && bareName(name) !== bareName(model));
   if (others.length === 0) return null;
   return {
     evidence: `The model asked for is ${quoted(model)}, but replies name ${listed(others.map((name) => quoted(name)))}.`,
@@ -96,14 +94,14 @@ function wrongModel({ table, okRows, settings: { model } }: SummarizedCell): Obs
 }
 
 function modelReloaded(cell: SummarizedCell): Observation | null {
-  if (cell.settings.warm_state === "cold" || !cell.summary.server_load_ms) return null;
-  const loads = sortedValues(cell.okRows, cell.table.numbers.server_load_ms.read);
+  const loads = cell.summary.server_load_ms;
+  if (cell.settings.warm_state === "cold" || !loads) return null;
   // A warm Ollama reports some milliseconds, never none.
-  const limit = Math.min(1000, Math.max(250, 10 * quantile(loads, 0)));
-  const slow = countOf(loads, (ms) => ms > limit);
+  const limit = Math.min(1000, Math.max(250, 10 * loads.min));
+  const slow = countOf(cell.okRows, (row) => cell.table.numbers.server_load_ms.at(row) > limit);
   if (slow === 0) return null;
   return {
-    evidence: `${plural(slow, "stream")} of a warm cell waited for the model to load, up to ${figure(quantile(loads, 1))} ms, and TTFT includes it.`,
+    evidence: `${plural(slow, "stream")} of a warm cell waited for the model to load, up to ${figure(loads.max)} ms, and TTFT includes it.`,
     remedy: remedyFor(cell, {
       ollama:
         "Keep other clients off the server, give arms of one model the same context_length, and raise OLLAMA_KEEP_ALIVE.",
