@@ -59,7 +59,7 @@ function exchange(url, { method, path, body }) {
   return buffer(socket);
 }
 
-const server = await startVllm();
+const server = await startVllm({ args: ["--dtype", "float32"] });
 try {
   mkdirSync(FOLDER, { recursive: true });
   for (const [name, request] of Object.entries(REQUESTS)) {

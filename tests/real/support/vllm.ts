@@ -56,7 +56,7 @@ async function buildVllm(folder) {
 export async function vllmServer({ port, model = VLLM_MODEL, context = 2048, args = [] }) {
   const command = joinCommand([
     ...[await findVllm(), "serve", model, "--host", "127.0.0.1", "--port", String(port)],
-    ...["--max-model-len", String(context), "--dtype", "float32", "--enforce-eager", ...args],
+    ...["--max-model-len", String(context), "--enforce-eager", ...args],
   ]);
   const env = {
     VLLM_CPU_KVCACHE_SPACE: "1",
