@@ -44,8 +44,10 @@ export function cellsOf(dataset: Dataset): Cell[] {
 
 function cellFrom(raw: RawCell, dataset: Dataset): Cell {
   const { table, gpus: samples } = dataset;
-  const { buckets: _, ...identity } = raw;
+  const { buckets, ...identity } = raw;
   const { rounds, cutShort, duplicates } = roundsOf(raw, dataset);
+  // The rounds now hold the rows, and a large file has no memory to spare for both.
+  buckets.clear();
   const rows = joinRows(rounds);
   return {
     ...identity,

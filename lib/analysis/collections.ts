@@ -11,7 +11,13 @@ export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => V
 /** Items with the same key, in the order in which each key first appears. */
 export function groupBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => unknown): [Item, ...Item[]][] {
   const groups = new Map<unknown, Item[]>();
-  for (const item of items) ensure(groups, keyOf(item), () => []).push(item);
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    // Pushing to an empty array reserves room for 17, which is a waste on a million groups of one.
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
   return [...groups.values()] as [Item, ...Item[]][];
 }
 

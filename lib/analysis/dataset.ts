@@ -59,7 +59,7 @@ export class Dataset implements ResultsSink {
     const cell = this.#cellOf(line);
     const row = this.table.add(line);
     this.#lineNumbers.set(row, lineNumber);
-    this.#bucketOf(cell, line).rows.push(row);
+    this.#addToBucket(cell, line, row);
     if (line.simulated) cell.simulated = true;
     if (!line.ok && line.error) ensure(cell.errorTexts, errorKindOf(line), () => line.error as string);
   }
@@ -113,21 +113,17 @@ export class Dataset implements ResultsSink {
     return this.#latest;
   }
 
-  #bucketOf(cell: RawCell, line: ReadLine): Bucket {
-    const key = line.round_id ?? line.repeat;
-    let bucket = cell.buckets.get(key);
-    if (!bucket) {
-      bucket = {
-        id: line.round_id ?? null,
-        repeat: line.repeat,
-        launch: line.launch_id ?? null,
-        size: line.round_size ?? null,
-        needsCommit: line.round_id != null && this.#sources.at(-1)?.commits === true,
-        rows: [],
-      };
-      cell.buckets.set(key, bucket);
-      if (line.host) cell.hosts.add(line.host);
-    }
-    return bucket;
+  #addToBucket(cell: RawCell, line: ReadLine, row: number): void {
+    const id = line.round_id ?? null;
+    if (cell.buckets.get(id ?? line.repeat)?.rows.push(row)) return;
+    cell.buckets.set(id ?? line.repeat, {
+      id,
+      repeat: line.repeat,
+      launch: line.launch_id ?? null,
+      size: line.round_size ?? null,
+      needsCommit: id !== null && this.#sources.at(-1)?.commits === true,
+      rows: [row],
+    });
+    if (line.host) cell.hosts.add(line.host);
   }
 }

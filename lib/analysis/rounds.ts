@@ -35,26 +35,26 @@ export interface CellRounds {
 export function roundsOf(cell: RawCell, dataset: Dataset): CellRounds {
   const { table } = dataset;
   const found: CellRounds = { rounds: [], cutShort: [], duplicates: [] };
-  const starts = new Map<Round, number>();
+  const joined = new Map<Round, number>();
   for (const bucket of cell.buckets.values()) {
     if (cell.abandoned.has(bucket.id)) continue;
     const line = dataset.roundLine(cell.run_id, bucket.id);
-    const split = splitBucket(bucket, table);
+    const split = splitBucket(bucket, table, cell.settings.concurrency);
     for (const row of split.duplicates) found.duplicates.push(row);
     for (const [nth, rows] of split.rounds.entries()) {
-      const whole: Span[] = [];
-      for (const span of spansOf(rows, table)) {
-        const isWhole = line ? rows.length >= line.streams : looksWhole(span, bucket, cell.settings, table);
-        (isWhole ? whole : found.cutShort).push(span);
-      }
+      const isWhole = (span: Span) =>
+        line ? rows.length >= line.streams : looksWhole(span, bucket, cell.settings, table);
+      const spans = spansOf(rows, table);
+      const whole = spans.every(isWhole) ? spans : spans.filter(isWhole);
+      if (whole !== spans) for (const span of spans) if (!isWhole(span)) found.cutShort.push(span);
       if (whole.length === 0) continue;
       const round = roundFrom(whole, bucket, line, table);
       found.rounds.push(round);
-      starts.set(round, nth);
+      if (nth > 0) joined.set(round, nth);
     }
   }
   // Of joined files, all the first one's repeats come before the second one's.
-  const nth = (round: Round) => starts.get(round) as number;
+  const nth = (round: Round) => joined.get(round) ?? 0;
   found.rounds.sort((a, b) => nth(a) - nth(b) || (a.repeat ?? 0) - (b.repeat ?? 0));
   return found;
 }

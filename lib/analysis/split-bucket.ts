@@ -1,4 +1,4 @@
-import { ensure } from "./collections.js";
+import { ensure, groupBy } from "./collections.js";
 import type { Bucket } from "./dataset.js";
 import type { StreamTable } from "./stream-table.js";
 
@@ -8,37 +8,49 @@ export interface SplitBucket {
   duplicates: number[];
 }
 
-// A wave's sends are milliseconds apart, so one this far outside a round belongs to another.
-const ROUND_MARGIN_S = 1;
+// A wave's sends are milliseconds apart, so one this long after all else has ended belongs to another.
+const ROUND_GAP_S = 1;
 
 /** Tells apart the rounds that joined files put under one `repeat`, and finds lines that were given twice. */
-export function splitBucket({ rows, id }: Bucket, table: StreamTable): SplitBucket {
+export function splitBucket({ rows }: Bucket, table: StreamTable, concurrency: number | null): SplitBucket {
   const { stream_index: indices, t_send: sends } = table.numbers;
-  const split: SplitBucket = { rounds: [], duplicates: [] };
+  if (new Set(rows.map(indices.read)).size === rows.length) return { rounds: [rows], duplicates: [] };
   const sendsByIndex = new Map<number, Set<number>>();
-  const distinct = new Set(rows.map(indices.read)).size === rows.length;
-  if (distinct && id !== null) return { rounds: [rows], duplicates: [] };
-  let open = { rows: [] as number[], indices: new Set<number>(), start: 0, end: 0 };
+  const [fresh, duplicates]: [number[], number[]] = [[], []];
   for (const row of rows) {
-    const [index, send] = [indices.at(row), sends.at(row)];
-    const indexed = !Number.isNaN(index);
-    if (indexed && !distinct) {
-      const seen = ensure(sendsByIndex, index, () => new Set<number>());
-      if (seen.size === seen.add(send).size) {
-        split.duplicates.push(row);
-        continue;
-      }
-    }
-    const resumed = id === null && row - 1 !== open.rows.at(-1);
-    const distant = send < open.start - ROUND_MARGIN_S || send > open.end + ROUND_MARGIN_S;
-    if (open.rows.length === 0 || (indexed && open.indices.has(index)) || (resumed && distant)) {
-      open = { rows: [], indices: new Set(), start: send, end: send };
-      split.rounds.push(open.rows);
-    }
-    open.rows.push(row);
-    open.indices.add(index);
-    open.start = Math.min(open.start, send);
-    open.end = Math.max(open.end, table.endOf(row));
+    const seen = ensure(sendsByIndex, indices.at(row), () => new Set<number>());
+    (indices.at(row) >= 0 && seen.has(sends.at(row)) ? duplicates : fresh).push(row);
+    seen.add(sends.at(row));
   }
-  return split;
+  // Time goes first, or a wave that was cut short would be made whole with the next file's lines.
+  const stretches = (concurrency ?? 0) > 1 ? splitByTime(fresh, table) : [fresh];
+  return { rounds: stretches.flatMap((stretch) => splitByIndex(stretch, table)), duplicates };
+}
+
+/** Keeps the order of the file, both within the stretches and among them. */
+function splitByTime(rows: number[], table: StreamTable): number[][] {
+  const sentAt = table.numbers.t_send.read;
+  const stretchOf = new Map<number, number>();
+  let [stretch, end] = [0, Number.NEGATIVE_INFINITY];
+  for (const row of rows.toSorted((a, b) => sentAt(a) - sentAt(b))) {
+    if (sentAt(row) > end + ROUND_GAP_S) stretch++;
+    stretchOf.set(row, stretch);
+    end = Math.max(end, table.endOf(row));
+  }
+  return groupBy(rows, (row) => stretchOf.get(row));
+}
+
+function splitByIndex(rows: number[], table: StreamTable): number[][] {
+  const rounds: number[][] = [];
+  const seen = new Set<number>();
+  for (const row of rows) {
+    const index = table.numbers.stream_index.at(row);
+    if (rounds.length === 0 || seen.has(index)) {
+      rounds.push([]);
+      seen.clear();
+    }
+    rounds.at(-1)?.push(row);
+    if (index >= 0) seen.add(index);
+  }
+  return rounds;
 }

@@ -1,0 +1,44 @@
+import { expect, test } from "vitest";
+import { streambench } from "../../helpers/cli.js";
+import { waves, writeFile } from "../../helpers/results.js";
+
+const run = (speed, fields = {}) =>
+  waves({ each: (_, repeat) => ({ speed: speed + [0, 0.1, -0.1][repeat] }), ...fields });
+
+test("compares arms with a baseline", async () => {
+  const path = writeFile([...run(50), ...run(60, { arm: "b" })]);
+  const { exitCode, stdout } = await streambench(["compare", path, "--baseline", "a"]);
+  expect(exitCode).toBe(0);
+  expect(stdout).toMatch(/decode tok\/s +50\.0 +60\.0 +1\.200 +1\.\d+ to 1\.\d+ +better/);
+});
+
+test.each([
+  ["a regression", 1, run(45), ["--fail-on-regression"]],
+  ["a regression with no gate", 0, run(45), []],
+  ["a regression under the threshold", 0, run(45), ["--fail-on-regression", "--threshold", "15%"]],
+  ["no change", 0, run(50), ["--fail-on-regression"]],
+  ["one round", 2, run(45, { repeats: 1 }), ["--fail-on-regression"]],
+])("%s exits %i", async (_, exitCode, lines, flags) => {
+  const result = await streambench([
+    "compare",
+    ...flags,
+    writeFile(run(50)),
+    writeFile(lines),
+    "--format",
+    "json",
+  ]);
+  expect(result.exitCode).toBe(exitCode);
+  expect(JSON.parse(result.stdout).cells).toHaveLength(1);
+});
+
+test.each([
+  [[], "--baseline ARM"],
+  [["--baseline", "vlm"], 'Did you mean "vllm"?'],
+  [["--baseline", "vllm", "--threshold", "0.5"], "with its sign, such as 2%"],
+])("%j exits 2", async (flags, message) => {
+  const path = writeFile([...run(50, { arm: "ollama" }), ...run(50, { arm: "vllm" })]);
+  expect(await streambench(["compare", path, ...flags])).toMatchObject({
+    exitCode: 2,
+    stderr: expect.stringContaining(message),
+  });
+});
