@@ -49,6 +49,8 @@ export interface Cell {
   /** The workload as `key=value` pairs: the lines' `cell` field. */
   key: string;
   settings: Settings;
+  /** `context_length` was worked out, not given, so it may yield to the model's limit. */
+  contextIsDefault?: boolean;
 }
 
 /** A fault in one setting, to which the planner adds the place where it was written. */

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { float, integer, launchFields, text } from "./fields.js";
+import { flag, float, integer, launchFields, text } from "./fields.js";
 
 /** A line of `rounds.jsonl`. It is written after the round's stream lines are synced, and commits them. */
 export const roundLineSchema = z.object({
@@ -14,6 +14,7 @@ export const roundLineSchema = z.object({
   streams: integer("Lines that the round wrote"),
   ok: integer("Of those, the ones that succeeded"),
   failed: integer("Of those, the ones that failed"),
+  server_lost: flag("The server stopped answering during the round, so a resumed run redoes it"),
   interleave_id: text("Arms that share it took turns within each repeat, so their repeats pair").nullable(),
   server_start_id: text("One start of a managed server; null when the server is not ours").nullable(),
   server_start_ms: float("From spawn to ready, on the first round after that start").nullable(),

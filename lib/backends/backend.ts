@@ -1,0 +1,76 @@
+import type { Settings } from "../plan/cell.js";
+import type { BackendTraits } from "../plan/resolve.js";
+import type { Prompt } from "../prompts/prompt.js";
+import type { Outgoing } from "../wire/link.js";
+import type { Control } from "./control.js";
+import type { Meter } from "./meter.js";
+
+export interface BackendRequest {
+  /** Below the server's root. */
+  path: string;
+  body: Record<string, unknown>;
+}
+
+/** What one event of a reply says. All is optional; a later value replaces an earlier one. */
+export interface StreamEvent {
+  answer?: string;
+  reasoning?: string;
+  toolCall?: boolean;
+  finishReason?: string;
+  /** Nothing follows. */
+  done?: boolean;
+  error?: string;
+  promptTokens?: number;
+  completionTokens?: number;
+  /** `completionTokens` may be a count so far, rather than the closing one. */
+  mayBeRunning?: boolean;
+  reasoningTokens?: number;
+  cachedTokens?: number;
+  model?: string;
+  loadMs?: number;
+  prefillMs?: number;
+  decodeMs?: number;
+}
+
+/** What a server says of itself and of the arm's model. All is optional. */
+export interface ServerFacts {
+  version?: string;
+  /** The models that it lists. */
+  models?: string[];
+  modelDigest?: string;
+  quantization?: string;
+  /** The most tokens that one request can hold. */
+  contextLimit?: number;
+  slots?: number;
+}
+
+export interface LoadedModel {
+  contextLength?: number;
+  /** The share of the model that is in GPU memory. */
+  gpuShare?: number;
+}
+
+/** A kind of server. Only `request` and `decode` are required, and both are pure. */
+export interface Backend extends BackendTraits {
+  request(settings: Settings, prompt: Prompt): BackendRequest;
+  /** Reads one JSON event, or a whole reply that was not streamed. */
+  decode(payload: Record<string, unknown>): StreamEvent;
+  /** How a stream's events are delimited. The default is server-sent events. */
+  framing?: "sse" | "ndjson";
+  /** Replaces `decode` for replies that are not text. */
+  meter?(settings: Settings): Meter;
+  /** A GET that any status below 500 shows to be ready, and that generates nothing. */
+  healthPath?: string;
+  /** The server answers only for the models that it lists. */
+  listsEveryModel?: boolean;
+  /** The server closes the connection after a stream, whatever its headers promise. */
+  closesAfterStream?: boolean;
+  /** Matches the names of the server's own processes on a GPU. */
+  processName?: RegExp;
+  inspect?(control: Control, settings: Settings): Promise<ServerFacts>;
+  loaded?(control: Control, settings: Settings): Promise<LoadedModel | null>;
+  /** Resolves once the model is gone from memory. */
+  unload?(control: Control, settings: Settings): Promise<void>;
+  /** Makes the request through the server's SDK, for `client: sdk` and for calibration. */
+  viaSdk?(control: Control, request: Outgoing): Promise<unknown>;
+}

@@ -1,0 +1,127 @@
+import { unescape as unescapeLoosely } from "node:querystring";
+import { Ollama } from "ollama";
+import OpenAI from "openai";
+import { Agent, type RequestInit as UndiciInit, fetch as undiciFetch } from "undici";
+import { UsageError } from "../errors.js";
+import type { Settings } from "../plan/cell.js";
+import { MIB } from "../text.js";
+import { VERSION } from "../version.js";
+import { type Address, urlOf } from "../wire/request.js";
+
+type Fetch = typeof globalThis.fetch;
+
+/** Bounds questions about a server, never a generation. */
+const CONTROL_TIMEOUT_S = 20;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+// Without keep-alive no idle connection holds a server's thread during a round.
+const dispatcher = new Agent({ pipelining: 0, maxResponseSize: 32 * MIB });
+
+export function addressOf(settings: Settings, root: string): Address {
+  const url = new URL(root);
+  // A compressing proxy would hold tokens back.
+  const headers: Record<string, string> = {
+    "user-agent": `streambench/${VERSION}`,
+    "accept-encoding": "identity",
+  };
+  if (url.username || url.password) {
+    const credentials = `${unescapeLoosely(url.username)}:${unescapeLoosely(url.password)}`;
+    headers.authorization = `Basic ${Buffer.from(credentials).toString("base64")}`;
+    url.username = url.password = "";
+  }
+  if (settings.api_key_env) headers.authorization = `Bearer ${apiKey(settings.api_key_env)}`;
+  for (const [name, value] of Object.entries(settings.headers)) headers[name.toLowerCase()] = value;
+  return { url, headers };
+}
+
+function apiKey(variable: string): string {
+  const key = process.env[variable]?.trim();
+  if (key && /^[\x20-\x7e]+$/.test(key)) return key;
+  const fault = key ? "holds a character that HTTP cannot carry" : "is not set";
+  throw new UsageError(`api_key_env names ${variable}, which ${fault}. Export the API key in it.`);
+}
+
+/** The SDKs, set up for one server, with retries off. */
+export class Control {
+  private openaiClient: OpenAI | undefined;
+
+  constructor(
+    readonly address: Address,
+    readonly fetch: Fetch,
+  ) {}
+
+  /** For calls outside the timed path. */
+  static for(address: Address, settings: Settings, signal: AbortSignal): Control {
+    const timeoutMs = Math.ceil(
+      1000 * Math.max(2, Math.min(CONTROL_TIMEOUT_S, settings.idle_timeout_s, settings.timeout_s)),
+    );
+    return new Control(address, async (url, init) => {
+      const limit = new AbortController();
+      const stop = (): void => limit.abort(signal.reason);
+      const timer = setTimeout(() => limit.abort(new Error(`no answer in ${timeoutMs / 1000} s`)), timeoutMs);
+      signal.throwIfAborted();
+      signal.addEventListener("abort", stop);
+      try {
+        const reply = await undiciFetch(String(url), {
+          ...(init as UndiciInit),
+          dispatcher,
+          signal: limit.signal,
+        });
+        const body = await reply.text();
+        // The ollama SDK prints to stdout about an error that is not JSON.
+        const content = reply.ok ? body : asJsonError(body);
+        return new Response(content || null, {
+          status: reply.status,
+          headers: { "content-type": "application/json" },
+        });
+      } finally {
+        clearTimeout(timer);
+        signal.removeEventListener("abort", stop);
+      }
+    });
+  }
+
+  get openai(): OpenAI {
+    this.openaiClient ??= new OpenAI({
+      baseURL: urlOf(this.address, "/v1").href.replace(/\?.*/, ""),
+      defaultQuery: Object.fromEntries(this.address.url.searchParams),
+      // Spelled out, or the SDK would send this server the user's OpenAI credentials.
+      apiKey: "unused",
+      organization: null,
+      project: null,
+      defaultHeaders: { authorization: null, ...this.address.headers },
+      maxRetries: 0,
+      timeout: LONGEST_TIMER_MS,
+      logLevel: "off",
+      fetch: this.fetch,
+    });
+    return this.openaiClient;
+  }
+
+  get ollama(): Ollama {
+    const host = urlOf(this.address, "").href.replace(/\?.*/, "");
+    return new Ollama({ host, headers: this.address.headers, fetch: this.fetch });
+  }
+
+  /** The status of a GET. Rejects when the server cannot be reached. */
+  async status(path: string): Promise<number> {
+    return (await this.fetch(urlOf(this.address, path), { headers: this.address.headers })).status;
+  }
+
+  /** A GET outside `/v1`, such as a version. */
+  get(path: string): Promise<unknown> {
+    return this.openai.get(urlOf(this.address, path).href);
+  }
+}
+
+function asJsonError(body: string): string {
+  try {
+    return JSON.stringify({ ...JSON.parse(body) });
+  } catch {
+    return JSON.stringify({ error: body.slice(0, 200) });
+  }
+}
+
+/** For a call that a server may lack, which never stops a run. */
+export const optional = <Result>(call: Promise<Result>): Promise<Result | undefined> =>
+  call.catch(() => undefined);

@@ -1,0 +1,83 @@
+import { StringDecoder } from "node:string_decoder";
+import { createParser, type EventSourceParser } from "eventsource-parser";
+import { MIB } from "../text.js";
+
+export const MAX_EVENT_MIB = 8;
+
+/** What a body that starts with a brace is: an event a line, or one document. */
+export type JsonBody = "lines" | "whole";
+
+/** Cuts a body into its events, wherever the reads happen to cut it. */
+export class Framer {
+  /** The start of text that belongs to no event, such as a web page. */
+  stray = "";
+  /** The size of the event that is being read, in characters. */
+  private size = 0;
+  private largest = 0;
+  private readonly decoder = new StringDecoder("utf8");
+  private sse: EventSourceParser | undefined;
+  private started = false;
+  private pending = "";
+
+  constructor(
+    private readonly jsonBody: JsonBody,
+    private readonly onEvent: (data: string, type?: string) => void,
+  ) {}
+
+  get isOverLimit(): boolean {
+    return this.largest > MAX_EVENT_MIB * MIB;
+  }
+
+  feed(bytes: Buffer): void {
+    let text = this.decoder.write(bytes);
+    if (!this.started) {
+      text = text.trimStart();
+      if (!text) return;
+      this.started = true;
+      // The first character decides, as servers and proxies get Content-Type wrong.
+      if (!text.startsWith("{")) this.sse = this.sseParser();
+    }
+    this.size += text.length;
+    if (this.sse) this.sse.feed(text);
+    else if (this.jsonBody === "lines") this.feedLines(text);
+    else this.pending += text;
+    this.largest = Math.max(this.largest, this.size);
+  }
+
+  /** Hands over a last event that lacks its delimiter. */
+  flush(): void {
+    if (this.sse) this.sse.feed("\n\n");
+    else this.emit(this.pending);
+    this.pending = "";
+  }
+
+  private feedLines(text: string): void {
+    const lines = text.split("\n");
+    const rest = lines.pop() ?? "";
+    for (const line of lines) {
+      this.emit(this.pending + line);
+      this.pending = "";
+    }
+    this.pending += rest;
+  }
+
+  private emit(data: string, type?: string): void {
+    this.size = 0;
+    this.largest = Math.max(this.largest, data.length);
+    if (!this.isOverLimit && data.trim()) this.onEvent(data, type);
+  }
+
+  private sseParser(): EventSourceParser {
+    return createParser({
+      onEvent: ({ data, event }) => this.emit(data, event),
+      onComment: () => {
+        this.size = 0;
+      },
+      onError: ({ field, value, line }) => {
+        // Older llama.cpp builds send a failure as a field of their own.
+        if (field === "error") this.emit(value ?? "", "error");
+        else this.stray ||= line ?? "";
+      },
+    });
+  }
+}

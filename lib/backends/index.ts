@@ -1,0 +1,16 @@
+import type { Backend } from "./backend.js";
+import { llamacpp } from "./llamacpp.js";
+import { ollama } from "./ollama.js";
+import { openai } from "./openai.js";
+import { sglang } from "./sglang.js";
+import { vllm } from "./vllm.js";
+
+/** The built-in server, which speaks as vLLM does. It has no usual port: the runner starts it on a free one. */
+const sim: Backend = {
+  ...vllm,
+  defaultUrl: undefined,
+  listsEveryModel: false,
+  processName: /simulat|streambench/i,
+};
+
+export const BACKENDS: Record<string, Backend> = { ollama, vllm, llamacpp, sglang, openai, sim };

@@ -1,0 +1,36 @@
+import { clip, isRecord } from "../text.js";
+
+// Servers send anything, so each reader gives undefined for a value of the wrong type.
+const NOTHING: Record<string, unknown> = {};
+export const record = (value: unknown): Record<string, unknown> => (isRecord(value) ? value : NOTHING);
+export const records = (value: unknown): Record<string, unknown>[] =>
+  Array.isArray(value) ? value.map(record) : [];
+export const text = (value: unknown): string | undefined =>
+  typeof value === "string" && value ? value : undefined;
+export const amount = (value: unknown): number | undefined =>
+  typeof value === "number" && Number.isFinite(value) && value >= 0 ? value : undefined;
+export const count = (value: unknown): number | undefined =>
+  Number.isSafeInteger(value) ? amount(value) : undefined;
+export const isFilled = (value: unknown): boolean => Array.isArray(value) && value.length > 0;
+
+/** The words of an error, in any of the shapes that servers give it. */
+export function errorText(payload: unknown): string {
+  const { error, detail, message } = record(payload);
+  const inner = error ?? detail;
+  const words = text(inner) ?? text(record(inner).message) ?? text(message) ?? text(payload);
+  return clip(words ?? JSON.stringify(inner ?? payload), 1000);
+}
+
+/** `extra_body` over a request: mappings merge, and null removes a key. */
+export function mergeBody(
+  body: Record<string, unknown>,
+  extra: Record<string, unknown>,
+): Record<string, unknown> {
+  const merged = { ...body };
+  for (const [key, value] of Object.entries(extra)) {
+    const own = merged[key];
+    if (value === null) delete merged[key];
+    else merged[key] = isRecord(value) && isRecord(own) ? mergeBody(own, value) : value;
+  }
+  return merged;
+}

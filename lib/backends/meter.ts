@@ -1,0 +1,74 @@
+import type { StreamLine } from "../records/stream-line.js";
+import { clip } from "../text.js";
+import type { Ending, Failure, ReplyReader } from "../wire/link.js";
+import { errorText } from "./loose.js";
+
+const MAX_ERROR_BYTES = 64 * 1024;
+
+/** The fields of a line that its reply decides. Those left out are null. */
+export type Measured = Partial<StreamLine>;
+
+/** Turns a reply's timed bytes into a line's figures. This part deals with HTTP; a subclass reads the content. */
+export abstract class Meter implements ReplyReader {
+  status: number | null = null;
+  headers = new Map<string, string>();
+  protected failure: Failure | null = null;
+  /** The content said that nothing follows. */
+  protected ended = false;
+  private errorBody = "";
+
+  protected abstract content(bytes: Buffer, t: number): void;
+  /** Reads what is left, and says why the content is no success, if it is none. */
+  protected abstract conclude(transport: Failure | null): Failure | null;
+  /** What was seen, and for a success, what follows from it. */
+  protected abstract figures(tSend: number, ok: boolean): Measured;
+
+  get done(): boolean {
+    return this.ended || this.failure !== null || this.errorBody.length > MAX_ERROR_BYTES;
+  }
+
+  private get refused(): boolean {
+    return this.status !== null && this.status >= 300;
+  }
+
+  head(status: number, headers: Map<string, string>): void {
+    this.status = status;
+    this.headers = headers;
+    const encoding = headers.get("content-encoding") ?? "identity";
+    if (encoding === "identity" || this.refused) return;
+    const message = `the reply is compressed (${encoding}), which holds output back. Turn that off in the server or proxy`;
+    this.failure = { kind: "protocol", message };
+  }
+
+  body(bytes: Buffer, t: number): void {
+    if (this.done) return;
+    if (this.refused) this.errorBody += bytes.toString();
+    else this.content(bytes, t);
+  }
+
+  result({ tSend, tEnd, failure: transport }: Ending): Measured {
+    const concluded = this.refused ? this.refusal() : this.conclude(transport);
+    const failure = this.failure ?? concluded;
+    return {
+      ...this.figures(tSend, failure === null),
+      ok: failure === null,
+      error: failure?.message.toWellFormed() ?? null,
+      error_kind: failure?.kind ?? null,
+      t_send: tSend,
+      t_end: tEnd,
+      http_status: this.status,
+    };
+  }
+
+  private refusal(): Failure {
+    let words = clip(this.errorBody.trim(), 300);
+    try {
+      words = errorText(JSON.parse(this.errorBody));
+    } catch {
+      // A proxy's error is a page, which stands as it is.
+    }
+    const location = this.headers.get("location");
+    if (location) words = `redirected to ${location}. Use that as url`;
+    return { kind: "http", message: `HTTP ${this.status}${words && `: ${words}`}` };
+  }
+}

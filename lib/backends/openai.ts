@@ -1,0 +1,109 @@
+import type { ChatCompletionCreateParams, CompletionCreateParams } from "openai/resources";
+import type { Settings } from "../plan/cell.js";
+import { type Prompt, promptText } from "../prompts/prompt.js";
+import type { Backend, BackendRequest, ServerFacts, StreamEvent } from "./backend.js";
+import { type Control, optional } from "./control.js";
+import { amount, count, errorText, isFilled, record, records, text } from "./loose.js";
+
+const CHAT_PATH = "/v1/chat/completions";
+const FAILED_FINISHES = new Set(["abort", "error"]);
+
+/** What every compatible server takes. `max_completion_tokens` is left out: Ollama ignores it. */
+export function compatibleRequest(
+  settings: Settings,
+  prompt: Prompt,
+  own: Record<string, unknown>,
+  streamOptions: Record<string, boolean> = {},
+): BackendRequest {
+  const chat = settings.endpoint === "chat";
+  const body = {
+    model: settings.model ?? undefined,
+    ...(chat ? { messages: prompt } : { prompt: promptText(prompt) }),
+    max_tokens: settings.max_tokens,
+    temperature: settings.temperature,
+    seed: settings.seed ?? undefined,
+    stream: settings.stream,
+    stream_options: settings.stream ? { include_usage: true, ...streamOptions } : undefined,
+    ...own,
+  };
+  return { path: chat ? CHAT_PATH : "/v1/completions", body };
+}
+
+/** The two extensions that vLLM, SGLang and llama.cpp share. */
+export function selfHostedFields({ ignore_eos, thinking }: Settings): Record<string, unknown> {
+  return {
+    ignore_eos: (ignore_eos ?? thinking === null) || undefined,
+    // Chat templates differ in the name of the switch, and ignore names that they lack.
+    chat_template_kwargs: thinking === null ? undefined : { enable_thinking: thinking, thinking },
+  };
+}
+
+function decode(payload: Record<string, unknown>): StreamEvent {
+  if (payload.error || payload.object === "error") return { error: errorText(payload) };
+  const choices = Array.isArray(payload.choices) ? payload.choices : [];
+  const choice = record(choices[0]);
+  if (choices.length > 1 || count(choice.index)) {
+    return { error: "the reply has several choices, which one line cannot time. Remove n from extra_body" };
+  }
+  const delta = record(choice.delta ?? choice.message);
+  const finishReason = text(choice.finish_reason);
+  const event: StreamEvent = {
+    answer: text(delta.content) ?? text(choice.text) ?? text(delta.refusal),
+    // vLLM sends the same reasoning under both names.
+    reasoning: text(delta.reasoning) ?? text(delta.reasoning_content),
+    toolCall: isFilled(delta.tool_calls),
+    finishReason,
+    error:
+      finishReason && FAILED_FINISHES.has(finishReason)
+        ? `the server ended the stream: ${finishReason}`
+        : undefined,
+    model: text(payload.model),
+    mayBeRunning: choices.length > 0,
+  };
+  if (payload.timings) readTimings(record(payload.timings), event);
+  if (payload.usage) readUsage(record(payload.usage), event);
+  return event;
+}
+
+/** llama.cpp's, which also reach `backend: openai`. */
+function readTimings(timings: Record<string, unknown>, event: StreamEvent): void {
+  const fresh = count(timings.prompt_n);
+  event.cachedTokens = count(timings.cache_n);
+  event.promptTokens = fresh === undefined ? undefined : fresh + (event.cachedTokens ?? 0);
+  event.completionTokens = count(timings.predicted_n);
+  event.prefillMs = amount(timings.prompt_ms);
+  event.decodeMs = amount(timings.predicted_ms);
+}
+
+function readUsage(usage: Record<string, unknown>, event: StreamEvent): void {
+  event.promptTokens = count(usage.prompt_tokens) || event.promptTokens;
+  event.completionTokens = count(usage.completion_tokens) || event.completionTokens;
+  event.cachedTokens = count(record(usage.prompt_tokens_details).cached_tokens) ?? event.cachedTokens;
+  event.reasoningTokens = count(
+    record(usage.completion_tokens_details).reasoning_tokens ?? usage.reasoning_tokens,
+  );
+}
+
+export async function listModels(control: Control, { model }: Settings): Promise<ServerFacts> {
+  const listed = records((await optional(control.openai.models.list()))?.data);
+  const own = listed.find(({ id }) => id === model) ?? (model === null ? listed[0] : undefined);
+  const models = listed.flatMap(({ id }) => text(id) ?? []);
+  return { models: models.length > 0 ? models : undefined, contextLimit: count(own?.max_model_len) };
+}
+
+/** Any server that speaks OpenAI's protocol. It is sent nothing that OpenAI itself would refuse. */
+export const openai: Backend = {
+  defaultUrl: () => "http://127.0.0.1:8000",
+  healthPath: "/v1/models",
+  request: (settings, prompt) =>
+    compatibleRequest(settings, prompt, {
+      ignore_eos: settings.ignore_eos || undefined,
+      reasoning_effort: settings.thinking === null ? undefined : settings.thinking ? "medium" : "none",
+    }),
+  decode,
+  inspect: listModels,
+  viaSdk: ({ openai: client }, { path, body }) =>
+    path === CHAT_PATH
+      ? client.chat.completions.create(body as unknown as ChatCompletionCreateParams)
+      : client.completions.create(body as unknown as CompletionCreateParams),
+};

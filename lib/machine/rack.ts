@@ -1,0 +1,89 @@
+import { mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { describeError, UsageError } from "../errors.js";
+import type { Log } from "../log.js";
+import { type Settings, startsSimulator } from "../plan/cell.js";
+import { isOnThisMachine } from "../plan/url.js";
+import { createSimulatedGpu } from "../simulator/gpu-state.js";
+import { canonicalJson } from "../text.js";
+import type { Custody } from "./custody.js";
+import { chooseGpus, controlsGpu, type Gpu, listGpus, noGpuError, resolveCap } from "./gpus.js";
+import { Smi, smiCommands } from "./nvidia-smi.js";
+
+/** An arm's GPUs, and its cap in watts. */
+export interface Assignment {
+  gpus: Gpu[];
+  capW: number | null;
+  /** The state of the built-in GPU, for the built-in server to follow. */
+  simulatedIn?: string;
+}
+
+const NO_GPU: Assignment = { gpus: [], capW: null };
+
+/** Finds out which GPUs each arm runs on. It only reads. */
+export class Rack {
+  private readonly inventories = new Map<string, Promise<Gpu[]>>();
+  private readonly simulated = new Map<string, { folder: string; command: string[]; strike(): void }>();
+  private readonly simulatesGpu: boolean;
+
+  constructor(
+    plan: Settings[],
+    private readonly custody: Custody,
+    private readonly log: Log,
+    private readonly signal: AbortSignal,
+  ) {
+    this.simulatesGpu = plan.some(
+      (arm) => startsSimulator(arm) && (controlsGpu(arm) || arm.gpu || arm.sim?.gpu),
+    );
+  }
+
+  async assign(settings: Settings): Promise<Assignment> {
+    const { nvidia_smi: given, url } = settings;
+    // A simulated server must never lead to a real card.
+    if (!given && settings.backend === "sim") return this.assignSimulated(settings);
+    return given || (url && isOnThisMachine(url)) ? this.assignFrom(given, settings) : NO_GPU;
+  }
+
+  close(): void {
+    for (const { folder, strike } of this.simulated.values()) {
+      rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
+      strike();
+    }
+  }
+
+  private async assignSimulated(settings: Settings): Promise<Assignment> {
+    if (!this.simulatesGpu || !startsSimulator(settings)) return NO_GPU;
+    const key = canonicalJson(settings.sim?.gpu);
+    let rig = this.simulated.get(key);
+    if (!rig) {
+      const folder = realpathSync(mkdtempSync(join(tmpdir(), "streambench-gpu-")));
+      rig = { folder, command: [], strike: this.custody.record({ kind: "folder", path: folder }) };
+      this.simulated.set(key, rig);
+    }
+    if (rig.command.length === 0) rig.command = await createSimulatedGpu(rig.folder, settings.sim?.gpu);
+    return { ...(await this.assignFrom(rig.command, settings)), simulatedIn: rig.folder };
+  }
+
+  private async assignFrom(command: string[] | null, settings: Settings): Promise<Assignment> {
+    const isNeeded = controlsGpu(settings);
+    if (!isNeeded && settings.telemetry_hz === 0 && !settings.gpu) return NO_GPU;
+    const key = canonicalJson(command);
+    const isFirst = !this.inventories.has(key);
+    if (isFirst) this.inventories.set(key, listGpus(new Smi(smiCommands(command), this.signal)));
+    try {
+      const all = (await this.inventories.get(key)) ?? [];
+      const gpus = chooseGpus(all, settings);
+      if (isFirst && gpus.length === 0)
+        this.log.warn(`There are ${all.length} GPUs, so none is sampled. Set gpu for power figures.`);
+      return { gpus, capW: resolveCap(gpus, settings) };
+    } catch (error) {
+      this.signal.throwIfAborted();
+      if (error instanceof UsageError) throw error;
+      if (isNeeded) throw noGpuError(error);
+      if (isFirst)
+        this.log[command || settings.gpu ? "warn" : "info"](`No GPU telemetry: ${describeError(error)}`);
+      return NO_GPU;
+    }
+  }
+}

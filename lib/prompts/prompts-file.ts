@@ -1,0 +1,86 @@
+import { extname } from "node:path";
+import { describeError, UsageError } from "../errors.js";
+import { isRecord, readTextFile } from "../text.js";
+import type { Message, Prompt } from "./prompt.js";
+
+const MAX_PROMPTS_FILE_MIB = 256;
+const SHAPES = 'Give each record a "prompt", "messages", or ShareGPT\'s "conversations".';
+const ROLES = new Map(
+  Object.entries({
+    human: "user",
+    gpt: "assistant",
+    chatgpt: "assistant",
+    bard: "assistant",
+    bing: "assistant",
+  }),
+);
+
+/** Text with a prompt a line; or JSONL or a JSON array of `prompt`, `messages` or ShareGPT records. */
+export function readPromptsFile(path: string): Prompt[] {
+  const text = readTextFile(path, "prompts file", MAX_PROMPTS_FILE_MIB);
+  const prompts = entriesOf(text, path).map(([place, entry]) => {
+    try {
+      return promptOf(entry);
+    } catch (error) {
+      throw new UsageError(`${place}: ${describeError(error)}`);
+    }
+  });
+  if (prompts.length === 0)
+    throw new UsageError(`${path}: the prompts file holds no prompt. Add one a line.`);
+  return prompts;
+}
+
+function entriesOf(text: string, path: string): [place: string, entry: unknown][] {
+  const lines = text
+    .split(/\r\n|\n|\r/)
+    .flatMap((line, index): [string, string][] => (line.trim() ? [[`${path}:${index + 1}`, line]] : []));
+  const extension = extname(path).toLowerCase();
+  const looksLikeJson = /^\s*(\{\s*"(prompt|messages|conversations|id)"|\[\s*[{"])/.test(text);
+  if (![".json", ".jsonl", ".ndjson"].includes(extension) && !looksLikeJson) return lines;
+  try {
+    return [JSON.parse(text)].flat().map((entry, index) => [`${path}: record ${index + 1}`, entry]);
+  } catch (error) {
+    if (text.trimStart().startsWith("[")) throw notJson(path, error);
+    return lines.map(([place, line]) => [place, parseLine(place, line)]);
+  }
+}
+
+function parseLine(place: string, line: string): unknown {
+  try {
+    return JSON.parse(line);
+  } catch (error) {
+    throw notJson(place, error);
+  }
+}
+
+const notJson = (place: string, error: unknown): UsageError =>
+  new UsageError(`${place}: not valid JSON (${describeError(error)}). Mend or remove that record.`);
+
+function promptOf(entry: unknown): Prompt {
+  const fields = isRecord(entry) ? lowerCaseKeys(entry) : { prompt: entry };
+  const turns = fields.messages ?? fields.conversations ?? fields.conversation ?? fields.prompt;
+  if (typeof turns === "string" && turns.trim()) return [{ role: "user", content: turns }];
+  if (!Array.isArray(turns)) throw new Error(`this record has no prompt. ${SHAPES}`);
+
+  const messages = turns.map(messageOf);
+  const isUser = ({ role }: Message): boolean => role === "user";
+  // A ShareGPT record is a finished conversation, whose opening question is the prompt.
+  const last = fields.messages ? messages.findLastIndex(isUser) : messages.findIndex(isUser);
+  if (last < 0) throw new Error("this record has no message from the user. Add one, or remove the record.");
+  return messages.slice(0, last + 1);
+}
+
+const lowerCaseKeys = (entry: Record<string, unknown>): Record<string, unknown> =>
+  Object.fromEntries(Object.entries(entry).map(([key, value]) => [key.trim().toLowerCase(), value]));
+
+function messageOf(turn: unknown): Message {
+  const { role, from, content, value } = isRecord(turn) ? turn : ({} as Record<string, unknown>);
+  const speaker = role ?? from;
+  const parts = [content ?? value].flat().map((part) => (isRecord(part) ? part.text : part));
+  if (typeof speaker !== "string" || !parts.every((part) => typeof part === "string")) {
+    throw new Error(
+      'a message needs a "role" and a text "content". Images and tool calls are not supported.',
+    );
+  }
+  return { role: ROLES.get(speaker.toLowerCase()) ?? speaker.toLowerCase(), content: parts.join("\n") };
+}

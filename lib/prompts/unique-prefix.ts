@@ -1,0 +1,16 @@
+import { randomInt } from "node:crypto";
+
+const DIGITS = 12;
+const RANGE = 10 ** DIGITS;
+
+// A counter cannot repeat within a process, and its random start keeps processes apart.
+let counter = randomInt(RANGE);
+
+/**
+ * A start that no other prompt has. Digits take the same number of tokens whatever they are, and the
+ * fastest-changing digit leads, so that neighbours differ in their very first token.
+ */
+export function uniquePrefix(): string {
+  counter = (counter + 1) % RANGE;
+  return `${[...String(counter).padStart(DIGITS, "0")].reverse().join("")} `;
+}

@@ -1,0 +1,97 @@
+import { describeError, errorCode } from "../errors.js";
+import type { ErrorKind } from "../records/stream-line.js";
+import { MIB } from "../text.js";
+
+export const MAX_REPLY_MIB = 128;
+
+export interface Failure {
+  kind: ErrorKind;
+  message: string;
+}
+
+/** Takes a reply, some time after it arrived, with the time at which each piece did. */
+export interface ReplyReader {
+  head(status: number, headers: Map<string, string>): void;
+  body(bytes: Buffer, t: number): void;
+  /** The reader needs no more of the reply. */
+  readonly done: boolean;
+}
+
+export interface Limits {
+  timeout_s: number;
+  idle_timeout_s: number;
+}
+
+/** How an exchange went on the transport's side. */
+export interface Ending {
+  tSend: number;
+  tEnd: number;
+  failure: Failure | null;
+}
+
+/** A request that is ready to go, so that sending it takes no thought. */
+export interface Outgoing {
+  path: string;
+  body: Record<string, unknown>;
+  /** The whole HTTP message. */
+  bytes: Buffer;
+}
+
+/** One open connection, which carries one exchange at a time. */
+export interface Link {
+  /** The TCP handshake's time, until the link's first exchange ends. */
+  readonly connectMs: number | null;
+  readonly usable: boolean;
+  /** Sends at once, and never rejects. */
+  exchange(request: Outgoing, reader: ReplyReader, limits: Limits): Promise<Ending>;
+  /** Ends an open exchange as aborted. */
+  close(): void;
+}
+
+export const ABORTED: Failure = {
+  kind: "aborted",
+  message: "the run was stopped while this stream was open",
+};
+
+export const isOverReplyLimit = (bytes: number): boolean => bytes > MAX_REPLY_MIB * MIB;
+export const REPLY_TOO_LARGE: Failure = {
+  kind: "client_limit",
+  message: `the reply passed the limit of ${MAX_REPLY_MIB} MiB. Lower max_tokens, and check that the server obeys it`,
+};
+
+export function overdue(limits: Limits, sinceSend: number, sinceRead: number): Failure | null {
+  if (sinceSend > limits.timeout_s) {
+    return {
+      kind: "timeout",
+      message: `no end after ${limits.timeout_s} s. If that is too soon, raise timeout_s`,
+    };
+  }
+  if (sinceRead <= limits.idle_timeout_s) return null;
+  return {
+    kind: "timeout",
+    message: `silent for ${limits.idle_timeout_s} s. If that is too soon, raise idle_timeout_s`,
+  };
+}
+
+/** The connection ended before the reply did. */
+export function cutOff(hasHead: boolean, reused: boolean, error?: unknown): Failure {
+  const cause = error ? ` (${describeError(error)})` : "";
+  if (hasHead)
+    return { kind: "truncated", message: `the connection closed in the middle of the reply${cause}` };
+  const hint = reused ? ". It was a reused connection: try connection: fresh" : "";
+  return { kind: "connect", message: `the server closed the connection without a reply${cause}${hint}` };
+}
+
+const CLIENT_LIMITS: Record<string, string> = {
+  EMFILE: "this process has too many open files. Raise the limit with ulimit -n, or lower concurrency",
+  ENFILE: "this machine has too many open files. Raise fs.file-max, or lower concurrency",
+  EADDRNOTAVAIL: "this machine has no free local port. Use connection: reuse, or lower the rate",
+};
+
+export function connectFailure(address: string, error: unknown): Failure {
+  const code = errorCode(error) ?? "";
+  const limit = CLIENT_LIMITS[code];
+  if (limit) return { kind: "client_limit", message: `${code}: ${limit}` };
+  const hint = /CERT|SIGNATURE/.test(code) ? ". To trust a certificate, name it in NODE_EXTRA_CA_CERTS" : "";
+  return { kind: "connect", message: `cannot connect to ${address}: ${describeError(error)}${hint}` };
+}

@@ -1,0 +1,28 @@
+import type { Outgoing } from "./link.js";
+
+/** A server's root, and the headers of every request to it, named in lower case. */
+export interface Address {
+  url: URL;
+  headers: Record<string, string>;
+}
+
+export const urlOf = ({ url }: Address, path: string): URL =>
+  new URL(url.origin + url.pathname.replace(/\/$/, "") + path + url.search);
+
+export function serialize(address: Address, path: string, body: Record<string, unknown>): Outgoing {
+  const json = JSON.stringify(body);
+  const { pathname, search, host } = urlOf(address, path);
+  const headers = {
+    host,
+    accept: "*/*",
+    "content-type": "application/json",
+    ...address.headers,
+    "content-length": Buffer.byteLength(json),
+  };
+  const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
+  return {
+    path,
+    body,
+    bytes: Buffer.from(`POST ${pathname}${search} HTTP/1.1\r\n${lines.join("")}\r\n${json}`),
+  };
+}
