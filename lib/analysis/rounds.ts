@@ -60,16 +60,23 @@ export function roundsOf(cell: RawCell, dataset: Dataset): CellRounds {
 }
 
 function spansOf(rows: number[], table: StreamTable): Span[] {
-  const { wave, t_send } = table.numbers;
+  const { wave } = table.numbers;
   const firstWave = wave.at(rows[0] as number);
   const single = rows.every((row) => Object.is(wave.at(row), firstWave));
   return (single ? [rows] : groupBy(rows, wave.read))
-    .map((each) => ({
-      start: each.reduce((start, row) => Math.min(start, t_send.at(row)), Number.POSITIVE_INFINITY),
-      end: each.reduce((end, row) => Math.max(end, table.endOf(row)), Number.NEGATIVE_INFINITY),
-      rows: each,
-    }))
+    .map((each) => spanOf(each, table))
     .sort((a, b) => a.start - b.start);
+}
+
+function spanOf(rows: number[], table: StreamTable): Span {
+  let [start, end] = [Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY];
+  for (const row of rows) {
+    const sent = table.numbers.t_send.at(row);
+    if (sent < start) start = sent;
+    end = Math.max(end, table.endOf(row));
+  }
+  // Failures with no stamps take no time that could be known.
+  return start <= end ? { start, end, rows } : { start: 0, end: 0, rows };
 }
 
 function looksWhole(span: Span, bucket: Bucket, settings: CellSettings, table: StreamTable): boolean {

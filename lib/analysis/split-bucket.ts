@@ -19,11 +19,13 @@ export function splitBucket({ rows }: Bucket, table: StreamTable, concurrency: n
   const [fresh, duplicates]: [number[], number[]] = [[], []];
   for (const row of rows) {
     const seen = ensure(sendsByIndex, indices.at(row), () => new Set<number>());
-    (indices.at(row) >= 0 && seen.has(sends.at(row)) ? duplicates : fresh).push(row);
+    const identifiable = !Number.isNaN(indices.at(row) + sends.at(row));
+    (identifiable && seen.has(sends.at(row)) ? duplicates : fresh).push(row);
     seen.add(sends.at(row));
   }
   // Time goes first, or a wave that was cut short would be made whole with the next file's lines.
-  const stretches = (concurrency ?? 0) > 1 ? splitByTime(fresh, table) : [fresh];
+  const timed = (concurrency ?? 0) > 1 && !fresh.some((row) => Number.isNaN(sends.at(row)));
+  const stretches = timed ? splitByTime(fresh, table) : [fresh];
   return { rounds: stretches.flatMap((stretch) => splitByIndex(stretch, table)), duplicates };
 }
 

@@ -62,7 +62,8 @@ export class StreamTable {
     if (line.prompt_sha256) this.promptHash.set(row, shortHash(line.prompt_sha256));
     if (!line.ok) {
       this.errorKind.set(row, errorKindOf(line));
-      this.#failedAt.set(row, Math.max(line.t_send, line.t_end ?? line.t_last_token ?? line.t_send));
+      const sent = line.t_send ?? Number.NEGATIVE_INFINITY;
+      this.#failedAt.set(row, Math.max(sent, line.t_end ?? line.t_last_token ?? sent));
     }
     for (const name in line)
       if (name[0] === "h" && name.startsWith("header_")) this.#addHeader(row, name, line);

@@ -30,7 +30,7 @@ export function quoted(text: string, most = 160): string {
   const chars = [
     ...text
       .slice(0, 4 * most)
-      .replace(/\s+/g, " ")
+      .replace(/[\s\p{Cc}]+/gu, " ")
       .trim(),
   ];
   return `"${chars.slice(0, most).join("")}${chars.length > most ? "…" : ""}"`;

@@ -6,7 +6,7 @@ import { type CoreFields, coreFields, type StreamLine, streamLineSchema } from "
 export type ReadLine = Omit<CoreFields, Optional> & { [Name in Optional]: CoreFields[Name] | null } & Partial<
     Omit<StreamLine, keyof CoreFields>
   >;
-type Optional = "stream_index" | "repeat" | "chunks";
+type Optional = "t_send" | "stream_index" | "repeat" | "chunks";
 
 /** Hears of a field that a line lacks, and of what follows from that. */
 export type OnMissing = (field: string, consequence: string) => void;
@@ -20,12 +20,12 @@ export function checkStream(value: JsonObject, onMissing: OnMissing): ReadLine {
   coerce(value);
   const line = value as ReadLine;
   requireFields(line);
-  if (line.ok) fillFigures(line, onMissing);
+  if (hasSucceeded(line)) fillFigures(line, onMissing);
   if (line.round_id == null && line.repeat == null) {
     onMissing("repeat", "a repeated stream_index starts a new round");
   }
   for (const name of CORE_NAMES) if (value[name] === undefined) value[name] = null;
-  if (line.ok) checkFigures(line);
+  if (hasSucceeded(line)) checkFigures(line);
   return line;
 }
 
@@ -33,17 +33,22 @@ function requireFields(line: ReadLine): void {
   if ((line.schema ?? 1) > 1) {
     throw new LineError(`the line has schema ${line.schema}, and this version reads 1. Update streambench.`);
   }
-  if (line.ok != null && line.arm != null && line.t_send != null) {
-    if (line.concurrency !== undefined || line.cell != null || line.rate != null) return;
+  if (line.ok == null || line.arm == null) {
+    const missing = (["ok", "arm"] as const).filter((name) => line[name] == null).join(" and no ");
+    throw new LineError(`not a stream line: it has no ${missing}. Give a streams.jsonl, or a run's folder.`);
+  }
+  if (line.concurrency === undefined && line.cell == null && line.rate == null) {
     throw new LineError("the line has no concurrency, so its cell is unknown. Add the field.");
   }
-  const missing = (["ok", "arm", "t_send"] as const).filter((name) => line[name] == null);
-  throw new LineError(
-    `not a stream line: it has no ${missing.join(", ")}. Give a streams.jsonl, or a run's folder.`,
-  );
+  // A stream that never connected may lack it, and is still a failure to count.
+  if (line.ok && line.t_send == null)
+    throw new LineError("ok is true, but t_send holds no number. Mend or delete the line.");
 }
 
-function fillFigures(line: ReadLine, onMissing: OnMissing): void {
+type OkLine = ReadLine & { t_send: number };
+const hasSucceeded = (line: ReadLine): line is OkLine => line.ok;
+
+function fillFigures(line: OkLine, onMissing: OnMissing): void {
   if (line.t_last_token == null && line.total_s != null) line.t_last_token = line.t_send + line.total_s;
   if (line.t_first_token == null && line.ttft_ms != null)
     line.t_first_token = line.t_send + line.ttft_ms / 1000;
@@ -60,7 +65,7 @@ function fillFigures(line: ReadLine, onMissing: OnMissing): void {
   }
 }
 
-function checkFigures(line: ReadLine): void {
+function checkFigures(line: OkLine): void {
   const first = line.t_first_token ?? line.t_send;
   if (first < line.t_send || (line.t_last_token ?? first) < first) {
     throw new LineError("the stamps are out of order: t_send ≤ t_first_token ≤ t_last_token must hold.");

@@ -8,7 +8,7 @@ export class LineError extends Error {}
 
 const EXPECTED = { float: "a number", integer: "a whole number", text: "text", flag: "true or false" };
 const FLAGS = new Map(Object.entries({ true: true, false: false, 1: true, 0: false }));
-const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
 const NO_VALUE = /^(|nan|null|none|n\/a)$/i;
 
 /** The number that a text spells in decimal, or NaN. */

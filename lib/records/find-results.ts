@@ -63,9 +63,8 @@ async function searchFolder(folder: string, depth: number): Promise<ResultFiles[
   for (const name of names) {
     const path = join(folder, name);
     if (OWN_NAMES.has(name.replace(/\.gz$/, "")) || name === "node_modules") continue;
-    if (LOOSE_FILE.test(name)) {
-      if (depth === MAX_DEPTH) found.push({ streams: path });
-    } else if (depth > 0 && (await stat(path).catch(() => null))?.isDirectory()) {
+    if (LOOSE_FILE.test(name)) found.push({ streams: path });
+    else if (depth > 0 && (await stat(path).catch(() => null))?.isDirectory()) {
       found.push(...(await searchFolder(path, depth - 1)));
     }
   }

@@ -1,7 +1,8 @@
 import { createReadStream } from "node:fs";
 import { describeError, errorCode, UsageError } from "../errors.js";
+import { type Located, PieceParser } from "./parse-pieces.js";
 import { readText } from "./read-text.js";
-import { LineSplitter, ObjectSplitter, type Piece, type Splitter, splitterFor } from "./split-json.js";
+import { LineSplitter, type Piece, type Splitter, splitterFor } from "./split-json.js";
 
 export interface ReadOptions {
   signal?: AbortSignal;
@@ -9,32 +10,23 @@ export interface ReadOptions {
   onWarning?(message: string): void;
 }
 
-export type JsonObject = Record<string, unknown>;
-export interface Located {
-  value: JsonObject;
-  line: number;
-}
+export type { JsonObject, Located } from "./parse-pieces.js";
 
 export const STDIN = "-";
 const MAX_LINE_CHARS = 16 * 2 ** 20;
-const NOT_A_NUMBER = /"(?:[^"\\]|\\.)*"|-?\b(?:NaN|Infinity)\b/g;
 
 export const sourceName = (path: string): string => (path === STDIN ? "stdin" : path);
 
 /** A file's objects with their line numbers, in batches: awaiting each one would cost more than parsing it. */
 export async function* readJson(path: string, options: ReadOptions): AsyncGenerator<Located[]> {
   const name = sourceName(path);
+  const parser = new PieceParser(name, (message) => options.onWarning?.(message));
   try {
     for await (const pieces of readPieces(path, options)) {
       options.signal?.throwIfAborted();
-      const batch: Located[] = [];
-      for (const piece of pieces) {
-        const value = parseObject(piece.text);
-        if (value) batch.push({ value, line: piece.line });
-        else for (const each of rescue(piece, name, options)) batch.push({ value: each, line: piece.line });
-      }
-      yield batch;
+      yield parser.parse(pieces);
     }
+    parser.end();
   } catch (error) {
     options.signal?.throwIfAborted();
     if (errorCode(error) === undefined) throw error;
@@ -65,44 +57,5 @@ async function* readPieces(path: string, { signal, onWarning }: ReadOptions): As
     splitter = new LineSplitter();
     yield splitter.push(head);
   }
-  yield splitter.end();
-}
-
-/** The objects in a piece that is not plainly one. */
-function rescue(piece: Piece, name: string, { onWarning }: ReadOptions): JsonObject[] {
-  // trim() also takes the byte-order marks that joining files leaves in the middle.
-  const text = piece.text.trim();
-  if (text === "") return [];
-  const values = parseLeniently(text);
-  const objects = values.filter((value) => value !== null);
-  if (objects.length > 0 && objects.length === values.length) return objects;
-  const at = `${name}:${piece.line}`;
-  if (piece.unfinished && text.startsWith("{") && values.slice(0, -1).every(Boolean)) {
-    onWarning?.(`${at}: the last line is torn and is left out. Is the file still being written?`);
-    return objects;
-  }
-  throw new UsageError(
-    `${at}: not a JSON object: ${JSON.stringify(text.slice(0, 60))}${text.length > 60 ? "…" : ""}\n` +
-      "Results are JSON Lines, one object a stream. Mend or delete this line.",
-  );
-}
-
-// Python writes NaN, and files that lack a last newline join into two objects on one line.
-function parseLeniently(text: string): (JsonObject | null)[] {
-  const mended = text.replace(NOT_A_NUMBER, (match) => (match.startsWith('"') ? match : "null"));
-  const whole = parseObject(mended);
-  if (whole) return [whole];
-  const splitter = new ObjectSplitter();
-  const pieces = [...splitter.push(mended), ...splitter.end()].filter((piece) => piece.text !== "");
-  return pieces.map((piece) => parseObject(piece.text));
-}
-
-function parseObject(text: string): JsonObject | null {
-  if (text.length < 2) return null;
-  try {
-    const value = JSON.parse(text);
-    return typeof value === "object" && !Array.isArray(value) ? value : null;
-  } catch {
-    return null;
-  }
+  yield [splitter.pending];
 }

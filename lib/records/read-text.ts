@@ -35,9 +35,11 @@ async function peek(source: Bytes): Promise<[head: Buffer, whole: Bytes]> {
 }
 
 async function* gunzip(bytes: Bytes, onCut: () => void): Bytes {
+  // An error discards what a stream has buffered, and a cut-off file ends in one.
+  const options = { chunkSize: 1 << 16, readableHighWaterMark: 1 };
   try {
     // An error of either stream surfaces in the iteration.
-    yield* pipeline(Readable.from(bytes), createGunzip({ chunkSize: 1 << 16 }), () => {});
+    yield* pipeline(Readable.from(bytes), createGunzip(options), () => {});
   } catch (error) {
     if (errorCode(error) !== "Z_BUF_ERROR") throw error;
     onCut();

@@ -1,13 +1,11 @@
-/** The text of one would-be JSON value. `unfinished` says that the input ended before its delimiter. */
+/** The text of one would-be JSON value. */
 export interface Piece {
   text: string;
   line: number;
-  unfinished?: true;
 }
 
 export interface Splitter {
   push(chunk: string): Piece[];
-  end(): Piece[];
   /** The piece that is still being collected. */
   readonly pending: Piece;
 }
@@ -22,10 +20,6 @@ export class LineSplitter implements Splitter {
     const pieces = texts.map((text, index) => ({ text, line: this.pending.line + index }));
     this.pending = pieces.pop() as Piece;
     return pieces;
-  }
-
-  end(): Piece[] {
-    return [{ ...this.pending, unfinished: true }];
   }
 }
 
@@ -57,10 +51,6 @@ export class ObjectSplitter implements Splitter {
     }
     if (this.#state !== "between") this.pending.text += chunk.slice(start);
     return pieces;
-  }
-
-  end(): Piece[] {
-    return [{ ...this.pending, unfinished: true }];
   }
 
   #closes(char: string): boolean {

@@ -114,7 +114,18 @@ function csv({ cells }: Comparison): string {
       notes: cell.notes.map(({ code }) => code).join(" "),
     }));
   });
-  return toCsv(rows);
+  return toCsv(rows, [
+    "arm",
+    "cell",
+    "baseline_arm",
+    "metric",
+    "baseline",
+    "candidate",
+    "ratio",
+    "low",
+    "high",
+    "verdict",
+  ]);
 }
 
 /** A comparison as a table within 100 columns, JSON, CSV or Markdown. */

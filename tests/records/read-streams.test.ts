@@ -1,6 +1,7 @@
 import { copyFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { gzipSync } from "node:zlib";
+import { setImmediate } from "node:timers/promises";
+import { constants, gunzipSync, gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { readStreams } from "../../lib/records/read-streams.js";
@@ -34,6 +35,7 @@ test.each(
     "UTF-16 BE": Buffer.from(`\ufeff${TEXT}`, "utf16le").swap16(),
     "UTF-16 with no BOM": Buffer.from(TEXT, "utf16le"),
     "blank lines": `\n \n${TEXT.replaceAll("\n", "\n\n")}`,
+    "trailing commas": TEXT.replaceAll("}\n", ",},\n"),
     "no last newline": TEXT.trimEnd(),
     "Python's NaN": TEXT.replaceAll(":null", ": NaN"),
     "floats for integers": TEXT.replace(/":(\d+),/g, '":$1.0,'),
@@ -71,6 +73,13 @@ describe("a warning, and the clean file's result", () => {
       () => writeFile(TEXT + TEXT.slice(0, 99)),
       /results.jsonl:13: the last line is torn/,
     ],
+    [
+      "a torn last line that an editor ended",
+      () => writeFile(`${TEXT}{"ok": tr\n\n`),
+      /:13: the last line is torn/,
+    ],
+    ["zeros after a power cut", () => writeFile(`${TEXT}\0\0\0\0`), /:13: the last line is torn/],
+    ["comments and fences", () => writeFile(`# run 1\n\`\`\`json\n${TEXT}\`\`\``), /:1: this comment/],
     ["a gzip with no end", () => writeFile(gzipSync(TEXT).subarray(0, -8)), /ends early/],
     ["one file given twice", twice, /given twice/],
     [
@@ -109,10 +118,12 @@ describe("an error that names the file and the line", () => {
     [
       [TEXT.replace("\n", '\n{"ok": tr\n'), ":2: not a JSON object"],
       [`${TEXT}all done`, ":13: not a JSON object"],
+      [`${TEXT}{'ok': True}`, ":13: not a JSON object"],
+      [third({ t_send: null }), ":3: ok is true, but t_send holds no number"],
       [`${TEXT}42\n`, ":13: not a JSON object"],
       ["ok,arm\ntrue,a\n", ":1: not a JSON object"],
       [`[\n${JSON.stringify(LINES[0])},\n7,\n]`, ":3: not a JSON object"],
-      [[{ t: 1, power_w: 2 }], ":1: not a stream line: it has no ok, arm, t_send"],
+      [[{ t: 1, power_w: 2 }], ":1: not a stream line: it has no ok and no arm"],
       [third({ ttft_ms: "1,5" }), ':3: ttft_ms must be a number, not "1,5"'],
       [third({ ok: "maybe" }), ":3: ok must be true or false"],
       [third({ concurrency: 1.5 }), ":3: concurrency must be a whole number"],
@@ -128,11 +139,38 @@ describe("an error that names the file and the line", () => {
     });
   });
 
+  test("a long line of escapes", async () => {
+    await expect(summarize(writeFile(`{"a":"${'\\"x'.repeat(1e6)}\n${TEXT}`))).rejects.toThrow(
+      ":1: not a JSON object",
+    );
+  });
+
   test("a line past the limit", async () => {
     await expect(summarize(writeFile("x".repeat(17 * 2 ** 20)))).rejects.toThrow(
       ":1: the line is over 16 MiB",
     );
   });
+});
+
+test("a failure with no stamps still counts", async () => {
+  const unsent = { ...failure(), t_send: null, t_first_token: null, t_last_token: null };
+  const [cell] = (await summarize(bare(waves({ each: (index, repeat) => (index * repeat ? {} : unsent) }))))
+    .cells;
+  expect(cell).toMatchObject({
+    rounds: 3,
+    ok: 6,
+    failed: 6,
+    errors: { unknown: 6 },
+    output_tok_s: expect.closeTo(303 / 2.1),
+  });
+});
+
+test("a gzip that is cut short gives every line that it holds", async () => {
+  const cut = gzipSync(jsonl(waves({ repeats: 300 }))).subarray(0, -9000);
+  const whole = gunzipSync(cut, { finishFlush: constants.Z_SYNC_FLUSH }).toString().split("\n").length - 1;
+  let count = 0;
+  for await (const _ of readStreams(writeFile(cut))) await setImmediate(count++);
+  expect(count).toBe(whole);
 });
 
 test("nothing to read is an error", async () => {
