@@ -1,4 +1,4 @@
-import { quickselect } from "simple-statistics";
+import { quantileSorted, quickselect } from "simple-statistics";
 
 export interface Distribution {
   count: number;
@@ -78,6 +78,10 @@ export function sortedValues<Item>(items: readonly Item[], numberOf: NumberOf<It
   const count = gather(items, numberOf);
   return scratch.slice(0, count).sort();
 }
+
+/** Of values that are already in ascending order. NaN when there are none. */
+export const quantile = (sorted: Float64Array, share: number): number =>
+  sorted.length === 0 ? Number.NaN : quantileSorted(sorted as unknown as number[], share);
 
 /** The values that occur more than once in `sorted`. */
 export function repeatedValues(sorted: Float64Array): Set<number> {

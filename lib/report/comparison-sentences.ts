@@ -24,7 +24,7 @@ export function conclusion({ cells, cells_judged, regressions }: Comparison): st
   if (cells_judged === 0) return `${counts}No cell could be judged.`;
   const regressed = cells.filter((cell) => cell.regression);
   if (regressions > 0)
-    return `${counts}Regression in ${amount(regressions)} of ${plural(cells.length, "cell")}: ${placesOf(regressed, cells)}.`;
+    return `${counts}Regression in ${amount(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(({ arm }) => arm)) : listed(regressed.map(cellTitle))}.`;
   return `${counts}No regression${verdicts.includes("worse") ? " holds up once all cells are allowed for" : " is shown"}.`;
 }
 
@@ -39,8 +39,16 @@ export function comparisonSections({ cells, unmatched }: Comparison): Section[] 
         : `${group[0].sentence} (${placesOf(concerned, cells)})`;
     });
   }
-  const findings = (side: "baseline" | "candidate") => (cell: CellComparison) =>
-    cell[side].findings.map((code) => `${side}: ${code}`);
+  const findings = (["baseline", "candidate"] as const).flatMap((side) => {
+    const sides = groupBy(cells, (cell) => keyOf(cell[side].arm, cell[side].cell)).map(
+      ([cell]) => cell[side],
+    );
+    const codes = groupBy(
+      sides.flatMap((each) => each.findings),
+      (code) => code,
+    ).map((group) => (sides.length > 1 ? `${group[0]} (${plural(group.length, "cell")})` : group[0]));
+    return codes.length > 0 ? `${side}: ${codes.join(", ")}` : [];
+  });
   const alone = groupBy(unmatched, ({ side, arm }) => keyOf(side, arm)).map(
     (group) =>
       `${group[0].side} ${group[0].arm}: ${group.length > 1 ? plural(group.length, "cell") : group[0].cell}`,
@@ -56,7 +64,7 @@ export function comparisonSections({ cells, unmatched }: Comparison): Section[] 
     { title: "Notes", sentences: told(({ notes }) => notes.map(({ message }) => message)) },
     {
       title: "Findings, which summarize explains",
-      sentences: [...told(findings("baseline")), ...told(findings("candidate"))],
+      sentences: findings,
     },
     { title: "Not compared, for want of a counterpart", sentences: alone },
   ];

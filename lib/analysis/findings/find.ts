@@ -71,5 +71,5 @@ function localEvidence(group: Seen[], labels: Labels, cellCount: number): string
       ? `all ${amount(cellCount)} cells`
       : `${amount(group.length)} cells of ${arms}`;
   const oneArm = unique(group.map((seen) => labels.arm(summaryOf(seen)))).length === 1;
-  return `In ${where}. ${oneArm ? `At ${labels.workload(summaryOf(worst)) || summaryOf(worst).cell}` : `For one, ${place}`}: ${worst.evidence}`;
+  return `In ${where}. ${oneArm ? `At ${labels.workload(summaryOf(worst)) || summaryOf(worst).cell}` : `For example, in ${place}`}: ${worst.evidence}`;
 }
