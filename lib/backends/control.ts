@@ -6,6 +6,7 @@ import { UsageError } from "../errors.js";
 import type { Settings } from "../plan/cell.js";
 import { MIB } from "../text.js";
 import { VERSION } from "../version.js";
+import type { Limits } from "../wire/link.js";
 import { type Address, urlOf } from "../wire/request.js";
 
 type Fetch = typeof globalThis.fetch;
@@ -17,7 +18,7 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 // Without keep-alive no idle connection holds a server's thread during a round.
 const dispatcher = new Agent({ pipelining: 0, maxResponseSize: 32 * MIB });
 
-export function addressOf(settings: Settings, root: string): Address {
+export function addressOf(settings: Pick<Settings, "headers" | "api_key_env">, root: string): Address {
   const url = new URL(root);
   // A compressing proxy would hold tokens back.
   const headers: Record<string, string> = {
@@ -51,7 +52,7 @@ export class Control {
   ) {}
 
   /** For calls outside the timed path. */
-  static for(address: Address, settings: Settings, signal: AbortSignal): Control {
+  static for(address: Address, settings: Limits, signal: AbortSignal): Control {
     const timeoutMs = Math.ceil(
       1000 * Math.max(2, Math.min(CONTROL_TIMEOUT_S, settings.idle_timeout_s, settings.timeout_s)),
     );

@@ -1,4 +1,4 @@
-import { quantile } from "../analysis/distribution.js";
+import { quantileSorted } from "simple-statistics";
 import { sha256 } from "../text.js";
 import type { StreamEvent } from "./backend.js";
 import type { Measured } from "./meter.js";
@@ -117,6 +117,10 @@ export function gapFigures(times: number[]): Measured {
   const gaps = new Float64Array(times.length - 1);
   for (let at = 0; at < gaps.length; at++)
     gaps[at] = 1000 * ((times[at + 1] as number) - (times[at] as number));
-  gaps.sort();
-  return { itl_p50_ms: quantile(gaps, 0.5), itl_p99_ms: quantile(gaps, 0.99), itl_max_ms: gaps.at(-1) };
+  const sorted = Array.from(gaps.sort());
+  return {
+    itl_p50_ms: quantileSorted(sorted, 0.5),
+    itl_p99_ms: quantileSorted(sorted, 0.99),
+    itl_max_ms: gaps.at(-1),
+  };
 }

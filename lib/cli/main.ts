@@ -5,8 +5,13 @@ import { type Command, EXIT } from "./command.js";
 
 // Each command loads on demand, so that `--help` pays for none of them.
 const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][] = [
+  ["run", "Run arms, and write a line for each stream", () => import("./commands/run.js")],
   ["summarize", "Reduce results to figures and findings", () => import("./commands/summarize.js")],
   ["compare", "Compare arms, or a new run with an old one", () => import("./commands/compare.js")],
+  ["check", "Try a plan's servers, models and caps once", () => import("./commands/check.js")],
+  ["init [file]", "Write an arms file for the servers on this machine", () => import("./commands/init.js")],
+  ["verify <dir>", "Check a run's counts and digests", () => import("./commands/verify.js")],
+  ["restore", "Undo what a run that died left behind", () => import("./commands/restore.js")],
   [
     "simulate",
     "Start a simulated server, whose true timings are known",

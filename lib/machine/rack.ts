@@ -1,4 +1,4 @@
-import { mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describeError, UsageError } from "../errors.js";
@@ -24,7 +24,7 @@ const NO_GPU: Assignment = { gpus: [], capW: null };
 /** Finds out which GPUs each arm runs on. It only reads. */
 export class Rack {
   private readonly inventories = new Map<string, Promise<Gpu[]>>();
-  private readonly simulated = new Map<string, { folder: string; command: string[]; strike(): void }>();
+  private readonly simulated = new Map<string, { folder: string; strike(): void }>();
   private readonly simulatesGpu: boolean;
 
   constructor(
@@ -55,14 +55,15 @@ export class Rack {
   private async assignSimulated(settings: Settings): Promise<Assignment> {
     if (!this.simulatesGpu || !startsSimulator(settings)) return NO_GPU;
     const key = canonicalJson(settings.sim?.gpu);
-    let rig = this.simulated.get(key);
-    if (!rig) {
-      const folder = realpathSync(mkdtempSync(join(tmpdir(), "streambench-gpu-")));
-      rig = { folder, command: [], strike: this.custody.record({ kind: "folder", path: folder }) };
-      this.simulated.set(key, rig);
+    let folder = this.simulated.get(key)?.folder;
+    if (!folder) {
+      folder = mkdtempSync(join(tmpdir(), "streambench-gpu-"));
+      this.simulated.set(key, { folder, strike: this.custody.record({ kind: "folder", path: folder }) });
     }
-    if (rig.command.length === 0) rig.command = await createSimulatedGpu(rig.folder, settings.sim?.gpu);
-    return { ...(await this.assignFrom(rig.command, settings)), simulatedIn: rig.folder };
+    await createSimulatedGpu(folder, settings.sim?.gpu);
+    // Through the shell, as a temporary folder may not allow programs.
+    const assignment = await this.assignFrom(["/bin/sh", join(folder, "nvidia-smi")], settings);
+    return { ...assignment, simulatedIn: folder };
   }
 
   private async assignFrom(command: string[] | null, settings: Settings): Promise<Assignment> {

@@ -46,7 +46,9 @@ export async function undoJournal(path: string, log: Log): Promise<GpuEntry[]> {
   if (!journal) return [];
   // The built-in GPU lives in a temporary folder, and goes with it.
   const isTemporary = ({ smi }: GpuEntry): boolean =>
-    journal.entries.some((entry) => entry.kind === "folder" && smi.query.includes(entry.path));
+    journal.entries.some(
+      (entry) => entry.kind === "folder" && smi.query.some((word) => word.startsWith(entry.path)),
+    );
   const gpus = journal.entries.filter((entry) => entry.kind === "gpu").filter((gpu) => !isTemporary(gpu));
   // After a reboot, or on another host, only a GPU's setting can be left.
   const others = journal.runner.boot === BOOT && journal.host === hostname() ? journal.entries : [];

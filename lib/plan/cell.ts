@@ -1,3 +1,4 @@
+import { UsageError } from "../errors.js";
 import type { Scalar } from "../records/stream-line.js";
 import { type Choices, type HookName, type SettingName, WORKLOAD_SETTINGS } from "./settings.js";
 
@@ -54,7 +55,7 @@ export interface Cell {
 }
 
 /** A fault in one setting, to which the planner adds the place where it was written. */
-export class SettingError extends Error {
+export class SettingError extends UsageError {
   constructor(
     readonly setting: SettingName,
     message: string,

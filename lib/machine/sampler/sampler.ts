@@ -22,6 +22,10 @@ export class Sampler {
     private readonly log: Log,
   ) {}
 
+  get isWorking(): boolean {
+    return this.watching.gpus !== null && !this.hasFailed;
+  }
+
   watch(subject: Omit<Watch, "idle">): void {
     this.watching = subject.hz > 0 ? subject : { hz: 0, gpus: null, server: null };
     if (this.watching.gpus || this.watching.server) this.child ??= this.start();

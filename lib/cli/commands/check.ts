@@ -1,0 +1,64 @@
+import type { ArgumentsCamelCase, Argv } from "yargs";
+import { printable } from "../../report/terminal.js";
+import type { CheckResult } from "../../run/check.js";
+import { plural } from "../../text.js";
+import { printResult } from "../analysis-io.js";
+import { EXIT } from "../command.js";
+import { Display, duration } from "../progress.js";
+import { planArguments, settingFlags } from "../settings-flags.js";
+import { catchSignals } from "../signals.js";
+
+export function builder(yargs: Argv): Argv {
+  return settingFlags(
+    yargs.option("out", { type: "string", describe: "The folder that the run will write to" }),
+  )
+    .usage(
+      "$0 check [ARMS_FILE] [--SETTING VALUE…]\n\nStart each server, set each cap and send one stream of each workload. " +
+        "Report all problems together, and estimate the run's time.",
+    )
+    .example("$0 check arms.yaml", "Before leaving it for the night");
+}
+
+export async function handler(args: ArgumentsCamelCase): Promise<number> {
+  const { config, ...selection } = planArguments(args, ["out"]);
+  const { check } = await import("../../run/check.js");
+  const display = new Display({});
+  const interrupts = catchSignals(display.say);
+  try {
+    const out = args.out as string | undefined;
+    const onArm = (arm: string): void => display.say(`Trying ${arm}`);
+    const result = await check(config, {
+      ...selection,
+      out,
+      signal: interrupts.signal,
+      onLog: display.log,
+      onArm,
+    });
+    await display.close();
+    await printResult(
+      `${describe(result)
+        .flatMap((text) => text.split("\n"))
+        .map(printable)
+        .join("\n")}\n`,
+    );
+    return result.problems.length > 0 ? EXIT.usage : EXIT.done;
+  } catch (error) {
+    if (interrupts.exitCode === undefined) throw error;
+    return interrupts.exitCode;
+  } finally {
+    await display.close();
+  }
+}
+
+function describe({ arms, problems, estimate }: CheckResult): string[] {
+  const lines = [...arms.map(({ arm, ok }) => `${ok ? "ok    " : "FAILS "} ${arm}`), ""];
+  lines.push(problems.length > 0 ? `${plural(problems.length, "problem")}:` : "No problems.");
+  lines.push(...problems.map((problem) => `- ${problem.replaceAll("\n", "\n  ")}`));
+  if (!estimate) return lines;
+  const [least, most] = [duration(estimate.least_s), duration(estimate.most_s)];
+  const range =
+    least === most
+      ? `about ${least}`
+      : `from ${least}, if the servers batch perfectly, to ${most}, if they serve one stream at a time`;
+  return [...lines, `Estimated time: ${range}.`];
+}

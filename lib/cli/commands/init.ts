@@ -1,0 +1,63 @@
+import { writeFileSync } from "node:fs";
+import { stringify } from "yaml";
+import type { ArgumentsCamelCase, Argv } from "yargs";
+import { describeError, errorCode, UsageError } from "../../errors.js";
+import { normalizeUrl, showUrl } from "../../plan/url.js";
+import { printable } from "../../report/terminal.js";
+import { discover, type FoundServer, usualUrls } from "../../run/discover.js";
+import { EXIT } from "../command.js";
+
+const MAX_OTHERS_NAMED = 10;
+
+export function builder(yargs: Argv): Argv {
+  return yargs
+    .usage(
+      "$0 init [FILE]\n\nLook for servers on this machine's usual ports, and write an arms file for them.",
+    )
+    .positional("file", { type: "string", default: "arms.yaml", describe: "The file to write" })
+    .option("url", { type: "string", array: true, nargs: 1, describe: "Look here instead; may be repeated" })
+    .example("$0 init && $0 run arms.yaml", "From nothing to figures");
+}
+
+export async function handler(args: ArgumentsCamelCase): Promise<number> {
+  const file = String(args.file);
+  const urls = (args.url as string[] | undefined)?.map((url) => showUrl(normalizeUrl(url))) ?? usualUrls();
+  const found = await discover(urls);
+  const usable = found.filter(({ models }) => models.length > 0);
+  try {
+    writeFileSync(file, armsFile(usable), { flag: "wx" });
+  } catch (error) {
+    const reason = errorCode(error) === "EEXIST" ? "it already exists" : describeError(error);
+    throw new UsageError(`Cannot write ${file}: ${reason}. Name another file: streambench init other.yaml`);
+  }
+  const lines = found.map(
+    ({ backend, url, models }) =>
+      `Found ${backend} at ${url}, ${models[0] ? `with ${models[0]}` : "but no model on it"}.`,
+  );
+  if (usable.length === 0)
+    lines.push(`No server with a model answers at ${urls.join(", ")}.`, "The file uses the simulator.");
+  process.stderr.write(
+    `${[...lines, `Wrote ${file}. Next: streambench run ${file}`].map(printable).join("\n")}\n`,
+  );
+  return EXIT.done;
+}
+
+function armsFile(servers: FoundServer[]): string {
+  const arms = servers.map(({ backend, url, models: [model, ...others] }, at) => {
+    const isSecondOfItsKind = servers.findIndex((server) => server.backend === backend) < at;
+    const arm = isSecondOfItsKind ? `${backend}-${new URL(url).port}-{model}` : undefined;
+    const note =
+      others.length > 0 ? `  # It also has ${printable(others.slice(0, MAX_OTHERS_NAMED).join(", "))}\n` : "";
+    return stringify([{ arm, backend, url, model }]) + note;
+  });
+  return [
+    "# A list sweeps a setting. `streambench run --help` lists them all.",
+    "concurrency: [1, 4]",
+    "prompt_length: 256",
+    "max_tokens: 128",
+    "repeats: 5",
+    "# power_cap_w: [60%, 80%, 100%]",
+    "arms:",
+    (arms.join("") || "- backend: sim\n").replace(/^(?=.)/gm, "  "),
+  ].join("\n");
+}

@@ -1,0 +1,117 @@
+import type { ArgumentsCamelCase, Argv } from "yargs";
+import { Appender } from "../../records/appender.js";
+import { FORMATS, type Format } from "../../report/format.js";
+import { printable } from "../../report/terminal.js";
+import type { RunConfig, RunOptions, RunResult } from "../../run/options.js";
+import { plural } from "../../text.js";
+import { lastValue, printResult } from "../analysis-io.js";
+import { EXIT } from "../command.js";
+import { Display, shortCell } from "../progress.js";
+import { planArguments, settingFlags } from "../settings-flags.js";
+import { catchSignals } from "../signals.js";
+
+const text = { type: "string", requiresArg: true, coerce: lastValue } as const;
+const OWN_FLAGS = {
+  out: { ...text, describe: "The run's folder, resumed if it holds one; - prints each line" },
+  resume: { type: "boolean", describe: "Continue the newest run of this name in out/" },
+  "dry-run": { type: "boolean", describe: "Print what would be done, and touch nothing" },
+  shard: { ...text, describe: "I/N: run one share of the servers, from 0; needs --out" },
+  format: { ...text, choices: FORMATS, default: "table", describe: "How to print the summary" },
+  quiet: { type: "boolean", describe: "Show no progress" },
+  verbose: { type: "boolean", describe: "Show the whole log" },
+} as const;
+const MAX_NOT_RUN_SHOWN = 20;
+
+export function builder(yargs: Argv): Argv {
+  return settingFlags(yargs.options(OWN_FLAGS))
+    .usage(
+      "$0 run [ARMS_FILE] [--SETTING VALUE…]\n\nRun arms, write a JSONL line for each stream, and print the summary.",
+    )
+    .example("$0 run --backend ollama --model mistral", "A local Ollama; add --concurrency 1,16 to sweep")
+    .example("$0 run arms.yaml --out out/sweep", "Run it, and the same again to finish it")
+    .example("$0 run arms.yaml --only '*q8*' --dry-run", "See what some of the arms would do")
+    .example("$0 run --backend sim --out - | jq .ttft_ms", "Pipe the lines");
+}
+
+export async function handler(args: ArgumentsCamelCase): Promise<number> {
+  const { config, ...selection } = planArguments(args, Object.keys(OWN_FLAGS));
+  const printsLines = args.out === "-";
+  const out = printsLines ? undefined : (args.out as string | undefined);
+  const options = { ...selection, out, resume: !!args.resume, shard: args.shard as string | undefined };
+  if (args.dryRun) {
+    const { dryRun } = await import("../../run/dry-run.js");
+    await printResult(`${dryRun(config, options).map(printable).join("\n")}\n`);
+    return EXIT.done;
+  }
+  const display = new Display({ quiet: args.quiet, verbose: args.verbose });
+  const interrupts = catchSignals(display.say);
+  try {
+    const result = await runShown(config, { ...options, signal: interrupts.signal }, display, printsLines);
+    await display.close();
+    if (!printsLines && !interrupts.signal.aborted)
+      await printSummary(result, args.format as Format, display);
+    tellOutcome(result, display, !!options.shard);
+    const isClean = result.status === "complete" && result.failed === 0 && !result.cleanup_failed;
+    return interrupts.exitCode ?? (isClean ? EXIT.done : EXIT.failed);
+  } catch (error) {
+    if (interrupts.exitCode === undefined) throw error;
+    return interrupts.exitCode;
+  } finally {
+    await display.close();
+  }
+}
+
+async function runShown(
+  config: RunConfig,
+  options: RunOptions & { signal: AbortSignal },
+  display: Display,
+  printsLines: boolean,
+): Promise<RunResult> {
+  const { launch, stopperFor } = await import("../../run/launch.js");
+  const { stopper } = stopperFor(options.signal);
+  const stdout = new Appender(1, "stdout", (error) => {
+    display.say(`Stopping: ${error.message}`);
+    stopper.abort(error);
+  });
+  const result = await launch(config, {
+    ...options,
+    signal: stopper.signal,
+    // A line that has been printed cannot be taken back.
+    redoRounds: !printsLines,
+    onLog: display.log,
+    onProgress: display.update,
+    onLine: (_line, json) => {
+      display.countStream();
+      if (printsLines) stdout.append(json);
+    },
+  });
+  // A failure has been told above, and shows in the run's status.
+  await stdout.flush().catch(() => {});
+  return result;
+}
+
+async function printSummary({ folder, streams }: RunResult, format: Format, display: Display): Promise<void> {
+  if (streams === 0) return;
+  const { summarize } = await import("../../summarize.js");
+  const { formatSummary } = await import("../../report/format-summary.js");
+  const summary = await summarize(folder, { onWarning: display.say });
+  await printResult(formatSummary(summary, format));
+}
+
+function tellOutcome(
+  { folder, status, streams, failed, not_run }: RunResult,
+  { say }: Display,
+  isShard: boolean,
+): void {
+  if (status === "incomplete") {
+    say("\nNot run:");
+    for (const { arm, cell, rounds, reason } of not_run.slice(0, MAX_NOT_RUN_SHOWN)) {
+      say(`  ${arm}  ${shortCell(cell)}: ${plural(rounds, "round")} (${reason.split("\n")[0]})`);
+    }
+    if (not_run.length > MAX_NOT_RUN_SHOWN)
+      say(`  … and ${plural(not_run.length - MAX_NOT_RUN_SHOWN, "more cell")}; see not_run in run.json`);
+  }
+  say(`\n${plural(streams, "stream")}${failed > 0 ? `, of which ${failed} failed,` : ""} in ${folder}`);
+  if (status !== "complete")
+    say(`To finish the run, repeat the command${isShard ? "" : ` with --out ${folder}`}`);
+}

@@ -1,0 +1,59 @@
+import type { Log } from "../log.js";
+import { Caps } from "../machine/caps.js";
+import { Custody } from "../machine/custody.js";
+import { HookRunner } from "../machine/hooks.js";
+import { type Assignment, Rack } from "../machine/rack.js";
+import type { Sampler } from "../machine/sampler/sampler.js";
+import type { RunEvent, ServerRecord } from "../records/run-file.js";
+import type { StreamLine } from "../records/stream-line.js";
+import type { LineFormat } from "./lines.js";
+import type { Prepared } from "./prepare.js";
+
+/** All that a launch may change on the machine, and the order in which it is put back. */
+export class Machine {
+  readonly custody = new Custody();
+  readonly rack: Rack;
+  readonly caps: Caps;
+  readonly hooks: HookRunner;
+  /** By arm. */
+  readonly assignments = new Map<string, Assignment>();
+
+  constructor(prepared: Prepared, log: Log, signal: AbortSignal) {
+    this.rack = new Rack(
+      prepared.cells.map((cell) => cell.settings),
+      this.custody,
+      log,
+      signal,
+    );
+    this.caps = new Caps(this.custody, log);
+    this.hooks = new HookRunner(this.custody, log, signal);
+  }
+
+  /** The locks go last: until the guard has left, it may still be restoring a GPU. */
+  async release(): Promise<void> {
+    this.rack.close();
+    await this.custody.close();
+    this.caps.unlock();
+  }
+}
+
+/** Where the parts of a launch report to. `check` keeps nothing; `run` keeps all. */
+export interface Recorder {
+  format: LineFormat;
+  sampler?: Sampler;
+  /** Goes to hooks. */
+  facts: Record<string, string>;
+  line(line: StreamLine): void;
+  event(event: Pick<RunEvent, "kind" | "arm"> & Partial<RunEvent>): void;
+  server(arm: string, server: ServerRecord): void;
+  serverOutput(name: string): string;
+  step(step: string): void;
+}
+
+export interface LaunchContext {
+  prepared: Prepared;
+  machine: Machine;
+  recorder: Recorder;
+  log: Log;
+  signal: AbortSignal;
+}

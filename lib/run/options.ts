@@ -1,0 +1,58 @@
+import type { Backend } from "../backends/backend.js";
+import type { ArmsConfig } from "../plan/settings.js";
+import type { RunFile } from "../records/run-file.js";
+import type { StreamLine } from "../records/stream-line.js";
+
+/** An arms file's path, or its content. */
+export type RunConfig = string | ArmsConfig;
+
+export interface PlanOptions {
+  /** Settings that win over the config's, as flags do. */
+  overrides?: Record<string, unknown>;
+  /** Backends of your own, by the name that `backend` gives them. */
+  backends?: Record<string, Backend>;
+  /** Globs that pick arms by name. */
+  only?: string | string[];
+  /** `I/N`: one share of the plan's servers. Needs `out`. */
+  shard?: string;
+  /** The run's folder; by default `out/<name>-<time>`. A folder that holds a run is resumed. */
+  out?: string;
+  /** Continue the newest run of this name in `out/`. */
+  resume?: boolean;
+  /** Stops the run. Finished lines are kept, and caps and servers are put back. */
+  signal?: AbortSignal;
+  /** What also goes to `log.jsonl`. */
+  onLog?(level: "info" | "warn", message: string): void;
+}
+
+export interface RunOptions extends PlanOptions {
+  /** False keeps a round in which a managed server crashed, for a reader that cannot take lines back. */
+  redoRounds?: boolean;
+  /** Called for each measured stream as it ends. It runs beside the clock, so it must be quick. */
+  onLine?(line: StreamLine, text: string): void;
+  onProgress?(progress: Progress): void;
+}
+
+export interface Progress {
+  folder: string;
+  roundsDone: number;
+  rounds: number;
+  arm: string;
+  cell: string;
+  repeat: number;
+  /** What is happening now, such as "warming up". */
+  step: string;
+  etaS: number | null;
+}
+
+export interface RunResult {
+  folder: string;
+  run_id: string;
+  /** `complete` means that every round ran, not that every stream succeeded. */
+  status: "complete" | "incomplete" | "interrupted";
+  streams: number;
+  failed: number;
+  not_run: RunFile["not_run"];
+  /** An after-hook failed, or a GPU could not be restored. */
+  cleanup_failed: boolean;
+}

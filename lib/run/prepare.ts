@@ -1,0 +1,59 @@
+import type { Backend } from "../backends/backend.js";
+import { addressOf } from "../backends/control.js";
+import { BACKENDS } from "../backends/index.js";
+import { UsageError } from "../errors.js";
+import type { Cell, Settings } from "../plan/cell.js";
+import { makePlan, type Plan, parseShard, type Shard, selectCells } from "../plan/plan.js";
+import { fileSource, flagSource, objectSource } from "../plan/source.js";
+import { setDefaultContexts } from "../prompts/context.js";
+import type { Prompt } from "../prompts/prompt.js";
+import { readPromptsFile } from "../prompts/prompts-file.js";
+import { Secrets } from "../secrets.js";
+import type { PlanOptions, RunConfig } from "./options.js";
+
+/** A checked plan, with all that it reads from disk. Making one touches nothing. */
+export interface Prepared {
+  plan: Plan;
+  /** The cells that this process is to run. */
+  cells: Cell[];
+  shard: Shard | null;
+  secrets: Secrets;
+  backendOf(settings: Settings): Backend;
+  ownPrompts(settings: Settings): Prompt[] | null;
+}
+
+export function prepare(config: RunConfig, options: PlanOptions): Prepared {
+  const backends = { ...BACKENDS, ...options.backends };
+  const source = typeof config === "string" ? fileSource(config) : objectSource(config);
+  const hasOnlyFlags = typeof config === "object" && Object.keys(config ?? {}).length === 0;
+  const plan = makePlan(
+    hasOnlyFlags ? flagSource({}) : source,
+    flagSource(options.overrides ?? {}),
+    backends,
+  );
+  const shard = options.shard === undefined ? null : parseShard(options.shard);
+  if (shard && !options.out) throw new UsageError("--shard needs --out DIR, the same for every shard.");
+
+  const files = new Map<string, Prompt[]>();
+  const ownPrompts = ({ prompt, prompts_file: path }: Settings): Prompt[] | null => {
+    if (!path) return prompt ? [[{ role: "user", content: prompt }]] : null;
+    if (!files.has(path)) files.set(path, readPromptsFile(path));
+    return files.get(path) ?? null;
+  };
+  for (const { settings } of plan.cells) ownPrompts(settings);
+  // Over the whole plan, so that --only and --shard change no arm's settings.
+  setDefaultContexts(plan.cells, ownPrompts);
+  return {
+    plan,
+    cells: selectCells(plan.cells, [options.only ?? []].flat(), shard),
+    shard,
+    secrets: new Secrets(plan.cells.map((cell) => cell.settings)),
+    backendOf: (settings) => backends[settings.backend] as Backend,
+    ownPrompts,
+  };
+}
+
+/** A missing key must not come to light at hour five. */
+export function checkApiKeys(cells: Cell[]): void {
+  for (const { settings } of cells) addressOf(settings, settings.url ?? "http://127.0.0.1");
+}

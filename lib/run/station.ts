@@ -1,0 +1,127 @@
+import type { LoadedModel, ServerFacts } from "../backends/backend.js";
+import { optional } from "../backends/control.js";
+import type { Measured } from "../backends/meter.js";
+import type { Assignment } from "../machine/rack.js";
+import type { Cell } from "../plan/cell.js";
+import { showUrl } from "../plan/url.js";
+import type { PromptSource } from "../prompts/source.js";
+import type { Random } from "../random.js";
+import type { StreamLine } from "../records/stream-line.js";
+import { isRefusal } from "./calibration.js";
+import { modelList } from "./identify.js";
+import type { LaunchContext } from "./launch-context.js";
+import { Round, type RoundOutcome } from "./round.js";
+import { GiveUp, ServerLost } from "./setbacks.js";
+import type { Target } from "./target.js";
+
+const PROBE: PromptSource = () => [
+  { role: "user", content: "Explain in detail how a lighthouse works, and why ships need one." },
+];
+const PROBE_TOKENS = 32;
+const ONE_WAVE = { load: "wave", rate: null, duration_s: null, warm_state: "warm" } as const;
+const MAX_WARMUP_UNDER_A_RATE = 64;
+
+/** A cell at a server that is up: sends its probes, warm-ups and rounds. */
+export class Station {
+  constructor(
+    private readonly context: LaunchContext,
+    readonly cell: Cell,
+    readonly target: Target,
+    readonly assignment: Assignment,
+    private readonly facts: ServerFacts,
+    readonly isServerLost: () => Promise<boolean>,
+  ) {}
+
+  measure(prompts: PromptSource, repeat: number, random: Random): Promise<RoundOutcome> {
+    return this.round(this.target, prompts, "measured", repeat, random);
+  }
+
+  /** One wave as wide as the cell's load. A timed round is not repeated at its full length. */
+  warmUp(prompts: PromptSource, repeat: number): Promise<RoundOutcome> {
+    const { concurrency, rate } = this.target.settings;
+    const width = concurrency ?? Math.min(MAX_WARMUP_UNDER_A_RATE, Math.ceil(rate ?? 1));
+    return this.unmeasured(this.target.with({ ...ONE_WAVE, concurrency: width }), prompts, "warmup", repeat);
+  }
+
+  /** The same prompt and length in every arm, so that the answers' hashes can be compared. */
+  probe(repeat: number): Promise<RoundOutcome> {
+    const { max_tokens } = this.target.settings;
+    const fixed = {
+      concurrency: 1,
+      prompt_length: null,
+      shared_prefix_length: null,
+      prefix_cache: "reuse",
+    } as const;
+    return this.unmeasured(
+      this.target.with({ ...ONE_WAVE, ...fixed, max_tokens: max_tokens && PROBE_TOKENS }),
+      PROBE,
+      "probe",
+      repeat,
+    );
+  }
+
+  /** Undefined where the server cannot tell. */
+  async loadedModel(): Promise<LoadedModel | null | undefined> {
+    const { backend, control, settings } = this.target;
+    return backend.loaded && optional(backend.loaded(control, settings));
+  }
+
+  explain({ error, http_status: status }: Measured): string {
+    const { url, api_key_env } = this.target.settings;
+    const keyHint = api_key_env
+      ? `Check the key in ${api_key_env}.`
+      : "Name the variable that holds its key in api_key_env.";
+    const hint =
+      status === 401 || status === 403
+        ? keyHint
+        : this.isUnlisted
+          ? modelList(this.facts)
+          : status === 404
+            ? "Check url and backend."
+            : "";
+    return `${showUrl(url)} refused the request: ${error?.replace(/\.$/, "")}. ${hint}`.trim();
+  }
+
+  private get isUnlisted(): boolean {
+    const { model } = this.target.settings;
+    return model !== null && this.facts.models?.includes(model) === false;
+  }
+
+  private async unmeasured(
+    target: Target,
+    prompts: PromptSource,
+    purpose: StreamLine["purpose"],
+    repeat: number,
+  ): Promise<RoundOutcome> {
+    const outcome = await this.round(target, prompts, purpose, repeat, Math.random).finally(() =>
+      target.links.closeAll(),
+    );
+    const { lastFailure: failure } = outcome;
+    if (outcome.serverLost) throw new ServerLost(failure?.error ?? "");
+    if (failure?.http_status === 404 && isRefusal(failure) && this.isUnlisted)
+      throw new GiveUp("arm", this.explain(failure));
+    return outcome;
+  }
+
+  private round(
+    target: Target,
+    prompts: PromptSource,
+    purpose: StreamLine["purpose"],
+    repeat: number,
+    random: Random,
+  ): Promise<RoundOutcome> {
+    const { recorder, signal } = this.context;
+    const simulated =
+      target.settings.backend === "sim" || this.assignment.gpus.some(({ record }) => record.simulated);
+    return new Round({
+      target,
+      prompts,
+      random,
+      signal,
+      format: recorder.format,
+      labels: { cell: this.cell.key, repeat, purpose, simulated },
+      isServerLost: this.isServerLost,
+      onLine: recorder.line,
+    }).run();
+  }
+}

@@ -1,0 +1,143 @@
+import { now } from "../clock.js";
+import { otherTenants } from "../machine/tenants.js";
+import type { PlannedRound } from "../plan/order.js";
+import { type PromptSource, promptSource } from "../prompts/source.js";
+import { seededRandom } from "../random.js";
+import type { RoundLine } from "../records/round-line.js";
+import { Calibrator } from "./calibration.js";
+import type { LaunchContext } from "./launch-context.js";
+import type { RoundOutcome } from "./round.js";
+import type { Stage } from "./stage.js";
+import type { Station } from "./station.js";
+import { Warmth } from "./warmth.js";
+
+export interface Visit {
+  outcome: RoundOutcome;
+  line: Omit<RoundLine, "schema" | "run_id" | "launch_id">;
+}
+
+/** Does all that one round needs, in the order that keeps a warm round warm and a cold one cold. */
+export class Visitor {
+  private readonly calibrator: Calibrator;
+  private readonly warmth = new Warmth();
+  private readonly introduced = new Set<string>();
+  private readonly reportedStarts = new Set<string>();
+  private wasLoaded = false;
+
+  constructor(
+    private readonly context: LaunchContext,
+    private readonly stage: Stage,
+    private readonly planSeed: number,
+  ) {
+    this.calibrator = new Calibrator(context.log);
+  }
+
+  /** `keep` gets the round before its after-hook runs, so that a slow or failing hook cannot cost it. */
+  async visit(planned: PlannedRound, keep: (visit: Visit) => Promise<void>): Promise<void> {
+    const { stage } = this;
+    const { cell, repeat } = planned;
+    const isCold = cell.settings.warm_state === "cold";
+    let station = await stage.enter(cell);
+    const prompts = await this.promptsFor(station);
+    await this.introduce(station);
+    if (isCold) await stage.makeCold(station);
+
+    const hooks = stage.hookScope("round", cell.settings, { cell: cell.key, repeat });
+    try {
+      await hooks.enter();
+      if (isCold || cell.settings.hooks.before_round) station = await stage.enter(cell);
+      await stage.settle(station);
+      if (isCold) this.warmth.forget();
+      else await this.warmUp(station, prompts);
+      await stage.coolDown(station);
+      this.context.recorder.step("measuring");
+      // The same arrivals for every arm, so that luck in the schedule cannot pass for an effect.
+      const outcome = await station.measure(prompts, repeat, seededRandom(this.planSeed, cell.key, repeat));
+      await keep({ outcome, line: await this.lineOf(planned, station, outcome) });
+    } finally {
+      await hooks.leave();
+    }
+  }
+
+  async promptsFor(station: Station): Promise<PromptSource> {
+    const { prepared, recorder } = this.context;
+    const { settings } = station.target;
+    const sizes = await this.calibrator.sizesFor(station.target, station, () =>
+      recorder.step("sizing prompts"),
+    );
+    return promptSource(settings, prepared.ownPrompts(settings), sizes);
+  }
+
+  /** Once an arm: its probes, and with the model loaded, its idle draw. */
+  private async introduce(station: Station): Promise<void> {
+    const { recorder, signal } = this.context;
+    const { arm, probe } = station.target.settings;
+    if (this.introduced.has(arm)) return;
+    recorder.step("probing");
+    for (const repeat of probe ? [0, 1] : []) await station.probe(repeat);
+    await this.stage.settle(station);
+    await recorder.sampler?.takeBaseline(signal);
+    this.introduced.add(arm);
+  }
+
+  private async warmUp(station: Station, prompts: PromptSource): Promise<void> {
+    // Ollama drops a model that has been idle, or whose runner has crashed.
+    if (this.wasLoaded && (await station.loadedModel()) === null) this.warmth.forget();
+    if (!this.warmth.needsWarmUp(station.cell, this.stage.slot.generation)) return;
+    for (let repeat = 0; repeat < station.cell.settings.warmup; repeat++) {
+      this.context.recorder.step("warming up");
+      await station.warmUp(prompts, repeat);
+    }
+  }
+
+  private async lineOf(
+    { cell, repeat, interleaveId }: PlannedRound,
+    station: Station,
+    outcome: RoundOutcome,
+  ): Promise<Visit["line"]> {
+    const {
+      timedOut: _timedOut,
+      lastFailure: _lastFailure,
+      serverLost,
+      round_id,
+      t_start,
+      t_end,
+      streams,
+      ok,
+      failed,
+      ...client
+    } = outcome;
+    const { managed } = this.stage.slot;
+    const { gpus } = station.assignment;
+    const loaded = serverLost ? undefined : await station.loadedModel();
+    this.wasLoaded = !!loaded;
+    const isFirstOfStart = managed && !this.reportedStarts.has(managed.id);
+    if (managed) this.reportedStarts.add(managed.id);
+    return {
+      round_id,
+      arm: cell.settings.arm,
+      cell: cell.key,
+      repeat,
+      started_at: new Date(Date.now() - 1000 * (now() - t_start)).toISOString(),
+      t_start,
+      t_end,
+      streams,
+      ok,
+      failed,
+      server_lost: serverLost,
+      interleave_id: interleaveId,
+      server_start_id: managed?.id ?? null,
+      server_start_ms: isFirstOfStart ? managed.startMs : null,
+      gpu_uuids: gpus.map(({ uuid }) => uuid).join(",") || null,
+      gpu_other_processes: await this.tenants(station),
+      model_gpu_share: loaded?.gpuShare ?? null,
+      ...client,
+    };
+  }
+
+  /** A finished round is worth more than this note, so no failure or signal gets in its way. */
+  private tenants({ assignment, target }: Station): Promise<string | null> {
+    const gpus = this.context.recorder.sampler?.isWorking ? assignment.gpus : [];
+    return otherTenants(gpus, this.stage.slot.managed?.group, target.backend.processName).catch(() => null);
+  }
+}
