@@ -32,6 +32,13 @@ test("errors are distances from the truth, and unknown where the client has no f
   expect(errors.stamp_delay_p50_ms).toBeNull();
 });
 
+test("the TTFT error splits into the way there and the way back", () => {
+  const record = { ttft_ms: 105, t_first_token: 1.102 };
+  const errors = timingErrors([{ line: truthLine("one", "a", 1), record }]);
+  expect(errors.send_delay_p50_ms).toBeCloseTo(3);
+  expect(errors.stamp_delay_p50_ms).toBeCloseTo(2);
+});
+
 test("a server that decodes too slowly is late", () => {
   expect(serverLateness([{ line: truthLine("one", "a", 1, 0.05) }]).server_late_p99_ms).toBeCloseTo(60, -1);
 });

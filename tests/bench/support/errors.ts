@@ -29,6 +29,9 @@ export function timingErrors(pairs) {
   const each = (error) => pairs.map(({ record, line }) => error(record, line));
   const ttft = each((record, line) => Math.abs(difference(record.ttft_ms, trueTtftMs(line))));
   const delay = each((record, line) => 1000 * difference(record.t_first_token, line.t_first_token));
+  const sendLeg = each(
+    (record, line) => record.ttft_ms - 1000 * difference(record.t_first_token, line.t_received),
+  );
   const decode = each((record, line) => {
     const truth = trueDecodeTokS(line);
     return (100 * Math.abs(difference(record.decode_tok_s, truth))) / truth;
@@ -36,6 +39,7 @@ export function timingErrors(pairs) {
   return {
     ttft_error_p50_ms: quantileOf(ttft, 0.5),
     ttft_error_p99_ms: quantileOf(ttft, 0.99),
+    send_delay_p50_ms: quantileOf(sendLeg, 0.5),
     stamp_delay_p50_ms: quantileOf(delay, 0.5),
     decode_error_p50_pct: quantileOf(decode, 0.5),
   };

@@ -31,7 +31,8 @@ export async function runClient(client, job) {
   });
   for (const file of files) closeSync(file);
   const sampler = script(new URL("sample-usage.ts", import.meta.url));
-  const sampling = execa(...pinned("server", ["nice", "-n", "19", ...sampler, String(child.pid)]));
+  // Merely niced, the sampler can keep the waking server waiting for milliseconds.
+  const sampling = execa(...pinned("server", ["chrt", "--idle", "0", ...sampler, String(child.pid)]));
   const [[code, signal], { stdout }] = await Promise.all([once(child, "exit"), sampling]);
   if (code !== 0) {
     const lastWords = logs.map((path) => readFileSync(path, "utf8").slice(-1500)).join("\n");

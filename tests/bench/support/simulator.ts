@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { execa } from "execa";
 import { pinned } from "./cores.js";
-import { built, readJsonLines } from "./files.js";
+import { built, readJsonLines, script } from "./files.js";
 
 export const PACE = { ttft_ms: 100, decode_tok_s: 50 };
 
@@ -16,6 +16,18 @@ export async function startPinnedSimulator(folder, overrides = {}) {
     await child;
     return readJsonLines(options.log);
   };
-  for await (const url of createInterface(child.stdout)) return { url, stop };
+  for await (const url of createInterface(child.stdout)) {
+    await warmUp(url).catch((error) => stop().then(() => Promise.reject(error)));
+    return { url, stop };
+  }
   throw new Error(`The simulator did not start: ${(await child).stderr}`);
+}
+
+/** A server whose code is not yet compiled reads requests late, which would pass for the client's error. */
+function warmUp(url) {
+  const floor = script(new URL("../floor.ts", import.meta.url));
+  const [streams, tokens, waves, promptWords] = ["512", "4", "3", "128"];
+  return execa(...pinned("client", [...floor, url, streams, tokens, waves, promptWords]), {
+    stdout: "ignore",
+  });
 }

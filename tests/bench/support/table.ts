@@ -30,6 +30,7 @@ export const accuracyTable = (rows) =>
       Client: (row) => row.client,
       "TTFT error p50, ms": (row) => figure(row.ttft_error_p50_ms),
       "p99, ms": (row) => figure(row.ttft_error_p99_ms),
+      "Start to read, ms": (row) => figure(row.send_delay_p50_ms),
       "Write to stamp, ms": (row) => figure(row.stamp_delay_p50_ms),
       "Decode error, %": (row) => figure(row.decode_error_p50_pct),
       "CPU a chunk, µs": (row) => figure(row.cpu_us_per_chunk),
