@@ -1,7 +1,7 @@
 import type { ReadLine } from "../records/check-stream.js";
 import type { Cell } from "./cell.js";
 import { countOf, ensure, groupBy, joinRows, keyOf } from "./collections.js";
-import { repeatedValues, sortedValues } from "./distribution.js";
+import { tallyHashes } from "./distribution.js";
 import { shortHash } from "./stream-table.js";
 
 export interface ArmRef {
@@ -58,7 +58,7 @@ export function probeAnswers(probes: ReadLine[]): Answers[] {
 export function measuredAnswers(cells: Cell[]): Answers[] {
   if (!cells[0]) return [];
   const { promptHash, textHash } = cells[0].table;
-  const shared = repeatedValues(sortedValues(joinRows(cells), promptHash.read));
+  const shared = tallyHashes(joinRows(cells), promptHash.read).repeated;
   if (shared.size === 0) return [];
   const all = byArm(cells).map((group) => {
     const answers = { run_id: group[0].run_id, arm: group[0].arm, byPrompt: new Map() };

@@ -1,6 +1,6 @@
 import type { Cell } from "./cell.js";
 import { countOf, groupBy, joinRows, keyOf } from "./collections.js";
-import { distinctCount, repeatedValues, sortedValues } from "./distribution.js";
+import { tallyHashes } from "./distribution.js";
 import type { StreamTable } from "./stream-table.js";
 
 // Chat templates with a built-in system prompt run to about 70 tokens, and are cached in any honest run.
@@ -22,7 +22,7 @@ export function markRepeatedPrompts(cells: Cell[]): void {
     keyOf(run_id, settings.backend, settings.model ?? arm, settings.quantization);
   for (const group of groupBy(cells, sharingACache)) {
     const { promptHash } = group[0].table;
-    const repeated = repeatedValues(sortedValues(joinRows(group), promptHash.read));
+    const { repeated } = tallyHashes(joinRows(group), promptHash.read);
     if (repeated.size === 0) continue;
     for (const cell of group)
       cell.repeatedPrompts = countOf(cell.okRows, (row) => repeated.has(promptHash.at(row)));
@@ -32,17 +32,14 @@ export function markRepeatedPrompts(cells: Cell[]): void {
 /** Of the streams with no prompt hash, how many repeat another's answer and token counts, if most do. */
 export function identicalAnswers({ table, okRows }: Cell): { streams: number; texts: number } | null {
   const { prompt_tokens, completion_tokens } = table.numbers;
-  const signatures = sortedValues(okRows, (row) => {
+  const { count: streams, distinct: texts } = tallyHashes(okRows, (row) => {
     const telling =
       Number.isNaN(table.promptHash.at(row)) && completion_tokens.at(row) >= TELLING_TEXT_TOKENS;
     return telling
       ? table.textHash.at(row) - (prompt_tokens.at(row) || 0) * 2 ** 20 - completion_tokens.at(row)
       : null;
   });
-  const texts = distinctCount(signatures);
-  return texts > 0 && texts <= okRows.length / 2 && signatures.length >= 2 * texts
-    ? { streams: signatures.length, texts }
-    : null;
+  return texts > 0 && streams >= 2 * texts ? { streams, texts } : null;
 }
 
 /** Makes the test of whether a row's prompt was computed afresh, which a prefill rate needs. */

@@ -1,6 +1,6 @@
 import type { Cell } from "./cell.js";
 import { groupBy, sumOf } from "./collections.js";
-import { type Distribution, distinctCount, distributionOf, known, sortedValues } from "./distribution.js";
+import { type Distribution, distributionOf, known, tallyHashes } from "./distribution.js";
 import { type CellGoodput, goodputOf, type Slo } from "./goodput.js";
 import { type Interval, intervalOf } from "./intervals.js";
 import {
@@ -96,7 +96,7 @@ function countsOf({ table, rounds, rows, okRows, abandoned, cutShort }: Cell) {
     failed: rows.length - okRows.length,
     streams_excluded: sumOf(cutShort, (span) => span.rows.length),
     errors: Object.fromEntries(failures.map((group) => [table.errorKind.at(group[0]), group.length])),
-    distinct_texts: distinctCount(sortedValues(okRows, table.textHash.read)),
+    distinct_texts: tallyHashes(okRows, table.textHash.read).distinct,
   };
 }
 

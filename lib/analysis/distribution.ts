@@ -36,7 +36,7 @@ function gather<Item>(items: readonly Item[], numberOf: NumberOf<Item>): number 
 
 /** Exact quantiles of the gathered values at ascending shares, interpolated linearly as NumPy's are. */
 function select<Shares extends number[]>(count: number, ...shares: Shares) {
-  let placed = 0;
+  let placed = isUniform(count) ? count : 0;
   function valueAt(rank: number): number {
     if (rank >= placed) quickselect(scratch as unknown as number[], rank, placed, count - 1);
     placed = Math.max(placed, rank + 1);
@@ -47,6 +47,12 @@ function select<Shares extends number[]>(count: number, ...shares: Shares) {
     const below = valueAt(Math.floor(position));
     return below + (position % 1) * (valueAt(Math.ceil(position)) - below);
   }) as { [Index in keyof Shares]: number };
+}
+
+// Token counts are often all alike, and then they are in order already.
+function isUniform(count: number): boolean {
+  for (let index = 1; index < count; index++) if (scratch[index] !== scratch[0]) return false;
+  return true;
 }
 
 /** NaN when no value is known. `numberOf` must not itself ask for a quantile. */
@@ -83,14 +89,20 @@ export function sortedValues<Item>(items: readonly Item[], numberOf: NumberOf<It
 export const quantile = (sorted: Float64Array, share: number): number =>
   sorted.length === 0 ? Number.NaN : quantileSorted(sorted as unknown as number[], share);
 
-/** The values that occur more than once in `sorted`. */
-export function repeatedValues(sorted: Float64Array): Set<number> {
-  const repeated = new Set<number>();
-  for (let index = 1; index < sorted.length; index++) {
-    if (sorted[index] === sorted[index - 1]) repeated.add(sorted[index] as number);
+/** How many different values there are, and which of them occur more than once. They must be hashes. */
+export function tallyHashes<Item>(items: readonly Item[], hashOf: NumberOf<Item>) {
+  const count = gather(items, hashOf);
+  // Open addressing in a typed array: a Set would take far more memory, and sorting far more time.
+  const slots = new Float64Array(2 ** Math.ceil(Math.log2(1.5 * count + 1))).fill(Number.NaN);
+  const mask = slots.length - 1;
+  const tally = { count, distinct: 0, repeated: new Set<number>() };
+  for (let index = 0; index < count; index++) {
+    const hash = scratch[index] as number;
+    let slot = hash & mask;
+    while (slots[slot] !== hash && !Number.isNaN(slots[slot])) slot = (slot + 1) & mask;
+    if (slots[slot] === hash) tally.repeated.add(hash);
+    else tally.distinct++;
+    slots[slot] = hash;
   }
-  return repeated;
+  return tally;
 }
-
-export const distinctCount = (sorted: Float64Array): number =>
-  sorted.reduce((count, value, index) => (index > 0 && value === sorted[index - 1] ? count : count + 1), 0);

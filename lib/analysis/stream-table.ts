@@ -1,3 +1,4 @@
+import { ByPosition } from "../records/by-position.js";
 import type { ReadLine } from "../records/check-stream.js";
 import { parseDecimal } from "../records/coerce.js";
 import { Column, columnsFor, TextColumn } from "./column.js";
@@ -30,7 +31,6 @@ const SMALL = [
   "connect_ms",
 ] as const;
 const TEXTS = ["finish_reason", "token_source", "served_model"] as const;
-const NUMBERS = [...EXACT, ...SMALL];
 const MAX_HEADER_FIELDS = 256;
 
 /** Marks a header's value that is no number. */
@@ -50,14 +50,13 @@ export class StreamTable {
   /** null on the rows that succeeded. */
   readonly errorKind = new TextColumn();
   readonly #failedAt = new Column();
-  readonly #numberColumns = NUMBERS.map((name) => this.numbers[name]);
+  readonly #stores = new ByPosition((name) => this.#storeFor(name));
 
   add(line: ReadLine): number {
     const row = this.size++;
-    for (let index = 0; index < NUMBERS.length; index++) {
-      (this.#numberColumns[index] as Column).set(row, line[NUMBERS[index] as (typeof NUMBERS)[number]]);
-    }
-    for (const name of TEXTS) this.texts[name].set(row, line[name]);
+    let position = 0;
+    for (const name in line)
+      this.#stores.get(name, position++)?.set(row, line[name as keyof ReadLine] as never);
     if (line.text_sha256) this.textHash.set(row, shortHash(line.text_sha256));
     if (line.prompt_sha256) this.promptHash.set(row, shortHash(line.prompt_sha256));
     if (!line.ok) {
@@ -65,8 +64,6 @@ export class StreamTable {
       const sent = line.t_send ?? Number.NEGATIVE_INFINITY;
       this.#failedAt.set(row, Math.max(sent, line.t_end ?? line.t_last_token ?? sent));
     }
-    for (const name in line)
-      if (name[0] === "h" && name.startsWith("header_")) this.#addHeader(row, name, line);
     return row;
   }
 
@@ -76,14 +73,21 @@ export class StreamTable {
   readonly endOf = (row: number): number =>
     this.isOk(row) ? this.numbers.t_last_token.at(row) : this.#failedAt.at(row);
 
-  #addHeader(row: number, name: string, line: ReadLine): void {
-    const value: unknown = line[name as `header_${string}`];
-    if (value === null || value === undefined) return;
+  #storeFor(name: string): { set(row: number, value: never): void } | undefined {
+    if (Object.hasOwn(this.numbers, name)) return this.numbers[name as keyof typeof this.numbers];
+    if (Object.hasOwn(this.texts, name)) return this.texts[name as keyof typeof this.texts];
+    if (!name.startsWith("header_")) return undefined;
     if (!this.headers.has(name) && this.headers.size < MAX_HEADER_FIELDS)
       this.headers.set(name, new Column());
-    const number = typeof value === "number" ? value : parseDecimal(String(value));
-    this.headers.get(name)?.set(row, Number.isFinite(number) ? number : NOT_NUMERIC);
+    const column = this.headers.get(name);
+    return column && { set: (row, value) => column.set(row, headerNumber(value)) };
   }
+}
+
+function headerNumber(value: unknown): number | null {
+  if (value === null || value === undefined) return null;
+  const number = typeof value === "number" ? value : parseDecimal(String(value));
+  return Number.isFinite(number) ? number : NOT_NUMERIC;
 }
 
 export const errorKindOf = (line: ReadLine): string => line.error_kind ?? "unknown";
@@ -99,5 +103,5 @@ export function shortHash(digest: string): number {
     high = Math.imul(high ^ code, 0x01000193);
     low = Math.imul(((low << 13) | (low >>> 19)) ^ code, 0x85ebca6b);
   }
-  return (high >>> 11) * 2 ** 32 + (low >>> 0);
+  return (high >>> 11) * 2 ** 32 + ((low ^ (low >>> 16)) >>> 0);
 }

@@ -16,6 +16,14 @@ export function peakOverlap(
   from: (row: number) => number,
   to: (row: number) => number,
 ): number {
+  let lastStart = Number.NEGATIVE_INFINITY;
+  let firstEnd = Number.POSITIVE_INFINITY;
+  for (const row of rows) {
+    lastStart = Math.max(lastStart, from(row));
+    firstEnd = Math.min(firstEnd, to(row));
+  }
+  // In a healthy wave all streams overlap, which needs no sorting.
+  if (lastStart < firstEnd) return rows.length;
   const lasting = rows.filter((row) => to(row) > from(row));
   const [starts, ends] = [sortedValues(lasting, from), sortedValues(lasting, to)];
   let peak = rows.some((row) => to(row) === from(row)) ? 1 : 0;

@@ -11,20 +11,20 @@ type Optional = "t_send" | "stream_index" | "repeat" | "chunks";
 /** Hears of a field that a line lacks, and of what follows from that. */
 export type OnMissing = (field: string, consequence: string) => void;
 
-const coerce = coercer(streamLineSchema.shape);
 const CORE_NAMES = Object.keys(coreFields);
+const coerce = coercer(streamLineSchema.shape, CORE_NAMES);
 const NEVER_NEGATIVE = ["ttft_ms", "decode_tok_s", "total_s", "completion_tokens", "prompt_tokens"] as const;
 
 /** Types and checks a line in place, and works out the figures that it lacks from its stamps. */
 export function checkStream(value: JsonObject, onMissing: OnMissing): ReadLine {
-  coerce(value);
+  const complete = coerce(value);
   const line = value as ReadLine;
   requireFields(line);
   if (hasSucceeded(line)) fillFigures(line, onMissing);
   if (line.round_id == null && line.repeat == null) {
     onMissing("repeat", "a repeated stream_index starts a new round");
   }
-  for (const name of CORE_NAMES) if (value[name] === undefined) value[name] = null;
+  if (!complete) for (const name of CORE_NAMES) value[name] ??= null;
   if (hasSucceeded(line)) checkFigures(line);
   return line;
 }

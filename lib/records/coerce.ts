@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { ByPosition } from "./by-position.js";
 import type { JsonObject } from "./read-json.js";
 
 type Kind = "float" | "integer" | "text" | "flag";
@@ -15,18 +16,29 @@ const NO_VALUE = /^(|nan|null|none|n\/a)$/i;
 export const parseDecimal = (text: string): number => (DECIMAL.test(text.trim()) ? Number(text) : Number.NaN);
 
 /**
- * Makes a function that gives a line's fields, in place, the types of `shape`.
+ * Makes a function that gives a line's fields, in place, the types of `shape`, and says whether all of
+ * `expected` are there.
  * Zod's own parsing would cost several times the reading of the line.
  */
-export function coercer(shape: z.ZodRawShape): (line: JsonObject) => void {
-  const kinds = new Map(Object.entries(shape).map(([name, field]) => [name, kindOf(field)]));
+export function coercer(shape: z.ZodRawShape, expected: string[] = []): (line: JsonObject) => boolean {
+  const known = new Map(
+    Object.entries(shape).map(([name, field]) => [
+      name,
+      { kind: kindOf(field), isExpected: expected.includes(name) },
+    ]),
+  );
+  const fields = new ByPosition((name) => known.get(name));
   return (line) => {
+    let position = 0;
+    let found = 0;
     for (const name in line) {
+      const field = fields.get(name, position++);
       const value = line[name];
-      if (value === null) continue;
-      const kind = kinds.get(name);
-      if (kind !== undefined && !fits(value, kind)) line[name] = convert(name, value, kind);
+      if (field?.isExpected) found++;
+      if (value !== null && field?.kind && !fits(value, field.kind))
+        line[name] = convert(name, value, field.kind);
     }
+    return found === expected.length;
   };
 }
 

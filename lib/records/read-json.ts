@@ -1,5 +1,6 @@
 import { createReadStream } from "node:fs";
 import { describeError, errorCode, UsageError } from "../errors.js";
+import { MIB } from "../text.js";
 import { type Located, PieceParser } from "./parse-pieces.js";
 import { readText } from "./read-text.js";
 import { LineSplitter, type Piece, type Splitter, splitterFor } from "./split-json.js";
@@ -13,7 +14,7 @@ export interface ReadOptions {
 export type { JsonObject, Located } from "./parse-pieces.js";
 
 export const STDIN = "-";
-const MAX_LINE_CHARS = 16 * 2 ** 20;
+const MAX_LINE_CHARS = 16 * MIB;
 
 export const sourceName = (path: string): string => (path === STDIN ? "stdin" : path);
 
@@ -36,7 +37,7 @@ export async function* readJson(path: string, options: ReadOptions): AsyncGenera
 
 async function* readPieces(path: string, { signal, onWarning }: ReadOptions): AsyncGenerator<Piece[]> {
   const name = sourceName(path);
-  const bytes = path === STDIN ? process.stdin : createReadStream(path, { signal });
+  const bytes = path === STDIN ? process.stdin : createReadStream(path, { signal, highWaterMark: MIB });
   const onCut = () => onWarning?.(`${name}: the gzip data ends early; reading what is there.`);
   let splitter: Splitter | null = null;
   let head = "";

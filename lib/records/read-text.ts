@@ -5,13 +5,17 @@ import { errorCode } from "../errors.js";
 
 type Bytes = AsyncIterable<Buffer>;
 const SNIFFED_BYTES = 4;
+// Large reads are cheap, but the text and objects made from one should be few enough to die young.
+const SLICE_BYTES = 1 << 16;
 
 /** A file's text, whether it is gzipped or not, in UTF-8 or UTF-16. `onCut` hears of a gzip with no end. */
 export async function* readText(source: Bytes, onCut: () => void): AsyncGenerator<string> {
   let [head, bytes] = await peek(source);
   if (head[0] === 0x1f && head[1] === 0x8b) [head, bytes] = await peek(gunzip(bytes, onCut));
   const decode = decoderFor(head);
-  for await (const chunk of bytes) yield decode(chunk);
+  for await (const chunk of bytes) {
+    for (let at = 0; at < chunk.length; at += SLICE_BYTES) yield decode(chunk.subarray(at, at + SLICE_BYTES));
+  }
   yield decode();
 }
 
