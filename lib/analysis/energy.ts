@@ -27,7 +27,7 @@ export function gpuRounds(round: Round, gpus: GpuSamples): GpuRound[] {
   if (!round.line?.gpu_uuids || launch === null) return [];
   return round.line.gpu_uuids.split(",").map((listed) => {
     const uuid = listed.trim();
-    const samples = spans.flatMap(({ start, end }) => gpus.between(launch, uuid, start, end));
+    const samples = samplesWithin(spans, gpus, launch, uuid);
     const readings = samples.filter((row) => !Number.isNaN(gpus.columns.power_w.at(row)));
     const coveredSeconds = coveredTime(spans, readings, gpus);
     const enough = readings.length >= MIN_READINGS && coveredSeconds >= MIN_COVERAGE * round.seconds;
@@ -41,6 +41,18 @@ export function gpuRounds(round: Round, gpus: GpuSamples): GpuRound[] {
       powerField: gpus.powerField(launch, uuid),
     };
   });
+}
+
+// A sample is stamped at the middle of its query. One whose query reaches past the round may have read the idle card.
+function samplesWithin(spans: Span[], gpus: GpuSamples, launch: string, uuid: string): number[] {
+  const { t, query_ms } = gpus.columns;
+  const [first, last] = [spans[0] as Span, spans.at(-1) as Span];
+  return spans
+    .flatMap(({ start, end }) => gpus.between(launch, uuid, start, end))
+    .filter((row) => {
+      const reach = (query_ms.at(row) || 0) / 2000;
+      return t.at(row) - reach >= first.start && t.at(row) + reach <= last.end;
+    });
 }
 
 /** A stretch of time over which a value moves in a straight line. */

@@ -14,6 +14,7 @@ const FIELDS = [
   "utilization_pct",
   "throttle_reasons",
   "interval_ms",
+  "query_ms",
 ] as const;
 
 interface Series {

@@ -49,6 +49,13 @@ describe("energy", () => {
     );
   });
 
+  test("ignores a sample whose query reaches past the round's end", async () => {
+    const power = await powerOf(
+      writePoweredRun(waves(), (t) => (t > 2 ? { power_w: 25, query_ms: 120 } : { query_ms: 20 })),
+    );
+    expect(power).toMatchObject({ samples: 60, mean_w: expect.closeTo(299, 6) });
+  });
+
   test("two cards at 219 W each are 438 W in total", async () => {
     const power = await powerOf(
       writePoweredRun(waves(), () => ({ power_w: 219 }), { gpu_uuids: "GPU-0,GPU-1" }),
