@@ -68,7 +68,6 @@ export class Rack {
 
   private async assignFrom(command: string[] | null, settings: Settings): Promise<Assignment> {
     const isNeeded = controlsGpu(settings);
-    if (!isNeeded && settings.telemetry_hz === 0 && !settings.gpu) return NO_GPU;
     const key = canonicalJson(command);
     const isFirst = !this.inventories.has(key);
     if (isFirst) this.inventories.set(key, listGpus(new Smi(smiCommands(command), this.signal)));

@@ -1,0 +1,58 @@
+import { expect, test } from "vitest";
+import { BACKENDS } from "../../lib/backends/index.js";
+import { mergeBody } from "../../lib/backends/loose.js";
+import { settingsOf } from "../helpers/plans.js";
+
+const messages = [{ role: "user", content: "Hi" }];
+function requestOf(backend, more = {}) {
+  const [settings] = settingsOf({ backend, model: "m", max_tokens: 9, ...more });
+  return JSON.parse(JSON.stringify(BACKENDS[backend].request(settings, messages)));
+}
+const COMMON = { model: "m", messages, max_tokens: 9, temperature: 0, stream: true };
+
+test.each([
+  ["openai", { stream_options: { include_usage: true } }],
+  ["llamacpp", { stream_options: { include_usage: true }, ignore_eos: true }],
+  ["vllm", { stream_options: { include_usage: true, continuous_usage_stats: true }, ignore_eos: true }],
+  ["sglang", { stream_options: { include_usage: true, continuous_usage_stats: true }, ignore_eos: true }],
+])("%s is sent only what it understands", (backend, own) => {
+  expect(requestOf(backend)).toEqual({ path: "/v1/chat/completions", body: { ...COMMON, ...own } });
+});
+
+test("Ollama is told its context, and not to truncate", () => {
+  expect(requestOf("ollama", { context_length: 512, seed: 3, thinking: false, endpoint: null }).body).toEqual(
+    {
+      model: "m",
+      messages,
+      stream: true,
+      think: false,
+      truncate: false,
+      shift: false,
+      options: { num_predict: 9, num_ctx: 512, temperature: 0, seed: 3 },
+    },
+  );
+});
+
+test("completions skip the chat template; a whole reply has no stream options", () => {
+  const more = { endpoint: "completions", stream: false };
+  expect(requestOf("ollama", more)).toMatchObject({
+    path: "/api/generate",
+    body: { prompt: "Hi", raw: true },
+  });
+  expect(requestOf("openai", more)).toEqual({
+    path: "/v1/completions",
+    body: { ...COMMON, messages: undefined, prompt: "Hi", stream: false },
+  });
+});
+
+test("setting thinking lets the model stop by itself", () => {
+  const { body } = requestOf("vllm", { thinking: true });
+  expect(body.chat_template_kwargs.enable_thinking).toBe(true);
+  expect(body).not.toHaveProperty("ignore_eos");
+});
+
+test("extra_body merges mappings, and its null removes a key", () => {
+  expect(mergeBody({ a: 1, options: { b: 2, c: 3 } }, { a: null, options: { c: 4 } })).toEqual({
+    options: { b: 2, c: 4 },
+  });
+});
