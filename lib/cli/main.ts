@@ -8,6 +8,7 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][]
   ["run", "Run arms, and write a line for each stream", () => import("./commands/run.js")],
   ["summarize", "Reduce results to figures and findings", () => import("./commands/summarize.js")],
   ["compare", "Compare arms, or a new run with an old one", () => import("./commands/compare.js")],
+  ["report", "Write an HTML page with charts and methods", () => import("./commands/report.js")],
   ["check", "Try a plan's servers, models and caps once", () => import("./commands/check.js")],
   ["init [file]", "Write an arms file for the servers on this machine", () => import("./commands/init.js")],
   ["verify <dir>", "Check a run's counts and digests", () => import("./commands/verify.js")],

@@ -1,5 +1,8 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
+import type { Analysis } from "../../analysis/analyze.js";
+import { describeError } from "../../errors.js";
 import { Appender } from "../../records/appender.js";
+import { FILES } from "../../records/files.js";
 import { FORMATS, type Format } from "../../report/format.js";
 import { printable } from "../../report/terminal.js";
 import type { RunConfig, RunOptions, RunResult } from "../../run/options.js";
@@ -17,6 +20,7 @@ const OWN_FLAGS = {
   "dry-run": { type: "boolean", describe: "Print what would be done, and touch nothing" },
   shard: { ...text, describe: "I/N: run one share of the servers, from 0; needs --out" },
   format: { ...text, choices: FORMATS, default: "table", describe: "How to print the summary" },
+  report: { type: "boolean", default: true, describe: `Write ${FILES.report}; --no-report skips it` },
   quiet: { type: "boolean", describe: "Show no progress" },
   verbose: { type: "boolean", describe: "Show the whole log" },
 } as const;
@@ -48,9 +52,12 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   try {
     const result = await runShown(config, { ...options, signal: interrupts.signal }, display, printsLines);
     await display.close();
-    if (!printsLines && !interrupts.signal.aborted)
-      await printSummary(result, args.format as Format, display);
+    const { signal } = interrupts;
+    const hasResults = result.streams > 0 && !signal.aborted;
+    const analysis =
+      hasResults && !printsLines ? await printSummary(result, args.format as Format, display) : undefined;
     tellOutcome(result, display, !!options.shard);
+    if (hasResults && args.report) await writeReport(result, analysis, display, signal);
     const isClean = result.status === "complete" && result.failed === 0 && !result.cleanup_failed;
     return interrupts.exitCode ?? (isClean ? EXIT.done : EXIT.failed);
   } catch (error) {
@@ -90,12 +97,30 @@ async function runShown(
   return result;
 }
 
-async function printSummary({ folder, streams }: RunResult, format: Format, display: Display): Promise<void> {
-  if (streams === 0) return;
-  const { summarize } = await import("../../summarize.js");
+async function printSummary({ folder }: RunResult, format: Format, display: Display): Promise<Analysis> {
+  const { readAndAnalyze } = await import("../../summarize.js");
   const { formatSummary } = await import("../../report/format-summary.js");
-  const summary = await summarize(folder, { onWarning: display.say });
-  await printResult(formatSummary(summary, format));
+  const analysis = await readAndAnalyze(folder, { onWarning: display.say });
+  await printResult(formatSummary(analysis.summary, format));
+  return analysis;
+}
+
+// The results are safe by now, so whatever goes wrong here is only a warning.
+async function writeReport(
+  { folder }: RunResult,
+  analysis: Analysis | undefined,
+  { say }: Display,
+  signal: AbortSignal,
+): Promise<void> {
+  try {
+    const { report, reportOn } = await import("../../report.js");
+    const options = { out: folder, signal, onWarning: say };
+    const { path } = await (analysis ? reportOn(analysis, options) : report(folder, options));
+    say(`Report: ${path}`);
+  } catch (error) {
+    if (!signal.aborted)
+      say(`warning: the results are kept, but there is no new report. ${describeError(error)}`);
+  }
 }
 
 function tellOutcome(

@@ -1,0 +1,50 @@
+import type { ArgumentsCamelCase, Argv } from "yargs";
+import { UsageError } from "../../errors.js";
+import { FILES } from "../../records/files.js";
+import { STDIN } from "../../records/read-json.js";
+import { printable } from "../../report/terminal.js";
+import { isFolder, report } from "../../report.js";
+import { plural } from "../../text.js";
+import { lastValue, printResult, printWarning } from "../analysis-io.js";
+import { EXIT } from "../command.js";
+
+const text = { type: "string", requiresArg: true, coerce: lastValue } as const;
+
+export function builder(yargs: Argv): Argv {
+  return yargs
+    .strict(false)
+    .strictOptions()
+    .usage(
+      "$0 report PATH… [--out FILE.html] [--figures DIR]\n\nWrite one HTML page with the findings, charts, tables and " +
+        "methods. It opens offline. Each path is a JSONL file, a run's folder, a folder of runs, or - for stdin.",
+    )
+    .options({
+      out: {
+        ...text,
+        alias: "o",
+        describe: `The page; - prints it (default: ${FILES.report} in the folder given, or here)`,
+      },
+      figures: { ...text, describe: "A folder for each chart as SVG, CSV and Vega-Lite" },
+      baseline: { ...text, describe: "The arm to compare with (default: the first, at its highest cap)" },
+    })
+    .example("$0 report out/my-run", `Write out/my-run/${FILES.report}`)
+    .example("$0 report out/my-run --figures paper/figs", "Also write the charts, for a paper")
+    .example("$0 report a.jsonl b.jsonl --out both.html", "Several results on one page");
+}
+
+export async function handler(args: ArgumentsCamelCase): Promise<number> {
+  const paths = args._.slice(1).map(String);
+  const [first] = paths;
+  if (first === undefined) {
+    throw new UsageError("Name the results: a JSONL file, a run's folder, a folder of runs, or - for stdin.");
+  }
+  const { figures, baseline, out: given } = args as Partial<Record<string, string>>;
+  const usual = paths.length === 1 && first !== STDIN && isFolder(first) ? first : FILES.report;
+  const out = given === "-" ? undefined : (given ?? usual);
+  const made = await report(paths, { out, figures, baseline, onWarning: printWarning });
+  const say = (message: string) => process.stderr.write(`${printable(message)}\n`);
+  if (made.path === null) await printResult(made.html);
+  else say(`Wrote ${made.path}`);
+  if (figures !== undefined) say(`Wrote ${plural(made.figures.length, "figure")} to ${figures}`);
+  return EXIT.done;
+}

@@ -1,0 +1,34 @@
+import type { Analysis, Summary } from "../../analysis/analyze.js";
+import { type Comparison, comparisonOf } from "../../analysis/compare/comparison.js";
+import { pairArms } from "../../analysis/compare/pairs.js";
+import type { MetricComparison } from "../../analysis/compare/verdict.js";
+import { figure } from "../../analysis/words.js";
+import { DEFAULT_THRESHOLD } from "../../compare.js";
+import { UsageError } from "../../errors.js";
+
+const NAMED_AS_BASELINE = /(^|[^a-z])(baseline|control)([^a-z]|$)/i;
+
+/** Every other arm against the baseline. Null when none was named and the arms cannot be compared. */
+export function comparisonFor(analysis: Analysis, named: string | undefined): Comparison | null {
+  const baseline = named ?? defaultBaseline(analysis.summary);
+  if (baseline === undefined) return null;
+  try {
+    return comparisonOf(pairArms(analysis, baseline), baseline, DEFAULT_THRESHOLD);
+  } catch (error) {
+    if (named === undefined && error instanceof UsageError) return null;
+    throw error;
+  }
+}
+
+/** An arm that is named as one, or else the first. In a power sweep, the highest cap: the nearest to a stock card. */
+function defaultBaseline({ cells, sweeps }: Summary): string | undefined {
+  const arms = cells.filter(({ ok }) => ok > 0).map(({ arm }) => arm);
+  const sweep = sweeps.find((each) => each.arms.includes(arms[0] as string));
+  return arms.find((arm) => NAMED_AS_BASELINE.test(arm)) ?? sweep?.arms.at(-1) ?? arms[0];
+}
+
+export const ratioText = (ratio: number): string =>
+  ratio < 10 && ratio >= 0.1 ? ratio.toFixed(3) : figure(ratio);
+
+export const intervalText = ({ low, high }: MetricComparison): string | null =>
+  low === null || high === null ? null : `${ratioText(low)} to ${ratioText(high)}`;

@@ -1,0 +1,149 @@
+import type { CellSummary } from "../../../analysis/cell-summary.js";
+import { unique } from "../../../analysis/collections.js";
+import type { Series } from "../legend.js";
+
+/** A part of a Vega-Lite spec. */
+export type Spec = Record<string, unknown>;
+
+export interface Row {
+  /** What the CSV gets. */
+  data: Record<string, unknown>;
+  /** What only the drawing needs. */
+  look: Record<string, unknown>;
+  /** The lines of its tooltip. */
+  tip: string[];
+}
+
+export interface Chart {
+  /** The name of its files, made only of our own words. */
+  id: string;
+  title: string;
+  /** How to read it. They are drawn into the figure, which must stand alone. */
+  notes: (string | false)[];
+  /** About how wide it is, in pixels, for wrapping the notes. */
+  width: number;
+  simulated: boolean;
+  rows: Row[];
+  view: Spec;
+  /** The page shows it only on a click, under this name. */
+  foldedAs?: string;
+}
+
+export const INK = "#22272e";
+export const MUTED = "#59636e";
+export const ALARM = "#b2182b";
+export const FAILURE_NOTE = "† Some streams failed; they add no tokens and no latencies.";
+
+// Left to choose the digits, Vega labels a tick at 450 as 500.
+const EXACT = ",.12~r";
+
+export const quantity = (field: string, more: Spec = {}): Spec => ({ field, type: "quantitative", ...more });
+
+/** The page's script reads the description; the tooltip serves whoever opens the exported spec. */
+export const TIP = { description: { field: "tip" }, tooltip: { field: "tip" } };
+
+export const cellData = ({ run_id, arm, cell, simulated, ok, streams }: CellSummary) => ({
+  run_id,
+  arm,
+  cell,
+  simulated,
+  ok,
+  streams,
+});
+
+/** Colour or shape by series. With `width`, it has a legend of about that many pixels. */
+export function seriesChannel(series: Series[], property: "color" | "shape", width = 0): Spec {
+  const longest = Math.max(...series.map(({ name }) => name.length));
+  const columns = Math.max(1, Math.floor(width / (6 * longest + 30)));
+  return {
+    field: "series",
+    type: "nominal",
+    scale: { domain: series.map(({ name }) => name), range: series.map((each) => each[property]) },
+    legend: width > 0 ? { title: null, columns } : null,
+  };
+}
+
+/** An axis with a row for each name, in this order. */
+export const rowAxis = (names: string[], labels = true): Spec => ({
+  field: "row",
+  type: "nominal",
+  scale: { domain: unique(names) },
+  axis: {
+    title: null,
+    labels,
+    ticks: false,
+    domain: false,
+    grid: true,
+    gridColor: "#f1f3f5",
+    labelPadding: 8,
+  },
+});
+
+export const rowStep = (rows: number): number => (rows > 16 ? 13 : rows > 4 ? 22 : rows > 1 ? 32 : 56);
+
+export function extentOf(values: (number | null)[]): [number, number] {
+  const known = values.filter((value) => value !== null);
+  return [Math.min(...known), Math.max(...known)];
+}
+
+/** Whether the largest value is over `factor` times the least, and all have a logarithm. */
+export function spansOver(values: (number | null)[], factor: number): boolean {
+  const [least, most] = extentOf(values);
+  return least > 0 && most > factor * least;
+}
+
+/** The scale and axis of a logarithmic channel, with about `count` round ticks at most. */
+export function logarithmic(values: (number | null)[], title: string | string[], count = 7): Spec {
+  const [least, most] = extentOf(values);
+  const decades = Math.log10(most / least);
+  const steps = [[1, 2, 5], [1, 3], [1]].find(({ length }) => decades * length <= count) ?? [1];
+  const first = Math.floor(Math.log10(least));
+  const ticks = Array.from({ length: Math.ceil(decades) + 2 }, (_, index) => first + index).flatMap((power) =>
+    steps.map((step) => Number(`${step}e${power}`)),
+  );
+  return {
+    scale: { type: "log", nice: false, padding: 10 },
+    axis: { title, values: ticks, format: EXACT },
+  };
+}
+
+/** An axis with a tick at each value that was tried. */
+export function triedValues(field: string, title: string, values: number[], log = false): Spec {
+  return quantity(field, {
+    scale: { type: log ? "log" : "linear", zero: false, nice: false, padding: 18 },
+    axis: { title, values: unique(values).sort((a, b) => a - b), format: EXACT, grid: false },
+  });
+}
+
+export const daggers = (encoding: Spec, offset: Spec = { dx: 8, dy: -8 }): Spec => ({
+  transform: [{ filter: "datum.ok < datum.streams" }],
+  mark: { type: "text", text: "†", color: ALARM, fontSize: 13, fontWeight: "bold", aria: false, ...offset },
+  encoding,
+});
+
+export const anyFailed = (cells: CellSummary[]): boolean => cells.some(({ failed }) => failed > 0);
+export const anySimulated = (cells: { simulated: boolean }[]): boolean =>
+  cells.some((cell) => cell.simulated);
+
+/** How many panels go in a row, so that the last row is not left nearly empty, and how large each is. */
+export function panelGrid(count: number): { columns: number; width: number; height: number } {
+  const columns = count <= 3 ? count : count === 4 ? 2 : count <= 6 || count === 9 ? 3 : 4;
+  const [width, height] = [
+    [440, 250],
+    [440, 220],
+    [310, 200],
+    [205, 160],
+  ][columns - 1] as [number, number];
+  return { columns, width, height };
+}
+
+/** Repeats a view for each `panel` of the rows, in the order given. `own` names the channel scaled panel by panel. */
+export function inPanels(view: Spec, panels: string[], columns: number, own?: "x" | "y"): Spec {
+  if (panels.length === 1) return view;
+  return {
+    facet: { field: "panel", type: "nominal", sort: panels, title: null },
+    columns,
+    spec: view,
+    resolve: { scale: own ? { [own]: "independent" } : {}, axis: { x: "independent" } },
+  };
+}

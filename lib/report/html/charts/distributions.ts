@@ -1,0 +1,164 @@
+import type { SummarizedCell } from "../../../analysis/cell-summary.js";
+import { groupBy, sumOf, unique } from "../../../analysis/collections.js";
+import { type Distribution, quantileOf } from "../../../analysis/distribution.js";
+import { DISTRIBUTIONS, type DistributionName } from "../../../analysis/metrics.js";
+import { figure } from "../../../analysis/words.js";
+import { armKey } from "../legend.js";
+import { axisTitle, capitalized, METRICS, type Metric, withUnit } from "../metrics.js";
+import type { Scene } from "../scene.js";
+import {
+  anyFailed,
+  anySimulated,
+  type Chart,
+  cellData,
+  daggers,
+  FAILURE_NOTE,
+  INK,
+  inPanels,
+  logarithmic,
+  panelGrid,
+  quantity,
+  type Row,
+  rowAxis,
+  rowStep,
+  type Spec,
+  seriesChannel,
+  spansOver,
+  TIP,
+} from "./chart.js";
+
+const MAX_DOTS = 1000;
+const MAX_ROWS_WITH_DOTS = 16;
+// Multiples of the golden ratio spread dots evenly, and the same way every time.
+const GOLDEN = 0.618034;
+
+type PerStream = Metric & { distribution: DistributionName };
+
+/** A box for each cell, for each figure that streams have. */
+export function distributionCharts(scene: Scene): Chart[] {
+  return METRICS.flatMap((metric) => {
+    const cells = scene.cells.filter(({ summary }) => metric.value(summary) !== null);
+    return metric.distribution && cells.length > 0 ? chartOf(scene, cells, metric as PerStream) : [];
+  });
+}
+
+function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Chart {
+  const summaries = cells.map(({ summary }) => summary);
+  const oneArm = unique(cells.map(armKey)).length === 1;
+  const looks = summaries.map((cell) => ({
+    row: oneArm ? scene.workload(cell) : scene.legend.name(cell),
+    panel: oneArm ? scene.legend.name(cell) : scene.workload(cell),
+    series: scene.legend.series(cell).name,
+  }));
+  const names = unique(looks.map(({ row }) => row));
+  const panels = unique(looks.map(({ panel }) => panel));
+  const step = rowStep(names.length);
+  const dotted = names.length <= MAX_ROWS_WITH_DOTS && sumOf(summaries, ({ ok }) => ok) <= MAX_DOTS;
+  const rows = cells.flatMap((cell, index) => {
+    const look = looks[index] as Row["look"];
+    return [boxOf(scene, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
+  });
+  const ends = summaries.flatMap((cell) => [
+    cell[metric.distribution]?.min ?? 0,
+    cell[metric.distribution]?.max ?? 0,
+  ]);
+  const spread = (group: typeof summaries) => spansOver(group.map(metric.value), 20);
+  const log = spansOver(ends, 1) && groupBy(summaries, (cell) => oneArm || cell.cell).some(spread);
+  const grid = panelGrid(panels.length);
+  const width = Math.round(0.88 * grid.width);
+  const x = log
+    ? logarithmic(ends, axisTitle(metric), width / 50)
+    : {
+        scale: { zero: false, nice: false, padding: 16 },
+        axis: { title: axisTitle(metric), tickCount: Math.floor(width / 60) },
+      };
+  const color = seriesChannel(scene.legend.seriesAmong(cells), "color");
+  const view = {
+    width,
+    height: { step },
+    encoding: { y: rowAxis(names) },
+    layer: layers(x, color, step, dotted),
+  };
+  return {
+    id: `${metric.name}-distribution`,
+    title: capitalized(metric.label) + (cells.length === 1 ? "" : ` by ${oneArm ? "workload" : "arm"}`),
+    notes: [
+      panels.length === 1 && `${oneArm ? panels[0] : capitalized(panels[0] as string)}.`,
+      `Box: quartiles and median. Line: least to greatest.${dotted ? " Dots: streams." : ""}`,
+      log ? "Logarithmic scale." : panels.length > 1 && "Each panel has its own scale.",
+      anyFailed(summaries) && FAILURE_NOTE,
+    ],
+    width: grid.columns * width + 80,
+    simulated: anySimulated(cells),
+    rows,
+    view: inPanels(view, panels, grid.columns, log ? undefined : "x"),
+  };
+}
+
+function boxOf(scene: Scene, cell: SummarizedCell, metric: PerStream, look: Row["look"]): Row {
+  const { count, min, p50, p90, p99, max } = cell.summary[metric.distribution] as Distribution;
+  const quartile = (share: number) =>
+    quantileOf(cell.okRows, DISTRIBUTIONS[metric.distribution](cell), share);
+  return {
+    data: {
+      kind: "box",
+      ...cellData(cell.summary),
+      count,
+      min,
+      p25: quartile(0.25),
+      p50,
+      p75: quartile(0.75),
+      p90,
+      p99,
+      max,
+    },
+    look,
+    tip: [
+      ...scene.place(cell.summary),
+      `median ${withUnit(p50, metric)}`,
+      `min ${figure(min)}, p90 ${figure(p90)}, max ${figure(max)}`,
+    ],
+  };
+}
+
+function dotsOf(cell: SummarizedCell, metric: PerStream, look: Row["look"], step: number): Row[] {
+  const { run_id, arm, simulated } = cell;
+  const values = cell.okRows.map(DISTRIBUTIONS[metric.distribution](cell)).filter(Number.isFinite);
+  return values.map((value, index) => ({
+    data: { kind: "stream", run_id, arm, cell: cell.cell, simulated, value },
+    look: { ...look, offset: Math.round(5 * step * (((index * GOLDEN) % 1) - 0.5)) / 10 },
+    tip: ["One stream", withUnit(value, metric)],
+  }));
+}
+
+function layers(x: Spec, color: Spec, step: number, dotted: boolean): Spec[] {
+  const only = (kind: string) => [{ filter: { field: "kind", equal: kind } }];
+  const at = (field: string) => quantity(field, x);
+  const size = Math.round(0.66 * step);
+  const boxes = [
+    {
+      mark: { type: "rule", strokeWidth: 1.2, aria: false },
+      encoding: { x: at("min"), x2: { field: "max" }, color },
+    },
+    {
+      mark: { type: "bar", size, fillOpacity: dotted ? 0.22 : 0.6, strokeWidth: 1.2 },
+      encoding: { x: at("p25"), x2: { field: "p75" }, color, stroke: color, ...TIP },
+    },
+  ];
+  const dots = {
+    transform: only("stream"),
+    mark: { type: "circle", size: 16, opacity: 0.75, yOffset: { expr: "datum.offset" } },
+    encoding: { x: at("value"), color, ...TIP },
+  };
+  const medians = {
+    transform: only("box"),
+    mark: { type: "tick", size: dotted ? size + 4 : size, thickness: 1.4, color: INK, opacity: 1 },
+    encoding: { x: at("p50"), ...TIP },
+  };
+  return [
+    { transform: only("box"), layer: boxes },
+    ...(dotted ? [dots] : []),
+    medians,
+    daggers({ x: at("max") }, { dx: 9 }),
+  ];
+}

@@ -1,0 +1,225 @@
+import type { Analysis } from "../../analysis/analyze.js";
+import type { CellSummary } from "../../analysis/cell-summary.js";
+import { groupBy, sumOf, unique } from "../../analysis/collections.js";
+import type { Comparison } from "../../analysis/compare/comparison.js";
+import { amount, listed, plural } from "../../analysis/words.js";
+import type { MachineRecord, RunFile } from "../../records/run-file.js";
+import { armKey } from "./legend.js";
+
+type Sentence = string | false;
+
+const BACKENDS = new Map([
+  ["ollama", "Ollama"],
+  ["vllm", "vLLM"],
+  ["llamacpp", "llama.cpp"],
+  ["sglang", "SGLang"],
+  ["openai", "an OpenAI-compatible server"],
+  ["sim", "streambench's simulated server"],
+]);
+const LOADS = new Map([
+  ["wave", "in waves that were sent at once and awaited together"],
+  ["closed", "in a closed loop that replaced each as it ended"],
+  ["poisson", "in an open loop with Poisson arrivals"],
+  ["constant", "in an open loop at constant intervals"],
+]);
+const CACHING = new Map([
+  ["defeat", "Every prompt began with a random prefix, to defeat prefix caching."],
+  ["shared", "Prompts shared a common prefix."],
+  ["reuse", "Prompts were sent unchanged, so the server could cache them."],
+]);
+
+/** The distinct known values, with numbers in ascending order. */
+function valuesOf<Item>(items: Item[], read: (item: Item) => unknown): string[] {
+  const values = unique(items.map(read)).filter(
+    (value) => value !== null && value !== undefined && value !== "",
+  );
+  if (!values.every((value) => typeof value === "number")) return values.map(String);
+  return values
+    .sort((a, b) => a - b)
+    .map((value) => value.toLocaleString("en-US", { maximumFractionDigits: 6 }));
+}
+
+/** The phrase for a list of values, or nothing when none was recorded. */
+const told = (values: string[], phrase: (list: string) => string): Sentence =>
+  values.length > 0 && phrase(listed(values, 12));
+const joined = (parts: Sentence[], separator = " "): string => parts.filter(Boolean).join(separator);
+
+/** A methods paragraph that says only what the files record. */
+export function methodsParagraph({ summary, runs }: Analysis, comparison: Comparison | null): string {
+  const { cells, findings } = summary;
+  if (cells.length === 0) return "No stream was measured.";
+  const simulated = cells.every((cell) => cell.simulated) ? "All figures" : "The figures marked [simulated]";
+  return joined([
+    summary.simulated && `${simulated} come from a simulator, not from real hardware.`,
+    ...setup(cells, runs),
+    ...workload(cells),
+    ...procedure(cells, runs),
+    ...definitions(cells),
+    comparison !== null &&
+      `Arms were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
+        `with Holm's correction within each cell; differences under ${amount(100 * comparison.threshold)}% were disregarded.`,
+    told(
+      valuesOf(findings, ({ code }) => code),
+      (codes) => `The analysis raised these findings: ${codes}.`,
+    ),
+    runs.length === 0 &&
+      "These results have no run.json, so hardware, versions and warm-up are not recorded.",
+  ]);
+}
+
+const machineText = ({ cpu, cores, memory_mib, os }: MachineRecord): string =>
+  joined([cpu ?? false, plural(cores, "logical core"), `${Math.round(memory_mib / 1024)} GiB`, os], ", ");
+
+function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
+  const launches = runs.flatMap((run) => run.launches);
+  const records = new Map(
+    runs.flatMap(({ run_id, arms }) =>
+      arms.map((arm) => [armKey({ run_id, arm: arm.arm }), arm.server] as const),
+    ),
+  );
+  const servers = cells.flatMap((cell) => records.get(armKey(cell)) ?? []);
+  const systems = groupBy(
+    cells.filter(({ backend }) => backend),
+    ({ backend }) => backend,
+  ).map((own) =>
+    joined([
+      BACKENDS.get(own[0].backend as string) ?? (own[0].backend as string),
+      told(
+        valuesOf(own, (cell) => records.get(armKey(cell))?.version),
+        (versions) => versions,
+      ),
+      told(
+        valuesOf(own, ({ model }) => model),
+        (models) => `serving ${models}`,
+      ),
+      told(
+        valuesOf(own, ({ quantization }) => quantization),
+        (kinds) => `(${kinds})`,
+      ),
+    ]),
+  );
+  const gpus = valuesOf(
+    servers.filter((server) => server.gpus.length > 0),
+    (server) =>
+      listed(
+        groupBy(server.gpus, ({ name }) => name).map(
+          ({ length, 0: { name, driver_version } }) =>
+            `${length} × ${name ?? "GPU"}${driver_version ? ` (driver ${driver_version})` : ""}`,
+        ),
+      ),
+  );
+  const days = valuesOf(
+    launches.flatMap((launch) => [launch.started_at, launch.ended_at]),
+    (time) => time?.slice(0, 10),
+  ).sort();
+  const opening = joined([
+    `We measured ${plural(unique(cells.map(({ arm }) => arm)).length, "configuration")}`,
+    told(
+      valuesOf(launches, ({ client }) => client.streambench),
+      (versions) => `with streambench ${versions}`,
+    ),
+    days.length > 0 && (days.length > 1 ? `from ${days[0]} to ${days.at(-1)}` : `on ${days[0]}`),
+  ]);
+  const remote = servers.some(({ machine }) => machine === null);
+  const where =
+    servers.length === 0 || remote ? "The client ran on a machine" : "Client and server shared a machine";
+  return [
+    `${opening}${systems.length > 0 ? `: ${systems.join("; ")}` : ""}.`,
+    told(
+      valuesOf(launches, ({ client }) => `(${machineText(client)})`),
+      (machines) => `${where} ${machines}.`,
+    ),
+    told(gpus, (list) => `The server used ${list}.`),
+    told(
+      valuesOf(cells, ({ power_cap_w }) => power_cap_w),
+      (caps) => `${someOrAll(cells, "power_cap_w")} power was capped at ${caps} W.`,
+    ),
+    told(
+      valuesOf(cells, ({ clock_mhz }) => clock_mhz),
+      (clocks) => `${someOrAll(cells, "clock_mhz")} clocks were locked at ${clocks} MHz.`,
+    ),
+  ];
+}
+
+const someOrAll = (cells: CellSummary[], name: keyof CellSummary): string =>
+  cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
+
+function workload(cells: CellSummary[]): Sentence[] {
+  const of = (name: keyof CellSummary, among = cells) => valuesOf(among, (cell) => cell[name]);
+  const loads = groupBy(cells, ({ load }) => load).map((own) =>
+    joined(
+      [
+        LOADS.get(own[0].load ?? "") ?? false,
+        told(of("concurrency", own), (list) => `at concurrency ${list}`),
+        told(of("rate", own), (list) => `at ${list} requests/s`),
+        told(of("duration_s", own), (list) => `for ${list} s a round`),
+      ],
+      ", ",
+    ),
+  );
+  const [caching, ...others] = of("prefix_cache");
+  const limits = [
+    told(of("prompt_length"), (list) => `generated prompts with a target length of ${list} tokens`),
+    told(of("max_tokens"), (list) => `an output limit of ${list} tokens`),
+    told(of("temperature"), (list) => `temperature ${list}`),
+  ].filter((part) => part !== false);
+  return [
+    told(loads.filter(Boolean), (list) => `Requests ran ${list}.`),
+    told(limits, (list) => `They used ${list}.`),
+    others.length > 0
+      ? `Prefix caching was varied (${listed(of("prefix_cache"))}).`
+      : (CACHING.get(caching ?? "") ?? false),
+    cells.some(({ warm_state }) => warm_state === "cold") && "Cold rounds began before the model was loaded.",
+  ];
+}
+
+function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
+  const total = (name: "streams" | "failed" | "streams_excluded" | "rounds_abandoned") =>
+    sumOf(cells, (cell) => cell[name]);
+  const rounds = valuesOf(cells, (cell) => cell.rounds);
+  const warmups = valuesOf(
+    runs.flatMap((run) => run.arms),
+    ({ settings }) => settings.warmup,
+  );
+  const orders = valuesOf(runs, ({ order, plan_seed }) =>
+    order === "shuffled" ? `shuffled order (seed ${plan_seed})` : "the order listed",
+  );
+  const unfinished = valuesOf(
+    runs.filter(({ status }) => status !== "complete"),
+    ({ status }) => status,
+  );
+  const counted = (list: string, noun: string) => `${list} ${noun}${list === "1" ? "" : "s"}`;
+  return [
+    `Each configuration and workload had ${counted(rounds.length > 1 ? `${rounds[0]} to ${rounds.at(-1)}` : `${rounds[0]}`, "measured round")}${told(orders, (list) => `, in ${list}`) || ""}.`,
+    cells.some(({ warm_state }) => warm_state !== "cold") &&
+      told(warmups, (list) =>
+        list === "0" ? "There was no warm-up." : `Warm-up was ${counted(list, "unmeasured round")}.`,
+      ),
+    `Of ${plural(total("streams"), "request")}, ${total("failed") === 0 ? "none" : amount(total("failed"))} failed.`,
+    total("streams_excluded") > 0 &&
+      `Rounds that were cut short were left out (${plural(total("streams_excluded"), "request")}).`,
+    total("rounds_abandoned") > 0 &&
+      `Interrupted rounds were set aside (${amount(total("rounds_abandoned"))}).`,
+    told(unfinished, (list) => `The run did not finish (status: ${list}).`),
+  ];
+}
+
+function definitions(cells: CellSummary[]): Sentence[] {
+  const powers = cells.flatMap(({ power }) => power ?? []);
+  const fields = valuesOf(
+    powers.flatMap(({ gpus }) => gpus),
+    (gpu) => gpu.power_field,
+  );
+  return [
+    cells.some((cell) => cell.ttft_ms) &&
+      "Time to first token runs from writing the request to the first read that carried output, and so includes queueing.",
+    cells.some((cell) => cell.decode_tok_s) &&
+      "Decode speed is a stream's tokens after its first read, over the time from that read to its last.",
+    cells.some((cell) => cell.output_tok_s) &&
+      "Total throughput is the successful streams' output tokens over the time from first send to last token, summed over rounds.",
+    powers.length > 0 &&
+      `Energy is the GPU's power draw${told(fields, (list) => ` (nvidia-smi ${list})`) || ""} integrated over the same time, idle draw included.`,
+    cells.some(({ intervals }) => Object.values(intervals).some((interval) => interval?.low)) &&
+      "Quantiles are over successful streams; 95% intervals are t-intervals on the logarithms of one value a round.",
+  ];
+}

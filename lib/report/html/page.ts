@@ -1,0 +1,168 @@
+import { createHash } from "node:crypto";
+import { setImmediate } from "node:timers/promises";
+import type { Analysis } from "../../analysis/analyze.js";
+import { groupBy, sumOf, unique } from "../../analysis/collections.js";
+import type { Comparison } from "../../analysis/compare/comparison.js";
+import type { Finding } from "../../analysis/findings/finding.js";
+import { amount, listed, plural } from "../../analysis/words.js";
+import { clip } from "../../text.js";
+import { VERSION } from "../../version.js";
+import { comparisonSections } from "../comparison-sentences.js";
+import { simulatedNotice } from "../sections.js";
+import { workloadLine } from "../summary-sentences.js";
+import { answer, sections } from "./answer.js";
+import { SCRIPT, STYLE } from "./assets.js";
+import { comparisonFor } from "./baseline.js";
+import type { Chart } from "./charts/chart.js";
+import { comparisonCharts } from "./charts/comparison.js";
+import { distributionCharts } from "./charts/distributions.js";
+import { loadCharts } from "./charts/load.js";
+import { powerCharts } from "./charts/power.js";
+import { timelineCharts } from "./charts/timeline.js";
+import { draw, type Figure } from "./draw.js";
+import { folded, html, Markup } from "./markup.js";
+import { methodsParagraph } from "./methods.js";
+import { Scene } from "./scene.js";
+import { comparisonTable, summaryTables } from "./tables.js";
+
+export interface Page {
+  html: string;
+  figures: Figure[];
+  /** The methods paragraph, as plain text. */
+  methods: string;
+  /** The arm that the others are compared with; null when there is no comparison. */
+  baseline: string | null;
+}
+
+export interface PageOptions {
+  baseline?: string;
+  signal?: AbortSignal;
+  onWarning?(message: string): void;
+}
+
+type Part = [title: string, content: Markup | false];
+
+const MAX_BYTES = 5_000_000;
+const MAX_CHARTED_CELLS = 512;
+const MIN_CHARTED_CELLS = 64;
+
+// The page can load nothing and run no script but its own, whatever a name holds.
+const POLICY = `default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-${createHash("sha256").update(SCRIPT).digest("base64")}'`;
+
+export async function pageOf(analysis: Analysis, options: PageOptions): Promise<Page> {
+  const comparison = comparisonFor(analysis, options.baseline);
+  for (let maxCells = MAX_CHARTED_CELLS; ; maxCells /= 2) {
+    const scene = new Scene(analysis, maxCells);
+    const page = await compose(analysis, scene, comparison, options.signal);
+    if (Buffer.byteLength(page.html) > MAX_BYTES && maxCells > MIN_CHARTED_CELLS) continue;
+    if (scene.omission) options.onWarning?.(scene.omission);
+    return page;
+  }
+}
+
+async function compose(
+  analysis: Analysis,
+  scene: Scene,
+  comparison: Comparison | null,
+  signal?: AbortSignal,
+): Promise<Page> {
+  const figures: Figure[] = [];
+
+  async function shown(charts: Chart[]): Promise<Markup | false> {
+    const [open, closed]: [Markup[], Markup[]] = [[], []];
+    for (const chart of charts) {
+      // Drawing never waits, so a signal would otherwise go unheard until the end.
+      await setImmediate(undefined, { signal });
+      const figure = await draw(chart);
+      figures.push(figure);
+      const markup = html`<figure id="${figure.id}">${new Markup(figure.svg)}</figure>\n`;
+      if (chart.foldedAs) closed.push(folded(chart.foldedAs, markup));
+      else open.push(markup);
+    }
+    return charts.length > 0 && html`<div class="figures">${open}</div>${closed}`;
+  }
+
+  const methods = methodsParagraph(analysis, comparison);
+  const parts: Part[] = [
+    ["Findings", findingsList(analysis.summary.findings)],
+    ["Distributions", await shown(distributionCharts(scene))],
+    ["Load", await shown(loadCharts(scene))],
+    ["Power", await shown(powerCharts(scene))],
+    ["Timeline", await shown(timelineCharts(scene))],
+    [
+      "Comparison",
+      comparison !== null && comparisonPart(comparison, await shown(comparisonCharts(scene, comparison))),
+    ],
+    ["Table", analysis.cells.length > 0 && summaryTables(analysis.summary)],
+    ["Methods", html`<p>${methods}</p>`],
+  ];
+  const present = parts.filter(([, content]) => content);
+  return {
+    html: documentOf(analysis, scene, present).source,
+    figures,
+    methods,
+    baseline: comparison?.baseline ?? null,
+  };
+}
+
+function findingsList(findings: Finding[]): Markup {
+  if (findings.length === 0) return html`<p>No check found a reason to distrust these figures.</p>`;
+  const items = findings.map(
+    ({ code, evidence, remedy }) =>
+      html`<li><code>${code}</code> ${evidence}<div class="remedy">→ ${remedy}</div></li>\n`,
+  );
+  return html`<ol>${items}</ol>`;
+}
+
+function comparisonPart(comparison: Comparison, charts: Markup | false): Markup {
+  const verdicts = comparison.cells.flatMap(({ metrics }) =>
+    Object.values(metrics).flatMap((each) => each?.verdict ?? []),
+  );
+  const tally = groupBy(verdicts.toSorted(), (verdict) => verdict).map(
+    (same) => `${amount(same.length)} ${same[0]}`,
+  );
+  return html`<p>The baseline is <b>${comparison.baseline}</b>; <code>--baseline</code> names another. ${tally.length > 0 && `Of ${plural(verdicts.length, "figure")}: ${tally.join(", ")}.`}</p>
+${charts}${folded("The ratios as a table", comparisonTable(comparison))}
+${folded("What else differs, and notes", sections(comparisonSections(comparison)))}`;
+}
+
+function documentOf({ summary: { cells }, runs }: Analysis, scene: Scene, parts: Part[]): Markup {
+  const names = unique(runs.map(({ name }) => name));
+  const arms = unique(cells.map((cell) => scene.legend.name(cell)));
+  const title = clip(
+    names.length > 0
+      ? listed(names)
+      : arms.length > 2
+        ? `${amount(arms.length)} arms compared`
+        : listed(arms),
+    120,
+  );
+  const failed = sumOf(cells, (cell) => cell.failed);
+  const counts = [
+    plural(arms.length, "arm"),
+    plural(cells.length, "cell"),
+    plural(
+      sumOf(cells, (cell) => cell.streams),
+      "stream",
+    ),
+    ...(failed > 0 ? [`${amount(failed)} failed`] : []),
+  ];
+  const notices = [simulatedNotice(cells), scene.omission].map(
+    (text) => text && html`<p class="notice">${text}</p>`,
+  );
+  return html`<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="${POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="generator" content="streambench ${VERSION}">
+<link rel="icon" href="data:,">
+<title>${title} · streambench</title>
+<style>${new Markup(STYLE)}</style></head>
+<body><header><h1>${title}</h1><p>${counts.join(", ")}. ${cells.length > 0 && workloadLine(cells)}</p>
+<nav>${parts.map(([name]) => html`<a href="#${name.toLowerCase()}">${name}</a>`)}</nav></header>
+<main>${notices}<section id="answer">${answer(scene)}</section>
+${parts.map(([name, content]) => html`<section id="${name.toLowerCase()}"><h2>${name}</h2>\n${content}</section>\n`)}</main>
+<div id="tip" role="tooltip" hidden></div>
+<script>${new Markup(SCRIPT)}</script></body></html>
+`;
+}

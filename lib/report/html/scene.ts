@@ -1,0 +1,87 @@
+import type { Analysis, Summary } from "../../analysis/analyze.js";
+import type { CellKey, CellSummary, SummarizedCell } from "../../analysis/cell-summary.js";
+import { bestBy, groupBy, keyOf, unique } from "../../analysis/collections.js";
+import type { WorkloadName } from "../../analysis/settings.js";
+import { amount, plural } from "../../analysis/words.js";
+import { clip } from "../../text.js";
+import { settingText } from "../summary-columns.js";
+import { printable } from "../terminal.js";
+import { armKey, Legend } from "./legend.js";
+
+// Beyond these a chart cannot be read.
+const MAX_ARMS = 64;
+const MAX_WORKLOADS = 36;
+
+const WORDS: Partial<Record<WorkloadName, (value: string) => string>> = {
+  rate: (value) => `${value} requests/s`,
+  load: (value) => value,
+  duration_s: (value) => `${value} s`,
+  prompt_length: (value) => `${value} tokens in`,
+  max_tokens: (value) => `${value} out`,
+  warm_state: (value) => value,
+  stream: (value) => (value === "true" ? "streamed" : "not streamed"),
+};
+
+export const cellId = ({ run_id, arm, cell }: CellKey): string => keyOf(run_id, arm, cell);
+
+/** The cells that are charted, and how they are named and coloured. */
+export class Scene {
+  readonly summary: Summary;
+  readonly legend: Legend;
+  readonly cells: SummarizedCell[];
+  /** Says what the charts leave out, if anything. */
+  readonly omission: string | null;
+  readonly #byId: Map<string, SummarizedCell>;
+
+  constructor({ summary, cells }: Analysis, maxCells: number) {
+    this.summary = summary;
+    this.legend = new Legend(summary);
+    const arms = unique(cells.map(armKey)).slice(0, MAX_ARMS);
+    const ofArms = cells.filter((cell) => arms.includes(armKey(cell)));
+    const most = ofArms.length > maxCells ? Math.max(1, Math.floor(maxCells / arms.length)) : MAX_WORKLOADS;
+    const workloads = unique(ofArms.map(({ cell }) => cell)).slice(0, Math.min(most, MAX_WORKLOADS));
+    this.cells = ofArms.filter(({ cell }) => workloads.includes(cell));
+    this.#byId = new Map(this.cells.map((cell) => [cellId(cell), cell]));
+    this.omission =
+      this.cells.length === cells.length
+        ? null
+        : `The charts show ${amount(this.cells.length)} of ${plural(cells.length, "cell")}: the first ` +
+          `${amount(arms.length)} of the arms, under the first ${amount(workloads.length)} of the workloads. ` +
+          "To chart the others, report on a file that holds only their lines.";
+  }
+
+  find(key: CellKey): SummarizedCell | undefined {
+    return this.#byId.get(cellId(key));
+  }
+
+  /** What tells this workload from the others, in words. Where all are alike, its load. */
+  workload(cell: CellSummary, except?: WorkloadName): string {
+    const { varying } = this.legend.labels;
+    return unique<WorkloadName>(["concurrency", "rate", ...varying])
+      .filter((name) => name !== except && cell[name] != null)
+      .map((name) => {
+        const value = clip(printable(settingText(cell[name])), 24);
+        return WORDS[name]?.(value) ?? `${name} ${value}`;
+      })
+      .join(", ");
+  }
+
+  /** The first lines of a tooltip. */
+  place(cell: CellSummary): string[] {
+    return [
+      this.legend.name(cell),
+      this.workload(cell),
+      `${amount(cell.ok)} of ${plural(cell.streams, "stream")} ok, ${plural(cell.rounds, "round")}`,
+      unique(cell.findings.map(({ code }) => code)).join(", "),
+    ].filter(Boolean);
+  }
+}
+
+/** The cells of the workload that speaks for a run: the heaviest of those that most arms completed. */
+export function mainWorkload(cells: CellSummary[]): CellSummary[] {
+  const workloads = groupBy(cells, ({ cell }) => cell);
+  const answered = (group: CellSummary[]) => group.filter(({ ok }) => ok > 0).length;
+  const most = workloads.reduce((count, group) => Math.max(count, answered(group)), 0);
+  const common = workloads.filter((group) => answered(group) === most);
+  return bestBy(common, ([{ concurrency, rate }]) => concurrency ?? rate ?? 0) ?? [];
+}

@@ -1,0 +1,71 @@
+import type { Summary } from "../../analysis/analyze.js";
+import { groupBy } from "../../analysis/collections.js";
+import type { Comparison } from "../../analysis/compare/comparison.js";
+import { amount } from "../../analysis/words.js";
+import { clip } from "../../text.js";
+import { cellTitle } from "../comparison-sentences.js";
+import type { Grid, GridColumn, GridRow } from "../grid.js";
+import { summaryGrids } from "../summary-grids.js";
+import { legend } from "../summary-sentences.js";
+import { intervalText, ratioText } from "./baseline.js";
+import { html, type Markup } from "./markup.js";
+import { METRICS } from "./metrics.js";
+
+const MAX_ROWS = 1000;
+const MAX_TEXT_CHARS = 200;
+
+/** The tables that `summarize` prints. */
+export function summaryTables(summary: Summary): Markup {
+  const grids = summaryGrids(summary, false);
+  return html`${grids.map((grid) => table(grid, "summarize"))}<p class="remark">${legend(grids)} Click a heading to sort.</p>`;
+}
+
+export function comparisonTable({ cells }: Comparison): Markup {
+  const metrics = METRICS.flatMap(({ headline, label }) =>
+    headline && cells.some((cell) => cell.metrics[headline]) ? { headline, label } : [],
+  );
+  const mixed = cells.some((cell) => !cell.simulated);
+  const columns = metrics.flatMap(({ label: group }): GridColumn[] => [
+    { group, title: "ratio", align: "right" },
+    { group, title: "95% interval", align: "right" },
+    { group, title: "verdict", align: "left" },
+  ]);
+  const rows = cells.map((cell): GridRow => {
+    const figures = metrics.flatMap(({ headline }) => {
+      const result = cell.metrics[headline];
+      return result
+        ? [ratioText(result.ratio), intervalText(result) ?? "-", result.verdict]
+        : ["-", "-", "-"];
+    });
+    const name = cellTitle(cell) + (mixed && cell.simulated ? " [simulated]" : "");
+    return { texts: [name, `${cell.candidate.ok}/${cell.candidate.streams}`, ...figures] };
+  });
+  const leading: GridColumn[] = [
+    { title: "arm", align: "left" },
+    { title: "ok/total", align: "right" },
+  ];
+  return table({ columns: [...leading, ...columns], rows }, "compare");
+}
+
+function table({ columns, rows }: Grid, command: string): Markup {
+  const groups = groupBy(columns, (column) => column.group ?? column).map(
+    (group) =>
+      html`<th colspan="${group.length}">${group[0].group && html`<span>${group[0].group}</span>`}</th>`,
+  );
+  const titles = columns.map(
+    ({ title, align }) =>
+      html`<th scope="col" class="${align}"><button type="button">${title.trim()}</button></th>`,
+  );
+  const body = rows.slice(0, MAX_ROWS).map(({ texts, styles }) => {
+    const cells = texts.map((text, index) => {
+      const classes = [columns[index]?.align === "left" && "left", styles?.[index]].filter(Boolean).join(" ");
+      return html`<td${classes && html` class="${classes}"`}>${clip(text.trim(), MAX_TEXT_CHARS)}</td>`;
+    });
+    return html`<tr>${cells}</tr>\n`;
+  });
+  const rest =
+    rows.length > MAX_ROWS &&
+    html`<p class="notice">These are the first ${amount(MAX_ROWS)} of ${amount(rows.length)} rows. <code>streambench ${command} --format csv</code> gives all.</p>`;
+  return html`<div class="table"><table><thead><tr class="groups">${groups}</tr><tr>${titles}</tr></thead>
+<tbody>${body}</tbody></table></div>${rest}`;
+}

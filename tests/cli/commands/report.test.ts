@@ -1,0 +1,77 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { readLines, streambench, tempFolder } from "../../helpers/cli.js";
+import { jsonl, waves, writeFile, writeRun } from "../../helpers/results.js";
+
+const QUICK_RUN = "run --backend sim --repeats 2 --max-tokens 4 --prompt-length 64 --probe false".split(" ");
+
+test("a folder gets its page, and a file's goes to the working folder", async () => {
+  const [folder, cwd] = [writeRun({ streams: waves() }), tempFolder()];
+  expect(await streambench(["report", folder])).toMatchObject({
+    exitCode: 0,
+    stdout: "",
+    stderr: `Wrote ${join(folder, "report.html")}`,
+  });
+  await streambench(["report", writeFile(waves()), "--figures", "figs"], { cwd });
+  expect(readFileSync(join(cwd, "report.html"), "utf8")).toContain("<svg");
+  expect(readdirSync(join(cwd, "figs"))).toContain("round-timeline.svg");
+});
+
+test("it reads stdin and prints the page", async () => {
+  const { stdout, stderr } = await streambench(["report", "-", "--out", "-"], { input: jsonl(waves()) });
+  expect(stdout).toMatch(/^<!doctype html>.*<\/html>$/s);
+  expect(stderr).toBe("");
+});
+
+test.each([
+  [[], "Name the results"],
+  [["missing"], "no such file or folder"],
+  [["missing", "--out", "page.pdf"], "ends in .html"],
+])("report %j is refused", async (args, message) => {
+  expect(await streambench(["report", ...args])).toMatchObject({
+    exitCode: 2,
+    stderr: expect.stringContaining(message),
+  });
+});
+
+test("run ends with a report whose methods are what it recorded, and the run still verifies", async () => {
+  const cwd = tempFolder();
+  const { stderr } = await streambench(
+    [...QUICK_RUN, "--plan-seed", "77", "--power-cap-w", "262.5", "--out", "run"],
+    { cwd },
+  );
+  expect(stderr).toMatch(/Report: .*report\.html/);
+  const page = readFileSync(join(cwd, "run/report.html"), "utf8");
+  for (const fact of [
+    "come from a simulator",
+    "2 measured rounds",
+    "(seed 77)",
+    "capped at 262.5 W",
+    "1 × Simulated GPU",
+    "limit of 4 tokens",
+    "Of 2 requests, none failed",
+  ]) {
+    expect(page.split('id="methods"')[1]).toContain(fact);
+  }
+  expect((await streambench(["verify", "run"], { cwd })).exitCode).toBe(0);
+});
+
+test("run --out - writes the report too, and prints only lines", async () => {
+  const cwd = tempFolder();
+  const { stdout } = await streambench([...QUICK_RUN, "--out", "-"], { cwd });
+  expect(stdout.split("\n").map((line) => JSON.parse(line).ok)).toEqual([true, true]);
+  expect(readdirSync(join(cwd, "out", readdirSync(join(cwd, "out"))[0]))).toContain("report.html");
+});
+
+test("--no-report skips it, and one that cannot be written is only a warning", async () => {
+  const cwd = tempFolder();
+  await streambench([...QUICK_RUN, "--out", "run", "--no-report"], { cwd });
+  expect(existsSync(join(cwd, "run/report.html"))).toBe(false);
+  mkdirSync(join(cwd, "run/report.html"));
+  expect(await streambench([...QUICK_RUN, "--out", "run"], { cwd })).toMatchObject({
+    exitCode: 0,
+    stderr: expect.stringContaining("there is no new report"),
+  });
+  expect(readLines(join(cwd, "run/streams.jsonl"))).toHaveLength(2);
+});
