@@ -50,11 +50,29 @@ export async function launch(config: RunConfig, options: RunOptions = {}): Promi
       stopper.abort(error),
     );
     const books = { folder, manifest, ids, redoRounds: options.redoRounds ?? true };
-    return await new Launch(prepared, standing, books, options, stopper.signal).run();
+    return await new Launch(
+      prepared,
+      standing,
+      books,
+      guardCallbacks(options, stopper),
+      stopper.signal,
+    ).run();
   } finally {
     unlock();
     detach();
   }
+}
+
+/** A caller's callback that throws stops the run in good order, not in the middle of a wave. */
+function guardCallbacks(options: RunOptions, stopper: AbortController): RunOptions {
+  const onLine: RunOptions["onLine"] = (line, text) => {
+    try {
+      options.onLine?.(line, text);
+    } catch (error) {
+      stopper.abort(error);
+    }
+  };
+  return { ...options, onLine };
 }
 
 class Launch {

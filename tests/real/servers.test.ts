@@ -1,0 +1,200 @@
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { groupMembers } from "../../lib/machine/processes.js";
+import { summarize } from "../../lib/summarize.js";
+import { streambench, tempFolder } from "../helpers/cli.js";
+import { eventually, keyOf, processesIn, readRun, runBriefly, startRun } from "../helpers/runs.js";
+import {
+  freePort,
+  llamaServer,
+  loopbackUrl,
+  ollamaServer,
+  prepareOllamaModels,
+  startLlamaServer,
+  startOllama,
+  TINY_QUANTIZATIONS,
+} from "./support/servers.js";
+
+let folder;
+let model;
+beforeAll(async () => {
+  folder = mkdtempSync(join(tmpdir(), "streambench-real-"));
+  model = await prepareOllamaModels(folder);
+});
+afterAll(() => rmSync(folder, { recursive: true, force: true }));
+
+const GENERATED = { prompt: null, prompt_length: 128, warmup: 1, probe: true };
+
+async function running(start, options) {
+  const server = await start(options);
+  onTestFinished(() => server.stop());
+  return server;
+}
+
+async function managedArms(parallel) {
+  const [ollamaPort, llamaPort] = [await freePort(), await freePort()];
+  return {
+    ollama: { backend: "ollama", server: await ollamaServer({ folder, port: ollamaPort, parallel }) },
+    llamacpp: {
+      backend: "llamacpp",
+      model: "tiny",
+      url: loopbackUrl(llamaPort),
+      server: await llamaServer({ model, port: llamaPort }),
+    },
+  };
+}
+
+test.each([1, 4])(
+  "two quantizations on Ollama with %i slots, and llama.cpp, at concurrency 1 and 4",
+  async (parallel) => {
+    const cwd = tempFolder();
+    const { ollama, llamacpp } = await managedArms(parallel);
+    const arms = [
+      { ...ollama, quantization: TINY_QUANTIZATIONS, model: "tiny:{quantization}", max_tokens: 800 },
+      { ...llamacpp, max_tokens: 64 },
+    ];
+    const { exitCode, stderr } = await startRun(cwd, { ...GENERATED, concurrency: [1, 4], repeats: 2, arms });
+    expect(exitCode, stderr).toBe(0);
+
+    const { streams, run, out } = readRun(join(cwd, "run"));
+    expect(streams).toHaveLength(3 * 5 * 2);
+    for (const line of streams) {
+      expect(line).toMatchObject({
+        ok: true,
+        simulated: false,
+        token_source: "usage",
+        completion_tokens: line.max_tokens,
+        finish_reason: "length",
+      });
+      expect(Math.abs(line.prompt_tokens - 128)).toBeLessThanOrEqual(3);
+    }
+    const { cells } = await summarize(out);
+    const overlaps = cells.filter((cell) => cell.concurrency === 4).map((cell) => cell.peak_overlap);
+    expect(overlaps.sort()).toEqual([parallel, parallel, 4]);
+    expect(run.events.filter(({ kind }) => kind === "server_started")).toHaveLength(2);
+    expect(run.arms[0].server).toMatchObject({
+      quantization: "Q8_0",
+      model_digest: expect.stringMatching(/^[\da-f]{64}$/),
+    });
+    expect(processesIn(cwd)).toEqual([]);
+  },
+);
+
+test.each(["wire", "sdk"])(
+  "with client: %s, counts and text equal Ollama's own for the same prompt",
+  async (client) => {
+    const { url } = await running(startOllama, { folder });
+    const prompt = "The river ran under the old bridge.";
+    const config = {
+      backend: "ollama",
+      url,
+      model: "tiny:q8_0",
+      client,
+      prompt,
+      prefix_cache: "reuse",
+      max_tokens: 40,
+      context_length: 512,
+    };
+    const { streams } = await runBriefly({ ...config, stream: [true, false] });
+    const body = {
+      model: "tiny:q8_0",
+      messages: [{ role: "user", content: prompt }],
+      stream: false,
+      options: { num_predict: 40, temperature: 0, num_ctx: 512 },
+    };
+    const own = await (await fetch(`${url}/api/chat`, { method: "POST", body: JSON.stringify(body) })).json();
+    const expected = {
+      prompt_tokens: own.prompt_eval_count,
+      completion_tokens: own.eval_count,
+      text_chars: own.message.content.length,
+      quantization: "Q8_0",
+    };
+    expect(streams).toMatchObject([expected, expected]);
+  },
+);
+
+test("the lines' counts add up to llama-server's own counters", async () => {
+  const { url } = await running(startLlamaServer, { model });
+  const config = {
+    backend: "llamacpp",
+    url,
+    client: ["wire", "sdk"],
+    endpoint: ["chat", "completions"],
+    connection: "reuse",
+  };
+  const { streams } = await runBriefly({ ...config, concurrency: 2, repeats: 2, max_tokens: 20 });
+  const metrics = await (await fetch(`${url}/metrics`)).text();
+  const counter = (name) => Number(new RegExp(`^llamacpp:${name} (\\d+)`, "m").exec(metrics)[1]);
+  const total = (countOf) => streams.reduce((sum, line) => sum + countOf(line), 0);
+  expect(streams.filter((line) => line.ok && line.model === "tiny")).toHaveLength(16);
+  expect(total((line) => line.completion_tokens)).toBe(counter("tokens_predicted_total"));
+  expect(total((line) => line.prompt_tokens - line.cached_tokens)).toBe(counter("prompt_tokens_total"));
+});
+
+test("Ollama truncates nothing silently, and names its models", async () => {
+  const { url } = await running(startOllama, { folder });
+  const arm = { backend: "ollama", url, model: "tiny:q8_0" };
+  const { streams } = await runBriefly({
+    ...arm,
+    context_length: 256,
+    prompt: "long words here ".repeat(300),
+  });
+  expect(streams).toMatchObject([
+    { ok: false, error_kind: "http", error: expect.stringContaining("context length") },
+  ]);
+  await expect(runBriefly({ ...arm, model: "tiny" })).rejects.toThrow(/no model "tiny". It has: .*tiny:q8_0/);
+});
+
+test("one file runs both servers in turn, with cold cells, and survives each being killed", async () => {
+  const cwd = tempFolder();
+  const { ollama, llamacpp } = await managedArms(2);
+  const arms = [
+    { ...ollama, model: "tiny:q8_0", max_tokens: 1200 },
+    { ...llamacpp, max_tokens: 150 },
+  ];
+  const config = {
+    ...GENERATED,
+    arms,
+    concurrency: 2,
+    repeats: 3,
+    warm_state: ["warm", "cold"],
+    order: "listed",
+    telemetry_hz: 10,
+  };
+  const runner = startRun(cwd, config);
+  const state = () => readRun(join(cwd, "run"));
+
+  for (const [arm, program] of [
+    ["ollama", "ollama"],
+    ["llamacpp", "llama-server"],
+  ]) {
+    await eventually(
+      () => expect(state().rounds.some((round) => round.arm.startsWith(arm))).toBe(true),
+      120_000,
+    );
+    const isServer = (pid) => readFileSync(`/proc/${pid}/comm`, "utf8").trim() === program;
+    const children = readFileSync(`/proc/${runner.pid}/task/${runner.pid}/children`, "utf8")
+      .trim()
+      .split(" ")
+      .map(Number);
+    for (const pid of groupMembers(children.find(isServer))) process.kill(pid, "SIGKILL");
+  }
+  const { exitCode, stderr } = await runner;
+  expect(exitCode, stderr).toBe(0);
+
+  const { streams, rounds, telemetry, out } = state();
+  expect(new Set(streams.filter((line) => line.ok).map(keyOf)).size).toBe(2 * 2 * 3 * 2);
+  const loads = (warm_state) =>
+    streams
+      .filter((line) => line.backend === "ollama" && line.warm_state === warm_state)
+      .map((line) => line.server_load_ms);
+  expect(Math.min(...loads("cold"))).toBeGreaterThan(Math.min(...loads("warm")));
+  const coldStarts = rounds.filter(({ arm, cell }) => arm.startsWith("llamacpp") && cell.includes("cold"));
+  expect(new Set(coldStarts.map((round) => round.server_start_id)).size).toBe(3);
+  expect(telemetry.some((line) => line.kind === "process" && line.cpu_s > 0)).toBe(true);
+  expect((await summarize(out)).findings.map(({ code }) => code)).toContain("server_crashed");
+  expect((await streambench(["verify", out])).exitCode).toBe(0);
+  expect(processesIn(cwd)).toEqual([]);
+});

@@ -1,0 +1,36 @@
+import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { execa } from "execa";
+import { expect, test } from "vitest";
+import { summarize } from "../../lib/summarize.js";
+import { BIN, ROOT, streambench, tempFolder } from "../helpers/cli.js";
+import { BRIEF } from "../helpers/runs.js";
+import { startSlurm } from "./support/slurm.js";
+
+// As root, with Debian's slurm-wlm and munge installed.
+const WANTED = process.env.STREAMBENCH_TEST_SLURM === "1";
+
+test.runIf(WANTED)("the sbatch script runs as a job array (STREAMBENCH_TEST_SLURM=1)", async () => {
+  const cwd = tempFolder();
+  const slurm = await startSlurm(tempFolder());
+  mkdirSync(join(cwd, "bin"));
+  symlinkSync(BIN, join(cwd, "bin/streambench"));
+  const arms = [1, 2, 3, 4].map((ttft_ms) => ({ sim: { ttft_ms }, vars: { server: ttft_ms } }));
+  writeFileSync(
+    join(cwd, "arms.json"),
+    JSON.stringify({ ...BRIEF, backend: "sim", power_cap_w: [200, 300], repeats: 2, arms }),
+  );
+
+  const env = {
+    ...slurm,
+    PATH: `${join(cwd, "bin")}:${process.env.PATH}`,
+    XDG_STATE_HOME: join(cwd, "state"),
+  };
+  await execa({ cwd, env })`sbatch --wait --array=0-2 ${join(ROOT, "arms/sweep.sbatch")} arms.json sweep`;
+
+  const { cells, findings } = await summarize(join(cwd, "sweep"));
+  expect(cells.map((cell) => cell.ok)).toEqual(Array(8).fill(2));
+  expect(new Set(cells.map((cell) => cell.run_id)).size).toBe(1);
+  expect(findings.map(({ code }) => code)).not.toContain("incomplete");
+  expect((await streambench(["verify", "sweep"], { cwd })).stdout.match(/: ok/g)).toHaveLength(3);
+});
