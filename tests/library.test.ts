@@ -28,9 +28,9 @@ test("a run gives its lines as they end, then its result; the other functions ta
   const { folder, status } = await running;
   expect([status, lines.length]).toEqual(["complete", 8]);
   expect(await collect(readStreams(folder))).toEqual(lines);
-  expect((await summarize(lines)).cells.map((cell) => cell.ttft_ms)).toEqual(
-    (await summarize(folder)).cells.map((cell) => cell.ttft_ms),
-  );
+  const ttfts = async (input) =>
+    new Map((await summarize(input)).cells.map((cell) => [cell.arm, cell.ttft_ms]));
+  expect(await ttfts(lines)).toEqual(await ttfts(folder));
   expect((await compare(folder, { baseline: "vllm-sim" })).cells).toMatchObject([{ arm: "ollama-sim" }]);
 });
 

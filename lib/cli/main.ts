@@ -11,6 +11,7 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][]
   ["report", "Write an HTML page with charts and methods", () => import("./commands/report.js")],
   ["check", "Try a plan's servers, models and caps once", () => import("./commands/check.js")],
   ["init [file]", "Write an arms file for the servers on this machine", () => import("./commands/init.js")],
+  ["calibrate", "Measure this machine's timing error", () => import("./commands/calibrate.js")],
   ["verify <dir>", "Check a run's counts and digests", () => import("./commands/verify.js")],
   ["restore", "Undo what a run that died left behind", () => import("./commands/restore.js")],
   [

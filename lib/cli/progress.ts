@@ -20,6 +20,11 @@ export const shortCell = (cell: string): string =>
     .filter((pair) => !["load=wave", "warm_state=warm", "stream=true", "prefix_cache=defeat"].includes(pair))
     .join(" ");
 
+export interface Verbosity {
+  quiet?: boolean;
+  verbose?: boolean;
+}
+
 /** Progress and messages on stderr: one live line on a terminal, and a plain line a round elsewhere. */
 export class Display {
   // Written from the thread pool: a terminal that is paused, or slow over ssh, must not hold up the clock.
@@ -30,7 +35,7 @@ export class Display {
   private streamsEnded = 0;
   private timer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly verbosity: { quiet?: unknown; verbose?: unknown }) {}
+  constructor(private readonly verbosity: Verbosity) {}
 
   readonly log = (level: "info" | "warn", message: string): void => {
     if (level === "warn" || this.verbosity.verbose) this.say(message);

@@ -1,4 +1,4 @@
-import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
@@ -15,7 +15,7 @@ test.runIf(WANTED)("the sbatch script runs as a job array (STREAMBENCH_TEST_SLUR
   const slurm = await startSlurm(tempFolder());
   mkdirSync(join(cwd, "bin"));
   symlinkSync(BIN, join(cwd, "bin/streambench"));
-  const arms = [1, 2, 3, 4].map((ttft_ms) => ({ sim: { ttft_ms }, vars: { server: ttft_ms } }));
+  const arms = [1, 2, 3, 4].map((ttft_ms) => ({ sim: { ttft_ms }, vars: { wait: ttft_ms } }));
   writeFileSync(
     join(cwd, "arms.json"),
     JSON.stringify({ ...BRIEF, backend: "sim", power_cap_w: [200, 300], repeats: 2, arms }),
@@ -26,7 +26,13 @@ test.runIf(WANTED)("the sbatch script runs as a job array (STREAMBENCH_TEST_SLUR
     PATH: `${join(cwd, "bin")}:${process.env.PATH}`,
     XDG_STATE_HOME: join(cwd, "state"),
   };
-  await execa({ cwd, env })`sbatch --wait --array=0-2 ${join(ROOT, "arms/sweep.sbatch")} arms.json sweep`;
+  const output = ["--output", "tasks.log", "--open-mode", "append"];
+  const job = await execa({
+    cwd,
+    env,
+    reject: false,
+  })`sbatch ${output} --wait --array=0-2 ${join(ROOT, "arms/sweep.sbatch")} arms.json sweep`;
+  expect(job.exitCode, job.stderr + readFileSync(join(cwd, "tasks.log"), "utf8")).toBe(0);
 
   const { cells, findings } = await summarize(join(cwd, "sweep"));
   expect(cells.map((cell) => cell.ok)).toEqual(Array(8).fill(2));

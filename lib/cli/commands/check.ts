@@ -4,9 +4,9 @@ import type { CheckResult } from "../../run/check.js";
 import { plural } from "../../text.js";
 import { printResult } from "../analysis-io.js";
 import { EXIT } from "../command.js";
-import { Display, duration } from "../progress.js";
+import { duration } from "../progress.js";
 import { planArguments, settingFlags } from "../settings-flags.js";
-import { catchSignals } from "../signals.js";
+import { withDisplay } from "../with-display.js";
 
 export function builder(yargs: Argv): Argv {
   return settingFlags(
@@ -22,15 +22,13 @@ export function builder(yargs: Argv): Argv {
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const { config, ...selection } = planArguments(args, ["out"]);
   const { check } = await import("../../run/check.js");
-  const display = new Display({});
-  const interrupts = catchSignals(display.say);
-  try {
+  return withDisplay({}, async (display, signal) => {
     const out = args.out as string | undefined;
     const onArm = (arm: string): void => display.say(`Trying ${arm}`);
     const result = await check(config, {
       ...selection,
       out,
-      signal: interrupts.signal,
+      signal,
       onLog: display.log,
       onArm,
     });
@@ -42,12 +40,7 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
         .join("\n")}\n`,
     );
     return result.problems.length > 0 ? EXIT.usage : EXIT.done;
-  } catch (error) {
-    if (interrupts.exitCode === undefined) throw error;
-    return interrupts.exitCode;
-  } finally {
-    await display.close();
-  }
+  });
 }
 
 function describe({ arms, problems, estimate }: CheckResult): string[] {

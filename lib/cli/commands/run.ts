@@ -9,9 +9,9 @@ import type { RunConfig, RunOptions, RunResult } from "../../run/options.js";
 import { plural } from "../../text.js";
 import { lastValue, printResult } from "../analysis-io.js";
 import { EXIT } from "../command.js";
-import { Display, shortCell } from "../progress.js";
+import { type Display, shortCell } from "../progress.js";
 import { planArguments, settingFlags } from "../settings-flags.js";
-import { catchSignals } from "../signals.js";
+import { withDisplay } from "../with-display.js";
 
 const text = { type: "string", requiresArg: true, coerce: lastValue } as const;
 const OWN_FLAGS = {
@@ -47,25 +47,17 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     await printResult(`${dryRun(config, options).map(printable).join("\n")}\n`);
     return EXIT.done;
   }
-  const display = new Display({ quiet: args.quiet, verbose: args.verbose });
-  const interrupts = catchSignals(display.say);
-  try {
-    const result = await runShown(config, { ...options, signal: interrupts.signal }, display, printsLines);
+  return withDisplay({ quiet: !!args.quiet, verbose: !!args.verbose }, async (display, signal) => {
+    const result = await runShown(config, { ...options, signal }, display, printsLines);
     await display.close();
-    const { signal } = interrupts;
     const hasResults = result.streams > 0 && !signal.aborted;
     const analysis =
       hasResults && !printsLines ? await printSummary(result, args.format as Format, display) : undefined;
     tellOutcome(result, display, !!options.shard);
     if (hasResults && args.report) await writeReport(result, analysis, display, signal);
     const isClean = result.status === "complete" && result.failed === 0 && !result.cleanup_failed;
-    return interrupts.exitCode ?? (isClean ? EXIT.done : EXIT.failed);
-  } catch (error) {
-    if (interrupts.exitCode === undefined) throw error;
-    return interrupts.exitCode;
-  } finally {
-    await display.close();
-  }
+    return isClean ? EXIT.done : EXIT.failed;
+  });
 }
 
 async function runShown(
