@@ -14,6 +14,7 @@ export type { ErrorKind, StreamLine } from "./records/stream-line.js";
 export type { TelemetryLine } from "./records/telemetry-line.js";
 export { formatComparison } from "./report/format-comparison.js";
 export { formatSummary } from "./report/format-summary.js";
+export { type Figure, type Report, type ReportOptions, report } from "./report.js";
 export type { Progress, RunConfig, RunOptions, RunResult } from "./run/options.js";
 export type { Run } from "./run/run.js";
 export { run } from "./run/run.js";

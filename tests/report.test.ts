@@ -214,6 +214,15 @@ test("with 36 arms, an arm keeps its colour and no two curves of a panel share o
   expect(new Set(curves).size).toBe(36);
 });
 
+test("an interval that would flatten its curve is cut in the drawing, and whole in the data", async () => {
+  const each = (_, repeat) => ({ speed: 50 + 25 * repeat });
+  const made = await report([1, 2].flatMap((concurrency) => waves({ concurrency, repeats: 2, each })));
+  const { value, to, high, cut } = rowsOf(made, "output_tok_s-by-concurrency")[1];
+  expect([to, cut]).toEqual([1.5 * value, true]);
+  expect(high).toBeGreaterThan(10 * value);
+  expect(figureIn(made, "output_tok_s-by-concurrency").svg).toContain('stroke-dasharray="3,3"');
+});
+
 test("a long wave is thinned, so the page does not grow with the lines", async () => {
   const made = await report(waves({ concurrency: 5000, each: (index) => ({ ttft: 10 + index }) }));
   expect(made.html.length).toBeLessThan(200_000);

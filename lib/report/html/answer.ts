@@ -51,7 +51,8 @@ function tile(scene: Scene, cells: CellSummary[], metric: Metric): Markup | null
 
 function closeness(best: CellSummary, rivals: CellSummary[], metric: Metric): string | false {
   const { low, high } = boundsIn(best, metric);
-  if (low === null || high === null) return "With no interval, the lead may be chance.";
+  if (low === null || high === null || rivals.some((cell) => boundsIn(cell, metric).low === null))
+    return "Not every arm has an interval, so the lead may be chance.";
   const close = rivals.filter((cell) => {
     const other = boundsIn(cell, metric);
     return (

@@ -21,7 +21,7 @@ import { powerCharts } from "./charts/power.js";
 import { timelineCharts } from "./charts/timeline.js";
 import { draw, type Figure } from "./draw.js";
 import { folded, html, Markup } from "./markup.js";
-import { methodsParagraph } from "./methods.js";
+import { methodsParagraph } from "./methods/paragraph.js";
 import { Scene } from "./scene.js";
 import { comparisonTable, summaryTables } from "./tables.js";
 

@@ -77,11 +77,12 @@ export class Scene {
   }
 }
 
-/** The cells of the workload that speaks for a run: the heaviest of those that most arms completed. */
+/** The cells of the workload that speaks for a run: the heaviest of those that most arms completed, warm if it can be. */
 export function mainWorkload(cells: CellSummary[]): CellSummary[] {
   const workloads = groupBy(cells, ({ cell }) => cell);
   const answered = (group: CellSummary[]) => group.filter(({ ok }) => ok > 0).length;
   const most = workloads.reduce((count, group) => Math.max(count, answered(group)), 0);
   const common = workloads.filter((group) => answered(group) === most);
-  return bestBy(common, ([{ concurrency, rate }]) => concurrency ?? rate ?? 0) ?? [];
+  const warm = common.filter(([{ warm_state }]) => warm_state !== "cold");
+  return bestBy(warm.length > 0 ? warm : common, ([{ concurrency, rate }]) => concurrency ?? rate ?? 0) ?? [];
 }

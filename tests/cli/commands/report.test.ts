@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { readLines, streambench, tempFolder } from "../../helpers/cli.js";
@@ -74,4 +74,20 @@ test("--no-report skips it, and one that cannot be written is only a warning", a
     stderr: expect.stringContaining("there is no new report"),
   });
   expect(readLines(join(cwd, "run/streams.jsonl"))).toHaveLength(2);
+});
+
+test("a run that is stopped by a signal writes no report", async () => {
+  const cwd = tempFolder();
+  const running = streambench(
+    ["run", "--backend", "sim", "--repeats", "1000", "--max-tokens", "8", "--out", "."],
+    { cwd },
+  );
+  await expect
+    .poll(() => existsSync(join(cwd, "rounds.jsonl")) && statSync(join(cwd, "rounds.jsonl")).size > 0, {
+      timeout: 60_000,
+    })
+    .toBe(true);
+  running.kill("SIGINT");
+  expect((await running).exitCode).toBe(130);
+  expect(existsSync(join(cwd, "report.html"))).toBe(false);
 });

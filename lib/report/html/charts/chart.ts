@@ -140,8 +140,10 @@ export function panelGrid(count: number): { columns: number; width: number; heig
 /** Repeats a view for each `panel` of the rows, in the order given. `own` names the channel scaled panel by panel. */
 export function inPanels(view: Spec, panels: string[], columns: number, own?: "x" | "y"): Spec {
   if (panels.length === 1) return view;
+  const tooLong = panels.some((name) => 6 * name.length > (view.width as number));
+  const header = tooLong ? { labelExpr: "split(datum.value, ', ')" } : {};
   return {
-    facet: { field: "panel", type: "nominal", sort: panels, title: null },
+    facet: { field: "panel", type: "nominal", sort: panels, title: null, header },
     columns,
     spec: view,
     resolve: { scale: own ? { [own]: "independent" } : {}, axis: { x: "independent" } },

@@ -8,8 +8,11 @@ import { intervalText, ratioText } from "../baseline.js";
 import { capitalized, METRICS, type Metric, withUnit } from "../metrics.js";
 import { mainWorkload, type Scene } from "../scene.js";
 import {
+  anyFailed,
   anySimulated,
   type Chart,
+  daggers,
+  FAILURE_NOTE,
   logarithmic,
   MUTED,
   quantity,
@@ -86,6 +89,9 @@ function chartOf(scene: Scene, { baseline, threshold }: Comparison, entries: Ent
     notes: [
       workloads.length === 1 && `${capitalized(workloads[0] as string)}.`,
       `Ratios with their 95% intervals. Band: differences under ${amount(100 * threshold)}%, which do not count.`,
+      anyFailed(entries.map(({ cell }) => cell)) && FAILURE_NOTE,
+      entries.some(({ compared }) => compared.baseline.ok < compared.baseline.streams) &&
+        "Some streams of the baseline failed.",
     ],
     width: groups.length * width + 100,
     simulated: anySimulated(entries.map(({ compared }) => compared)),
@@ -108,7 +114,17 @@ function rowOf(scene: Scene, { compared, cell }: Entry, metric: Metric, row: str
   };
   return [
     {
-      data: { ...identity, baseline, candidate, ratio, low, high, verdict },
+      data: {
+        ...identity,
+        ok: compared.candidate.ok,
+        streams: compared.candidate.streams,
+        baseline,
+        candidate,
+        ratio,
+        low,
+        high,
+        verdict,
+      },
       look: { row, series: scene.legend.series(cell).name },
       tip: [
         row,
@@ -150,5 +166,6 @@ function layersOf(metric: Metric, rows: Row[], threshold: number, shared: Spec):
       mark: { type: "point", filled: true, size: 55, opacity: 1 },
       encoding: { ...shared, x: x("ratio"), shape, ...TIP },
     },
+    { transform: [own], layer: [daggers({ y: shared.y, x: x("ratio") }, { dx: 9, dy: -3 })] },
   ];
 }

@@ -6,6 +6,7 @@ import type { Scene } from "../scene.js";
 import {
   cellData,
   daggers,
+  extentOf,
   logarithmic,
   quantity,
   type Row,
@@ -35,10 +36,27 @@ export function pointOf(scene: Scene, cell: CellSummary, metric: Metric): Row {
   };
 }
 
-export const barNote = (metric: Metric, rows: Row[]): string | false =>
-  metric.distribution
-    ? `Points: median. Bars: ${metric.better === "lower" ? "up to p90" : "down to the slowest stream"}.`
-    : rows.some(({ look }) => look.to !== null) && "Bars: 95% interval over rounds.";
+const BAR_REACH = 1.5;
+
+/** Cuts the intervals that would flatten their panel's curves: that of two rounds can be many times its estimate. */
+export function withBarsCut<Point extends Row>(metric: Metric, rows: Point[]): Point[] {
+  if (metric.distribution) return rows;
+  return rows.map((row) => {
+    const { from, to, panel } = row.look as { from: number; to: number | null; panel: string };
+    if (to === null) return row;
+    const values = rows.filter(({ look }) => look.panel === panel).map(({ look }) => look.value as number);
+    const [least, most] = extentOf(values);
+    const bar = { from: Math.max(from, least / BAR_REACH), to: Math.min(to, most * BAR_REACH) };
+    return { ...row, look: { ...row.look, ...bar, cut: bar.from > from || bar.to < to } };
+  });
+}
+
+export function barNote({ distribution, better }: Metric, rows: Row[]): string | false {
+  if (distribution)
+    return `Points: median. Bars: ${better === "lower" ? "up to p90" : "down to the slowest stream"}.`;
+  const cut = rows.some(({ look }) => look.cut) ? ", dashed where it goes further than drawn" : "";
+  return rows.some(({ look }) => look.to !== null) && `Bars: 95% interval over rounds${cut}.`;
+}
 
 /** The y channel for any field of the rows. */
 export function valueAxis(
@@ -73,7 +91,13 @@ export function curveLayers(
     },
     {
       transform: [{ filter: "isValid(datum.to)" }],
-      mark: { type: "rule", strokeWidth: 1.2, opacity: 0.7, aria: false },
+      mark: {
+        type: "rule",
+        strokeWidth: 1.2,
+        strokeDash: { expr: "datum.cut ? [3, 3] : null" },
+        opacity: 0.7,
+        aria: false,
+      },
       encoding: { y: y("from"), y2: { field: "to" }, color },
     },
     { mark: point, encoding: { y: y("value"), color, shape, ...TIP } },

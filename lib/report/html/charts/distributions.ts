@@ -28,6 +28,7 @@ import {
 } from "./chart.js";
 
 const MAX_DOTS = 1000;
+const MAX_DOTS_A_CELL = 100;
 const MAX_ROWS_WITH_DOTS = 16;
 // Multiples of the golden ratio spread dots evenly, and the same way every time.
 const GOLDEN = 0.618034;
@@ -53,7 +54,10 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
   const names = unique(looks.map(({ row }) => row));
   const panels = unique(looks.map(({ panel }) => panel));
   const step = rowStep(names.length);
-  const dotted = names.length <= MAX_ROWS_WITH_DOTS && sumOf(summaries, ({ ok }) => ok) <= MAX_DOTS;
+  const dotted =
+    names.length <= MAX_ROWS_WITH_DOTS &&
+    sumOf(summaries, ({ ok }) => ok) <= MAX_DOTS &&
+    summaries.every(({ ok }) => ok <= MAX_DOTS_A_CELL);
   const rows = cells.flatMap((cell, index) => {
     const look = looks[index] as Row["look"];
     return [boxOf(scene, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
@@ -64,12 +68,14 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
   ]);
   const spread = (group: typeof summaries) => spansOver(group.map(metric.value), 20);
   const log = spansOver(ends, 1) && groupBy(summaries, (cell) => oneArm || cell.cell).some(spread);
+  const ownScales = !log && panels.length > 1 && spansOver(summaries.map(metric.value), 10);
   const grid = panelGrid(panels.length);
   const width = Math.round(0.88 * grid.width);
   const x = log
     ? logarithmic(ends, axisTitle(metric), width / 50)
     : {
-        scale: { zero: false, nice: false, padding: 16 },
+        // Equal values would leave the scale no extent.
+        scale: { zero: !spansOver(ends, 1.000001), nice: false, padding: 16 },
         axis: { title: axisTitle(metric), tickCount: Math.floor(width / 60) },
       };
   const color = seriesChannel(scene.legend.seriesAmong(cells), "color");
@@ -84,14 +90,16 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
     title: capitalized(metric.label) + (cells.length === 1 ? "" : ` by ${oneArm ? "workload" : "arm"}`),
     notes: [
       panels.length === 1 && `${oneArm ? panels[0] : capitalized(panels[0] as string)}.`,
-      `Box: quartiles and median. Line: least to greatest.${dotted ? " Dots: streams." : ""}`,
-      log ? "Logarithmic scale." : panels.length > 1 && "Each panel has its own scale.",
+      dotted ? "Dots: streams. Box: quartiles and median." : "Point: median. Box: quartiles.",
+      "Line: least to greatest.",
+      log && "Logarithmic scale.",
+      ownScales && "Each panel has its own scale.",
       anyFailed(summaries) && FAILURE_NOTE,
     ],
     width: grid.columns * width + 80,
     simulated: anySimulated(cells),
     rows,
-    view: inPanels(view, panels, grid.columns, log ? undefined : "x"),
+    view: inPanels(view, panels, grid.columns, ownScales ? "x" : undefined),
   };
 }
 
@@ -152,8 +160,11 @@ function layers(x: Spec, color: Spec, step: number, dotted: boolean): Spec[] {
   };
   const medians = {
     transform: only("box"),
-    mark: { type: "tick", size: dotted ? size + 4 : size, thickness: 1.4, color: INK, opacity: 1 },
-    encoding: { x: at("p50"), ...TIP },
+    // Without dots, a tight distribution would be a hair with no colour.
+    mark: dotted
+      ? { type: "tick", size: size + 4, thickness: 1.4, color: INK, opacity: 1 }
+      : { type: "circle", size: 40, stroke: INK, strokeWidth: 0.8, opacity: 1 },
+    encoding: { x: at("p50"), color: dotted ? undefined : color, ...TIP },
   };
   return [
     { transform: only("box"), layer: boxes },

@@ -15,7 +15,7 @@ import {
   spansOver,
   triedValues,
 } from "./chart.js";
-import { barNote, curveLayers, pointOf, valueAxis } from "./curves.js";
+import { barNote, curveLayers, pointOf, valueAxis, withBarsCut } from "./curves.js";
 
 const LOADS = [
   { name: "concurrency", label: "concurrency", title: "Concurrent streams" },
@@ -42,7 +42,7 @@ export function loadCharts(scene: Scene): Chart[] {
 }
 
 function chartOf(scene: Scene, cells: CellSummary[], load: Load, metric: Metric): Chart {
-  const rows = cells.map((cell) => {
+  const points = cells.map((cell) => {
     const { data, look, tip } = pointOf(scene, cell, metric);
     const line = keyOf(armKey(cell), workloadOf(cell, [load.name]));
     return {
@@ -51,6 +51,7 @@ function chartOf(scene: Scene, cells: CellSummary[], load: Load, metric: Metric)
       tip,
     };
   });
+  const rows = withBarsCut(metric, points);
   const panels = unique(rows.map(({ look }) => look.panel));
   const { columns, width, height } = panelGrid(panels.length);
   const loads = cells.map((cell) => cell[load.name] as number);

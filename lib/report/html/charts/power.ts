@@ -16,7 +16,7 @@ import {
   type Spec,
   triedValues,
 } from "./chart.js";
-import { barNote, curveLayers, pointOf, valueAxis } from "./curves.js";
+import { barNote, curveLayers, pointOf, valueAxis, withBarsCut } from "./curves.js";
 
 /** The cap to ring. What should be low is a cost, such as energy; what should be high is a speed. */
 const BEST = {
@@ -36,7 +36,7 @@ export function powerCharts(scene: Scene): Chart[] {
   return METRICS.filter(({ against }) => against.includes("cap")).flatMap((metric) => {
     const curves = scene.summary.sweeps.map((sweep, line) => pointsOf(scene, sweep, line, metric));
     const points = curves.filter(({ length }) => length > 1).flat();
-    return points.length > 0 ? chartOf(scene, points, metric) : [];
+    return points.length > 0 ? chartOf(scene, withBarsCut(metric, points), metric) : [];
   });
 }
 

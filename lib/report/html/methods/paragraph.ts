@@ -1,21 +1,12 @@
-import type { Analysis } from "../../analysis/analyze.js";
-import type { CellSummary } from "../../analysis/cell-summary.js";
-import { groupBy, sumOf, unique } from "../../analysis/collections.js";
-import type { Comparison } from "../../analysis/compare/comparison.js";
-import { amount, listed, plural } from "../../analysis/words.js";
-import type { MachineRecord, RunFile } from "../../records/run-file.js";
-import { armKey } from "./legend.js";
+import type { Analysis } from "../../../analysis/analyze.js";
+import type { CellSummary } from "../../../analysis/cell-summary.js";
+import { groupBy, sumOf } from "../../../analysis/collections.js";
+import type { Comparison } from "../../../analysis/compare/comparison.js";
+import { amount, listed, plural } from "../../../analysis/words.js";
+import type { RunFile } from "../../../records/run-file.js";
+import { joined, type Sentence, told, valuesOf } from "./phrases.js";
+import { setup } from "./setup.js";
 
-type Sentence = string | false;
-
-const BACKENDS = new Map([
-  ["ollama", "Ollama"],
-  ["vllm", "vLLM"],
-  ["llamacpp", "llama.cpp"],
-  ["sglang", "SGLang"],
-  ["openai", "an OpenAI-compatible server"],
-  ["sim", "streambench's simulated server"],
-]);
 const LOADS = new Map([
   ["wave", "in waves that were sent at once and awaited together"],
   ["closed", "in a closed loop that replaced each as it ended"],
@@ -27,22 +18,6 @@ const CACHING = new Map([
   ["shared", "Prompts shared a common prefix."],
   ["reuse", "Prompts were sent unchanged, so the server could cache them."],
 ]);
-
-/** The distinct known values, with numbers in ascending order. */
-function valuesOf<Item>(items: Item[], read: (item: Item) => unknown): string[] {
-  const values = unique(items.map(read)).filter(
-    (value) => value !== null && value !== undefined && value !== "",
-  );
-  if (!values.every((value) => typeof value === "number")) return values.map(String);
-  return values
-    .sort((a, b) => a - b)
-    .map((value) => value.toLocaleString("en-US", { maximumFractionDigits: 6 }));
-}
-
-/** The phrase for a list of values, or nothing when none was recorded. */
-const told = (values: string[], phrase: (list: string) => string): Sentence =>
-  values.length > 0 && phrase(listed(values, 12));
-const joined = (parts: Sentence[], separator = " "): string => parts.filter(Boolean).join(separator);
 
 /** A methods paragraph that says only what the files record. */
 export function methodsParagraph({ summary, runs }: Analysis, comparison: Comparison | null): string {
@@ -56,7 +31,7 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
     ...procedure(cells, runs),
     ...definitions(cells),
     comparison !== null &&
-      `Arms were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
+      `Configurations were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
         `with Holm's correction within each cell; differences under ${amount(100 * comparison.threshold)}% were disregarded.`,
     told(
       valuesOf(findings, ({ code }) => code),
@@ -66,83 +41,6 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
       "These results have no run.json, so hardware, versions and warm-up are not recorded.",
   ]);
 }
-
-const machineText = ({ cpu, cores, memory_mib, os }: MachineRecord): string =>
-  joined([cpu ?? false, plural(cores, "logical core"), `${Math.round(memory_mib / 1024)} GiB`, os], ", ");
-
-function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
-  const launches = runs.flatMap((run) => run.launches);
-  const records = new Map(
-    runs.flatMap(({ run_id, arms }) =>
-      arms.map((arm) => [armKey({ run_id, arm: arm.arm }), arm.server] as const),
-    ),
-  );
-  const servers = cells.flatMap((cell) => records.get(armKey(cell)) ?? []);
-  const systems = groupBy(
-    cells.filter(({ backend }) => backend),
-    ({ backend }) => backend,
-  ).map((own) =>
-    joined([
-      BACKENDS.get(own[0].backend as string) ?? (own[0].backend as string),
-      told(
-        valuesOf(own, (cell) => records.get(armKey(cell))?.version),
-        (versions) => versions,
-      ),
-      told(
-        valuesOf(own, ({ model }) => model),
-        (models) => `serving ${models}`,
-      ),
-      told(
-        valuesOf(own, ({ quantization }) => quantization),
-        (kinds) => `(${kinds})`,
-      ),
-    ]),
-  );
-  const gpus = valuesOf(
-    servers.filter((server) => server.gpus.length > 0),
-    (server) =>
-      listed(
-        groupBy(server.gpus, ({ name }) => name).map(
-          ({ length, 0: { name, driver_version } }) =>
-            `${length} × ${name ?? "GPU"}${driver_version ? ` (driver ${driver_version})` : ""}`,
-        ),
-      ),
-  );
-  const days = valuesOf(
-    launches.flatMap((launch) => [launch.started_at, launch.ended_at]),
-    (time) => time?.slice(0, 10),
-  ).sort();
-  const opening = joined([
-    `We measured ${plural(unique(cells.map(({ arm }) => arm)).length, "configuration")}`,
-    told(
-      valuesOf(launches, ({ client }) => client.streambench),
-      (versions) => `with streambench ${versions}`,
-    ),
-    days.length > 0 && (days.length > 1 ? `from ${days[0]} to ${days.at(-1)}` : `on ${days[0]}`),
-  ]);
-  const remote = servers.some(({ machine }) => machine === null);
-  const where =
-    servers.length === 0 || remote ? "The client ran on a machine" : "Client and server shared a machine";
-  return [
-    `${opening}${systems.length > 0 ? `: ${systems.join("; ")}` : ""}.`,
-    told(
-      valuesOf(launches, ({ client }) => `(${machineText(client)})`),
-      (machines) => `${where} ${machines}.`,
-    ),
-    told(gpus, (list) => `The server used ${list}.`),
-    told(
-      valuesOf(cells, ({ power_cap_w }) => power_cap_w),
-      (caps) => `${someOrAll(cells, "power_cap_w")} power was capped at ${caps} W.`,
-    ),
-    told(
-      valuesOf(cells, ({ clock_mhz }) => clock_mhz),
-      (clocks) => `${someOrAll(cells, "clock_mhz")} clocks were locked at ${clocks} MHz.`,
-    ),
-  ];
-}
-
-const someOrAll = (cells: CellSummary[], name: keyof CellSummary): string =>
-  cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
 
 function workload(cells: CellSummary[]): Sentence[] {
   const of = (name: keyof CellSummary, among = cells) => valuesOf(among, (cell) => cell[name]);
@@ -170,8 +68,17 @@ function workload(cells: CellSummary[]): Sentence[] {
       ? `Prefix caching was varied (${listed(of("prefix_cache"))}).`
       : (CACHING.get(caching ?? "") ?? false),
     cells.some(({ warm_state }) => warm_state === "cold") && "Cold rounds began before the model was loaded.",
+    toldOf(
+      cells,
+      ({ client }) => client === "sdk",
+      "were timed through the official SDKs, whose overhead they include",
+    ),
+    toldOf(cells, ({ stream }) => stream === false, "were not streamed"),
   ];
 }
+
+const toldOf = (cells: CellSummary[], test: (cell: CellSummary) => boolean, fact: string): Sentence =>
+  cells.some(test) && `${cells.every(test) ? "Requests" : "Some requests"} ${fact}.`;
 
 function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
   const total = (name: "streams" | "failed" | "streams_excluded" | "rounds_abandoned") =>
