@@ -1,0 +1,117 @@
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { delimiter, join } from "node:path";
+import { execa } from "execa";
+import { beforeAll, expect, test } from "vitest";
+import { floatFields } from "../../lib/records/fields.js";
+import { streamLineSchema } from "../../lib/records/stream-line.js";
+import { formatLine } from "../../lib/records/write-line.js";
+import { summarize } from "../../lib/summarize.js";
+import { ROOT, readLines, streambench } from "../helpers/cli.js";
+import { failure, streamLine } from "../helpers/results.js";
+import { findJqBin, findPythonBin } from "./support/readers.js";
+
+const DOC = readFileSync(join(ROOT, "docs/notebooks.md"), "utf8");
+const CHECK_FRAME = join(ROOT, "tests/real/support/check-frame.py");
+const LEADING = 25_000;
+const LATE = "late/streams.jsonl";
+const FILES = [
+  LATE,
+  ...["streams", "rounds", "telemetry", "warmup", "log"].map((name) => `demo/${name}.jsonl`),
+];
+
+/** The code blocks under a heading of the doc. */
+function snippetsOf(heading) {
+  const section = DOC.split("\n## ").find((text) => text.startsWith(`${heading}\n`));
+  return [...section.matchAll(/```\w+\n(.*?)```/gs)].map(([, code]) => code);
+}
+
+/** Lines whose telling values come only after each tool has stopped sampling. */
+function lateLines() {
+  const floats = floatFields(streamLineSchema.shape);
+  const usual = (index) =>
+    streamLine({ arm: "007", power_cap_w: 450, stream_index: index, at: 1e5 + index / 7 });
+  return [
+    ...Array.from({ length: LEADING }, (_, index) => usual(index)),
+    { ...usual(LEADING), arm: "008", power_cap_w: 262.5, rate: 0.5, cached_tokens: 3, thinking: true },
+    { ...usual(LEADING + 1), arm: "009", power_cap_w: null, ...failure("server", 'no "memory"\n内存 🙂') },
+  ].map((line) => formatLine(line, floats));
+}
+
+let folder;
+let inFolder;
+beforeAll(async () => {
+  const bins = await Promise.all([findPythonBin(), findJqBin()]);
+  folder = mkdtempSync(join(tmpdir(), "streambench-test-"));
+  inFolder = execa({ cwd: folder, env: { PATH: [...bins, process.env.PATH].join(delimiter) } });
+  mkdirSync(join(folder, "late"));
+  writeFileSync(join(folder, LATE), lateLines().join(""));
+  const demo = ["run", join(ROOT, "arms/demo.yaml"), "--out", "demo", "--repeats", "2", "--probe", "false"];
+  await streambench([...demo, "--no-report"], { cwd: folder, reject: true });
+  return () => rmSync(folder, { recursive: true, force: true });
+});
+
+const differences = async (snippet, files) =>
+  JSON.parse((await inFolder`python -W error ${CHECK_FRAME} ${snippet} ${files}`).stdout);
+
+test.each(["pandas", "Polars", "DuckDB"])(
+  "the line for %s reads each file with its types and values",
+  async (tool) => {
+    expect(await differences(snippetsOf(tool)[0], FILES)).toEqual([]);
+  },
+);
+
+test.each([
+  ["pandas", ", precise_float=True", /total_s is/],
+  ["pandas", ", dtype=False", /arm is 7/],
+  ["Polars", ", infer_schema_length=None", /ComputeError/],
+  ["DuckDB", ", sample_size=-1", /cached_tokens is None, not 3/],
+])("%s misreads them without %s", async (tool, options, sign) => {
+  const careless = snippetsOf(tool)[0].replace(options, "");
+  expect(await differences(careless, LATE).then(String, ({ stderr }) => stderr)).toMatch(sign);
+});
+
+test("the group-by keeps the arm that has no cap", async () => {
+  const code = `${snippetsOf("pandas").join("")}print(list(medians.reset_index().arm))`;
+  const { stdout } = await inFolder({ cwd: join(folder, "late") })`python -c ${code}`;
+  expect(stdout).toBe("['007', '008', '009']");
+});
+
+test("the lines for jq read each file, and find the failure", async () => {
+  const [whole, failures] = snippetsOf("jq");
+  const output = async (line, file) =>
+    JSON.parse((await inFolder`sh -c ${line.replace("streams.jsonl", file)}`).stdout);
+  for (const file of FILES) {
+    expect(
+      JSON.stringify(await output(whole, file)) === JSON.stringify(readLines(join(folder, file))),
+      file,
+    ).toBe(true);
+  }
+  expect(await output(failures, LATE)).toEqual({ arm: "009", error: 'no "memory"\n内存 🙂' });
+});
+
+test("the notebook runs, draws its chart, and agrees with summarize on energy", async () => {
+  const notebook = JSON.parse(readFileSync(join(ROOT, "examples/streams-and-telemetry.ipynb"), "utf8"));
+  notebook.cells.push({
+    ...notebook.cells.at(-1),
+    id: "check",
+    source: 'print(cells.to_json(orient="records"))',
+  });
+  writeFileSync(join(folder, "example.ipynb"), JSON.stringify(notebook));
+  await inFolder({
+    env: { JUPYTER_DATA_DIR: folder, IPYTHONDIR: folder },
+  })`jupyter execute --inplace example.ipynb`;
+  const outputs = JSON.parse(readFileSync(join(folder, "example.ipynb"), "utf8")).cells.flatMap(
+    (cell) => cell.outputs ?? [],
+  );
+  expect(outputs[0].text.join("")).toBe("SIMULATED: 24 streams in 6 rounds\n");
+  expect(outputs.filter(({ data }) => data?.["image/png"])).toHaveLength(1);
+  const rows = JSON.parse(outputs.at(-1).text.join(""));
+  const { cells } = await summarize(join(folder, "demo"));
+  expect(rows.map(({ arm }) => arm)).toEqual(cells.map(({ arm }) => arm));
+  const powered = cells.filter(({ power }) => power);
+  expect(powered).not.toEqual([]);
+  for (const { arm, power } of powered) {
+    expect(rows.find((row) => row.arm === arm).j_per_token / power.j_per_token).toBeCloseTo(1, 1);
+  }
+});
