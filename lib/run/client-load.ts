@@ -2,7 +2,7 @@ import { createHistogram, monitorEventLoopDelay } from "node:perf_hooks";
 import { now } from "../clock.js";
 import type { RoundLine } from "../records/round-line.js";
 
-const TICK_MS = 5;
+const TICK_MS = 10;
 
 export type ClientFigures = Pick<
   RoundLine,

@@ -36,6 +36,7 @@ async function burst<Result>(
   const streams = Array.from({ length: size }, () => round.prepare());
   const links = streams.map(() => round.target.connect());
   await whileAnySettles(links, CONNECT_PATIENCE_S);
+  await sleep(acceptingTime(size));
   round.client.resume();
   let firstSend: number | undefined;
   const started: Promise<Result>[] = [];
@@ -52,6 +53,12 @@ async function burst<Result>(
   }
   return Promise.all(started);
 }
+
+/**
+ * The kernel completes a handshake before the server has accepted the connection. Sending at once would
+ * count the server's setting up of all N sockets as TTFT.
+ */
+const acceptingTime = (connections: number): number => Math.min(0.3, 0.005 + 0.0005 * connections);
 
 function whileAnySettles(promises: Promise<unknown>[], patienceS: number): Promise<void> {
   return new Promise((resolve) => {

@@ -68,7 +68,12 @@ export class Target {
       return { ...meter.result({ tSend: t, tEnd: t, failure: link }), prompt_sha256: promptSha256 };
     }
     const { connectMs } = link;
-    const ending = await link.exchange(request, meter, this.settings);
+    const { timeout_s, idle_timeout_s, load } = this.settings;
+    const ending = await link.exchange(request, meter, {
+      timeout_s,
+      idle_timeout_s,
+      isUrgent: load === "closed",
+    });
     this.links.giveBack(link);
     return { ...meter.result(ending), prompt_sha256: promptSha256, connect_ms: connectMs };
   }

@@ -13,13 +13,15 @@ import {
 } from "./link.js";
 import { ReadLog } from "./read-log.js";
 
-const CR = 13;
-const LF = 10;
+const CHUNKED = Buffer.from("chunked");
+const LAST_CHUNK = Buffer.from("0\r\n\r\n");
 const PARSE_AT_BYTES = 96 * 1024;
 // A server may finish its stream and not its HTTP reply; only parsing finds that out.
 const PARSE_WHEN_QUIET_S = 0.5;
 const PARSE_WHEN_OLD_S = 10;
-const WATCH_MS = 50;
+/** The streams of a wave end together. This lets all get their last stamp before one is parsed. */
+const PARSE_DELAY_MS = 10;
+const WATCH_MS = 100;
 
 const open = new Set<Exchange>();
 let watcher: NodeJS.Timeout | undefined;
@@ -39,6 +41,8 @@ export class Exchange {
   private tRead = this.tSend;
   private tParsed = this.tSend;
   private received = 0;
+  /** A guess from the first read. A wrong one only makes the parsing come sooner or later. */
+  private isChunked = false;
   private hasHead = false;
   private complete = false;
   private parsing = false;
@@ -69,13 +73,12 @@ export class Exchange {
   onRead(bytes: Buffer, length: number, t: number): void {
     if (this.stop) return;
     this.tRead = t;
+    if (this.received === 0) this.isChunked = bytes.subarray(0, length).includes(CHUNKED);
     this.received += length;
     this.reads.add(bytes, length, t);
-    // A chunk in mid-stream ends in exactly one CRLF. Anything else may be the reply's end.
-    const midStream =
-      length > 5 && bytes[length - 1] === LF && bytes[length - 2] === CR && bytes[length - 4] !== CR;
+    const mayBeOver = !this.isChunked || endsInLastChunk(bytes, length);
     if (isOverReplyLimit(this.received)) this.interrupt(REPLY_TOO_LARGE);
-    else if (!midStream || this.reads.pendingBytes >= PARSE_AT_BYTES) this.parseSoon();
+    else if (mayBeOver || this.reads.pendingBytes >= PARSE_AT_BYTES) this.parseSoon();
   }
 
   onClose(reused: boolean, error?: unknown): void {
@@ -108,7 +111,9 @@ export class Exchange {
   private parseSoon(): void {
     if (this.parsing || !open.has(this)) return;
     this.parsing = true;
-    later((until) => this.parse(until));
+    const parse = (): void => later((until) => this.parse(until));
+    if (this.limits.isUrgent) parse();
+    else setTimeout(parse, PARSE_DELAY_MS);
   }
 
   private parse(until: number): boolean {
@@ -144,6 +149,13 @@ const NOT_HTTP: Failure = {
   kind: "protocol",
   message: "the reply is not HTTP/1.1. Check the url's scheme and port",
 };
+
+function endsInLastChunk(bytes: Buffer, length: number): boolean {
+  for (let back = Math.min(length, LAST_CHUNK.length); back > 0; back--) {
+    if (bytes[length - back] !== LAST_CHUNK[LAST_CHUNK.length - back]) return false;
+  }
+  return true;
+}
 
 function headerMap(flat: string[]): Map<string, string> {
   const headers = new Map<string, string>();

@@ -20,6 +20,8 @@ export interface ReplyReader {
 export interface Limits {
   timeout_s: number;
   idle_timeout_s: number;
+  /** Another request waits for this one's end. */
+  isUrgent?: boolean;
 }
 
 /** How an exchange went on the transport's side. */

@@ -1,41 +1,67 @@
+const BLOCK_BYTES = 8 * 1024;
+/** Before each read's bytes stand its time and its length. */
+const HEADER_BYTES = 12;
+const MAX_SPARE_BLOCKS = 8192;
+
+class Block {
+  readonly bytes: Buffer;
+  readonly view: DataView;
+  used = 0;
+  next: Block | null = null;
+
+  constructor(size: number) {
+    this.bytes = Buffer.allocUnsafeSlow(size);
+    this.view = new DataView(this.bytes.buffer);
+  }
+}
+
+// Blocks go round, as buffers that became garbage would bring the collector's pauses into a round.
+const spare: Block[] = [];
+
 /** Reads that wait to be parsed. Adding one costs a copy and two stores. */
 export class ReadLog {
-  private bytes = Buffer.allocUnsafeSlow(2048);
-  private ends: number[] = [];
-  private times: number[] = [];
-  private added = 0;
+  pendingBytes = 0;
+  private first: Block | null = null;
+  private last: Block | null = null;
   private taken = 0;
-  private start = 0;
-  private end = 0;
-
-  get pendingBytes(): number {
-    return this.end - this.start;
-  }
 
   /** When the oldest waiting read arrived. */
   get oldest(): number {
-    return this.taken < this.added ? (this.times[this.taken] as number) : Number.POSITIVE_INFINITY;
+    return this.first?.view.getFloat64(this.taken, true) ?? Number.POSITIVE_INFINITY;
   }
 
   add(source: Buffer, length: number, t: number): void {
-    if (this.end + length > this.bytes.length) this.grow(length);
-    source.copy(this.bytes, this.end, 0, length);
-    this.end += length;
-    this.ends[this.added] = this.end;
-    this.times[this.added++] = t;
+    const size = HEADER_BYTES + length;
+    const block =
+      this.last && this.last.used + size <= this.last.bytes.length ? this.last : this.extend(size);
+    block.view.setFloat64(block.used, t, true);
+    block.view.setUint32(block.used + 8, length, true);
+    source.copy(block.bytes, block.used + HEADER_BYTES, 0, length);
+    block.used += size;
+    this.pendingBytes += length;
   }
 
   /** Hands over the oldest read, whose bytes are good only during the call. */
   take(use: (bytes: Buffer, start: number, length: number, t: number) => void): void {
-    const end = this.ends[this.taken] as number;
-    use(this.bytes, this.start, end - this.start, this.times[this.taken++] as number);
-    this.start = end;
-    if (this.taken === this.added) this.added = this.taken = this.start = this.end = 0;
+    const block = this.first;
+    if (!block) return;
+    const length = block.view.getUint32(this.taken + 8, true);
+    use(block.bytes, this.taken + HEADER_BYTES, length, block.view.getFloat64(this.taken, true));
+    this.pendingBytes -= length;
+    this.taken += HEADER_BYTES + length;
+    if (this.taken < block.used) return;
+    this.first = block.next;
+    if (!this.first) this.last = null;
+    this.taken = block.used = 0;
+    block.next = null;
+    if (block.bytes.length === BLOCK_BYTES && spare.length < MAX_SPARE_BLOCKS) spare.push(block);
   }
 
-  private grow(length: number): void {
-    const larger = Buffer.allocUnsafeSlow(Math.max(4 * this.bytes.length, this.end + length));
-    this.bytes.copy(larger, 0, 0, this.end);
-    this.bytes = larger;
+  private extend(size: number): Block {
+    const block = size > BLOCK_BYTES ? new Block(size) : (spare.pop() ?? new Block(BLOCK_BYTES));
+    if (this.last) this.last.next = block;
+    else this.first = block;
+    this.last = block;
+    return block;
   }
 }

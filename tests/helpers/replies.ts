@@ -13,7 +13,11 @@ const withNulls = (measured) =>
 export function measureReads(backend, reads, { stream = true } = {}) {
   return new Promise((resolve) => {
     const meter = new TextMeter(backend, stream);
-    const limits = { timeout_s: Number.POSITIVE_INFINITY, idle_timeout_s: Number.POSITIVE_INFINITY };
+    const limits = {
+      timeout_s: Number.POSITIVE_INFINITY,
+      idle_timeout_s: Number.POSITIVE_INFINITY,
+      isUrgent: true,
+    };
     const exchange = new Exchange(meter, limits, (ending) => resolve(withNulls(meter.result(ending))));
     exchange.tSend = 0;
     for (const [t, text] of reads) exchange.onRead(Buffer.from(text), Buffer.byteLength(text), t);
