@@ -46,6 +46,13 @@ export function readTextFile(path: string, what: string, maxMib: number): string
   throw new UsageError(`${path}: the ${what} is not UTF-8 or UTF-16 text. Save it as UTF-8, uncompressed.`);
 }
 
+/** Structured text without what copying from a page or a chat adds: a code fence, `//` lines. Line numbers stay. */
+export const withoutWrapping = (text: string): string =>
+  text
+    .replace(/\r\n?/g, "\n")
+    .replace(/^(\s*)```\w*(\n[\s\S]*\n)```\s*$/, "$1$2")
+    .replace(/^\/\/.*/gm, "");
+
 function encodingOf([first, second]: Buffer): string {
   if ((first === 0xff && second === 0xfe) || (first && second === 0)) return "utf-16le";
   return (first === 0xfe && second === 0xff) || (first === 0 && second) ? "utf-16be" : "utf-8";

@@ -82,7 +82,9 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   settings.model = define("model", settings.model && fillText("model", settings.model, scope));
   const url = given.url ? fillText("url", given.url, scope) : traits.defaultUrl?.();
   settings.url = define("url", url ? normalizeUrl(url, traits.defaultUrl?.()) : null);
-  settings.arm = define("arm", given.arm ? fillText("arm", given.arm, scope) : defaultName(settings));
+  const name = given.arm ? fillText("arm", given.arm, scope) : defaultName(settings);
+  // Editors differ in how they store an accent, which must not make a second arm.
+  settings.arm = define("arm", name.normalize());
   settings.server = given.server ? fillServer(given.server, scope) : null;
   settings.hooks = fillHooks(given.hooks ?? {}, scope);
   settings.extra_body = fillDeep("extra_body", settings.extra_body, scope) as Settings["extra_body"];

@@ -11,7 +11,7 @@ import {
   visit,
 } from "yaml";
 import { describeError, UsageError } from "../errors.js";
-import { readTextFile } from "../text.js";
+import { readTextFile, withoutWrapping } from "../text.js";
 import { snakeCase } from "./spelling.js";
 
 export type Path = (string | number)[];
@@ -43,7 +43,12 @@ export function fileSource(file: string): Source {
 export function textSource(text: string, file: string): Source {
   const lineCounter = new LineCounter();
   const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
-  const document = parseDocument(text, { lineCounter, merge: true, prettyErrors: false, logLevel: "error" });
+  const document = parseDocument(tidy(text), {
+    lineCounter,
+    merge: true,
+    prettyErrors: false,
+    logLevel: "error",
+  });
   const [problem] = [...document.errors, ...document.warnings];
   if (problem) {
     const message = problem.code === "MULTIPLE_DOCS" ? "a second document starts here" : problem.message;
@@ -60,6 +65,12 @@ export function textSource(text: string, file: string): Source {
     throw new UsageError(`${file}: ${describeError(error).split("\n")[0]}. Check its anchors and aliases.`);
   }
 }
+
+/** Web pages put no-break spaces into indents and after keys, where YAML wants plain ones. */
+const tidy = (text: string): string =>
+  withoutWrapping(text).replace(/^[ \u00a0-]*(?:[\w-]+:\u00a0)?/gm, (start) =>
+    start.replaceAll("\u00a0", " "),
+  );
 
 const LABELS = new Set(["name", "arm", "model", "quantization", "prompt", "system_prompt"]);
 

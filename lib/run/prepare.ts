@@ -37,7 +37,11 @@ export function prepare(config: RunConfig, options: PlanOptions): Prepared {
   const files = new Map<string, Prompt[]>();
   const ownPrompts = ({ prompt, prompts_file: path }: Settings): Prompt[] | null => {
     if (!path) return prompt ? [[{ role: "user", content: prompt }]] : null;
-    if (!files.has(path)) files.set(path, readPromptsFile(path));
+    if (!files.has(path))
+      files.set(
+        path,
+        readPromptsFile(path, (text) => options.onLog?.("warn", text)),
+      );
     return files.get(path) ?? null;
   };
   for (const { settings } of plan.cells) ownPrompts(settings);

@@ -92,6 +92,15 @@ test("the ways in which people write a setting mean the same", () => {
   expect(settingsOf(loose)).toEqual(settingsOf(strict));
 });
 
+test.each([
+  "backend: sim\rmodel: m\r",
+  "backend:\u00a0sim\narms:\n\u00a0\u00a0- model: m",
+  "```yaml\nbackend: sim\nmodel: m\n```\n",
+  '// exported\n{"backend": "sim", "model": "m",}',
+])("the copied file %j reads as the clean one", (text) => {
+  expect(settingsOf(text)).toEqual(settingsOf({ backend: "sim", model: "m" }));
+});
+
 test("a model named like a number stays as written", () => {
   expect(settingsOf("backend: vllm\nmodel: 1.10")[0].model).toBe("1.10");
 });

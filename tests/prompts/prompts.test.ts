@@ -100,7 +100,11 @@ describe("prompts files", () => {
       '{"messages":[{"role":"system","content":"S"},{"role":"user","content":[{"text":"U"}]},{"role":"assistant","content":"A"}]}',
       ["system: S | user: U"],
     ],
-    ["p.json", JSON.stringify([{ id: 1, conversations: turns }], null, 2), ["user: Q1"]],
+    [
+      "p.json",
+      JSON.stringify([{ id: 1, conversations: turns }, { conversations: [] }], null, 2),
+      ["user: Q1"],
+    ],
   ])("reads %s: %j", (name, content, expected) => expect(read(name, content)).toEqual(expected));
 
   test.each([
