@@ -2,7 +2,7 @@ import type { ReadLine } from "../records/check-stream.js";
 import type { Cell } from "./cell.js";
 import { countOf, ensure, groupBy, joinRows, keyOf } from "./collections.js";
 import { tallyHashes } from "./distribution.js";
-import { shortHash } from "./stream-table.js";
+import { outputDigest, shortHash } from "./stream-table.js";
 
 export interface ArmRef {
   run_id: string | null;
@@ -42,13 +42,13 @@ const byArm = <Item extends { run_id?: string | null; arm: string }>(items: Item
   groupBy(items, ({ run_id, arm }) => keyOf(run_id, arm));
 
 export function probeAnswers(probes: ReadLine[]): Answers[] {
-  return byArm(probes.filter((line) => line.ok && line.text_sha256 && line.prompt_sha256)).map((lines) => {
+  return byArm(probes.filter((line) => line.ok && outputDigest(line) && line.prompt_sha256)).map((lines) => {
     const answers = { run_id: lines[0].run_id ?? null, arm: lines[0].arm, byPrompt: new Map() };
-    for (const { prompt_sha256, text_sha256, max_tokens } of lines) {
+    for (const line of lines) {
       record(
         answers,
-        promptKey(shortHash(prompt_sha256 as string), max_tokens),
-        shortHash(text_sha256 as string),
+        promptKey(shortHash(line.prompt_sha256 as string), line.max_tokens),
+        shortHash(outputDigest(line) as string),
       );
     }
     return answers;

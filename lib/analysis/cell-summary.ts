@@ -4,6 +4,7 @@ import { type Distribution, distributionOf, known, tallyHashes } from "./distrib
 import { type CellGoodput, goodputOf, type Slo } from "./goodput.js";
 import { type Interval, intervalOf } from "./intervals.js";
 import {
+  appliesTo,
   DISTRIBUTIONS,
   type DistributionName,
   HEADLINES,
@@ -14,6 +15,7 @@ import {
 } from "./metrics.js";
 import { type Power, powerOf } from "./power.js";
 import type { CellSettings } from "./settings.js";
+import { type SpeechCounts, speechCounts } from "./speech.js";
 import { NOT_NUMERIC } from "./stream-table.js";
 import { peakOverlap, rateOf, steadyRate } from "./throughput.js";
 
@@ -23,8 +25,10 @@ export interface CellKey {
   cell: string;
 }
 
-interface CellFigures {
+interface CellFigures extends SpeechCounts {
   simulated: boolean;
+  /** Its streams are audio: `ttft_ms` is to the first audio, and token figures are null. */
+  speech: boolean;
   rounds: number;
   rounds_abandoned: number;
   streams: number;
@@ -52,7 +56,7 @@ export type CellSummary = CellKey &
   Record<DistributionName, Distribution | null> &
   Record<RateName, number | null>;
 
-/** A cell with its figures. `roundValues` holds each headline figure round by round, NaN where unknown. */
+/** A cell with its figures. `roundValues` holds each headline figure round by round, NaN where unknown, or none where it does not apply. */
 export interface SummarizedCell extends Cell {
   summary: CellSummary;
   roundValues: Record<HeadlineName, number[]>;
@@ -60,23 +64,44 @@ export interface SummarizedCell extends Cell {
 
 export const cellKey = ({ run_id, arm, cell }: CellKey): CellKey => ({ run_id, arm, cell });
 
+/** Each round's median speed of a stream: tokens a second, or for speech, times real time. */
+export const roundSpeeds = ({
+  speech,
+  roundValues,
+}: Pick<SummarizedCell, "speech" | "roundValues">): number[] =>
+  speech ? roundValues.rtf.map((rtf) => 1 / rtf) : roundValues.decode_tok_s;
+
 export function summarizeCell(cell: Cell, slo: Slo | null): SummarizedCell {
   const { table, rounds, okRows, settings } = cell;
-  const roundValues = mapMetrics(HEADLINES, ({ ofRound }) => rounds.map((round) => ofRound(round, cell)));
+  const roundValues = mapMetrics(HEADLINES, ({ ofRound }, name) =>
+    appliesTo(cell, name) ? rounds.map((round) => ofRound(round, cell)) : [],
+  );
   const summary: CellSummary = {
     ...cellKey(cell),
     ...settings,
     simulated: cell.simulated,
+    speech: cell.speech,
     ...countsOf(cell),
-    ...mapMetrics(DISTRIBUTIONS, (reader) => distributionOf(okRows, reader(cell))),
+    ...mapMetrics(DISTRIBUTIONS, (reader, name) =>
+      appliesTo(cell, name) ? distributionOf(okRows, reader(cell)) : null,
+    ),
     ...headerDistributions(cell),
-    ...mapMetrics(RATES, (reader) => known(rateOf(rounds, reader(cell)))),
-    steady_output_tok_s: (settings.load ?? "wave") === "wave" ? null : known(steadyRate(rounds, table)),
+    ...mapMetrics(RATES, (reader, name) =>
+      appliesTo(cell, name) ? known(rateOf(rounds, reader(cell))) : null,
+    ),
+    ...speechCounts(cell),
+    steady_output_tok_s:
+      cell.speech || (settings.load ?? "wave") === "wave" ? null : known(steadyRate(rounds, table)),
     peak_overlap: overlapOf(cell),
-    drift_pct: driftOf(roundValues.decode_tok_s),
+    drift_pct: driftOf(roundSpeeds({ ...cell, roundValues })),
     server_start_ms: distributionOf(rounds, (round) => round.line?.server_start_ms),
     intervals: mapMetrics(roundValues, intervalOf),
-    power: powerOf(rounds, cell.samples, RATES.output_tok_s(cell)),
+    power: powerOf(
+      rounds,
+      cell.samples,
+      RATES.output_tok_s(cell),
+      cell.speech ? RATES.audio_s_per_s(cell) : undefined,
+    ),
     goodput: slo && goodputOf(cell, slo),
     findings: [],
   };

@@ -19,6 +19,7 @@ export interface Cell extends Omit<RawCell, "buckets"> {
   repeatedPrompts: number;
 }
 
+const TEXT_LENGTHS = ["short", "medium", "long"];
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** The dataset's cells: in the plan's order where `run.json` gives it, and by name otherwise. */
@@ -28,7 +29,10 @@ export function cellsOf(dataset: Dataset): Cell[] {
   const runs = [...new Set([...dataset.cells.values()].map((cell) => cell.run_id))];
   const placeOf = (cell: RawCell) => places.get(`${cell.run_id} ${cell.arm}`) ?? planned.length;
   // The load comes last, so that a table reads down a concurrency or rate sweep.
-  const restOf = (cell: RawCell) => cell.cell.replace(/\b(concurrency|rate)=[^,; ]*/g, "");
+  const restOf = (cell: RawCell) =>
+    cell.cell
+      .replace(/\b(concurrency|rate)=[^,; ]*/g, "")
+      .replace(/(?<=text_length=)\w+/, (name) => `${TEXT_LENGTHS.indexOf(name)}${name}`);
   const loadOf = ({ settings }: RawCell) => settings.concurrency ?? settings.rate ?? 0;
   return [...dataset.cells.values()]
     .sort(

@@ -25,6 +25,8 @@ export interface RawCell {
   cell: string;
   settings: CellSettings;
   simulated: boolean;
+  /** Its streams are audio. */
+  speech: boolean;
   hosts: Set<string>;
   buckets: Map<string | number | null, Bucket>;
   abandoned: Set<string | null>;
@@ -60,6 +62,7 @@ export class Dataset implements ResultsSink {
     const row = this.table.add(line);
     this.#lineNumbers.set(row, lineNumber);
     this.#addToBucket(cell, line, row);
+    if (line.audio_seconds) cell.speech = true;
     if (line.simulated) cell.simulated = true;
     if (!line.ok && line.error) ensure(cell.errorTexts, errorKindOf(line), () => line.error as string);
   }
@@ -105,6 +108,7 @@ export class Dataset implements ResultsSink {
       cell,
       settings: settingsOf(line),
       simulated: line.simulated === true || line.backend === "sim",
+      speech: line.backend === "speech",
       hosts: new Set(),
       buckets: new Map(),
       abandoned: new Set(),

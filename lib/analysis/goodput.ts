@@ -57,7 +57,9 @@ export function goodputOf(cell: Cell, slo: Slo): CellGoodput | null {
     streams,
     share: streams / rows.length,
     requests_per_s: known(rateOf(rounds, (row) => (margin(row) >= 0 ? 1 : 0))),
-    output_tok_s: known(rateOf(rounds, (row) => (margin(row) >= 0 ? completion_tokens.at(row) : 0))),
+    output_tok_s: cell.speech
+      ? null
+      : known(rateOf(rounds, (row) => (margin(row) >= 0 ? completion_tokens.at(row) : 0))),
     meets_slo: streams / rows.length >= REQUIRED_SHARE,
   };
 }

@@ -27,16 +27,40 @@ export const DISTRIBUTIONS = {
   itl_p50_ms: field("itl_p50_ms"),
   itl_max_ms: field("itl_max_ms"),
   server_load_ms: field("server_load_ms"),
+  audio_seconds: field("audio_seconds"),
+  rtf: field("rtf"),
+  speed_x: field("speed_x"),
+  underruns: field("underruns"),
+  stall_ms: field("stall_ms"),
+  min_prebuffer_ms: field("min_prebuffer_ms"),
 } satisfies Record<string, RowReader>;
 
 /** The figures that a cell gives as its ok streams' total over the sum of its spans. */
 export const RATES = {
   output_tok_s: field("completion_tokens"),
   requests_per_s: () => () => 1,
+  audio_s_per_s: field("audio_seconds"),
 } satisfies Record<string, RowReader>;
+
+const OF_TEXT = new Set(["completion_tokens", "decode_tok_s", "output_tok_s", "j_per_token"]);
+const OF_SPEECH = new Set([
+  "audio_seconds",
+  "rtf",
+  "speed_x",
+  "underruns",
+  "stall_ms",
+  "min_prebuffer_ms",
+  "audio_s_per_s",
+  "j_per_audio_s",
+]);
+
+/** A cell in which all failed made 0 of its own kind of output, and has no figure for the other kind. */
+export const appliesTo = ({ speech }: { speech: boolean }, name: string): boolean =>
+  !(speech ? OF_TEXT : OF_SPEECH).has(name);
 
 export interface Headline {
   label: string;
+  speechLabel?: string;
   better: "lower" | "higher";
   /** One value a round, since the streams of a round are not independent. NaN where unknown. */
   ofRound(round: PoweredRound, cell: Cell): number;
@@ -45,20 +69,24 @@ export interface Headline {
 const roundMedian = (name: Field) => (round: PoweredRound, cell: Cell) =>
   medianOf(round.okRows, cell.table.numbers[name].read);
 
+const roundRate = (name: RateName) => (round: PoweredRound, cell: Cell) => rateOf([round], RATES[name](cell));
+const joulesPer = (name: RateName) => (round: PoweredRound, cell: Cell) =>
+  joulesOf(round) / sumOf(round.okRows, RATES[name](cell));
+
 /** The figures that get intervals, and that `compare` judges. */
 export const HEADLINES = {
-  ttft_ms: { label: "TTFT ms", better: "lower", ofRound: roundMedian("ttft_ms") },
-  decode_tok_s: { label: "decode tok/s", better: "higher", ofRound: roundMedian("decode_tok_s") },
-  output_tok_s: {
-    label: "total tok/s",
-    better: "higher",
-    ofRound: (round, cell) => rateOf([round], RATES.output_tok_s(cell)),
-  },
-  j_per_token: {
-    label: "J/token",
+  ttft_ms: {
+    label: "TTFT ms",
+    speechLabel: "first audio ms",
     better: "lower",
-    ofRound: (round, cell) => joulesOf(round) / sumOf(round.okRows, RATES.output_tok_s(cell)),
+    ofRound: roundMedian("ttft_ms"),
   },
+  decode_tok_s: { label: "decode tok/s", better: "higher", ofRound: roundMedian("decode_tok_s") },
+  output_tok_s: { label: "total tok/s", better: "higher", ofRound: roundRate("output_tok_s") },
+  j_per_token: { label: "J/token", better: "lower", ofRound: joulesPer("output_tok_s") },
+  rtf: { label: "rtf", better: "lower", ofRound: roundMedian("rtf") },
+  audio_s_per_s: { label: "audio s/s", better: "higher", ofRound: roundRate("audio_s_per_s") },
+  j_per_audio_s: { label: "J/audio s", better: "lower", ofRound: joulesPer("audio_s_per_s") },
 } satisfies Record<string, Headline>;
 
 export type DistributionName = keyof typeof DISTRIBUTIONS;

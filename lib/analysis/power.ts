@@ -33,6 +33,7 @@ export interface Power {
   energy_j: number | null;
   j_per_token: number | null;
   tok_per_j: number | null;
+  j_per_audio_s: number | null;
   /** True when it is so on any of the GPUs. */
   cap_binding: boolean | null;
   coverage: number;
@@ -68,6 +69,7 @@ export function powerOf(
   rounds: PoweredRound[],
   samples: GpuSamples,
   tokensOf: (row: number) => number,
+  audioSecondsOf?: (row: number) => number,
 ): Power | null {
   const measured = rounds.filter((round) => !Number.isNaN(joulesOf(round)));
   const seconds = secondsOf(measured);
@@ -75,7 +77,8 @@ export function powerOf(
   const whole = measured.length === rounds.length;
   const joules = sumOf(measured, joulesOf);
   const idleJoules = sumOf(measured, (round) => round.seconds * sumOf(round.gpus, (gpu) => gpu.idleWatts));
-  const tokens = sumOf(measured, (round) => sumOf(round.okRows, tokensOf));
+  const output = sumOf(measured, (round) => sumOf(round.okRows, audioSecondsOf ?? tokensOf));
+  const tokens = audioSecondsOf ? Number.NaN : output;
   const parts = measured.flatMap((round) => round.gpus.map((gpu) => ({ ...gpu, seconds: round.seconds })));
   const gpus = groupBy(parts, (part) => part.uuid).map((group) => gpuPower(group, samples, whole));
   const bindings = gpus.map((gpu) => gpu.cap_binding);
@@ -84,6 +87,7 @@ export function powerOf(
     energy_j: whole ? joules : null,
     j_per_token: known(joules / tokens),
     tok_per_j: known(tokens / joules),
+    j_per_audio_s: audioSecondsOf ? known(joules / output) : null,
     cap_binding: bindings.includes(true) || (bindings.includes(null) ? null : false),
     coverage: coverageOf(rounds),
     idle_w: known(idleJoules / seconds),

@@ -1,13 +1,19 @@
 import type { ReadLine } from "../records/check-stream.js";
+import { type SpeechSettingFields, speechSettingFields } from "../records/speech-fields.js";
 import { type Scalar, type SettingFields, settingFields } from "../records/stream-line.js";
 
 /** A cell's settings: null where its lines do not tell. */
-export type CellSettings = { [Name in keyof SettingFields]: SettingFields[Name] | null } & {
-  concurrency: number | null;
-  [name: `var_${string}`]: Scalar;
-};
+export type CellSettings = {
+  [Name in keyof SettingFields]: SettingFields[Name] | null;
+} & SpeechSettingFields & {
+    concurrency: number | null;
+    [name: `var_${string}`]: Scalar;
+  };
 
-export const SETTING_NAMES = ["concurrency", ...Object.keys(settingFields)] as (keyof CellSettings)[];
+export const SETTING_NAMES = [
+  "concurrency",
+  ...Object.keys({ ...settingFields, ...speechSettingFields }),
+] as (keyof CellSettings)[];
 
 /** The settings that make a cell; the others make its arm. */
 export const WORKLOAD_NAMES = [

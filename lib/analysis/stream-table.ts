@@ -2,6 +2,7 @@ import { ByPosition } from "../records/by-position.js";
 import type { ReadLine } from "../records/check-stream.js";
 import { parseDecimal } from "../records/coerce.js";
 import { Column, columnsFor, TextColumn } from "./column.js";
+import { SERVER_TIMING, serverTimings } from "./server-timing.js";
 
 // The fields of a stream line that analysis keeps. A new figure starts by joining one of these lists.
 const EXACT = [
@@ -17,6 +18,11 @@ const EXACT = [
   "itl_max_ms",
   "server_load_ms",
   "server_prefill_ms",
+  "audio_seconds",
+  "rtf",
+  "speed_x",
+  "stall_ms",
+  "min_prebuffer_ms",
 ] as const;
 const SMALL = [
   "stream_index",
@@ -29,8 +35,10 @@ const SMALL = [
   "text_chars",
   "reasoning_chars",
   "connect_ms",
+  "input_chars",
+  "underruns",
 ] as const;
-const TEXTS = ["finish_reason", "token_source", "served_model"] as const;
+const TEXTS = ["finish_reason", "token_source", "served_model", "audio_verdict", "audio_problems"] as const;
 const MAX_HEADER_FIELDS = 256;
 
 /** Marks a header's value that is no number. */
@@ -57,7 +65,8 @@ export class StreamTable {
     let position = 0;
     for (const name in line)
       this.#stores.get(name, position++)?.set(row, line[name as keyof ReadLine] as never);
-    if (line.text_sha256) this.textHash.set(row, shortHash(line.text_sha256));
+    const output = outputDigest(line);
+    if (output) this.textHash.set(row, shortHash(output));
     if (line.prompt_sha256) this.promptHash.set(row, shortHash(line.prompt_sha256));
     if (!line.ok) {
       this.errorKind.set(row, errorKindOf(line));
@@ -77,10 +86,20 @@ export class StreamTable {
     if (Object.hasOwn(this.numbers, name)) return this.numbers[name as keyof typeof this.numbers];
     if (Object.hasOwn(this.texts, name)) return this.texts[name as keyof typeof this.texts];
     if (!name.startsWith("header_")) return undefined;
+    if (name === SERVER_TIMING) return { set: (row, value) => this.#addTimings(row, value) };
+    const column = this.#header(name);
+    return column && { set: (row, value) => column.set(row, headerNumber(value)) };
+  }
+
+  #addTimings(row: number, header: unknown): void {
+    if (typeof header !== "string") return;
+    for (const [name, ms] of serverTimings(header)) this.#header(`${SERVER_TIMING}_${name}`)?.set(row, ms);
+  }
+
+  #header(name: string): Column | undefined {
     if (!this.headers.has(name) && this.headers.size < MAX_HEADER_FIELDS)
       this.headers.set(name, new Column());
-    const column = this.headers.get(name);
-    return column && { set: (row, value) => column.set(row, headerNumber(value)) };
+    return this.headers.get(name);
   }
 }
 
@@ -89,6 +108,8 @@ function headerNumber(value: unknown): number | null {
   const number = typeof value === "number" ? value : parseDecimal(String(value));
   return Number.isFinite(number) ? number : NOT_NUMERIC;
 }
+
+export const outputDigest = (line: ReadLine): string | null => line.text_sha256 ?? line.audio_sha256 ?? null;
 
 export const errorKindOf = (line: ReadLine): string => line.error_kind ?? "unknown";
 

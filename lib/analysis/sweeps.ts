@@ -7,9 +7,12 @@ export interface SweepPoint {
   arm: string;
   /** For an arm that asked for no cap, the limit that the card enforced. */
   power_cap_w: number;
-  output_tok_s: number;
+  /** This and `j_per_token` are null for speech; the two audio figures are null for text. */
+  output_tok_s: number | null;
+  audio_s_per_s: number | null;
   mean_w: number | null;
   j_per_token: number | null;
+  j_per_audio_s: number | null;
   cap_binding: boolean | null;
 }
 
@@ -17,13 +20,17 @@ export interface SweepPoint {
 export interface Sweep {
   cell: string;
   arms: string[];
-  /** The least J/token; null unless at least two caps have an energy figure. */
+  /** The least energy for its output; null unless at least two caps have an energy figure. */
   best_efficiency_cap_w: number | null;
   /** The lowest cap whose total throughput is at least 95% of the best. */
   lowest_cap_within_5pct_w: number;
   best_throughput_cap_w: number;
   points: SweepPoint[];
 }
+
+export const throughputOf = (point: Pick<SweepPoint, "output_tok_s" | "audio_s_per_s">): number =>
+  point.output_tok_s ?? point.audio_s_per_s ?? 0;
+export const energyOf = (point: SweepPoint): number | null => point.j_per_token ?? point.j_per_audio_s;
 
 type Group = [SummarizedCell, ...SummarizedCell[]];
 
@@ -46,9 +53,11 @@ const capOf = ({ summary }: SummarizedCell): number | null =>
   summary.power_cap_w ?? summary.power?.gpus[0]?.enforced_limit_w ?? null;
 
 function isUsable(cell: SummarizedCell): boolean {
-  const { output_tok_s, findings } = cell.summary;
+  const { findings } = cell.summary;
   return (
-    capOf(cell) !== null && Boolean(output_tok_s) && !findings.some(({ code }) => code === "cap_changed")
+    capOf(cell) !== null &&
+    throughputOf(cell.summary) > 0 &&
+    !findings.some(({ code }) => code === "cap_changed")
   );
 }
 
@@ -71,12 +80,12 @@ function nameWithoutCap({ arm, settings }: SummarizedCell): string {
 
 function sweepFrom(cells: SummarizedCell[]): Sweep {
   const points = cells.map(pointOf).sort((a, b) => a.power_cap_w - b.power_cap_w);
-  const fastest = bestBy(points, (point) => point.output_tok_s) as SweepPoint;
+  const fastest = bestBy(points, throughputOf) as SweepPoint;
   const nearlyAsFast = points.find(
-    (point) => point.output_tok_s >= 0.95 * fastest.output_tok_s,
+    (point) => throughputOf(point) >= 0.95 * throughputOf(fastest),
   ) as SweepPoint;
-  const measured = points.filter((point) => point.j_per_token !== null);
-  const thriftiest = bestBy(measured.length > 1 ? measured : [], (point) => -(point.j_per_token as number));
+  const measured = points.filter((point) => energyOf(point) !== null);
+  const thriftiest = bestBy(measured.length > 1 ? measured : [], (point) => -(energyOf(point) as number));
   return {
     cell: (cells[0] as SummarizedCell).cell,
     arms: points.map((point) => point.arm),
@@ -88,14 +97,16 @@ function sweepFrom(cells: SummarizedCell[]): Sweep {
 }
 
 function pointOf(cell: SummarizedCell): SweepPoint {
-  const { run_id, arm, output_tok_s, power } = cell.summary;
+  const { run_id, arm, output_tok_s, audio_s_per_s, power } = cell.summary;
   return {
     run_id,
     arm,
     power_cap_w: capOf(cell) as number,
-    output_tok_s: output_tok_s as number,
+    output_tok_s,
+    audio_s_per_s,
     mean_w: power?.mean_w ?? null,
     j_per_token: power?.j_per_token ?? null,
+    j_per_audio_s: power?.j_per_audio_s ?? null,
     cap_binding: power?.cap_binding ?? null,
   };
 }

@@ -58,7 +58,7 @@ export interface Backend extends BackendTraits {
   /** How a stream's events are delimited. The default is server-sent events. */
   framing?: "sse" | "ndjson";
   /** Replaces `decode` for replies that are not text. */
-  meter?(settings: Settings): Meter;
+  meter?(settings: Settings, prompt: Prompt): Meter;
   /** A GET that any status below 500 shows to be ready, and that generates nothing. */
   healthPath?: string;
   /** The server answers only for the models that it lists. */

@@ -3,6 +3,7 @@ import { llamacpp } from "./llamacpp.js";
 import { ollama } from "./ollama.js";
 import { openai } from "./openai.js";
 import { sglang } from "./sglang.js";
+import { speech } from "./speech.js";
 import { vllm } from "./vllm.js";
 
 /** The built-in server, which speaks as vLLM does. It has no usual port: the runner starts it on a free one. */
@@ -13,4 +14,4 @@ const sim: Backend = {
   processName: /simulat|streambench/i,
 };
 
-export const BACKENDS: Record<string, Backend> = { ollama, vllm, llamacpp, sglang, openai, sim };
+export const BACKENDS: Record<string, Backend> = { ollama, vllm, llamacpp, sglang, openai, speech, sim };

@@ -13,6 +13,14 @@ export const count = (value: unknown): number | undefined =>
   Number.isSafeInteger(value) ? amount(value) : undefined;
 export const isFilled = (value: unknown): boolean => Array.isArray(value) && value.length > 0;
 
+export function parseJson(data: string): unknown {
+  try {
+    return JSON.parse(data);
+  } catch {
+    return undefined;
+  }
+}
+
 /** The words of an error, in any of the shapes that servers give it. */
 export function errorText(payload: unknown): string {
   const { error, detail, message } = record(payload);

@@ -60,6 +60,16 @@ export abstract class Meter implements ReplyReader {
     };
   }
 
+  /** After `result`: the figures of work that was put off, if any was. The line waits for them. */
+  afterwards(): Promise<Measured> | null {
+    return null;
+  }
+
+  /** The pieces of a file to keep under `save_audio`. */
+  recording(): Buffer[] | null {
+    return null;
+  }
+
   private refusal(): Failure {
     let words = clip(this.errorBody.trim(), 300);
     try {

@@ -13,7 +13,7 @@ const LAST_VALUE_COUNTS = [
   "decodeMs",
 ] as const;
 
-const codePoints = (text: string): number =>
+export const codePoints = (text: string): number =>
   text.length - (text.match(/[\ud800-\udbff][\udc00-\udfff]/g)?.length ?? 0);
 
 /** Adds up a text stream's events. Events of one read share its time. */

@@ -3,7 +3,7 @@ import { clip, isRecord } from "../text.js";
 import type { Failure } from "../wire/link.js";
 import type { Backend } from "./backend.js";
 import { Framer, MAX_EVENT_MIB } from "./framing.js";
-import { errorText } from "./loose.js";
+import { errorText, parseJson } from "./loose.js";
 import { type Measured, Meter } from "./meter.js";
 import { Tally } from "./tally.js";
 
@@ -80,14 +80,6 @@ export class TextMeter extends Meter {
       // A user's own backend may throw.
       this.failure = { kind: "protocol", message: `an event could not be decoded: ${describeError(error)}` };
     }
-  }
-}
-
-function parseJson(data: string): unknown {
-  try {
-    return JSON.parse(data);
-  } catch {
-    return undefined;
   }
 }
 

@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describeError, UsageError } from "../errors.js";
 import type { Log } from "../log.js";
-import { type Settings, startsSimulator } from "../plan/cell.js";
+import { isSimulated, type Settings, startsSimulator } from "../plan/cell.js";
 import { isOnThisMachine } from "../plan/url.js";
 import { createSimulatedGpu } from "../simulator/gpu-state.js";
 import { canonicalJson } from "../text.js";
@@ -41,7 +41,7 @@ export class Rack {
   async assign(settings: Settings): Promise<Assignment> {
     const { nvidia_smi: given, url } = settings;
     // A simulated server must never lead to a real card.
-    if (!given && settings.backend === "sim") return this.assignSimulated(settings);
+    if (!given && isSimulated(settings)) return this.assignSimulated(settings);
     return given || (url && isOnThisMachine(url)) ? this.assignFrom(given, settings) : NO_GPU;
   }
 

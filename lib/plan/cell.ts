@@ -82,7 +82,10 @@ export const idOf = (cell: Cell): string => cellId(cell.settings.arm, cell.key);
 export const roundSize = ({ duration_s, concurrency }: Settings): number | null =>
   duration_s === null ? concurrency : null;
 
+/** A speech arm keeps its `sim` options only when it names no server. */
+export const isSimulated = ({ backend, sim }: Settings): boolean => backend === "sim" || sim !== null;
 /** The built-in server runs unless a `sim` arm names another. */
-export const startsSimulator = ({ backend, url }: Settings): boolean => backend === "sim" && url === null;
+export const startsSimulator = (settings: Settings): boolean =>
+  isSimulated(settings) && settings.url === null;
 export const isManaged = (settings: Settings): boolean =>
   settings.server !== null || startsSimulator(settings);

@@ -43,13 +43,27 @@ const DEFAULTS = {
   record_headers: [],
 } satisfies Choices;
 
+const SPEECH_ONLY = [
+  "text_length",
+  "voice",
+  "response_format",
+  "stream_format",
+  "sample_rate",
+  "channels",
+  "save_audio",
+] as const;
+
+const speaksToSimulator = ({ backend, sim, url, server }: Choices): boolean =>
+  backend === "speech" && !!sim && !url && !server;
+
 /** Turns one choice of every setting into a cell's settings. */
 export function resolveSettings(
   given: Choices,
   vars: Record<string, Scalar>,
   traits: BackendTraits,
 ): Settings {
-  const defaults: Choices = { ...DEFAULTS, settle_s: given.backend === "sim" ? 0 : 3 };
+  const simulated = given.backend === "sim" || speaksToSimulator(given);
+  const defaults: Choices = { ...DEFAULTS, settle_s: simulated ? 0 : 3 };
   const perCell = SETTING_NAMES.filter((name) => !TOP_LEVEL_ONLY.includes(name));
   const settings = Object.fromEntries(
     perCell.map((name) => [name, given[name] ?? defaults[name] ?? null]),
@@ -57,6 +71,7 @@ export function resolveSettings(
   settings.vars = vars;
   settings.headers = textValues(given.headers);
   settings.nvidia_smi = given.nvidia_smi ? splitCommand("nvidia_smi", given.nvidia_smi) : null;
+  if (!simulated) settings.sim = null;
   clearWhatDoesNotApply(settings);
   traits.adjust?.(settings, given);
   fillTemplates(settings, given, traits);
@@ -69,8 +84,7 @@ function clearWhatDoesNotApply(settings: Settings): void {
   else settings.rate = null;
   if (settings.prompt !== null || settings.prompts_file !== null) settings.prompt_length = null;
   if (settings.prefix_cache !== "shared") settings.shared_prefix_length = null;
-  if (settings.backend !== "speech") settings.text_length = null;
-  if (settings.backend !== "sim") settings.sim = null;
+  if (settings.backend !== "speech") for (const name of SPEECH_ONLY) settings[name] = null;
 }
 
 function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits): void {
@@ -80,7 +94,8 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
     return value;
   };
   settings.model = define("model", settings.model && fillText("model", settings.model, scope));
-  const url = given.url ? fillText("url", given.url, scope) : traits.defaultUrl?.();
+  const usual = speaksToSimulator(given) ? undefined : traits.defaultUrl?.();
+  const url = given.url ? fillText("url", given.url, scope) : usual;
   settings.url = define("url", url ? normalizeUrl(url, traits.defaultUrl?.()) : null);
   const name = given.arm ? fillText("arm", given.arm, scope) : defaultName(settings);
   // Editors differ in how they store an accent, which must not make a second arm.
@@ -135,6 +150,9 @@ function defaultName(settings: Settings): string {
     settings.backend,
     settings.quantization,
     model && (/^[./~]/.test(model) ? basename(model) : model),
+    settings.voice,
+    settings.response_format === "pcm" && "pcm",
+    settings.stream_format === "sse" && "sse",
     cap && (typeof cap === "number" ? `${cap}W` : cap.replace("%", "pct")),
     settings.clock_mhz && `${settings.clock_mhz}MHz`,
     settings.endpoint === "completions" && "completions",

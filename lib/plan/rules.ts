@@ -1,4 +1,4 @@
-import { isManaged, SettingError, type Settings } from "./cell.js";
+import { isManaged, isSimulated, SettingError, type Settings } from "./cell.js";
 import type { BackendTraits } from "./resolve.js";
 import type { Choices, SettingName } from "./settings.js";
 import { isOnThisMachine } from "./url.js";
@@ -79,7 +79,7 @@ function armRules(settings: Settings): Rule[] {
   return [
     [
       "backend",
-      !url && (settings.backend !== "sim" || settings.server),
+      !url && (!isSimulated(settings) || settings.server),
       `backend ${settings.backend} needs url, the server's address.`,
     ],
     [

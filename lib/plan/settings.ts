@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_CHANNELS, SAMPLE_RATES } from "../audio/format.js";
 import { simOptionsSchema } from "../simulator/options.js";
 import {
   choice,
@@ -84,6 +85,14 @@ export const ARM_SETTINGS = {
   ignore_eos: one(truth, "Generate up to max_tokens, where the server can"),
   temperature: swept(decimal(0, 100), "Sampling temperature (default 0)"),
   seed: one(whole(-1, Number.MAX_SAFE_INTEGER), "The server's sampling seed"),
+  voice: swept(words, "Speech: the voice, as the server names it"),
+  response_format: swept(words, "Speech: wav (default) or pcm"),
+  stream_format: swept(choice("audio", "sse"), "Speech: stream as audio bytes (default), or as sse"),
+  sample_rate: one(
+    whole(SAMPLE_RATES.min, SAMPLE_RATES.max, "Hz"),
+    "Speech: the rate of pcm, if the server does not state it",
+  ),
+  channels: one(whole(1, MAX_CHANNELS), "Speech: the channels of pcm, likewise (default 1)"),
   extra_body: one(mapping(z.record(z.string(), z.unknown())), "Merged into each request"),
   power_cap_w: swept(watts, "GPU power cap: watts, or a share of the default such as 70%"),
   clock_mhz: swept(whole(1, 10_000, "MHz"), "Lock the GPU's clock"),
@@ -127,6 +136,7 @@ export const RUN_SETTINGS = {
   idle_timeout_s: one(decimal(0.001, WEEK_S, "s"), "The longest that a stream may be silent (default 1800)"),
   slo: one(mapping(slo), "Targets for goodput"),
   record_headers: one(names, "Reply headers to keep"),
+  save_audio: one(truth, "Speech: keep each stream's audio in the run's folder"),
 };
 
 export const SETTINGS = { ...ARM_SETTINGS, ...WORKLOAD_SETTINGS, ...RUN_SETTINGS };

@@ -15,6 +15,8 @@ const SYNONYMS = new Map(
     streams: "concurrency",
     think: "thinking",
     quant: "quantization",
+    audio_format: "response_format",
+    speaker: "voice",
     cmd: "command",
   }),
 );

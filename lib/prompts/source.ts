@@ -1,6 +1,7 @@
 import type { Settings } from "../plan/cell.js";
 import type { Prompt } from "./prompt.js";
 import { notes, prose } from "./prose.js";
+import { SPEECH_TEXTS } from "./speech-texts.js";
 import { uniquePrefix } from "./unique-prefix.js";
 
 /** Gives the prompt of a cell's nth stream. Equal positions get equal work in every arm. */
@@ -15,10 +16,13 @@ export interface Sizes {
 export const sharedText = (chars: number): string => `Background:${notes(chars)}\n\n`;
 
 export function promptSource(settings: Settings, own: Prompt[] | null, sizes: Sizes): PromptSource {
-  const { prefix_cache: mode, system_prompt: system } = settings;
+  const { prefix_cache: mode, system_prompt: system, text_length: spoken } = settings;
   const shared = sizes.shared > 0 ? sharedText(sizes.shared) : "";
   const generate = (): Prompt => [
-    { role: "user", content: prose(sizes.own, mode === "reuse" ? undefined : Math.random) },
+    {
+      role: "user",
+      content: spoken ? SPEECH_TEXTS[spoken] : prose(sizes.own, mode === "reuse" ? undefined : Math.random),
+    },
   ];
   return (position) => {
     const turns = own ? (own[position % own.length] as Prompt) : generate();

@@ -13,7 +13,15 @@ export type OnMissing = (field: string, consequence: string) => void;
 
 const CORE_NAMES = Object.keys(coreFields);
 const coerce = coercer(streamLineSchema.shape, CORE_NAMES);
-const NEVER_NEGATIVE = ["ttft_ms", "decode_tok_s", "total_s", "completion_tokens", "prompt_tokens"] as const;
+const NEVER_NEGATIVE = [
+  "ttft_ms",
+  "decode_tok_s",
+  "total_s",
+  "completion_tokens",
+  "prompt_tokens",
+  "audio_seconds",
+  "rtf",
+] as const;
 
 /** Types and checks a line in place, and works out the figures that it lacks from its stamps. */
 export function checkStream(value: JsonObject, onMissing: OnMissing): ReadLine {
@@ -55,7 +63,11 @@ function fillFigures(line: OkLine, onMissing: OnMissing): void {
   const { t_send: send, t_first_token: first, t_last_token: last } = line;
   if (last == null) throw new LineError("ok is true, but the line has neither t_last_token nor total_s.");
   line.total_s ??= last - send;
-  if (line.completion_tokens === undefined) onMissing("completion_tokens", "token rates may be unknown");
+  if (line.audio_seconds && line.total_s > 0) {
+    line.rtf ??= line.total_s / line.audio_seconds;
+    line.speed_x ??= line.audio_seconds / line.total_s;
+  } else if (line.completion_tokens === undefined)
+    onMissing("completion_tokens", "token rates may be unknown");
   if (line.stream === false || first == null) return;
   if (line.ttft_ms === undefined) line.ttft_ms = 1000 * (first - send);
   // Where streambench wrote the line, an absent rate is a null that some tool dropped, and has its reasons.

@@ -8,6 +8,7 @@ export const FILES = {
   run: "run.json",
   log: "log.jsonl",
   servers: "servers",
+  audio: "audio",
   report: "report.html",
 } as const;
 

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { flag, float, integer, launchFields, text } from "./fields.js";
+import { type SpeechFields, speechFields } from "./speech-fields.js";
 
 export const ERROR_KINDS = [
   "connect",
@@ -104,6 +105,7 @@ export const streamLineSchema = z.looseObject({
   ...identityFields,
   ...settingFields,
   ...measuredFields,
+  ...z.object(speechFields).partial().shape,
 });
 
 export type Scalar = string | number | boolean | null;
@@ -113,4 +115,5 @@ export type SettingFields = Fields<typeof settingFields>;
 export type StreamLine = CoreFields &
   Fields<typeof identityFields> &
   SettingFields &
-  Fields<typeof measuredFields> & { [name: `var_${string}` | `header_${string}`]: Scalar };
+  Fields<typeof measuredFields> &
+  Partial<SpeechFields> & { [name: `var_${string}` | `header_${string}`]: Scalar };

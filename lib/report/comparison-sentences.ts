@@ -70,10 +70,11 @@ export function comparisonSections({ cells, unmatched }: Comparison): Section[] 
   ];
 }
 
-function outputSentence({ same_output }: CellComparison): string[] {
+function outputSentence({ same_output, speech }: CellComparison): string[] {
+  const [same, other] = speech ? ["the same audio", "other audio"] : ["the same text", "another text"];
   return same_output === null
     ? []
-    : [`The probe prompt drew ${same_output ? "the same text as" : "another text than"} the baseline's.`];
+    : [`The probe prompt drew ${same_output ? `${same} as` : `${other} than`} the baseline's.`];
 }
 
 function placesOf(concerned: CellComparison[], all: CellComparison[]): string {

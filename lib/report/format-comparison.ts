@@ -1,7 +1,7 @@
 import type { CellComparison, Comparison } from "../analysis/compare/comparison.js";
 import { MAX_REPEATS, type MetricComparison } from "../analysis/compare/verdict.js";
-import { HEADLINES, type HeadlineName } from "../analysis/metrics.js";
-import { amount, figure } from "../analysis/words.js";
+import { HEADLINES, type Headline, type HeadlineName } from "../analysis/metrics.js";
+import { amount, figure, percent } from "../analysis/words.js";
 import { cellTitle, comparisonSections, conclusion, preamble } from "./comparison-sentences.js";
 import { toCsv } from "./csv.js";
 import { formatter } from "./format.js";
@@ -33,13 +33,22 @@ function verdictText(
   return `unclear: needs ${repeats_needed === null ? `over ${amount(MAX_REPEATS)}` : `about ${repeats_needed}`} ${units}`;
 }
 
+// A share is often 0, which has no ratio, so it is shown and not judged.
+function stallRows({ baseline, candidate }: CellComparison): GridRow[] {
+  const shares = [baseline, candidate].map(({ stalled_share: share }) =>
+    share === null ? "-" : percent(share),
+  );
+  return shares.every((share) => share === "-") ? [] : [{ texts: ["  stalled", ...shares, "", "", ""] }];
+}
+
 function rowsOf(cell: CellComparison): GridRow[] {
   const { baseline, candidate } = cell;
   const rows = metricsOf(cell).map(([name, metric]): GridRow => {
     const { low, high } = metric;
     const interval = low === null || high === null ? "-" : `${ratioText(low)} to ${ratioText(high)}`;
     const figures = [figure(metric.baseline), figure(metric.candidate), ratioText(metric.ratio), interval];
-    const texts = [`  ${HEADLINES[name].label}`, ...figures, verdictText(metric, cell)];
+    const { label, speechLabel = label }: Headline = HEADLINES[name];
+    const texts = [`  ${cell.speech ? speechLabel : label}`, ...figures, verdictText(metric, cell)];
     return {
       texts,
       styles: texts.map((_, index) =>
@@ -48,7 +57,7 @@ function rowsOf(cell: CellComparison): GridRow[] {
     };
   });
   const counts = [baseline, candidate].map(({ ok, streams }) => `${ok}/${streams}`);
-  return [{ texts: ["  ok/total", ...counts, "", "", ""] }, ...rows];
+  return [{ texts: ["  ok/total", ...counts, "", "", ""] }, ...rows, ...stallRows(cell)];
 }
 
 function headingOf(cell: CellComparison, { cells }: Comparison): string {
@@ -108,6 +117,8 @@ function csv({ cells }: Comparison): string {
       baseline_streams: baseline.streams,
       candidate_ok: candidate.ok,
       candidate_streams: candidate.streams,
+      baseline_stalled_share: baseline.stalled_share,
+      candidate_stalled_share: candidate.stalled_share,
       simulated,
       same_output,
       differences: cell.differences.map(({ field }) => field).join(" "),

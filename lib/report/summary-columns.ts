@@ -46,7 +46,8 @@ function quantiles(
   }));
 }
 
-function margin({ intervals: { output_tok_s: interval } }: CellSummary): number | null {
+function margin({ intervals }: CellSummary): number | null {
+  const interval = intervals.output_tok_s ?? intervals.audio_s_per_s;
   return interval?.low && interval.high ? Math.sqrt(interval.high / interval.low) - 1 : null;
 }
 
@@ -56,16 +57,31 @@ export const OK_COLUMN: FigureColumn = {
   text: (cell) => `${cell.ok}/${cell.streams}`,
 };
 
+const REPLY_TIME = quantiles("reply s", "total_s", ["p50"], (cell) => cell.ttft_ms === null);
+const MARGIN = number("total", "±", margin, (share) => (share < 1 ? percent(share) : ">99%"));
+const WATTS = number("GPU", "W", (cell) => cell.power?.mean_w);
+
 export const MAIN_COLUMNS: FigureColumn[] = [
   ...quantiles("TTFT ms", "ttft_ms", ["p50", "p90", "p99"]),
-  ...quantiles("reply s", "total_s", ["p50"], (cell) => cell.ttft_ms === null),
+  ...REPLY_TIME,
   ...quantiles("tok/s a stream", "decode_tok_s", ["min", "p50", "p90"]),
   number("total", "tok/s", (cell) => cell.output_tok_s),
-  number("total", "±", margin, (share) => (share < 1 ? percent(share) : ">99%")),
-  number("GPU", "W", (cell) => cell.power?.mean_w),
+  MARGIN,
+  WATTS,
   number("GPU", "J/tok", (cell) => cell.power?.j_per_token),
 ];
 
+export const SPEECH_COLUMNS: FigureColumn[] = [
+  ...quantiles("first audio ms", "ttft_ms", ["p50", "p90"]),
+  ...quantiles("rtf", "rtf", ["p50", "p90"]),
+  number("total", "audio s/s", (cell) => cell.audio_s_per_s),
+  MARGIN,
+  number("", "stalled", (cell) => cell.stalled_share, percent),
+  WATTS,
+  number("GPU", "J/audio s", (cell) => cell.power?.j_per_audio_s),
+];
+
+const stalls = (cell: CellSummary) => Boolean(cell.stalled_share);
 const isCold = (cell: CellSummary) => cell.warm_state === "cold";
 const thinksFirst = ({ ttfa_ms, ttft_ms }: CellSummary) => (ttfa_ms?.p50 ?? 0) > 1.01 * (ttft_ms?.p50 ?? 0);
 
@@ -75,16 +91,24 @@ export function extraColumns(cells: CellSummary[]): FigureColumn[] {
     cells.flatMap((cell) => Object.keys(cell).filter((name) => name.startsWith("header_"))),
   );
   return [
-    ...quantiles("TTFT from schedule ms", "ttft_from_schedule_ms", ["p50", "p99"]),
+    ...quantiles("TTFT from schedule ms", "ttft_from_schedule_ms", ["p50", "p99"], (cell) => !cell.speech),
+    ...quantiles("audio from schedule ms", "ttft_from_schedule_ms", ["p50", "p99"], (cell) => cell.speech),
     number("steady", "tok/s", (cell) => cell.steady_output_tok_s),
     number("served", "req/s", (cell) => ((cell.load ?? "wave") === "wave" ? null : cell.requests_per_s)),
+    ...quantiles("prebuffer ms", "min_prebuffer_ms", ["p50", "p90"], stalls),
     ...quantiles("answer ms", "ttfa_ms", ["p50"], thinksFirst),
     ...quantiles("server start ms", "server_start_ms", ["p50"], isCold),
     ...quantiles("model load ms", "server_load_ms", ["p50"], isCold),
     number("within the SLO", "share", (cell) => cell.goodput?.share, percent),
     number("within the SLO", "req/s", (cell) => cell.goodput?.requests_per_s),
     number("within the SLO", "tok/s", (cell) => cell.goodput?.output_tok_s),
-    ...headers.flatMap((name) => quantiles(name.slice(0, 40), name as `header_${string}`, ["p50", "p90"])),
+    ...headers.flatMap((name) =>
+      quantiles(
+        name.replace(/^header_(server-timing)_(.*)/, "$1 $2 ms").slice(0, 40),
+        name as `header_${string}`,
+        ["p50", "p90"],
+      ),
+    ),
   ];
 }
 

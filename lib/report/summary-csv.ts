@@ -9,6 +9,7 @@ const POWER = [
   "energy_j",
   "j_per_token",
   "tok_per_j",
+  "j_per_audio_s",
   "cap_binding",
   "coverage",
   "idle_w",
@@ -20,7 +21,15 @@ const GOODPUT = ["streams", "share", "requests_per_s", "output_tok_s", "meets_sl
 /** One row a cell. A part that is null keeps its columns, so that scripts find the same ones in every file. */
 export const summaryCsv = ({ cells }: Summary): string => toCsv(cells.map(rowOf), ["run_id", "arm", "cell"]);
 
-function rowOf({ errors, intervals, power, goodput, findings, ...plain }: CellSummary): CsvRow {
+function rowOf({
+  errors,
+  intervals,
+  power,
+  goodput,
+  findings,
+  audio_verdicts,
+  ...plain
+}: CellSummary): CsvRow {
   const isDistribution = (name: string) => name in DISTRIBUTIONS || /^(header_|server_start_ms$)/.test(name);
   return Object.fromEntries([
     ...Object.entries(plain).flatMap(([name, value]): [string, unknown][] =>
@@ -30,6 +39,7 @@ function rowOf({ errors, intervals, power, goodput, findings, ...plain }: CellSu
       spread(`${name}_ci`, value, ["estimate", "low", "high"]),
     ),
     ...spread("power", power, POWER),
+    ...spread("audio", audio_verdicts, ["pass", "warn", "fail"]),
     ...spread("goodput", goodput, GOODPUT),
     [
       "errors",

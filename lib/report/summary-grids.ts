@@ -10,6 +10,7 @@ import {
   MAIN_COLUMNS,
   OK_COLUMN,
   SETTING_TITLES,
+  SPEECH_COLUMNS,
   settingText,
   THIN_MARK,
 } from "./summary-columns.js";
@@ -22,10 +23,14 @@ interface Layout {
 
 /** The tables of a summary. With `narrow`, labels move into headings and columns into further tables until all fit. */
 export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
-  const labels = new Labels(summary.cells);
-  const loads = (["concurrency", "rate"] as const).filter((name) =>
-    summary.cells.some((cell) => cell[name] !== null),
-  );
+  // Text and speech share few figures, so each has tables of its own.
+  return groupBy(summary.cells, (cell) => cell.speech).flatMap((cells) => gridsOf(cells, summary, narrow));
+}
+
+function gridsOf(own: CellSummary[], summary: Summary, narrow: boolean): Grid[] {
+  const mixed = summary.cells.some((cell) => !cell.simulated);
+  const labels = new Labels(own);
+  const loads = (["concurrency", "rate"] as const).filter((name) => own.some((cell) => cell[name] !== null));
   const others = labels.varying.filter((name) => name !== "concurrency" && name !== "rate");
   const layouts: Layout[] = [
     { arm: true, settings: [...others, ...loads] },
@@ -33,13 +38,11 @@ export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
     { arm: false, settings: loads },
   ];
   function grids(all: FigureColumn[], last: FigureColumn[], everyCell: boolean): Grid[] {
-    const columns = all.filter((column) => summary.cells.some((cell) => column.text(cell) !== null));
-    const cells = summary.cells.filter(
-      (cell) => everyCell || columns.some((column) => column.text(cell) !== null),
-    );
+    const columns = all.filter((column) => own.some((cell) => column.text(cell) !== null));
+    const cells = own.filter((cell) => everyCell || columns.some((column) => column.text(cell) !== null));
     if (cells.length === 0) return [];
     const candidates = layouts.map((layout) =>
-      gridOf(cells, [OK_COLUMN, ...columns, ...last], layout, labels),
+      gridOf(cells, [OK_COLUMN, ...columns, ...last], layout, labels, mixed),
     );
     const chosen = narrow ? candidates.find(fits) : candidates[0];
     const groups = groupBy(columns, (column) => column.group);
@@ -51,8 +54,8 @@ export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
     ];
   }
   return [
-    ...grids(MAIN_COLUMNS, findingsColumn(summary), true),
-    ...grids(extraColumns(summary.cells), [], false),
+    ...grids(own[0]?.speech ? SPEECH_COLUMNS : MAIN_COLUMNS, findingsColumn(summary), true),
+    ...grids(extraColumns(own), [], false),
   ];
 }
 
@@ -69,8 +72,13 @@ function findingsColumn({ findings, cells }: Summary): FigureColumn[] {
   return [{ title: "see", align: "left", text }];
 }
 
-function gridOf(cells: CellSummary[], figures: FigureColumn[], layout: Layout, labels: Labels): Grid {
-  const mixed = cells.some((cell) => !cell.simulated);
+function gridOf(
+  cells: CellSummary[],
+  figures: FigureColumn[],
+  layout: Layout,
+  labels: Labels,
+  mixed: boolean,
+): Grid {
   const inHeading = labels.varying.filter((name) => !layout.settings.includes(name));
   const titleOf = (cell: CellSummary) =>
     [labels.arm(cell), mixed && cell.simulated ? "[simulated]" : "", labels.workload(cell, inHeading)]

@@ -28,6 +28,7 @@ export function workloadLine(cells: CellSummary[]): string {
     `${rounds.length > 1 ? `${rounds[0]} to ` : ""}${plural(rounds.at(-1) ?? 0, "round")}${seconds ? ` of ${amount(seconds)} s` : ""} a cell`,
     prompt && `${amount(prompt)} tokens in`,
     output && `up to ${amount(output)} out`,
+    common("text_length") && `the ${common("text_length")} text`,
     common("warm_state") === "cold" && "cold",
     common("stream") === false && "not streamed",
     ["shared", "reuse"].includes(common("prefix_cache") ?? "") && `prefix_cache: ${common("prefix_cache")}`,
@@ -40,9 +41,12 @@ export function legend(grids: Grid[]): string {
     rows.some(({ texts }) => texts.some((text) => /^[\d.,e-]+\*$/.test(text))),
   );
   const margin = grids.some(({ columns }) => columns.some(({ title }) => title === "±"));
+  const columnsHave = (name: string) =>
+    grids.some(({ columns }) => columns.some(({ group }) => group === name));
   const { p50, p90, p99 } = STREAMS_NEEDED;
   return [
     thin && `${THIN_MARK} too few streams (p50 needs ${p50}, p90 ${p90}, p99 ${p99}).`,
+    columnsHave("rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
     margin && "± is the 95% interval over rounds.",
   ]
     .filter(Boolean)
@@ -52,9 +56,23 @@ export function legend(grids: Grid[]): string {
 /** The answers that follow the tables. */
 export function summarySections(summary: Summary): Section[] {
   const labels = new Labels(summary.cells);
+  const speakers = new Set(
+    summary.cells.filter((cell) => cell.speech).map(({ run_id, arm }) => keyOf(run_id, arm)),
+  );
+  const speaks = ({ run_id, arm }: ArmAgreement) => speakers.has(keyOf(run_id, arm));
+  const [probes, measured] = [summary.outputs.probes, summary.outputs.measured];
   const outputs = [
-    agreementSentences(summary.outputs.probes, "the probe prompt", labels),
-    agreementSentences(summary.outputs.measured, "repeated prompts", labels),
+    agreementSentences(
+      probes.filter((arm) => !speaks(arm)),
+      "the probe prompt",
+      labels,
+    ),
+    agreementSentences(
+      measured.filter((arm) => !speaks(arm)),
+      "repeated prompts",
+      labels,
+    ),
+    agreementSentences(probes.filter(speaks), "the probe prompt", labels, "audio"),
   ].flat();
   return [
     ...sweepAnswers(summary),
@@ -69,7 +87,7 @@ function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] 
     cells.flatMap((cell) => {
       const { ttft_ms, decode_tok_s } = cell.goodput?.slo ?? {};
       const limits = [
-        ttft_ms && `TTFT ≤ ${amount(ttft_ms)} ms`,
+        ttft_ms && `${cell.speech ? "first audio" : "TTFT"} ≤ ${amount(ttft_ms)} ms`,
         decode_tok_s && `decode ≥ ${amount(decode_tok_s)} tok/s`,
       ];
       return limits.filter(Boolean).join(" and ") || [];
@@ -102,7 +120,12 @@ function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] 
   return [{ title, sentences: [...capacities, ...thriftiest] }];
 }
 
-function agreementSentences(arms: ArmAgreement[], prompts: string, labels: Labels): string[] {
+function agreementSentences(
+  arms: ArmAgreement[],
+  prompts: string,
+  labels: Labels,
+  output = "text",
+): string[] {
   const varying = arms.filter((arm) => arm.group === null);
   const groups = groupBy(
     arms.filter((arm) => arm.group !== null),
@@ -115,14 +138,14 @@ function agreementSentences(arms: ArmAgreement[], prompts: string, labels: Label
       varying.length === 0 && group.length > 1 ? `All ${amount(group.length)} arms` : labels.arms(group);
     const steady = group.every((arm) => arm.agrees_with_itself);
     if (steady || group.length > 1)
-      sentences.push(`${who} gave the same text to ${prompts}${steady ? " every time" : ""}.`);
+      sentences.push(`${who} gave the same ${output} to ${prompts}${steady ? " every time" : ""}.`);
   } else if (groups.length > 1) {
-    sentences.push(`By their text for ${prompts}, the arms form ${groups.length} groups:`);
+    sentences.push(`By their ${output} for ${prompts}, the arms form ${groups.length} groups:`);
     sentences.push(...groups.map((group, index) => `(${index + 1}) ${labels.arms(group)}`));
   }
   if (varying.length > 0) {
     sentences.push(
-      `${labels.arms(varying)} gave differing texts to ${prompts}, so a difference from another arm proves nothing.`,
+      `${labels.arms(varying)} gave differing ${output === "text" ? "texts" : output} to ${prompts}, so a difference from another arm proves nothing.`,
     );
   }
   return sentences;

@@ -1,7 +1,7 @@
 import type { Summary } from "../analysis/analyze.js";
 import { groupBy, keyOf } from "../analysis/collections.js";
 import { Labels } from "../analysis/labels.js";
-import type { Sweep, SweepPoint } from "../analysis/sweeps.js";
+import { energyOf, type Sweep, type SweepPoint, throughputOf } from "../analysis/sweeps.js";
 import { amount, figure, percent } from "../analysis/words.js";
 import type { Section } from "./sections.js";
 
@@ -23,24 +23,31 @@ export function sweepAnswers({ sweeps, cells }: Summary): Section[] {
 
 const pointAt = ({ points }: Sweep, cap: number | null) => points.find((point) => point.power_cap_w === cap);
 
+const unitsOf = ({ points }: Sweep) =>
+  points[0]?.output_tok_s === null
+    ? { speed: "audio s/s", energy: "J/audio s" }
+    : { speed: "tok/s", energy: "J/token" };
+
 function inFull(sweep: Sweep): string {
   const fastest = pointAt(sweep, sweep.best_throughput_cap_w) as SweepPoint;
   const thriftiest = pointAt(sweep, sweep.best_efficiency_cap_w);
+  const [joules, units] = [thriftiest && energyOf(thriftiest), unitsOf(sweep)];
   const lowest = sweep.lowest_cap_within_5pct_w;
-  const top = `${figure(fastest.output_tok_s)} tok/s`;
+  const top = `${figure(throughputOf(fastest))} ${units.speed}`;
   const speed = `${amount(lowest)} W is the lowest cap within 5% of the best throughput (${lowest === fastest.power_cap_w ? `its own ${top}` : `${top} at ${amount(fastest.power_cap_w)} W`}).`;
-  if (!thriftiest?.j_per_token)
+  if (!thriftiest || !joules)
     return `${speed} Energy was not measured at enough caps to name the most efficient.`;
-  const saving = fastest.j_per_token && 1 - thriftiest.j_per_token / fastest.j_per_token;
+  const saving = 1 - joules / (energyOf(fastest) ?? joules);
   const trade = saving
-    ? `, ${percent(saving)} less than at ${amount(fastest.power_cap_w)} W for ${percent(1 - thriftiest.output_tok_s / fastest.output_tok_s)} less throughput`
+    ? `, ${percent(saving)} less than at ${amount(fastest.power_cap_w)} W for ${percent(1 - throughputOf(thriftiest) / throughputOf(fastest))} less throughput`
     : "";
-  return `${amount(thriftiest.power_cap_w)} W is the most efficient cap: ${figure(thriftiest.j_per_token)} J/token${trade}. ${speed}`;
+  return `${amount(thriftiest.power_cap_w)} W is the most efficient cap: ${figure(joules)} ${units.energy}${trade}. ${speed}`;
 }
 
 function briefly(sweep: Sweep): string {
   const thriftiest = pointAt(sweep, sweep.best_efficiency_cap_w);
-  const speed = `${amount(sweep.lowest_cap_within_5pct_w)} W keeps 95% of the best tok/s.`;
-  if (!thriftiest?.j_per_token) return speed;
-  return `${amount(thriftiest.power_cap_w)} W is most efficient (${figure(thriftiest.j_per_token)} J/token); ${speed}`;
+  const [joules, units] = [thriftiest && energyOf(thriftiest), unitsOf(sweep)];
+  const speed = `${amount(sweep.lowest_cap_within_5pct_w)} W keeps 95% of the best ${units.speed}.`;
+  if (!thriftiest || !joules) return speed;
+  return `${amount(thriftiest.power_cap_w)} W is most efficient (${figure(joules)} ${units.energy}); ${speed}`;
 }

@@ -12,6 +12,7 @@ const MAY_CHANGE = new Set<string>([
   "timeout_s",
   "idle_timeout_s",
   "api_key_env",
+  "save_audio",
   ...CELL_KEY_SETTINGS,
 ]);
 

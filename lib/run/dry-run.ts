@@ -1,6 +1,6 @@
 import { join as joinCommand } from "shlex";
 import { smiCommands } from "../machine/nvidia-smi.js";
-import { isManaged, roundSize, type Settings } from "../plan/cell.js";
+import { isManaged, isSimulated, roundSize, type Settings } from "../plan/cell.js";
 import { type PlannedRound, serverKey } from "../plan/order.js";
 import type { HookName } from "../plan/settings.js";
 import { showUrl } from "../plan/url.js";
@@ -101,11 +101,9 @@ class Script {
     if (isManaged(settings)) this.step("stop", "the server's process group");
   }
 
-  private setGpu(
-    from: Settings | undefined,
-    { backend, nvidia_smi, gpu, power_cap_w, clock_mhz }: Settings,
-  ): void {
-    const smi = backend === "sim" && !nvidia_smi ? ["simulated-nvidia-smi"] : smiCommands(nvidia_smi).set;
+  private setGpu(from: Settings | undefined, settings: Settings): void {
+    const { nvidia_smi, gpu, power_cap_w, clock_mhz } = settings;
+    const smi = isSimulated(settings) && !nvidia_smi ? ["simulated-nvidia-smi"] : smiCommands(nvidia_smi).set;
     for (const card of gpu ?? ["GPU"]) {
       if (power_cap_w !== null) this.command("cap", [...smi, "-i", card, "-pl", String(power_cap_w)]);
       if (clock_mhz !== null)

@@ -3,6 +3,7 @@ import type { Measured, Meter } from "../backends/meter.js";
 import { now } from "../clock.js";
 import type { Settings } from "../plan/cell.js";
 import { floatFields } from "../records/fields.js";
+import { speechFields, speechSettingFields } from "../records/speech-fields.js";
 import { type Scalar, type StreamLine, settingFields, streamLineSchema } from "../records/stream-line.js";
 import { formatLine } from "../records/write-line.js";
 import type { Secrets } from "../secrets.js";
@@ -28,8 +29,9 @@ export class LineFormat {
       if (values.some((value) => typeof value === "number" && !Number.isInteger(value)))
         this.floats.add(`var_${name}`);
     }
+    const speaks = plan.some(({ backend }) => backend === "speech");
     const names = [
-      ...Object.keys(streamLineSchema.shape),
+      ...Object.keys(streamLineSchema.shape).filter((name) => speaks || !(name in speechFields)),
       ...vars.map((name) => `var_${name}`),
       ...new Set(plan.flatMap(recordedHeaders).map((name) => `header_${name}`)),
     ];
@@ -46,7 +48,9 @@ export class LineFormat {
       arm: settings.arm,
       concurrency: settings.concurrency,
       ...Object.fromEntries(
-        Object.keys(settingFields).map((name) => [name, settings[name as keyof Settings]]),
+        Object.keys({ ...settingFields, ...speechSettingFields })
+          .filter((name) => name in this.blank)
+          .map((name) => [name, settings[name as keyof Settings]]),
       ),
       ...this.varFields(settings),
       ...round,

@@ -4,6 +4,7 @@ import { type Random, randomId } from "../random.js";
 import type { StreamLine } from "../records/stream-line.js";
 import type { Failure, Link } from "../wire/link.js";
 import { type ClientFigures, ClientLoad } from "./client-load.js";
+import { LateLines } from "./late-lines.js";
 import type { LineFormat } from "./lines.js";
 import { sendLoad } from "./loads.js";
 import type { ReadyStream, Target } from "./target.js";
@@ -19,6 +20,8 @@ export interface RoundSetup {
   /** Drives arrival times. */
   random: Random;
   signal: AbortSignal;
+  /** Where `save_audio` keeps its files. */
+  folder?: string;
   isServerLost(): Promise<boolean>;
   onLine(line: StreamLine): void;
 }
@@ -41,6 +44,7 @@ export class Round {
   readonly target: Target;
   private readonly id = randomId("round");
   private readonly lineOf: ReturnType<LineFormat["forRound"]>;
+  private readonly lines: LateLines;
   private readonly seen = {
     ok: 0,
     failed: 0,
@@ -57,6 +61,7 @@ export class Round {
 
   constructor(private readonly setup: RoundSetup) {
     this.target = setup.target;
+    this.lines = new LateLines(setup.onLine, setup.folder);
     this.lineOf = setup.format.forRound(setup.target.settings, { ...setup.labels, round_id: this.id });
   }
 
@@ -80,6 +85,7 @@ export class Round {
       this.client.pause();
       if (signal.aborted) close();
     }
+    await this.lines.drain();
     await this.doubt;
     if (this.seen.failed > 0 && !this.stopped) await this.checkServer();
     signal.throwIfAborted();
@@ -106,7 +112,7 @@ export class Round {
     const measured = await this.target.send(stream, link);
     const line = this.lineOf({ ...measured, ...place, stream_index }, stream.meter);
     this.account(line);
-    this.setup.onLine(line);
+    await this.lines.add(line, stream.meter);
     return line.ok;
   }
 

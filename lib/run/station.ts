@@ -2,7 +2,7 @@ import type { LoadedModel, ServerFacts } from "../backends/backend.js";
 import { optional } from "../backends/control.js";
 import type { Measured } from "../backends/meter.js";
 import type { Assignment } from "../machine/rack.js";
-import type { Cell } from "../plan/cell.js";
+import { type Cell, isSimulated } from "../plan/cell.js";
 import { showUrl } from "../plan/url.js";
 import type { PromptSource } from "../prompts/source.js";
 import type { Random } from "../random.js";
@@ -45,15 +45,20 @@ export class Station {
 
   /** The same prompt and length in every arm, so that the answers' hashes can be compared. */
   probe(repeat: number): Promise<RoundOutcome> {
-    const { max_tokens } = this.target.settings;
+    const { max_tokens, prefix_cache } = this.target.settings;
     const fixed = {
       concurrency: 1,
       prompt_length: null,
       shared_prefix_length: null,
-      prefix_cache: "reuse",
+      text_length: null,
     } as const;
     return this.unmeasured(
-      this.target.with({ ...ONE_WAVE, ...fixed, max_tokens: max_tokens && PROBE_TOKENS }),
+      this.target.with({
+        ...ONE_WAVE,
+        ...fixed,
+        max_tokens: max_tokens && PROBE_TOKENS,
+        prefix_cache: prefix_cache && "reuse",
+      }),
       PROBE,
       "probe",
       repeat,
@@ -112,7 +117,7 @@ export class Station {
   ): Promise<RoundOutcome> {
     const { recorder, signal } = this.context;
     const simulated =
-      target.settings.backend === "sim" || this.assignment.gpus.some(({ record }) => record.simulated);
+      isSimulated(target.settings) || this.assignment.gpus.some(({ record }) => record.simulated);
     return new Round({
       target,
       prompts,
@@ -120,6 +125,7 @@ export class Station {
       signal,
       format: recorder.format,
       labels: { cell: this.cell.key, repeat, purpose, simulated },
+      folder: purpose === "measured" ? recorder.facts.out : undefined,
       isServerLost: this.isServerLost,
       onLine: recorder.line,
     }).run();

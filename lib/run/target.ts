@@ -50,7 +50,7 @@ export class Target {
     const { path, body } = backend.request(settings, prompt);
     return {
       request: serialize(this.address, path, mergeBody(body, settings.extra_body)),
-      meter: backend.meter?.(settings) ?? new TextMeter(backend, settings.stream),
+      meter: backend.meter?.(settings, prompt) ?? new TextMeter(backend, settings.stream),
       promptSha256: sha256(promptText(prompt)),
     };
   }

@@ -68,7 +68,8 @@ export class Generation implements Progress {
 
   /** The answer within the first `tokens` tokens of output. */
   answer(tokens: number): string {
-    return words(this.job.prompt.seed, 0, tokens - this.job.output.reasoningTokens);
+    const { prompt, output, format } = this.job;
+    return format.isAudio ? "" : words(prompt.seed, 0, tokens - output.reasoningTokens);
   }
 
   readonly #step = (): void => {
@@ -117,13 +118,14 @@ export class Generation implements Progress {
 
   #conclude(): void {
     const { reply, fault } = this;
+    const { format } = this.job;
     if (fault === "hang" || fault === "cut_off") {
       if (this.#unsent) reply.chunk(this.#takeUnsent(""));
       // A hung stream keeps its slot until the client leaves.
       if (fault === "hang") return;
       reply.cut();
     } else if (this.job.stream) reply.end(this.#takeUnsent(this.#lastEvents()));
-    else reply.send(this.#wholeBody(), "application/json");
+    else reply.send(this.#wholeBody(), format.isAudio ? format.contentType : "application/json");
     this.end(fault === "empty" || MIDWAY_FAULTS.includes(fault) ? "failed" : "done");
   }
 
@@ -139,6 +141,7 @@ export class Generation implements Progress {
     if (this.fault === "in_band_error") return JSON.stringify(format.errorBody(FAULT_MESSAGE));
     const reasoning = words(~prompt.seed, 0, Math.min(this.tokens, output.reasoningTokens));
     this.chunks = Math.min(this.tokens, 1);
-    return this.#takeUnsent(JSON.stringify(format.whole(this.answer(this.tokens), reasoning, this)));
+    const whole = format.whole(this.answer(this.tokens), reasoning, this);
+    return this.#takeUnsent(format.isAudio ? String(whole) : JSON.stringify(whole));
   }
 }

@@ -38,6 +38,8 @@ export interface Progress {
 /** How one protocol spells a reply. */
 export interface Format {
   contentType: string;
+  /** Tokens stand for sound, and `whole` gives the body itself. */
+  isAudio?: boolean;
   /** Whether the headers go out ahead of the queue and the prefill, or with the first token. */
   earlyHeaders: boolean;
   chunk(text: string, isReasoning: boolean, progress: Progress): string;

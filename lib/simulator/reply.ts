@@ -17,6 +17,8 @@ export class Reply {
   /** Called if the client leaves before the reply has ended. */
   onAbandon: (() => void) | undefined;
   #unsentHead = "";
+  #ownHeaders = "";
+  #encoding: BufferEncoding = "utf8";
   readonly #socket: SocketWriter;
   readonly #keepAlive: boolean;
   readonly #onEnd: () => void;
@@ -32,12 +34,20 @@ export class Reply {
     this.#onEnd = onEnd;
   }
 
+  /** From here on, each character of a body is one byte. */
+  sendsBytes(headers: Record<string, string | number>): void {
+    this.#encoding = "latin1";
+    for (const [name, value] of Object.entries(headers)) this.#ownHeaders += `${name}: ${value}\r\n`;
+  }
+
   json(body: unknown, status = 200): void {
     this.send(JSON.stringify(body), "application/json", status);
   }
 
   send(body: string, contentType: string, status = 200): void {
-    this.#write(this.#head(status, contentType, `content-length: ${Buffer.byteLength(body)}`) + body);
+    this.#write(
+      this.#head(status, contentType, `content-length: ${Buffer.byteLength(body, this.#encoding)}`) + body,
+    );
     this.#finish();
   }
 
@@ -64,7 +74,7 @@ export class Reply {
   #head(status: number, contentType: string, framing: string): string {
     return (
       `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\ncontent-type: ${contentType}\r\n${framing}\r\n` +
-      `x-streambench-simulated: 1\r\nx-request-id: ${this.id}\r\n` +
+      `x-streambench-simulated: 1\r\nx-request-id: ${this.id}\r\n${this.#ownHeaders}` +
       `connection: ${this.#keepAlive ? "keep-alive" : "close"}\r\n\r\n`
     );
   }
@@ -72,11 +82,11 @@ export class Reply {
   #frame(text: string): string {
     const head = this.#unsentHead;
     this.#unsentHead = "";
-    return text ? `${head}${Buffer.byteLength(text).toString(16)}\r\n${text}\r\n` : head;
+    return text ? `${head}${Buffer.byteLength(text, this.#encoding).toString(16)}\r\n${text}\r\n` : head;
   }
 
   #write(text: string): void {
-    if (text) this.#socket.write(text);
+    if (text) this.#socket.write(text, this.#encoding);
   }
 
   #finish(): void {

@@ -15,22 +15,22 @@ export class SocketWriter {
     this.#descriptor = socket.writableLength === 0 ? (descriptor ?? -1) : -1;
   }
 
-  write(text: string): void {
+  write(text: string, encoding: BufferEncoding): void {
     // A closed socket's descriptor may already belong to another.
     if (this.#socket.destroyed) return;
-    const written = this.#descriptor < 0 ? 0 : this.#tryWrite(text);
-    if (written === Buffer.byteLength(text)) return;
+    const written = this.#descriptor < 0 ? 0 : this.#tryWrite(text, encoding);
+    if (written === Buffer.byteLength(text, encoding)) return;
     this.#descriptor = -1;
-    if (this.#socket.writable) this.#socket.write(Buffer.from(text).subarray(written));
+    if (this.#socket.writable) this.#socket.write(Buffer.from(text, encoding).subarray(written));
   }
 
   end(): void {
     this.#socket.end();
   }
 
-  #tryWrite(text: string): number {
+  #tryWrite(text: string, encoding: BufferEncoding): number {
     try {
-      return writeSync(this.#descriptor, text);
+      return writeSync(this.#descriptor, text, null, encoding);
     } catch {
       // The buffer is full, or the client has left. The stream layer deals with both.
       return 0;

@@ -1,5 +1,6 @@
 import { sameOutput } from "../agreement.js";
 import { countOf, sumOf, unique } from "../collections.js";
+import { known } from "../distribution.js";
 import { holm, pValueOf } from "../intervals.js";
 import { Labels } from "../labels.js";
 import { HEADLINES, type HeadlineName, mapMetrics } from "../metrics.js";
@@ -16,6 +17,9 @@ export interface SideSummary {
   rounds: number;
   streams: number;
   ok: number;
+  /** Of speech: the share of ok streams that stalled, and how many failed the audio checks. */
+  stalled_share: number | null;
+  bad_audio: number | null;
   /** The codes of its findings, which `summarize` spells out. */
   findings: string[];
 }
@@ -26,6 +30,7 @@ export interface CellComparison {
   cell: string;
   workload: string;
   simulated: boolean;
+  speech: boolean;
   baseline: SideSummary;
   candidate: SideSummary;
   unit: "round" | "run";
@@ -69,6 +74,8 @@ export function comparisonOf(
     const sides = { baseline: sideSummary(pair.baseline), candidate: sideSummary(pair.candidate) };
     const survivorsOnly =
       okShare(sides.baseline) - okShare(sides.candidate) > Math.max(threshold, MIN_FAILURE_GAP);
+    const worseAudio =
+      badShare(sides.candidate) - badShare(sides.baseline) > Math.max(threshold, MIN_FAILURE_GAP);
     const metrics = mapMetrics(own, (effect, name) => {
       if (!effect) return null;
       const p = { p_cell: withinCell.get(effect) ?? null, p_all: acrossCells.get(effect) ?? null };
@@ -80,14 +87,15 @@ export function comparisonOf(
       cell: sides.candidate.cell,
       workload: labels.workload(pair.candidate.cells[0].settings),
       simulated: [...pair.baseline.cells, ...pair.candidate.cells].some((cell) => cell.simulated),
+      speech: pair.candidate.cells[0].speech,
       ...sides,
       unit: unitOf(pair),
       metrics,
       same_output: sameProbeText(pair),
       differences: differencesOf(pair, baseline === null),
-      notes: notesOf(pair, compared, survivorsOnly),
-      judged: survivorsOnly || withinCell.size > 0,
-      regression: survivorsOnly || compared.some((metric) => metric.regression),
+      notes: notesOf(pair, compared, survivorsOnly, worseAudio),
+      judged: survivorsOnly || worseAudio || withinCell.size > 0,
+      regression: survivorsOnly || worseAudio || compared.some((metric) => metric.regression),
     };
   });
   return {
@@ -110,9 +118,12 @@ function adjustedP(effects: (Effect | null)[]): Map<Effect, number> {
 }
 
 const okShare = ({ ok, streams }: SideSummary): number => ok / streams;
+const badShare = ({ bad_audio, ok }: SideSummary): number => (bad_audio ?? Number.NaN) / ok;
 
 function sideSummary({ cells }: Side): SideSummary {
   const total = (name: "rounds" | "streams" | "ok") => sumOf(cells, (cell) => cell.summary[name]);
+  const played = cells.map((cell) => cell.summary).filter(({ underruns }) => underruns);
+  const verdicts = cells.flatMap((cell) => cell.summary.audio_verdicts ?? []);
   return {
     arm: cells[0].arm,
     cell: cells[0].cell,
@@ -120,6 +131,10 @@ function sideSummary({ cells }: Side): SideSummary {
     rounds: total("rounds"),
     streams: total("streams"),
     ok: total("ok"),
+    stalled_share: known(
+      sumOf(played, ({ ok, stalled_share }) => ok * (stalled_share ?? 0)) / sumOf(played, ({ ok }) => ok),
+    ),
+    bad_audio: verdicts.length > 0 ? sumOf(verdicts, ({ fail }) => fail) : null,
     findings: unique(cells.flatMap((cell) => cell.summary.findings.map(({ code }) => code))),
   };
 }

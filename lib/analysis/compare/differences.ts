@@ -16,6 +16,7 @@ type Fact = (cell: SummarizedCell, runs: RunFile[]) => (Scalar | undefined)[];
 
 const WORK_SETTINGS: string[] = [...WORKLOAD_NAMES, "thinking"];
 const TOKEN_TOLERANCE = { share: 0.02, tokens: 3 };
+const AUDIO_TOLERANCE = 0.05;
 
 const serversOf = ({ arm }: SummarizedCell, runs: RunFile[]) =>
   runs.flatMap((run) => run.arms.flatMap((each) => (each.arm === arm && each.server) || []));
@@ -63,6 +64,7 @@ export function differencesOf(pair: Pair, sameArm: boolean): Difference[] {
   return [
     ...tokenDifference(pair, "prompt_tokens"),
     ...tokenDifference(pair, "completion_tokens"),
+    ...audioDifference(pair),
     ...named.filter(
       ({ baseline, candidate }) => baseline !== null && candidate !== null && baseline !== candidate,
     ),
@@ -85,12 +87,25 @@ function factOf({ cells, analysis }: Side, fact: Fact): Scalar {
   return values.length > 1 ? values.sort().join(", ") : (values[0] ?? null);
 }
 
+function meanOf({ cells }: Side, field: "prompt_tokens" | "completion_tokens" | "audio_seconds"): number {
+  const parts = cells.flatMap((cell) => cell.summary[field] ?? []);
+  return sumOf(parts, ({ mean, count }) => mean * count) / sumOf(parts, ({ count }) => count);
+}
+
+// A slower voice makes more audio of the same text, which flatters its rtf.
+function audioDifference(pair: Pair): Difference[] {
+  const secondsOf = (side: Side) => Number(meanOf(side, "audio_seconds").toFixed(2));
+  const [baseline, candidate] = [secondsOf(pair.baseline), secondsOf(pair.candidate)];
+  return Math.abs(candidate - baseline) > AUDIO_TOLERANCE * baseline
+    ? [{ field: "audio_seconds", baseline, candidate }]
+    : [];
+}
+
 function tokenDifference(pair: Pair, field: "prompt_tokens" | "completion_tokens"): Difference[] {
-  const meanOf = ({ cells }: Side) => {
-    const parts = cells.flatMap((cell) => cell.summary[field] ?? []);
-    return Math.round(sumOf(parts, ({ mean, count }) => mean * count) / sumOf(parts, ({ count }) => count));
-  };
-  const [baseline, candidate] = [meanOf(pair.baseline), meanOf(pair.candidate)];
+  const [baseline, candidate] = [
+    Math.round(meanOf(pair.baseline, field)),
+    Math.round(meanOf(pair.candidate, field)),
+  ];
   const tolerance = Math.max(TOKEN_TOLERANCE.tokens, TOKEN_TOLERANCE.share * baseline);
   return Math.abs(candidate - baseline) > tolerance ? [{ field, baseline, candidate }] : [];
 }

@@ -12,6 +12,8 @@ export interface Note {
 const MESSAGES = {
   more_failures:
     "The candidate failed more often than the baseline. That is a regression, and its surviving streams cannot make it better or equivalent.",
+  bad_audio:
+    "The candidate's audio failed its checks more often than the baseline's. That is a regression, whatever its speed.",
   no_figures: "A side has no whole round with a successful stream, so there is nothing to compare.",
   empty_round: "A round had no success, and a throughput of 0 has no ratio.",
   one_round: "A side has only one round, which gives no interval. Run with repeats: 5 or more.",
@@ -20,16 +22,25 @@ const MESSAGES = {
   one_run: "One side has a single run, which is taken to vary as the other side's runs do.",
 };
 
-export function notesOf(pair: Pair, metrics: MetricComparison[], moreFailures: boolean): Note[] {
+export function notesOf(
+  pair: Pair,
+  metrics: MetricComparison[],
+  moreFailures: boolean,
+  worseAudio: boolean,
+): Note[] {
   const sides = [pair.baseline, pair.candidate];
   const byRun = unitOf(pair) === "run";
   const hasInterval = metrics.some(({ low }) => low !== null);
   const empty = sides.some(({ cells }) => sumOf(cells, (cell) => cell.okRows.length) === 0);
   const applies: Record<Note["code"], boolean> = {
     more_failures: moreFailures,
+    bad_audio: worseAudio,
     no_figures: empty,
     empty_round:
-      !empty && sides.some(({ cells }) => cells.some((cell) => cell.roundValues.output_tok_s.includes(0))),
+      !empty &&
+      sides.some(({ cells }) =>
+        cells.some((cell) => cell.roundValues[cell.speech ? "audio_s_per_s" : "output_tok_s"].includes(0)),
+      ),
     one_round: metrics.some(({ low }) => low === null),
     start_to_start: hasInterval && !byRun && crossesStarts(pair),
     one_run: hasInterval && byRun && sides.some(({ cells }) => cells.length === 1),

@@ -85,7 +85,8 @@ function match(baselines: Side[], candidates: Side[], baselineArm: (arm: string)
   return { pairs, unmatched: [...left("baseline", baselines), ...left("candidate", candidates)] };
 }
 
-const loadOf = ({ cells: [{ settings }] }: Side) => keyOf(settings.concurrency, settings.rate);
+const loadOf = ({ cells: [{ settings, speech }] }: Side) =>
+  keyOf(settings.concurrency, settings.rate, speech);
 
 // Unequal work is named, not refused: cells with no twin still pair by their load, where that is unambiguous.
 function matchCells(baselines: Side[], candidates: Side[]): Pair[] {

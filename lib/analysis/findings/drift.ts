@@ -1,5 +1,5 @@
 import { mean } from "simple-statistics";
-import type { SummarizedCell } from "../cell-summary.js";
+import { roundSpeeds, type SummarizedCell } from "../cell-summary.js";
 import { groupBy, keyOf, sumOf } from "../collections.js";
 import { boundsOf, type LogEstimate } from "../intervals.js";
 import type { Labels } from "../labels.js";
@@ -14,7 +14,7 @@ const RUN_ALPHA = 0.025;
 export function driftObservations(cells: SummarizedCell[], labels: Labels): WideObservation[] {
   const arms = groupBy(cells, ({ run_id, arm }) => keyOf(run_id, arm));
   return arms.flatMap((arm) => {
-    const trend = trendOf(arm.map((cell) => cell.roundValues.decode_tok_s));
+    const trend = trendOf(arm.map(roundSpeeds));
     const change = Math.expm1(trend?.value ?? 0);
     if (!trend || Math.abs(change) <= MIN_DRIFT) return [];
     const [low, high] = boundsOf(trend, RUN_ALPHA / arms.length);
@@ -22,7 +22,7 @@ export function driftObservations(cells: SummarizedCell[], labels: Labels): Wide
     return {
       code: "drift",
       cells: arm,
-      evidence: `Decode speed of ${labels.arm(arm[0])} moved by ${signedPercent(change)} from its first rounds to its last (interval ${signedPercent(low - 1)} to ${signedPercent(high - 1)}).`,
+      evidence: `${arm[0].speech ? "Synthesis" : "Decode"} speed of ${labels.arm(arm[0])} moved by ${signedPercent(change)} from its first rounds to its last (interval ${signedPercent(low - 1)} to ${signedPercent(high - 1)}).`,
       remedy:
         change < 0
           ? "Look for rising heat or other load. Set cooldown_c, or raise warmup until the speed has settled."

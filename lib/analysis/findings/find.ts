@@ -4,20 +4,24 @@ import { bestBy, groupBy, keyOf, unique } from "../collections.js";
 import { Labels } from "../labels.js";
 import { amount } from "../words.js";
 import { driftObservations } from "./drift.js";
-import type { Check, Finding, FindingCode, WideObservation } from "./finding.js";
+import type { Checks, Finding, FindingCode, WideObservation } from "./finding.js";
 import { GPU_CHECKS } from "./gpu.js";
 import { MEASUREMENT_CHECKS } from "./measurement.js";
 import { CUT_SHORT_CHECKS, runObservations } from "./missing-work.js";
 import { SERVING_CHECKS } from "./serving.js";
+import { SPEECH_CHECKS } from "./speech.js";
 import { WORKLOAD_CHECKS } from "./workload.js";
 
-const CELL_CHECKS = Object.entries({
+const TEXT_CHECKS: Checks = {
   ...CUT_SHORT_CHECKS,
   ...SERVING_CHECKS,
   ...WORKLOAD_CHECKS,
   ...MEASUREMENT_CHECKS,
   ...GPU_CHECKS,
-}) as [FindingCode, Check][];
+};
+/** A speech cell has no tokens, so the checks of the prompt and the answer's length see nothing in it. */
+const AUDIO_CHECKS: Checks = { ...TEXT_CHECKS, ...SPEECH_CHECKS };
+const CODES = Object.keys(AUDIO_CHECKS) as FindingCode[];
 
 /** `ofOneCell` marks evidence that does not itself say where it was seen. */
 type Seen = WideObservation & { ofOneCell?: true };
@@ -25,9 +29,9 @@ type Seen = WideObservation & { ofOneCell?: true };
 /** Gives each cell its own findings, and returns them all with each cause told once. */
 export function findAll(cells: SummarizedCell[], runs: RunFile[]): Finding[] {
   const labels = new Labels(cells.map((cell) => cell.summary));
-  const inCells = CELL_CHECKS.flatMap(([code, check]) =>
+  const inCells = CODES.flatMap((code) =>
     cells.flatMap((cell): Seen[] => {
-      const seen = check(cell);
+      const seen = (cell.speech ? AUDIO_CHECKS : TEXT_CHECKS)[code]?.(cell);
       return seen ? [{ ...seen, code, cells: [cell], ofOneCell: true }] : [];
     }),
   );

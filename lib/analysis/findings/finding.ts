@@ -11,6 +11,8 @@ export type FindingCode =
   | "short_output"
   | "long_output"
   | "no_answer"
+  | "bad_audio"
+  | "doubtful_audio"
   | "tokens_estimated"
   | "buffered"
   | "network_latency"
@@ -50,6 +52,8 @@ export interface WideObservation extends Observation {
 
 export type Check = (cell: SummarizedCell) => Observation | null;
 export type Checks = Partial<Record<FindingCode, Check>>;
+
+export const waitName = ({ speech }: { speech: boolean }): string => (speech ? "first-audio time" : "TTFT");
 
 /** The remedy for the cell's backend, or the general one. */
 export const remedyFor = (

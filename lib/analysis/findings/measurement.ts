@@ -3,7 +3,7 @@ import { bestBy } from "../collections.js";
 import { medianOf, quantileOf } from "../distribution.js";
 import type { Round } from "../rounds.js";
 import { amount, figure, percent, plural } from "../words.js";
-import type { Checks, Observation } from "./finding.js";
+import { type Checks, type Observation, waitName } from "./finding.js";
 import { TELLING_CHUNKS } from "./serving.js";
 import { affected } from "./workload.js";
 
@@ -51,13 +51,18 @@ function buffered(cell: SummarizedCell): Observation | null {
   };
 }
 
-function networkLatency({ table, okRows, summary: { ttft_ms: ttft } }: SummarizedCell): Observation | null {
+function networkLatency({
+  table,
+  okRows,
+  speech,
+  summary: { ttft_ms: ttft },
+}: SummarizedCell): Observation | null {
   // Handshakes of one wave wait for each other, so the quick ones are the ones that time the network.
   const trip = quantileOf(okRows, table.numbers.connect_ms.read, 0.1);
   if (!ttft || !(trip >= Math.max(LOOPBACK_MS, MATERIAL_SHARE * ttft.p50))) return null;
   if (okRows.some((row) => table.numbers.connect_ms.at(row) < LOOPBACK_MS / 2)) return null;
   return {
-    evidence: `Connecting took ${figure(trip)} ms. TTFT holds one such round trip, which is ${percent(trip / ttft.p50)} of its median.`,
+    evidence: `Connecting took ${figure(trip)} ms. ${speech ? "First-audio time" : "TTFT"} holds one such round trip, which is ${percent(trip / ttft.p50)} of its median.`,
     remedy: "To time the server alone, run streambench on its machine or close to it.",
     weight: trip / ttft.p50,
   };
@@ -92,7 +97,7 @@ function clientSaturated({ rounds, summary }: SummarizedCell): Observation | nul
   const worst = bestBy(strains, ({ weight }) => weight);
   if (!worst || strains.length < rounds.length / 3) return null;
   return {
-    evidence: `The client was too busy in ${amount(strains.length)} of ${plural(rounds.length, "round")}: ${worst.seen()}, against a median ${summary.ttft_ms ? "TTFT" : "reply time"} of ${figure(ttftMs)} ms. Its own delay counts as the server's.`,
+    evidence: `The client was too busy in ${amount(strains.length)} of ${plural(rounds.length, "round")}: ${worst.seen()}, against a median ${summary.ttft_ms ? waitName(summary) : "reply time"} of ${figure(ttftMs)} ms. Its own delay counts as the server's.`,
     remedy:
       summary.client === "sdk"
         ? "Use client: wire, which costs far less than the SDKs."

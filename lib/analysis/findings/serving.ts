@@ -3,7 +3,7 @@ import { bestBy, countOf, sumOf } from "../collections.js";
 import { medianOf } from "../distribution.js";
 import { peakOverlap } from "../throughput.js";
 import { amount, figure, listed, percent, plural, quoted } from "../words.js";
-import { type Checks, type Observation, remedyFor } from "./finding.js";
+import { type Checks, type Observation, remedyFor, waitName } from "./finding.js";
 
 // With fewer chunks than this, a stream's decoding is too brief to show overlap or buffering.
 export const TELLING_CHUNKS = 8;
@@ -14,6 +14,7 @@ const SLOT_REMEDIES = {
   llamacpp: "Start llama-server with --parallel at the concurrency or above, and a context to match.",
   vllm: "Raise vLLM's --max-num-seqs, or make room for the KV cache with --gpu-memory-utilization.",
   sglang: "Raise SGLang's --max-running-requests, or make room for the KV cache with --mem-fraction-static.",
+  speech: "Let the server batch or run more workers, or lower the concurrency.",
   sim: "Give the simulator more slots, or lower the concurrency.",
   other:
     "Give the server more slots (Ollama: OLLAMA_NUM_PARALLEL; llama-server: --parallel; vLLM: --max-num-seqs), or lower the concurrency.",
@@ -29,6 +30,7 @@ const FAILURE_REMEDIES: Record<string, string> = {
 function failures({
   summary: { failed, streams, ok, errors },
   errorTexts,
+  speech,
 }: SummarizedCell): Observation | null {
   const kinds = Object.entries(errors).sort((a, b) => b[1] - a[1]);
   if (!kinds[0]) return null;
@@ -40,9 +42,10 @@ function failures({
       `(${kinds.map(([kind, count]) => `${kind}: ${amount(count)}`).join(", ")})` +
       `${example ? `, as in ${quoted(example)}` : ""}.` +
       (ok > 0 ? " Latencies cover only the rest, which may be the easy ones." : ""),
-    remedy: Object.hasOwn(FAILURE_REMEDIES, commonest)
-      ? (FAILURE_REMEDIES[commonest] as string)
-      : "Read the error field of the failed lines, and the server's log.",
+    remedy:
+      Object.hasOwn(FAILURE_REMEDIES, commonest) && !(speech && /protocol|client_limit/.test(commonest))
+        ? (FAILURE_REMEDIES[commonest] as string)
+        : "Read the error field of the failed lines, and the server's log.",
     weight: failed / streams,
   };
 }
@@ -63,9 +66,11 @@ function serialServing(cell: SummarizedCell): Observation | null {
   return {
     evidence:
       `At most ${amount(peak)} of ${amount(open)} open streams ${peak === 1 ? "was" : "were"} generating at once. ` +
-      `The rest waited, so TTFT includes queueing (median ${figure(ttft.p50)} ms, fastest ${figure(ttft.min)} ms), ` +
-      `and decode speed is that of ${peak > 1 ? "up to " : ""}${plural(peak, "stream")} at a time.` +
-      (decodeMs < ttft.min
+      `The rest waited, so ${waitName(cell)} includes queueing (median ${figure(ttft.p50)} ms, fastest ${figure(ttft.min)} ms), ` +
+      (cell.speech
+        ? "and so does rtf."
+        : `and decode speed is that of ${peak > 1 ? "up to " : ""}${plural(peak, "stream")} at a time.`) +
+      (decodeMs < ttft.min && !cell.speech
         ? " Prompts take longer than answers here, which also keeps the overlap low."
         : ""),
     remedy: remedyFor(cell, SLOT_REMEDIES),

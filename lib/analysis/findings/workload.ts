@@ -42,7 +42,7 @@ function cacheEvidence(cell: SummarizedCell): { seen: string; weight: number } |
 }
 
 function prefixCache(cell: SummarizedCell): Observation | null {
-  if (cell.settings.prefix_cache === "reuse" || cell.settings.backend === "speech") return null;
+  if (cell.settings.prefix_cache === "reuse" || cell.speech) return null;
   const found = cacheEvidence(cell);
   return (
     found && {

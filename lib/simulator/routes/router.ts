@@ -6,8 +6,9 @@ import { OLLAMA_MODEL_ROUTES } from "./ollama-models.js";
 import { OPENAI_ROUTES } from "./openai.js";
 import { openAiError } from "./openai-format.js";
 import type { Route, Routes } from "./route.js";
+import { SPEECH_ROUTES } from "./speech.js";
 
-const ROUTES: Routes = { ...OPENAI_ROUTES, ...OLLAMA_ROUTES, ...OLLAMA_MODEL_ROUTES };
+const ROUTES: Routes = { ...OPENAI_ROUTES, ...SPEECH_ROUTES, ...OLLAMA_ROUTES, ...OLLAMA_MODEL_ROUTES };
 
 /** Hands a request to its route, and words any refusal in the protocol that the path belongs to. */
 export const route: Route = (request, reply, context) => {

@@ -1,0 +1,77 @@
+import type { SummarizedCell } from "../cell-summary.js";
+import { groupBy } from "../collections.js";
+import { medianOf, tallyHashes } from "../distribution.js";
+import { amount, figure } from "../words.js";
+import type { Check, Checks, Observation } from "./finding.js";
+import { affected } from "./workload.js";
+
+/** Three times the pace of ordinary speech. */
+const MOST_CHARS_PER_S = 45;
+/** Two readings of one text differ by far less. */
+const LEAST_SHARE_OF_USUAL = 0.6;
+/** A server may well make a sentence or two in one piece. */
+const TELLING_AUDIO_S = 5;
+
+const audioCheck =
+  (verdict: "warn" | "fail", minShare: number, outcome: string): Check =>
+  (cell) => {
+    const { audio_verdict, audio_problems } = cell.table.texts;
+    const found = affected(cell, minShare, (row) => audio_verdict.at(row) === verdict);
+    if (!found) return null;
+    const problems = groupBy(
+      found.rows.flatMap((row) => audio_problems.at(row)?.split(",") ?? []),
+      (name) => name,
+    ).map((group) => `${group[0].slice(0, 20)}: ${amount(group.length)}`);
+    return {
+      evidence: `The audio of ${found.count} ${outcome}${problems.length > 0 ? ` (${problems.slice(0, 6).join(", ")})` : ""}. They count in the figures.`,
+      remedy: "Run with save_audio: true and listen. If all of it is noise, check response_format.",
+      weight: found.weight,
+    };
+  };
+
+function shortAudio(cell: SummarizedCell): Observation | null {
+  const { audio_seconds, input_chars } = cell.table.numbers;
+  const isOneText = tallyHashes(cell.okRows, cell.table.promptHash.read).distinct === 1;
+  const usual = isOneText ? (cell.summary.audio_seconds?.p50 ?? 0) : 0;
+  const short = affected(
+    cell,
+    0,
+    (row) =>
+      audio_seconds.at(row) < LEAST_SHARE_OF_USUAL * usual ||
+      input_chars.at(row) > MOST_CHARS_PER_S * audio_seconds.at(row),
+  );
+  if (!short) return null;
+  const [seconds, chars] = [medianOf(short.rows, audio_seconds.read), medianOf(short.rows, input_chars.read)];
+  const against = seconds < LEAST_SHARE_OF_USUAL * usual ? `, where ${figure(usual)} s is usual` : "";
+  return {
+    evidence: `${short.count} had too little audio for the text: a median of ${figure(seconds)} s${chars ? ` for ${amount(chars)} characters` : ""}${against}.`,
+    remedy:
+      "Some servers skip what they fail to synthesize: read the log, and listen with save_audio: true. If you set sample_rate, check it.",
+    weight: short.weight,
+  };
+}
+
+function notStreamed(cell: SummarizedCell): Observation | null {
+  const { audio_seconds, ttft_ms, total_s } = cell.table.numbers;
+  const whole = affected(
+    cell,
+    0.5,
+    (row) => audio_seconds.at(row) >= TELLING_AUDIO_S && ttft_ms.at(row) >= 0.98 * 1000 * total_s.at(row),
+  );
+  return (
+    whole && {
+      evidence: `All audio came at once in ${whole.count}, typically ${figure(medianOf(whole.rows, audio_seconds.read))} s of it. First audio then times the whole synthesis, and nothing can stall.`,
+      remedy:
+        "The server makes such a text in one piece, or a proxy buffers it. Try a longer text or stream_format: sse, or set stream: false.",
+      weight: whole.weight,
+    }
+  );
+}
+
+/** These take the place of the text checks that have the same code. */
+export const SPEECH_CHECKS: Checks = {
+  bad_audio: audioCheck("fail", 0, "failed its checks"),
+  doubtful_audio: audioCheck("warn", 0.25, "drew a warning"),
+  short_output: shortAudio,
+  buffered: notStreamed,
+};

@@ -1,0 +1,34 @@
+/** So many bytes tell one kind of content from another. */
+const TELLING_BYTES = 12;
+const SHOWN_BYTES = 60;
+
+type Take = (bytes: Buffer, t: number) => void;
+
+/** Holds back a body's first pieces until its start shows who is to read it. Each keeps its own time. */
+export class Opening {
+  private held: { bytes: Buffer; t: number }[] = [];
+  private heldBytes = 0;
+  private take: Take | null = null;
+
+  constructor(private readonly choose: (start: Buffer) => Take) {}
+
+  /** Some bytes have come, but too few to tell. */
+  get isUndecided(): boolean {
+    return this.held.length > 0;
+  }
+
+  feed(bytes: Buffer, t: number): void {
+    if (this.take) this.take(bytes, t);
+    else if (bytes.length > 0) {
+      this.held.push({ bytes: Buffer.from(bytes), t });
+      this.heldBytes += bytes.length;
+      if (this.heldBytes >= TELLING_BYTES) this.decide();
+    }
+  }
+
+  private decide(): void {
+    const pieces = this.held.splice(0);
+    this.take = this.choose(Buffer.concat(pieces.map(({ bytes }) => bytes.subarray(0, SHOWN_BYTES))));
+    for (const { bytes, t } of pieces) this.take(bytes, t);
+  }
+}

@@ -1,0 +1,81 @@
+import type { SpeechCreateParams } from "openai/resources/audio/speech";
+import { COMPRESSED_REMEDY } from "../audio/format.js";
+import { SettingError, type Settings } from "../plan/cell.js";
+import { promptText } from "../prompts/prompt.js";
+import { clip } from "../text.js";
+import type { Backend } from "./backend.js";
+import { listModels } from "./openai.js";
+import { SpeechMeter } from "./speech-meter.js";
+import { codePoints } from "./tally.js";
+
+const TEXT_ONLY = [
+  "endpoint",
+  "context_length",
+  "thinking",
+  "ignore_eos",
+  "temperature",
+  "seed",
+  "prompt_length",
+  "max_tokens",
+  "prefix_cache",
+  "shared_prefix_length",
+  "system_prompt",
+] as const;
+
+function adjust(settings: Settings): void {
+  refuseInExtraBody(settings);
+  for (const name of TEXT_ONLY) settings[name] = null;
+  const hasOwnText = settings.prompt !== null || settings.prompts_file !== null;
+  settings.text_length = hasOwnText ? null : (settings.text_length ?? "medium");
+  settings.stream_format ??= "audio";
+  settings.response_format = uncompressedFormat(settings);
+  // A WAV header says both.
+  if (settings.response_format === "wav") settings.sample_rate = settings.channels = null;
+}
+
+/** A line's label would not be what was sent. A voice that is a mapping can stand nowhere else. */
+function refuseInExtraBody({ extra_body }: Settings): void {
+  const name = ["response_format", "stream_format", "voice"].find(
+    (key) => typeof extra_body[key] === "string",
+  );
+  if (!name) return;
+  const values = name === "response_format" ? ": wav or pcm" : "";
+  throw new SettingError(
+    "extra_body",
+    `Take ${name} out of extra_body, and use the setting ${name}${values}.`,
+  );
+}
+
+function uncompressedFormat({ response_format }: Settings): string {
+  const format = (response_format ?? "wav").trim().toLowerCase();
+  if (format === "wav" || format === "pcm") return format;
+  throw new SettingError(
+    "response_format",
+    /^(mp3|opus|ogg|aac|flac|m4a|webm)$/.test(format)
+      ? `${format} is compressed audio, ${COMPRESSED_REMEDY}.`
+      : `response_format must be wav or pcm, not ${JSON.stringify(clip(format, 40))}.`,
+  );
+}
+
+/** Text to speech over OpenAI's `/v1/audio/speech`. */
+export const speech: Backend = {
+  defaultUrl: () => "http://127.0.0.1:8880",
+  healthPath: "/v1/models",
+  adjust,
+  request: ({ model, voice, response_format, stream, stream_format }, prompt) => ({
+    path: "/v1/audio/speech",
+    body: {
+      model: model ?? undefined,
+      input: promptText(prompt),
+      voice: voice ?? undefined,
+      response_format,
+      // Never `stream: true`, which OpenAI lacks and which makes vLLM-Omni send events.
+      ...(stream ? { stream_format } : { stream: false }),
+    },
+  }),
+  decode: () => ({}),
+  meter: (settings, prompt) => new SpeechMeter(settings, codePoints(promptText(prompt))),
+  inspect: listModels,
+  viaSdk: async ({ openai }, { body }) =>
+    (await openai.audio.speech.create(body as unknown as SpeechCreateParams)).body,
+};

@@ -1,0 +1,39 @@
+import { z } from "zod";
+import { float, integer, text } from "./fields.js";
+
+const oneOf = <const Option extends string>(options: Option[], description: string) =>
+  z.enum(options).meta({ description });
+
+export const speechSettingFields = {
+  voice: text("The voice that was asked for").nullable(),
+  response_format: text("wav or pcm").nullable(),
+  stream_format: text("audio or sse: how a stream is asked for").nullable(),
+};
+
+/** The fields that a run's lines have only when it has a speech arm. They are null on its text arms. */
+export const speechFields = {
+  ...speechSettingFields,
+  input_chars: integer("Code points of the text that was sent").nullable(),
+  sample_rate: integer("The audio's frames a second").nullable(),
+  sample_rate_source: oneOf(["wav", "server", "setting"], "Who stated sample_rate").nullable(),
+  channels: integer("The audio's channels").nullable(),
+  audio_bytes: integer("Bytes of samples, without headers").nullable(),
+  audio_seconds: float("The audio's length").nullable(),
+  audio_sha256: text("Of the samples, without headers").nullable(),
+  rtf: float("total_s / audio_seconds; lower is faster").nullable(),
+  speed_x: float("audio_seconds / total_s; higher is faster").nullable(),
+  underruns: integer("Times that a player which starts at the first audio runs dry").nullable(),
+  stall_ms: float("How long that player is silent in all").nullable(),
+  min_prebuffer_ms: float("The least wait after the first audio that plays without a gap").nullable(),
+  clipped_samples: integer("Samples at full scale or beyond").nullable(),
+  non_finite_samples: integer("Samples that are NaN or infinite").nullable(),
+  dc_offset: float("The mean sample of the worst channel, as a share of full scale").nullable(),
+  longest_silence_ms: float("The longest stretch under -50 dBFS").nullable(),
+  clicks: integer("Sudden steps of over half of full scale").nullable(),
+  audio_verdict: oneOf(["pass", "warn", "fail"], "What the audio checks come to").nullable(),
+  audio_problems: text("The checks that warn or fail, joined by commas").nullable(),
+  audio_file: text("Under save_audio, the file's path within the run's folder").nullable(),
+};
+
+export type SpeechFields = z.infer<z.ZodObject<typeof speechFields>>;
+export type SpeechSettingFields = z.infer<z.ZodObject<typeof speechSettingFields>>;
