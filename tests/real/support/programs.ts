@@ -39,3 +39,13 @@ async function findProgram(name, environment, spec) {
   await installOnce(folder, spec, () => createCondaEnvironment(folder, [spec]));
   return join(folder, "bin", name);
 }
+
+/** Installs the Debian packages of those names for the programs that are missing. */
+export async function needDebianPrograms(names) {
+  const missing = names.filter((name) => !onPath(name));
+  if (missing.length === 0) return;
+  if (!onPath("apt-get") || process.getuid?.() !== 0) throw new Error(`Install ${missing.join(" and ")}.`);
+  console.error(`Installing ${missing.join(" and ")} with apt-get`);
+  await execa("apt-get", ["update"]);
+  await execa("apt-get", ["install", "--yes", "--no-install-recommends", ...missing]);
+}

@@ -1,0 +1,207 @@
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { SPEECH_TEXTS } from "../../lib/prompts/speech-texts.js";
+import { prepare } from "../../lib/run/prepare.js";
+import { summarize } from "../../lib/summarize.js";
+import { needSharedData, ROOT, SHARED_DATA, tempFolder } from "../helpers/cli.js";
+import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
+import { runBriefly, simulator } from "../helpers/runs.js";
+import { pcm, STREAM_HEADER, tone, wav } from "../helpers/speech.js";
+
+const SECOND = pcm(tone(1));
+const speak = (config, options) => runBriefly({ backend: "speech", ...config }, options);
+const speaker = () => mockServer((reply) => reply.end(wav(SECOND)));
+const plan = (config) => prepare({ backend: "speech", ...config }, {}).cells.map((cell) => cell.settings);
+
+test("every container, framing and client hears the same audio from the simulator", async () => {
+  const { url } = await simulator({ decode_tok_s: 5000 });
+  const ways = {
+    response_format: ["wav", "pcm"],
+    stream_format: ["audio", "sse"],
+    client: ["wire", "sdk"],
+    stream: [true, false],
+  };
+  const { streams, out } = await speak({ url, prompt: null, text_length: "short", ...ways });
+  expect(streams).toHaveLength(16);
+  expect(new Set(streams.map((line) => line.audio_sha256)).size).toBe(1);
+  for (const line of streams) {
+    expect(line).toMatchObject({
+      ok: true,
+      simulated: true,
+      audio_seconds: 2.8,
+      audio_verdict: "pass",
+      completion_tokens: null,
+    });
+    expect(line.ttft_ms === null).toBe(!line.stream);
+  }
+  expect(readFileSync(join(out, "streams.jsonl"), "utf8")).toMatch(/"stall_ms":\d+\.\d/);
+});
+
+test("texts go as they are, with nothing that only a text model takes", async () => {
+  const { url, requests } = await speaker();
+  const text = { system_prompt: "Be brief", temperature: 1, prefix_cache: "defeat", order: "listed" };
+  const { streams } = await speak({
+    url,
+    ...text,
+    arms: [
+      { prompt: null, voice: ["ann", "bo"] },
+      { stream: false, model: "m" },
+    ],
+  });
+  const streamed = { input: SPEECH_TEXTS.medium, response_format: "wav", stream_format: "audio" };
+  expect(requests.map(({ body }) => body)).toEqual([
+    { ...streamed, voice: "ann" },
+    { ...streamed, voice: "bo" },
+    { model: "m", input: "Hello", response_format: "wav", stream: false },
+  ]);
+  expect(requests[0].path).toBe("/v1/audio/speech");
+  expect(streams.map(({ arm, text_length }) => [arm, text_length])).toEqual([
+    ["speech-ann", "medium"],
+    ["speech-bo", "medium"],
+    ["speech-m", null],
+  ]);
+});
+
+test("a run's lines have the speech fields only if it has a speech arm, and then all do", async () => {
+  const { url } = await simulator({ decode_tok_s: 5000 });
+  const mixed = await runBriefly({ url, voice: "ann", backend: ["vllm", "speech"] });
+  const [text, speech] = ["vllm", "speech"].map((name) =>
+    mixed.streams.find(({ backend }) => backend === name),
+  );
+  expect(Object.keys(text)).toEqual(Object.keys(speech));
+  expect(text).toMatchObject({ arm: "vllm", voice: null, rtf: null, completion_tokens: 8 });
+  const alone = await runBriefly({ url, backend: "vllm" });
+  expect(Object.keys(alone.streams[0]).filter((name) => /audio|voice|rtf/.test(name))).toEqual([]);
+});
+
+test.each([
+  [{ response_format: "mp3" }, /mp3 is compressed audio.*Use response_format: wav or pcm/],
+  [{ response_format: "wave" }, /must be wav or pcm/],
+  [{ extra_body: { response_format: "opus" } }, /out of extra_body.*wav or pcm/],
+  [{ warm_state: "cold" }, /Add a server setting/],
+])("%j is refused before anything is sent", (config, message) => {
+  expect(() => plan(config)).toThrow(message);
+});
+
+test("sim starts the built-in server only for an arm that names no other", () => {
+  expect(plan({ sim: {} })).toMatchObject([{ url: null, sim: {} }]);
+  expect(plan({ sim: {}, url: "localhost:9" })).toMatchObject([{ sim: null }]);
+  expect(prepare(join(ROOT, "arms/speech.yaml"), {}).cells).toHaveLength(24);
+});
+
+test.each([
+  ["cut_off", "audio", "truncated"],
+  ["empty", "audio", "empty"],
+  ["in_band_error", "sse", "server"],
+  ["garbage", "sse", "protocol"],
+])("the simulator's %s under %s is a failure of kind %s", async (fault, stream_format, error_kind) => {
+  const { url } = await simulator({ fault });
+  const { streams } = await speak({ url, stream_format, client: ["wire", "sdk"] });
+  expect(streams).toMatchObject(Array(2).fill({ ok: false, error_kind, rtf: null }));
+});
+
+test("save_audio keeps measured streams as whole WAV files, inside the run whatever the arm's name", async () => {
+  const { url } = await mockServer((reply) => reply.end(Buffer.concat([STREAM_HEADER, SECOND])));
+  const { streams, warmup, out } = await speak({
+    url,
+    arm: "../../a b/..",
+    save_audio: true,
+    concurrency: 3,
+    warmup: 1,
+  });
+  expect(new Set(streams.map((line) => line.audio_file)).size).toBe(3);
+  for (const { audio_file } of streams) {
+    expect(audio_file).toMatch(/^audio\/_[\w.]+\/own-round-\w+-\d\.wav$/);
+    expect(readFileSync(join(out, audio_file)).equals(wav(SECOND))).toBe(true);
+  }
+  expect(warmup.map((line) => line.audio_file)).toEqual([null, null, null]);
+  expect(readdirSync(join(out, ".."))).toEqual(expect.not.arrayContaining(["a b"]));
+});
+
+test("audio that cannot be saved stops the run, and says so", async () => {
+  const folder = tempFolder();
+  const { url } = await mockServer((reply) => {
+    mkdirSync(join(folder, "run"), { recursive: true });
+    writeFileSync(join(folder, "run/audio"), "");
+    reply.end(wav(SECOND));
+  });
+  await expect(speak({ url, save_audio: true }, { folder })).rejects.toThrow(
+    /Cannot save .*turn save_audio off/,
+  );
+});
+
+test("in a closed loop every stream's line is there, checked, before its round is committed", async () => {
+  const { url, requests } = await speaker();
+  const { streams, rounds } = await speak({ url, load: "closed", concurrency: 4, duration_s: 0.3 });
+  expect([streams.length, rounds[0].streams]).toEqual([requests.length, requests.length]);
+  expect(streams.every((line) => line.audio_verdict === "pass")).toBe(true);
+});
+
+test.each(["openai", "speech"])(
+  "%s: Server-Timing and named headers become fields and distributions",
+  async (backend) => {
+    const { url } = await mockServer((reply, _, count) => {
+      reply.setHeader("Server-Timing", [
+        `queue;dur=${count}, cache;desc="hit, dur=9;dur=9"`,
+        'model;desc=x;dur="7.5"',
+      ]);
+      reply.writeHead(200, { "X-Request-Id": `id-${count}`, "X-Inflight": 10 * count });
+      reply.end(backend === "speech" ? wav(SECOND) : WHOLE_STREAM);
+    });
+    const { streams, out } = await runBriefly({
+      backend,
+      url,
+      repeats: 3,
+      record_headers: ["X-Request-Id", "x-inflight", "x-absent"],
+    });
+    expect(streams[1]).toMatchObject({
+      "header_x-request-id": "id-1",
+      "header_x-inflight": "10",
+      "header_x-absent": null,
+    });
+    const [cell] = (await summarize(out)).cells;
+    expect(Object.fromEntries(Object.entries(cell).filter(([name]) => name.startsWith("header_")))).toEqual({
+      "header_x-inflight": expect.objectContaining({ count: 3, p50: 10, max: 20 }),
+      "header_server-timing_queue": expect.objectContaining({ min: 0, p50: 1, max: 2 }),
+      "header_server-timing_model": expect.objectContaining({ p50: 7.5 }),
+    });
+  },
+);
+
+test("a load test whose server hangs and then dies scores nothing, and stops early", async (context) => {
+  needSharedData(context);
+  const levels = JSON.parse(readFileSync(join(SHARED_DATA, "speech/load-levels-dead-server.json"), "utf8"));
+  const script = levels.flatMap((level) => level.requests.map(({ error }) => error));
+  const server = await mockServer((_reply, _request, count) => {
+    if (script[count] !== "TIMEOUT") server.close();
+  });
+  const { streams, result, out } = await speak({
+    url: server.url,
+    concurrency: levels.map((level) => level.concurrency),
+    repeats: levels[0].requests.length,
+    prompt: null,
+    text_length: levels[0].text_category,
+    stream: false,
+    order: "listed",
+    timeout_s: 1,
+  });
+  expect(streams.map((line) => line.error_kind)).toEqual(["timeout", "connect"]);
+  expect(result.status).toBe("incomplete");
+  expect(result.not_run.map(({ rounds }) => rounds)).toEqual([9, 10, 10]);
+  const { cells, findings } = await summarize(out);
+  expect(cells).toMatchObject([
+    {
+      ok: 0,
+      requests_per_s: 0,
+      audio_s_per_s: 0,
+      output_tok_s: null,
+      ttft_ms: null,
+      total_s: null,
+      rtf: null,
+      stalled_share: null,
+      errors: { timeout: 1, connect: 1 },
+    },
+  ]);
+  expect(findings.map(({ code }) => code).sort()).toEqual(["failures", "incomplete", "server_crashed"]);
+});
