@@ -6,4 +6,5 @@ concurrency: 4
 prompt_length: 256
 max_tokens: 64
 repeats: 3
+probe: false
 sim: { decode_tok_s: 90, ttft_ms: 40 }
