@@ -4,9 +4,10 @@ import { expect, test } from "vitest";
 import { compare } from "../../lib/compare.js";
 import { formatComparison } from "../../lib/report/format-comparison.js";
 import { formatSummary } from "../../lib/report/format-summary.js";
+import { report } from "../../lib/report.js";
 import { summarize } from "../../lib/summarize.js";
 import { needSharedData, SHARED_DATA } from "../helpers/cli.js";
-import { failure, streamLine, waves } from "../helpers/results.js";
+import { failure, streamLine, waves, writePoweredRun } from "../helpers/results.js";
 import { speechWaves, spoken } from "../helpers/speech.js";
 
 const readShared = (name) => JSON.parse(readFileSync(join(SHARED_DATA, "speech", name), "utf8"));
@@ -157,6 +158,45 @@ test("faster audio that fails its checks is a regression", async () => {
   const [cell] = (await compare(lines, { baseline: "a" })).cells;
   expect(cell.regression).toBe(true);
   expect(cell.notes.map(({ code }) => code)).toContain("bad_audio");
+});
+
+test("the report charts speech by its own figures, and text beside it by text's", async () => {
+  const loads = (arm, underruns) =>
+    [2, 4].flatMap((concurrency) =>
+      speechWaves({ arm, concurrency }, jitter(0.1 * concurrency, { underruns })),
+    );
+  const { figures, html, methods } = await report([...loads("a", 0), ...loads("b", 1)]);
+  expect(figures.map(({ id }) => id).filter((id) => !id.includes("timeline"))).toEqual([
+    "first_audio_ms-distribution",
+    "rtf-distribution",
+    ...["audio_s_per_s", "first_audio_ms", "rtf", "stalled_pct"].map((name) => `${name}-by-concurrency`),
+    "ratios",
+  ]);
+  expect(html).not.toMatch(/tok\/s|first token|TTFT/);
+  expect(methods).toContain("real-time factor");
+  const mixed = await report([...waves({ arm: "text" }), ...loads("a", 0)]);
+  const armsIn = (id) =>
+    new Set(mixed.figures.find((each) => each.id === id).spec.data.values.map(({ arm }) => arm));
+  expect([armsIn("ttft_ms-distribution"), armsIn("first_audio_ms-distribution")]).toEqual([
+    new Set(["text"]),
+    new Set(["a"]),
+  ]);
+});
+
+test("a power sweep of speech is answered in joules an audio second", async () => {
+  const lines = [
+    [200, 0.4],
+    [400, 0.25],
+  ].flatMap(([cap, rtf], index) =>
+    speechWaves({ arm: `${cap}W`, power_cap_w: cap, rtf, at: 1000 * (index + 1) }),
+  );
+  const summary = await summarize(writePoweredRun(lines));
+  // 299 W throughout, for 4 s and for 2.5 s, makes 40 s of audio.
+  expect(summary.cells.map(({ power }) => power)).toMatchObject(
+    [29.9, 18.6875].map((joules) => ({ j_per_audio_s: expect.closeTo(joules), j_per_token: null })),
+  );
+  expect(summary.sweeps).toMatchObject([{ best_efficiency_cap_w: 400, best_throughput_cap_w: 400 }]);
+  expect(formatSummary(summary, "table")).toContain("400 W is the most efficient cap: 18.7 J/audio s");
 });
 
 test("speech is not compared with text", async () => {

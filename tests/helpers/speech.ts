@@ -74,9 +74,10 @@ const TEXT_ONLY =
     /\s+/,
   );
 
-/** Waves of four speech streams. `each(index, repeat)` gives the fields of one. */
-export const speechWaves = ({ at = 1000, repeats = 3, ...fields } = {}, each = () => ({})) =>
+/** Waves of speech streams. `each(index, repeat)` gives the fields of one. */
+export const speechWaves = ({ at = 1000, repeats = 3, concurrency = 4, ...fields } = {}, each = () => ({})) =>
   waves({
     repeats,
+    concurrency,
     each: (index, repeat) => spoken({ at: at + 100 * repeat, ...fields, ...each(index, repeat) }),
   });

@@ -12,7 +12,9 @@ const MAX_OPEN_SENTENCES = 10;
 /** The leading arm by each figure under the main workload, and the summary's own answers. */
 export function answer(scene: Scene): Markup {
   const cells = mainWorkload(scene.summary.cells);
-  const tiles = METRICS.flatMap((metric) => tile(scene, cells, metric) ?? []);
+  const tiles = METRICS.filter(({ isOftenZero }) => !isOftenZero).flatMap(
+    (metric) => tile(scene, cells, metric) ?? [],
+  );
   if (!cells[0] || tiles.length === 0)
     return html`<p class="notice">No stream succeeded, so there are no figures.</p>`;
   return html`<p class="lead">At ${scene.workload(cells[0]) || "the one workload"}:</p>

@@ -1,6 +1,7 @@
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import type { DistributionName, HeadlineName } from "../../analysis/metrics.js";
 import { figure } from "../../analysis/words.js";
+import { SPEECH_METRICS } from "./speech-metrics.js";
 
 /** What the page needs to know of a figure. A new one gets its charts by joining `METRICS`. */
 export interface Metric {
@@ -17,6 +18,10 @@ export interface Metric {
   value(cell: CellSummary): number | null;
   /** What it is charted against. */
   against: ("load" | "cap")[];
+  /** It is a figure of speech cells, and of no others. */
+  speech?: boolean;
+  /** It names no leader, and where it is 0 throughout it gets no chart. */
+  isOftenZero?: boolean;
 }
 
 const perStream = (name: DistributionName) => ({
@@ -25,7 +30,7 @@ const perStream = (name: DistributionName) => ({
   value: (cell: CellSummary) => cell[name]?.p50 ?? null,
 });
 
-export const METRICS: Metric[] = [
+const TEXT_METRICS: Metric[] = [
   {
     name: "output_tok_s",
     headline: "output_tok_s",
@@ -70,6 +75,16 @@ export const METRICS: Metric[] = [
     against: ["cap"],
   },
 ];
+
+export const isFigureOf = (metric: Metric, cell: { speech: boolean }): boolean =>
+  Boolean(metric.speech) === cell.speech;
+
+export const METRICS = [...TEXT_METRICS, ...SPEECH_METRICS].map(
+  (metric): Metric => ({
+    ...metric,
+    value: (cell) => (isFigureOf(metric, cell) ? metric.value(cell) : null),
+  }),
+);
 
 export const capitalized = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
 export const valueLabel = ({ label, distribution }: Metric): string =>

@@ -19,6 +19,7 @@ const WORDS: Partial<Record<WorkloadName, (value: string) => string>> = {
   prompt_length: (value) => `${value} tokens in`,
   max_tokens: (value) => `${value} out`,
   warm_state: (value) => value,
+  text_length: (value) => `${value} text`,
   stream: (value) => (value === "true" ? "streamed" : "not streamed"),
 };
 
@@ -83,6 +84,9 @@ export function mainWorkload(cells: CellSummary[]): CellSummary[] {
   const answered = (group: CellSummary[]) => group.filter(({ ok }) => ok > 0).length;
   const most = workloads.reduce((count, group) => Math.max(count, answered(group)), 0);
   const common = workloads.filter((group) => answered(group) === most);
-  const warm = common.filter(([{ warm_state }]) => warm_state !== "cold");
+  const streamedFirst = common.toSorted(
+    ([a], [b]) => Number(a.stream === false) - Number(b.stream === false),
+  );
+  const warm = streamedFirst.filter(([{ warm_state }]) => warm_state !== "cold");
   return bestBy(warm.length > 0 ? warm : common, ([{ concurrency, rate }]) => concurrency ?? rate ?? 0) ?? [];
 }

@@ -1,6 +1,6 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { groupBy } from "../../analysis/collections.js";
-import type { Comparison } from "../../analysis/compare/comparison.js";
+import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
 import { amount } from "../../analysis/words.js";
 import { clip } from "../../text.js";
 import { cellTitle } from "../comparison-sentences.js";
@@ -9,7 +9,7 @@ import { summaryGrids } from "../summary-grids.js";
 import { legend } from "../summary-sentences.js";
 import { intervalText, ratioText } from "./baseline.js";
 import { html, type Markup } from "./markup.js";
-import { METRICS } from "./metrics.js";
+import { isFigureOf, METRICS, type Metric } from "./metrics.js";
 
 const MAX_ROWS = 1000;
 const MAX_TEXT_CHARS = 200;
@@ -21,9 +21,9 @@ export function summaryTables(summary: Summary): Markup {
 }
 
 export function comparisonTable({ cells }: Comparison): Markup {
-  const metrics = METRICS.flatMap(({ headline, label }) =>
-    headline && cells.some((cell) => cell.metrics[headline]) ? { headline, label } : [],
-  );
+  const resultOf = (metric: Metric, cell: CellComparison) =>
+    metric.headline && isFigureOf(metric, cell) ? cell.metrics[metric.headline] : null;
+  const metrics = METRICS.filter((metric) => cells.some((cell) => resultOf(metric, cell)));
   const mixed = cells.some((cell) => !cell.simulated);
   const columns = metrics.flatMap(({ label: group }): GridColumn[] => [
     { group, title: "ratio", align: "right" },
@@ -31,8 +31,8 @@ export function comparisonTable({ cells }: Comparison): Markup {
     { group, title: "verdict", align: "left" },
   ]);
   const rows = cells.map((cell): GridRow => {
-    const figures = metrics.flatMap(({ headline }) => {
-      const result = cell.metrics[headline];
+    const figures = metrics.flatMap((metric) => {
+      const result = resultOf(metric, cell);
       return result
         ? [ratioText(result.ratio), intervalText(result) ?? "-", result.verdict]
         : ["-", "-", "-"];

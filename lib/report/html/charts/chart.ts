@@ -32,7 +32,7 @@ export interface Chart {
 export const INK = "#22272e";
 export const MUTED = "#59636e";
 export const ALARM = "#b2182b";
-export const FAILURE_NOTE = "† Some streams failed; they add no tokens and no latencies.";
+export const FAILURE_NOTE = "† Some streams failed; they add no output and no latencies.";
 
 // Left to choose the digits, Vega labels a tick at 450 as 500.
 const EXACT = ",.12~r";

@@ -5,7 +5,7 @@ import { amount } from "../../../analysis/words.js";
 import { clip } from "../../../text.js";
 import { printable } from "../../terminal.js";
 import { intervalText, ratioText } from "../baseline.js";
-import { capitalized, METRICS, type Metric, withUnit } from "../metrics.js";
+import { capitalized, isFigureOf, METRICS, type Metric, withUnit } from "../metrics.js";
 import { mainWorkload, type Scene } from "../scene.js";
 import {
   anyFailed,
@@ -101,7 +101,7 @@ function chartOf(scene: Scene, { baseline, threshold }: Comparison, entries: Ent
 }
 
 function rowOf(scene: Scene, { compared, cell }: Entry, metric: Metric, row: string): Row[] {
-  const result = metric.headline && compared.metrics[metric.headline];
+  const result = metric.headline && isFigureOf(metric, compared) && compared.metrics[metric.headline];
   if (!result) return [];
   const { baseline, candidate, ratio, low, high, verdict } = result;
   const { arm, simulated } = compared;

@@ -36,6 +36,7 @@ export function loadCharts(scene: Scene): Chart[] {
       const swept = groupBy(cells, (cell) => workloadOf(cell, [load.name])).filter(
         (group) => unique(group.map(armKey)).length < group.length,
       );
+      if (metric.isOftenZero && !cells.some(metric.value)) return [];
       return swept.length > 0 ? chartOf(scene, swept.flat(), load, metric) : [];
     }),
   );
@@ -55,7 +56,7 @@ function chartOf(scene: Scene, cells: CellSummary[], load: Load, metric: Metric)
   const panels = unique(rows.map(({ look }) => look.panel));
   const { columns, width, height } = panelGrid(panels.length);
   const loads = cells.map((cell) => cell[load.name] as number);
-  const [logX, logY] = [spansOver(loads, 7), spansOver(cells.map(metric.value), 30)];
+  const [logX, logY] = [spansOver(loads, 7), !metric.isOftenZero && spansOver(cells.map(metric.value), 30)];
   const view = {
     width,
     height,

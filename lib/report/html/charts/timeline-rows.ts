@@ -61,15 +61,19 @@ export function streamRows(excerpt: Excerpt): Row[] {
     const first = value("t_first_token");
     const phases: [string, number, number][] = [["waiting", sent, first ?? end]];
     if (!table.isOk(row)) phases.push(["failed", first ?? end, end]);
-    else if (first !== null && end > first) phases.push(["decoding", first, end]);
+    else if (first !== null && end > first)
+      phases.push([cell.speech ? "synthesizing" : "decoding", first, end]);
     const told = (name: Parameters<typeof value>[0], say: (text: string) => string, show = figure) =>
       value(name) === null ? [] : [say(show(value(name) as number))];
     const tip = [
       ...told("stream_index", (index) => `Stream ${index}`, amount),
       ...(table.isOk(row) ? [] : [`failed: ${table.errorKind.at(row)}`]),
-      ...told("ttft_ms", (ms) => `first token after ${ms} ms`),
+      ...told("ttft_ms", (ms) => `first ${cell.speech ? "audio" : "token"} after ${ms} ms`),
       ...told("completion_tokens", (count) => `${count} tokens`, amount),
       ...told("decode_tok_s", (speed) => `${speed} tok/s`),
+      ...told("audio_seconds", (seconds) => `${seconds} s of audio`),
+      ...told("rtf", (rtf) => `rtf ${rtf}`),
+      ...told("underruns", (count) => `underruns: ${count}`, amount),
     ];
     return phases.map(([kind, from, to]) => ({
       data: {

@@ -57,7 +57,7 @@ function chartOf(scene: Scene, excerpt: Excerpt, { seconds, watts, width }: Fram
     notes: [
       `${capitalized(scene.workload(cell.summary))}${round.repeat === null ? "" : `, repeat ${round.repeat}`}.`,
       round.spans.length > 1 && "Its first wave.",
-      `A bar a stream, in order of ${isWave ? "first token" : "sending"}.`,
+      `A bar a stream, in order of ${isWave ? `first ${cell.speech ? "audio" : "token"}` : "sending"}.`,
       shown.length < span.rows.length && (isWave ? `${part}, at even steps.` : `The first ${part}.`),
       power.some(({ data }) => data.limit_w !== null) && "Dashed: the power limit.",
     ],
@@ -69,8 +69,8 @@ function chartOf(scene: Scene, excerpt: Excerpt, { seconds, watts, width }: Fram
 }
 
 function barsView({ shown }: Excerpt, rows: Row[], x: Spec, decoding: string): Spec {
-  const colors = Object.entries({ waiting: WAITING, decoding, failed: ALARM }).filter(([kind]) =>
-    rows.some(({ data }) => data.kind === kind),
+  const colors = Object.entries({ waiting: WAITING, decoding, synthesizing: decoding, failed: ALARM }).filter(
+    ([kind]) => rows.some(({ data }) => data.kind === kind),
   );
   const color = {
     field: "kind",

@@ -59,6 +59,9 @@ function workload(cells: CellSummary[]): Sentence[] {
   const limits = [
     told(of("prompt_length"), (list) => `generated prompts with a target length of ${list} tokens`),
     told(of("max_tokens"), (list) => `an output limit of ${list} tokens`),
+    told(of("text_length"), (list) => `built-in texts (${list})`),
+    told(of("voice"), (list) => `the voice ${list}`),
+    told(of("response_format"), (list) => `${list} audio`),
     told(of("temperature"), (list) => `temperature ${list}`),
   ].filter((part) => part !== false);
   return [
@@ -118,12 +121,16 @@ function definitions(cells: CellSummary[]): Sentence[] {
     (gpu) => gpu.power_field,
   );
   return [
-    cells.some((cell) => cell.ttft_ms) &&
+    cells.some((cell) => cell.ttft_ms && !cell.speech) &&
       "Time to first token runs from writing the request to the first read that carried output, and so includes queueing.",
     cells.some((cell) => cell.decode_tok_s) &&
       "Decode speed is a stream's tokens after its first read, over the time from that read to its last.",
     cells.some((cell) => cell.output_tok_s) &&
       "Total throughput is the successful streams' output tokens over the time from first send to last token, summed over rounds.",
+    cells.some((cell) => cell.ttft_ms && cell.speech) &&
+      "Time to first audio runs from writing the request to the first read that carried a sample. A stream stalled if a player that started then would have run out of audio.",
+    cells.some((cell) => cell.rtf) &&
+      "The real-time factor is the time from the request to the last sample, over the audio's length. Audio throughput is the successful streams' audio over the time from first send to last sample, summed over rounds.",
     powers.length > 0 &&
       `Energy is the GPU's power draw${told(fields, (list) => ` (nvidia-smi ${list})`) || ""} integrated over the same time, idle draw included.`,
     cells.some(({ intervals }) => Object.values(intervals).some((interval) => interval?.low)) &&

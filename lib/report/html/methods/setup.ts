@@ -11,6 +11,7 @@ const BACKENDS = new Map([
   ["llamacpp", "llama.cpp"],
   ["sglang", "SGLang"],
   ["openai", "an OpenAI-compatible server"],
+  ["speech", "a speech server"],
   ["sim", "streambench's simulated server"],
 ]);
 
