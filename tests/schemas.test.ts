@@ -27,6 +27,7 @@ test("a run's files are valid, failures too, and each of their fields is in the 
     arms: [
       { arm: "whole", vars: { batch: 8 } },
       { arm: "cut", sim: { fault: "cut_off", fault_rate: 0.3 } },
+      { arm: "spoken", backend: "speech", text_length: "short", sim: {} },
     ],
   };
   writeFileSync(join(cwd, "arms.json"), JSON.stringify(config));

@@ -190,13 +190,14 @@ test("a power sweep of speech is answered in joules an audio second", async () =
   ].flatMap(([cap, rtf], index) =>
     speechWaves({ arm: `${cap}W`, power_cap_w: cap, rtf, at: 1000 * (index + 1) }),
   );
-  const summary = await summarize(writePoweredRun(lines));
-  // 299 W throughout, for 4 s and for 2.5 s, makes 40 s of audio.
+  const atCap = (watts) => ({ power_w: watts, power_limit_w: watts, enforced_limit_w: watts });
+  const summary = await summarize(writePoweredRun(lines, (_, { arm }) => atCap(Number.parseInt(arm, 10))));
+  // A wave makes 40 s of audio: in 4 s at 200 W, and in 2.5 s at 400 W.
   expect(summary.cells.map(({ power }) => power)).toMatchObject(
-    [29.9, 18.6875].map((joules) => ({ j_per_audio_s: expect.closeTo(joules), j_per_token: null })),
+    [20, 25].map((joules) => ({ j_per_audio_s: expect.closeTo(joules), j_per_token: null })),
   );
-  expect(summary.sweeps).toMatchObject([{ best_efficiency_cap_w: 400, best_throughput_cap_w: 400 }]);
-  expect(formatSummary(summary, "table")).toContain("400 W is the most efficient cap: 18.7 J/audio s");
+  expect(summary.sweeps).toMatchObject([{ best_efficiency_cap_w: 200, best_throughput_cap_w: 400 }]);
+  expect(formatSummary(summary, "table")).toContain("200 W is the most efficient cap: 20.0 J/audio s");
 });
 
 test("speech is not compared with text", async () => {
