@@ -1,31 +1,41 @@
 import { unescape as unescapeLoosely } from "node:querystring";
 import type { Settings } from "./plan/cell.js";
+import { isSecretName } from "./secret-names.js";
 import { isRecord } from "./text.js";
 
 export const HIDDEN = "[hidden]";
 
-const SECRET_NAME =
-  /(^|[_-])(api_?key|key|token|secret|passw(or)?d|pass|credentials?|auth|authorization)($|[_-])/i;
 /** A shorter text would match innocent words. It is still hidden where its place marks it as a secret. */
 const MIN_SEARCHED_LENGTH = 6;
 
-// In each, the last group is the secret. The first two hold only when their name looks secret.
+// In each, the last group is the secret. These hold when the first group, a name, looks secret.
 const NAMED = [
   /(?<![\w-])([\w-]{1,64})=["']?([^\s"'&]+)/g,
   /(?<![\w-])(--[\w-]{1,64})\s+["']?([^\s"'-][^\s"']*)/g,
+  /(?<![\w-])([\w-]{1,64})["']?: ?["']?(?:Bearer |Basic )?([^\s"',}]+)/g,
 ];
 const UNNAMED = [
   /(:\/\/)([^\s/@]+)(?=@)/g,
-  /\b(Bearer |Basic |[Kk]ey: ?|[Tt]oken: )([^\s"']+)/g,
+  /(Bearer )([^\s"']+)/g,
+  /(\s(?:-u|--user) )([^\s"':]+:[^\s"']+)/g,
   /(?<![\w-])()((?:sk-|hf_|ghp_)[\w-]{12,})/g,
 ];
+
+/** The flag that an argument belongs to. vLLM's --api-key takes several. */
+function flagOver(argv: unknown[], at: number): string | undefined {
+  const nearest = argv.slice(0, at).findLastIndex((word) => /^-[\w-]+$/.test(String(word)));
+  const flag = argv[nearest] as string | undefined;
+  if ((flag === "-u" || flag === "--user") && nearest === at - 1)
+    return String(argv[at]).includes(":") ? "credentials" : flag;
+  return nearest === at - 1 || flag === "--api-key" ? flag : undefined;
+}
 
 /** Knows a plan's secrets, and keeps them out of what is written. */
 export class Secrets {
   private readonly known = new Set<string>();
 
   constructor(allSettings: Settings[]) {
-    for (const [name, value] of Object.entries(process.env)) if (SECRET_NAME.test(name)) this.learn(value);
+    for (const [name, value] of Object.entries(process.env)) if (isSecretName(name)) this.learn(value);
     for (const settings of allSettings) {
       if (settings.api_key_env) this.learn(process.env[settings.api_key_env]?.trim());
       this.hideSettings(settings);
@@ -60,14 +70,12 @@ export class Secrets {
   /** `name` is the key or the flag that a value stands under. */
   hide(value: unknown, name = ""): unknown {
     if (Array.isArray(value)) {
-      return value.map((item, at) =>
-        this.hide(item, /^-[\w-]+$/.test(String(value[at - 1])) ? value[at - 1] : name),
-      );
+      return value.map((item, at) => this.hide(item, flagOver(value, at) ?? name));
     }
     if (isRecord(value))
       return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, this.hide(item, key)]));
     if (typeof value !== "string") return value;
-    return SECRET_NAME.test(name) && !value.startsWith("--") ? this.hideWhole(value) : this.hideWithin(value);
+    return isSecretName(name) && !value.startsWith("--") ? this.hideWhole(value) : this.hideWithin(value);
   }
 
   private hideWhole(value: string): string {
@@ -84,7 +92,7 @@ export class Secrets {
     let hidden = text;
     for (const pattern of NAMED) {
       hidden = hidden.replace(pattern, (match, name, secret) =>
-        SECRET_NAME.test(name) ? hideLast(match, name, secret) : match,
+        isSecretName(name) ? hideLast(match, name, secret) : match,
       );
     }
     for (const pattern of UNNAMED) hidden = hidden.replace(pattern, hideLast);

@@ -42,3 +42,14 @@ export function mergeBody(
   }
   return merged;
 }
+
+/** `extra_body` for a shorter request than the cell's own, whose length it may spell out again. */
+export function limitTokens(extra: Record<string, unknown>, limit: number): Record<string, unknown> {
+  const limited = (key: string, value: unknown): unknown => {
+    if (isRecord(value)) return limitTokens(value, limit);
+    return typeof value === "number" && /^((min|max)_\w*tokens|n(um)?_predict)$/.test(key)
+      ? Math.min(value, limit)
+      : value;
+  };
+  return Object.fromEntries(Object.entries(extra).map(([key, value]) => [key, limited(key, value)]));
+}

@@ -102,7 +102,8 @@ export class Tally {
     const [first, last] = [times[0] as number, times.at(-1) as number];
     const decoded = (told.completionTokens ?? times.length) - this.firstReadTokens;
     // Reasoning that was counted but never sent was decoded before the first stamp.
-    const countFitsWindow = !told.reasoningTokens || this.reasoningChunks > 0 || this.running > 0;
+    // So was most of it where only a summary is sent, which has fewer characters than the reasoning had tokens.
+    const countFitsWindow = (told.reasoningTokens ?? 0) <= this.reasoning.length || this.running > 0;
     return {
       ttft_ms: 1000 * (first - tSend),
       ttfa_ms: this.tFirstAnswer === null ? null : 1000 * (this.tFirstAnswer - tSend),

@@ -1,5 +1,6 @@
 import { describeError, UsageError } from "../errors.js";
 import type { Log } from "../log.js";
+import { sleep } from "../wait.js";
 import { Card, type CardSetting } from "./card.js";
 import type { Custody } from "./custody.js";
 import type { Gpu } from "./gpus.js";
@@ -13,6 +14,7 @@ export interface Demand extends CardSetting {
   gpus: Gpu[];
 }
 
+const RETRY_AFTER_S = [1, 5, 15, 40];
 const AS_FOUND: CardSetting = { capW: null, clockMhz: null };
 
 /** The GPUs that a run caps: locked against other runs, set for each arm, and restored at the end. */
@@ -23,10 +25,12 @@ export class Caps {
   constructor(
     private readonly custody: Custody,
     private readonly log: Log,
+    private readonly signal: AbortSignal,
   ) {}
 
   /** Locks every GPU that the demands change, and proves the right to change it. */
-  async take(demands: Demand[], signal: AbortSignal): Promise<void> {
+  async take(demands: Demand[]): Promise<void> {
+    const { signal } = this;
     const changing = demands.filter(({ capW, clockMhz }) => capW !== null || clockMhz !== null);
     const gpus = new Map(changing.flatMap((demand) => demand.gpus.map((gpu) => [gpu.uuid, gpu])));
     for (const uuid of gpus.keys()) await this.lock(uuid, signal);
@@ -57,7 +61,7 @@ export class Caps {
     let changed = false;
     for (const [uuid, card] of this.cards) {
       const setting = demand.gpus.some((gpu) => gpu.uuid === uuid) ? demand : AS_FOUND;
-      if (!(await card.apply(setting, afterServerStart))) continue;
+      if (!(await this.patiently(() => card.apply(setting, afterServerStart)))) continue;
       changed = true;
       this.log.info(
         `Set ${uuid}: cap ${setting.capW ?? "as found"}, clock ${setting.clockMhz ?? "unlocked"}.`,
@@ -85,6 +89,24 @@ export class Caps {
 
   unlock(): void {
     for (const release of this.releases) release();
+  }
+
+  /** One query that fails, perhaps over ssh, must not cost a weekend. A cap that the card refuses stops the run at once. */
+  private async patiently(apply: () => Promise<boolean>): Promise<boolean> {
+    for (const waitS of RETRY_AFTER_S) {
+      try {
+        return await apply();
+      } catch (error) {
+        if (error instanceof UsageError || this.signal.aborted) throw error;
+        this.log.warn(
+          `The GPU's limit cannot be read (${describeError(error)}). Trying again in ${waitS} s.`,
+        );
+        await sleep(waitS, this.signal);
+      }
+    }
+    return apply().catch((cause) => {
+      throw new Error("The power cap can no longer be proven. Check the GPU and its driver", { cause });
+    });
   }
 
   private async lock(uuid: string, signal: AbortSignal): Promise<void> {

@@ -1,16 +1,19 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
+import { hostname } from "node:os";
 import { now } from "../clock.js";
 import type { Log } from "../log.js";
 import type { ServerSettings } from "../plan/cell.js";
-import { showUrl } from "../plan/url.js";
+import { isOnThisMachine, portOf, showUrl } from "../plan/url.js";
 import { randomId } from "../random.js";
 import { withFile } from "../records/replace-file.js";
 import { sleep, waitUntil } from "../wait.js";
 import { type Child, type Command, exitText, outputTo, runCommand, startGroup, tailOf } from "./command.js";
 import type { Custody } from "./custody.js";
 import type { Gpu } from "./gpus.js";
+import { stateFolder } from "./journal.js";
+import { acquireLock, LockHeld } from "./lock.js";
 import { isListening } from "./ports.js";
 import { isGroupAlive, ownScript, stopGroup } from "./processes.js";
 
@@ -36,6 +39,7 @@ export class ManagedServer {
   /** From spawn to ready. */
   startMs: number | null = null;
   private child: Child | undefined;
+  private releasePort: (() => void) | undefined;
   private exit: string | null = null;
   private relayEnded: Promise<unknown> | undefined;
   private stopper: { command: Command; strike(): void } | undefined;
@@ -62,7 +66,7 @@ export class ManagedServer {
   /** Call `stop` afterwards, also when this rejects. */
   async start(signal: AbortSignal): Promise<void> {
     const { settings, url, isReady } = this.launch;
-    if (await isListening(url)) {
+    if (!(await this.claimPort(signal)) || (await isListening(url))) {
       throw new ServerWontStart(
         `something already holds the port of ${showUrl(url)}. Stop it, give the server another port, or remove "server" to measure it.`,
       );
@@ -94,6 +98,24 @@ export class ManagedServer {
   }
 
   async stop(): Promise<void> {
+    await this.end().finally(this.releasePort);
+  }
+
+  /** Two runs that start servers at once would both find the port free, and one would measure the other's. */
+  private async claimPort(signal: AbortSignal): Promise<boolean> {
+    const url = new URL(this.launch.url);
+    const host = isOnThisMachine(url.href) ? hostname() : url.hostname;
+    const name = `port-${host}-${portOf(url)}`.replace(/[^\w-]/g, "_");
+    try {
+      this.releasePort = await acquireLock(stateFolder(), name, { guard: this.custody.guard, signal });
+      return true;
+    } catch (error) {
+      if (error instanceof LockHeld) return false;
+      throw error;
+    }
+  }
+
+  private async end(): Promise<void> {
     if (this.stopper) {
       const { failure, output } = await runCommand(this.stopper.command, this.custody.enrol());
       if (failure) this.log.warn(`server.stop ${failure}: ${output.slice(-400)}`);

@@ -1,12 +1,12 @@
 import picomatch from "picomatch";
 import { UsageError } from "../errors.js";
 import type { RunFile } from "../records/run-file.js";
-import type { Cell } from "./cell.js";
+import type { Cell, Settings } from "./cell.js";
 import { expandCells } from "./expand.js";
 import { readLeaves } from "./levels.js";
 import { type Order, serverGroups } from "./order.js";
 import type { BackendTraits } from "./resolve.js";
-import type { Choices } from "./settings.js";
+import { type Choices, SETTING_NAMES, type SettingName } from "./settings.js";
 import type { Source } from "./source.js";
 
 export interface Plan {
@@ -16,6 +16,8 @@ export interface Plan {
   planSeed: number | null;
   slo: RunFile["slo"];
   cells: Cell[];
+  /** Settings that were given, and apply to no cell. */
+  unused: SettingName[];
 }
 
 export interface Shard {
@@ -28,12 +30,17 @@ export function makePlan(source: Source, flags: Source, backends: Record<string,
   const top = (leaves[0]?.values ?? {}) as Choices;
   const name = top.name ?? source.name ?? "run";
   for (const leaf of leaves) leaf.values.name = name;
+  const cells = expandCells(leaves, backends);
+  const isUnused = (setting: SettingName): boolean =>
+    leaves.some(({ values }) => [values[setting] ?? null].flat().some((value) => value !== null)) &&
+    cells.every(({ settings }) => settings[setting as keyof Settings] === null);
   return {
     name,
     order: top.order ?? "shuffled",
     planSeed: top.plan_seed ?? null,
     slo: top.slo ?? null,
-    cells: expandCells(leaves, backends),
+    cells,
+    unused: SETTING_NAMES.filter(isUnused),
   };
 }
 

@@ -1,5 +1,6 @@
 import { basename } from "node:path";
 import type { Scalar } from "../records/stream-line.js";
+import { isSecretName } from "../secret-names.js";
 import { type Hooks, type ServerSettings, SettingError, type Settings } from "./cell.js";
 import {
   type Choices,
@@ -97,12 +98,21 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   const usual = speaksToSimulator(given) ? undefined : traits.defaultUrl?.();
   const url = given.url ? fillText("url", given.url, scope) : usual;
   settings.url = define("url", url ? normalizeUrl(url, traits.defaultUrl?.()) : null);
+  const secret = Object.keys(settings.vars).find(
+    (name) => isSecretName(name) && given.arm?.includes(`{${name}}`),
+  );
+  if (secret)
+    throw new SettingError(
+      "arm",
+      `arm would put the var ${secret} into every file. If it is no secret, rename it.`,
+    );
   const name = given.arm ? fillText("arm", given.arm, scope) : defaultName(settings);
   // Editors differ in how they store an accent, which must not make a second arm.
   settings.arm = define("arm", name.normalize());
   settings.server = given.server ? fillServer(given.server, scope) : null;
   settings.hooks = fillHooks(given.hooks ?? {}, scope);
   settings.extra_body = fillDeep("extra_body", settings.extra_body, scope) as Settings["extra_body"];
+  if (settings.extra_body.temperature === null) settings.temperature = null;
 }
 
 function scopeOf(settings: Settings, given: Choices): Scope {
@@ -162,6 +172,7 @@ function defaultName(settings: Settings): string {
     thinking !== null && (thinking ? "think" : "nothink"),
     settings.temperature && `t${settings.temperature}`,
     ...Object.keys(settings.vars)
+      .filter((name) => !isSecretName(name))
       .sort()
       .map((name) => settings.vars[name] !== null && `${name}=${settings.vars[name]}`),
   ]

@@ -1,3 +1,4 @@
+import { isRecord } from "../text.js";
 import { isManaged, isSimulated, SettingError, type Settings } from "./cell.js";
 import type { BackendTraits } from "./resolve.js";
 import type { Choices, SettingName } from "./settings.js";
@@ -11,6 +12,7 @@ export function checkCombination(settings: Settings, given: Choices, traits: Bac
     ...loadRules(settings, given, traits),
     ...promptRules(settings, given),
     ...armRules(settings),
+    ...bodyRules(settings),
   ];
   const broken = rules.find(([, isBroken]) => isBroken);
   if (broken) throw new SettingError(broken[0], broken[2]);
@@ -103,4 +105,26 @@ function armRules(settings: Settings): Rule[] {
       `${control} on a simulator that you start needs its GPU. Add nvidia_smi: DIR/nvidia-smi, from simulate --gpu-dir DIR.`,
     ],
   ];
+}
+
+/** Request fields that a line's label stands for. */
+const LABELLED = {
+  model: "model",
+  stream: "stream",
+  temperature: "temperature",
+  think: "thinking",
+  max_tokens: "max_tokens",
+  max_completion_tokens: "max_tokens",
+  num_predict: "max_tokens",
+  num_ctx: "context_length",
+} as const;
+
+function bodyRules(settings: Settings): Rule[] {
+  const { options } = settings.extra_body;
+  const fields = { ...settings.extra_body, ...(isRecord(options) ? options : {}) };
+  return Object.entries(LABELLED).map(([field, setting]) => [
+    "extra_body",
+    (fields[field] ?? settings[setting]) !== settings[setting],
+    `extra_body sets ${field}, so the lines would name another ${setting} than was sent. Use the setting ${setting}.`,
+  ]);
 }

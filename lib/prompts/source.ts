@@ -4,7 +4,7 @@ import { notes, prose } from "./prose.js";
 import { SPEECH_TEXTS } from "./speech-texts.js";
 import { uniquePrefix } from "./unique-prefix.js";
 
-/** Gives the prompt of a cell's nth stream. Equal positions get equal work in every arm. */
+/** Gives the prompt of a cell's nth stream, counting from the end if negative. Equal positions get equal work in every arm. */
 export type PromptSource = (position: number) => Prompt;
 
 /** The calibrated sizes of a prompt's generated parts, in characters. */
@@ -25,7 +25,7 @@ export function promptSource(settings: Settings, own: Prompt[] | null, sizes: Si
     },
   ];
   return (position) => {
-    const turns = own ? (own[position % own.length] as Prompt) : generate();
+    const turns = own ? (own.at(position % own.length) as Prompt) : generate();
     const prompt =
       system && turns[0]?.role !== "system" ? [{ role: "system", content: system }, ...turns] : turns;
     if (mode === "defeat") return prefixed(prompt, 0, uniquePrefix());

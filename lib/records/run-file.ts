@@ -26,6 +26,7 @@ const serverSchema = z.object({
   url: maybeText,
   machine: machineSchema.nullable().describe("Known only when the server is on the client's machine"),
   version: maybeText,
+  model: maybeText,
   model_digest: maybeText,
   quantization: maybeText,
   context_length: count.nullable().describe("The context that the server really holds"),

@@ -3,6 +3,7 @@ import { CELL_KEY_SETTINGS, type Cell, type Settings } from "../plan/cell.js";
 import { groupBy } from "../plan/order.js";
 import type { RoundLine } from "../records/round-line.js";
 import type { ArmRecord, RunFile } from "../records/run-file.js";
+import { isSecretName } from "../secret-names.js";
 import { canonicalJson, clip, sha256 } from "../text.js";
 import type { Prepared } from "./prepare.js";
 
@@ -30,6 +31,10 @@ export function armRecords(prepared: Prepared, cells: Cell[]): ArmRecord[] {
       server: settings.server && { ...settings.server, ready_timeout_s: 0, max_restarts: 0 },
       hooks: { ...settings.hooks, timeout_s: 0 },
     }),
+    // Only their hash is kept.
+    headers: Object.entries(settings.headers)
+      .filter(([name]) => !isSecretName(name))
+      .sort(),
     // The prompts matter, not where their file lies.
     prompts_file: settings.prompts_file && promptsHash(settings, settings.prompts_file),
   });

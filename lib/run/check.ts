@@ -130,6 +130,8 @@ class Check {
         else await this.attempt(cell, () => this.tryCell(cell, known));
       }
     }
+    // The run that follows may start with another.
+    await this.stage.leaveModel();
   }
 
   private async tryCell(cell: Cell, known: Map<string, Trial>): Promise<void> {

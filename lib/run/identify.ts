@@ -78,6 +78,7 @@ export function serverRecord({ settings }: Target, facts: ServerFacts, gpus: Gpu
     url: showUrl(url),
     machine: isLocal ? thisMachine() : null,
     version: facts.version ?? null,
+    model: settings.model,
     model_digest: facts.modelDigest ?? null,
     quantization: facts.quantization ?? null,
     context_length: backend === "ollama" ? context_length : (facts.contextLimit ?? null),

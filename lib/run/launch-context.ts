@@ -25,7 +25,7 @@ export class Machine {
       log,
       signal,
     );
-    this.caps = new Caps(this.custody, log);
+    this.caps = new Caps(this.custody, log, signal);
     this.hooks = new HookRunner(this.custody, log, signal);
   }
 

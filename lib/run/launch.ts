@@ -18,7 +18,7 @@ import { assignGpus, fileLimitProblem, takeGpus } from "./preflight.js";
 import { checkApiKeys, type Prepared, prepare } from "./prepare.js";
 import { describeLaunch } from "./provenance.js";
 import { rehearse } from "./rehearsal.js";
-import { GiveUp } from "./setbacks.js";
+import { sameServer } from "./same-server.js";
 import { Stage } from "./stage.js";
 import { type Books, Sweep } from "./sweep.js";
 
@@ -105,6 +105,11 @@ class Launch {
     await machine.release();
     const isInterrupt = stop !== null && !!this.options.signal?.aborted;
     const reason = isInterrupt ? "the run was stopped" : prepared.secrets.scrub(describeError(stop?.error));
+    if (stop && !isInterrupt && manifest.rounds.length > 0) {
+      folder.log.warn(
+        `The finished rounds are kept. To go on, repeat the command with --out ${this.options.out ?? folder.path}`,
+      );
+    }
     folder.log.info(stop ? `Stopped: ${reason}` : "Finished.");
     await folder.close();
     await manifest
@@ -187,18 +192,10 @@ class Launch {
     };
   }
 
-  /** Rounds from before and after an upgrade or a new pull would be averaged under one name. */
   private noteServer(arm: string, server: ServerRecord): void {
-    const { manifest } = this.books;
+    const { manifest, folder } = this.books;
     const before = manifest.rounds.some((round) => round.arm === arm) ? manifest.serverOf(arm) : null;
-    for (const name of ["model_digest", "version"] as const) {
-      if (!before?.[name] || !server[name] || before[name] === server[name]) continue;
-      throw new GiveUp(
-        "arm",
-        `the server's ${name} was ${before[name]} in the earlier rounds, and is now ${server[name]}. Give another --out.`,
-      );
-    }
-    manifest.setServer(arm, server);
+    manifest.setServer(arm, before ? sameServer(arm, before, server, folder.log) : server);
   }
 
   private report(step: string): void {

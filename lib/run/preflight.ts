@@ -25,12 +25,12 @@ export async function assignGpus({ machine }: LaunchContext, cells: Cell[]): Pro
   return [...problems];
 }
 
-export function takeGpus({ machine, signal }: LaunchContext, cells: Cell[]): Promise<void> {
+export function takeGpus({ machine }: LaunchContext, cells: Cell[]): Promise<void> {
   const demands = armsOf(cells).flatMap(({ arm, clock_mhz }) => {
     const assignment = machine.assignments.get(arm);
     return assignment ? [{ ...assignment, clockMhz: clock_mhz }] : [];
   });
-  return machine.caps.take(demands, signal);
+  return machine.caps.take(demands);
 }
 
 /** One arm for each distinct pair of run hooks. */

@@ -34,6 +34,13 @@ export function prepare(config: RunConfig, options: PlanOptions): Prepared {
   const shard = options.shard === undefined ? null : parseShard(options.shard);
   if (shard && !options.out) throw new UsageError("--shard needs --out DIR, the same for every shard.");
 
+  for (const name of plan.unused) {
+    options.onLog?.(
+      "warn",
+      `${name} is set, but has no effect on any cell under its backend, load, prompt or prefix_cache.`,
+    );
+  }
+
   const files = new Map<string, Prompt[]>();
   const ownPrompts = ({ prompt, prompts_file: path }: Settings): Prompt[] | null => {
     if (!path) return prompt ? [[{ role: "user", content: prompt }]] : null;

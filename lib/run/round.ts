@@ -3,6 +3,7 @@ import type { PromptSource } from "../prompts/source.js";
 import { type Random, randomId } from "../random.js";
 import type { StreamLine } from "../records/stream-line.js";
 import type { Failure, Link } from "../wire/link.js";
+import { blamesServer } from "./canary.js";
 import { type ClientFigures, ClientLoad } from "./client-load.js";
 import { LateLines } from "./late-lines.js";
 import type { LineFormat } from "./lines.js";
@@ -22,7 +23,8 @@ export interface RoundSetup {
   signal: AbortSignal;
   /** Where `save_audio` keeps its files. */
   folder?: string;
-  isServerLost(): Promise<boolean>;
+  /** `inDepth` also asks whether it can still generate. */
+  isServerLost(inDepth: boolean): Promise<boolean>;
   onLine(line: StreamLine): void;
 }
 
@@ -33,7 +35,6 @@ export interface RoundOutcome extends ClientFigures {
   streams: number;
   ok: number;
   failed: number;
-  timedOut: number;
   lastFailure: StreamLine | null;
   serverLost: boolean;
 }
@@ -48,7 +49,6 @@ export class Round {
   private readonly seen = {
     ok: 0,
     failed: 0,
-    timedOut: 0,
     lastFailure: null as StreamLine | null,
     serverLost: false,
   };
@@ -87,7 +87,7 @@ export class Round {
     }
     await this.lines.drain();
     await this.doubt;
-    if (this.seen.failed > 0 && !this.stopped) await this.checkServer();
+    if (this.seen.failed > 0 && !this.stopped) await this.checkServer(this.seen.ok === 0);
     signal.throwIfAborted();
     return {
       ...this.seen,
@@ -123,17 +123,17 @@ export class Round {
     this.seen[line.ok ? "ok" : "failed"]++;
     if (line.ok) return;
     this.seen.lastFailure = line;
-    if (line.error_kind === "timeout") this.seen.timedOut++;
     const isStillSending = this.target.settings.duration_s !== null && !this.stopped;
-    if (isStillSending && this.failuresInARow >= FAILURES_BEFORE_DOUBT) this.doubt ??= this.checkServer();
+    if (!isStillSending || this.failuresInARow < FAILURES_BEFORE_DOUBT) return;
+    // Behind a long queue, a request of ours would time out on a sound server too.
+    this.doubt ??= this.checkServer(line.error_kind !== "timeout");
   }
 
-  private async checkServer(): Promise<void> {
+  private async checkServer(nothingSucceeds: boolean): Promise<void> {
+    const failure = this.seen.lastFailure ?? {};
+    const isLost = await this.setup.isServerLost(nothingSucceeds && blamesServer(failure)).catch(() => false);
     // When the client is out of sockets, it cannot ask either.
-    const isOurFault = this.seen.lastFailure?.error_kind === "client_limit";
-    this.seen.serverLost = await (isOurFault
-      ? Promise.resolve(false)
-      : this.setup.isServerLost().catch(() => false));
+    this.seen.serverLost = isLost && this.seen.lastFailure?.error_kind !== "client_limit";
     this.failuresInARow = 0;
     this.doubt = null;
   }

@@ -26,11 +26,21 @@ export class ServerSlot {
   /** Counts the times that the server may have lost all that it had loaded and cached. */
   generation = 0;
   private occupant: Occupant | null = null;
+  private readonly served = new Set<string | undefined>();
 
   constructor(private readonly context: LaunchContext) {}
 
   get managed(): ManagedServer | null {
     return this.occupant?.managed ?? null;
+  }
+
+  /** A stream to this server has succeeded in this launch, before or after any restart. */
+  get hasServed(): boolean {
+    return this.served.has(this.occupant?.key);
+  }
+
+  noteSuccess(): void {
+    this.served.add(this.occupant?.key);
   }
 
   holds(settings: Settings): boolean {

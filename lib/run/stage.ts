@@ -14,6 +14,8 @@ import { GiveUp, ServerLost } from "./setbacks.js";
 import { Station } from "./station.js";
 import { Target } from "./target.js";
 
+const MIN_REST_S = 1.5;
+
 /** Moves the machine from one cell's state to the next: hooks, server, loaded model, cap and sampler. */
 export class Stage {
   readonly slot: ServerSlot;
@@ -64,10 +66,25 @@ export class Stage {
     const station =
       this.station?.cell === cell && !isFresh ? this.station : await this.stationFor(cell, url, assignment);
     // After the server is up: while none runs, the driver may unload and forget the cap.
-    if (await this.context.machine.caps.apply({ ...assignment, clockMhz: settings.clock_mhz }, isFresh))
-      this.mustSettle = true;
+    await this.proveCap(station, isFresh);
     this.watch(settings, assignment);
     return station;
+  }
+
+  async proveCap({ assignment, target }: Station, afterServerStart = false): Promise<void> {
+    const demand = { ...assignment, clockMhz: target.settings.clock_mhz };
+    if (await this.context.machine.caps.apply(demand, afterServerStart)) this.mustSettle = true;
+  }
+
+  /** Samples the idle draw, once the last stream's is out of the sensor's one-second mean. */
+  async sampleIdle(station: Station): Promise<void> {
+    const { recorder, signal } = this.context;
+    if (!recorder.sampler?.isWorking) return;
+    const isReal = station.assignment.gpus.some(({ record }) => !record.simulated);
+    const restS = Math.max(station.target.settings.settle_s, isReal ? MIN_REST_S : 0);
+    await this.pause("sampling the idle draw", station.target, () => sleep(restS, signal));
+    this.mustSettle = false;
+    await recorder.sampler.takeBaseline(signal);
   }
 
   /** Waits out a change of cap or clock. */
@@ -118,8 +135,9 @@ export class Stage {
   }
 
   /** Or it would keep its GPU memory while the next arm is measured. */
-  private async leaveModel(): Promise<void> {
-    const { backend, control, settings } = (this.station as Station).target;
+  async leaveModel(): Promise<void> {
+    if (!this.station) return;
+    const { backend, control, settings } = this.station.target;
     this.slot.generation++;
     await backend.unload?.(control, settings).catch((error) => {
       this.context.signal.throwIfAborted();
@@ -143,10 +161,11 @@ export class Stage {
       {};
     signal.throwIfAborted();
     this.facts.set(settings.arm, facts);
-    const target = bare.with(reconcile(cell, bare, facts));
+    const previous = this.station?.target;
+    const target = bare.with(reconcile(cell, bare, facts), previous);
     recorder.server(settings.arm, serverRecord(target, facts, assignment.gpus));
-    this.station?.target.links.closeAll();
-    this.station = new Station(this.context, cell, target, assignment, facts, () => this.slot.isLost());
+    if (previous?.links !== target.links) previous?.links.closeAll();
+    this.station = new Station(this.context, cell, target, assignment, facts, this.slot);
     this.stationGeneration = this.slot.generation;
     return this.station;
   }

@@ -8,9 +8,11 @@ import type { PromptSource } from "../prompts/source.js";
 import type { Random } from "../random.js";
 import type { StreamLine } from "../records/stream-line.js";
 import { isRefusal } from "./calibration.js";
+import { cannotGenerate } from "./canary.js";
 import { modelList } from "./identify.js";
 import type { LaunchContext } from "./launch-context.js";
 import { Round, type RoundOutcome } from "./round.js";
+import type { ServerSlot } from "./server-slot.js";
 import { GiveUp, ServerLost } from "./setbacks.js";
 import type { Target } from "./target.js";
 
@@ -29,8 +31,14 @@ export class Station {
     readonly target: Target,
     readonly assignment: Assignment,
     private readonly facts: ServerFacts,
-    readonly isServerLost: () => Promise<boolean>,
+    private readonly slot: ServerSlot,
   ) {}
+
+  /** Only a server that has served before can have stopped doing so. */
+  async isServerLost(inDepth = false): Promise<boolean> {
+    const { slot, target } = this;
+    return (await slot.isLost()) || (inDepth && slot.hasServed && (await cannotGenerate(target)));
+  }
 
   measure(prompts: PromptSource, repeat: number, random: Random): Promise<RoundOutcome> {
     return this.round(this.target, prompts, "measured", repeat, random);
@@ -40,7 +48,14 @@ export class Station {
   warmUp(prompts: PromptSource, repeat: number): Promise<RoundOutcome> {
     const { concurrency, rate } = this.target.settings;
     const width = concurrency ?? Math.min(MAX_WARMUP_UNDER_A_RATE, Math.ceil(rate ?? 1));
-    return this.unmeasured(this.target.with({ ...ONE_WAVE, concurrency: width }), prompts, "warmup", repeat);
+    // From the far end of the user's prompts, or the first round would find exactly its own in the cache.
+    const backwards: PromptSource = (position) => prompts(-1 - position);
+    return this.unmeasured(
+      this.target.with({ ...ONE_WAVE, concurrency: width }),
+      backwards,
+      "warmup",
+      repeat,
+    );
   }
 
   /** The same prompt and length in every arm, so that the answers' hashes can be compared. */
@@ -76,14 +91,9 @@ export class Station {
     const keyHint = api_key_env
       ? `Check the key in ${api_key_env}.`
       : "Name the variable that holds its key in api_key_env.";
-    const hint =
-      status === 401 || status === 403
-        ? keyHint
-        : this.isUnlisted
-          ? modelList(this.facts)
-          : status === 404
-            ? "Check url and backend."
-            : "";
+    const notFoundHint = status === 404 ? "Check url and backend." : "";
+    const otherHint = this.isUnlisted ? modelList(this.facts) : notFoundHint;
+    const hint = status === 401 || status === 403 ? keyHint : otherHint;
     return `${showUrl(url)} refused the request: ${error?.replace(/\.$/, "")}. ${hint}`.trim();
   }
 
@@ -98,9 +108,7 @@ export class Station {
     purpose: StreamLine["purpose"],
     repeat: number,
   ): Promise<RoundOutcome> {
-    const outcome = await this.round(target, prompts, purpose, repeat, Math.random).finally(() =>
-      target.links.closeAll(),
-    );
+    const outcome = await this.round(target, prompts, purpose, repeat, Math.random);
     const { lastFailure: failure } = outcome;
     if (outcome.serverLost) throw new ServerLost(failure?.error ?? "");
     if (failure?.http_status === 404 && isRefusal(failure) && this.isUnlisted)
@@ -126,8 +134,11 @@ export class Station {
       format: recorder.format,
       labels: { cell: this.cell.key, repeat, purpose, simulated },
       folder: purpose === "measured" ? recorder.facts.out : undefined,
-      isServerLost: this.isServerLost,
-      onLine: recorder.line,
+      isServerLost: (inDepth) => this.isServerLost(inDepth),
+      onLine: (line) => {
+        if (line.ok) this.slot.noteSuccess();
+        recorder.line(line);
+      },
     }).run();
   }
 }

@@ -2,6 +2,7 @@ import { now } from "../clock.js";
 import { HookFailed } from "../machine/hooks.js";
 import { type Cell, idOf, isManaged } from "../plan/cell.js";
 import { type PlannedRound, serverKey } from "../plan/order.js";
+import { blamesServer } from "./canary.js";
 import { Eta } from "./eta.js";
 import type { RunFolder } from "./folder.js";
 import type { LaunchContext } from "./launch-context.js";
@@ -30,9 +31,9 @@ export class Sweep {
   private readonly visitor: Visitor;
   /** By arm. */
   private readonly restarts = new Map<string, number>();
-  private readonly silentRounds = new Map<string, number>();
+  private readonly failedInArm = new Map<string, number>();
   /** By cell. */
-  private readonly failedRounds = new Map<string, number>();
+  private readonly failedInCell = new Map<string, number>();
 
   constructor(
     private readonly context: LaunchContext,
@@ -91,18 +92,17 @@ export class Sweep {
   private judge(cell: Cell, { outcome }: Visit): void {
     const error = outcome.lastFailure?.error ?? "";
     if (outcome.serverLost) throw new ServerLost(error);
-    const { arm } = cell.settings;
-    if (countRun(this.silentRounds, arm, outcome.timedOut === outcome.streams) >= HOPELESS_ROUNDS) {
-      this.silentRounds.delete(arm);
-      throw new ServerLost(`every stream of ${HOPELESS_ROUNDS} rounds in a row timed out`);
-    }
-    if (countRun(this.failedRounds, idOf(cell), outcome.ok === 0) >= HOPELESS_ROUNDS) {
-      throw new GiveUp(
-        "cell",
-        `no stream succeeded in ${HOPELESS_ROUNDS} rounds in a row. The last error: ${error}`,
-        false,
-      );
-    }
+    const isTotal = outcome.ok === 0;
+    // What the server does wrong, it will do to every cell of the arm. A refusal may be this cell's alone.
+    const inArm = countRun(
+      this.failedInArm,
+      cell.settings.arm,
+      isTotal && blamesServer(outcome.lastFailure ?? {}),
+    );
+    const inCell = countRun(this.failedInCell, idOf(cell), isTotal);
+    if (Math.max(inArm, inCell) < HOPELESS_ROUNDS) return;
+    const reason = `no stream succeeded in ${HOPELESS_ROUNDS} rounds in a row. The last error: ${error}`;
+    throw new GiveUp(inArm >= HOPELESS_ROUNDS ? "arm" : "cell", reason, false);
   }
 
   private mayRestart({ settings }: Cell): boolean {

@@ -1,6 +1,6 @@
 import type { Backend } from "../backends/backend.js";
 import { addressOf, Control } from "../backends/control.js";
-import { mergeBody } from "../backends/loose.js";
+import { limitTokens, mergeBody } from "../backends/loose.js";
 import type { Measured, Meter } from "../backends/meter.js";
 import { TextMeter } from "../backends/text-meter.js";
 import { now } from "../clock.js";
@@ -25,20 +25,27 @@ export interface ReadyStream {
 export class Target {
   readonly address: Address;
   readonly links: Links;
+  private readonly poolKey: string | null;
 
   constructor(
     readonly settings: Settings & { url: string },
     readonly backend: Backend,
     private readonly signal: AbortSignal,
+    /** Its open connections are taken over, where they may be reused. */
+    previous?: Target,
   ) {
     this.address = addressOf(settings, settings.url);
-    const mayReuse = !(backend.closesAfterStream && settings.stream);
-    this.links = new Links(() => this.open(), settings.connection === "reuse" && mayReuse);
+    const reuses = settings.connection === "reuse" && !(backend.closesAfterStream && settings.stream);
+    this.poolKey = reuses ? JSON.stringify([this.address, settings.backend, settings.client]) : null;
+    this.links =
+      reuses && previous?.poolKey === this.poolKey ? previous.links : new Links(() => this.open(), reuses);
   }
 
   /** The same server under other settings. */
-  with(changes: Partial<Omit<Settings, "url">>): Target {
-    return new Target({ ...this.settings, ...changes }, this.backend, this.signal);
+  with(changes: Partial<Omit<Settings, "url">>, previous: Target = this): Target {
+    const limit = changes.max_tokens;
+    const extra_body = limit ? limitTokens(this.settings.extra_body, limit) : this.settings.extra_body;
+    return new Target({ ...this.settings, extra_body, ...changes }, this.backend, this.signal, previous);
   }
 
   get control(): Control {

@@ -46,13 +46,12 @@ export class Visitor {
     try {
       await hooks.enter();
       if (isCold || cell.settings.hooks.before_round) station = await stage.enter(cell);
-      await stage.settle(station);
-      if (isCold) this.warmth.forget();
-      else await this.warmUp(station, prompts);
-      await stage.coolDown(station);
+      await this.getReady(station, prompts);
       this.context.recorder.step("measuring");
       // The same arrivals for every arm, so that luck in the schedule cannot pass for an effect.
       const outcome = await station.measure(prompts, repeat, seededRandom(this.planSeed, cell.key, repeat));
+      // Failures may mean a reloaded model, and have brought requests of ours in between.
+      if (outcome.ok === 0) this.warmth.forget();
       await keep({ outcome, line: await this.lineOf(planned, station, outcome) });
     } finally {
       await hooks.leave();
@@ -62,22 +61,38 @@ export class Visitor {
   async promptsFor(station: Station): Promise<PromptSource> {
     const { prepared, recorder } = this.context;
     const { settings } = station.target;
-    const sizes = await this.calibrator.sizesFor(station.target, station, () =>
-      recorder.step("sizing prompts"),
-    );
+    const sizes = await this.calibrator.sizesFor(station.target, station, () => {
+      recorder.step("sizing prompts");
+      this.warmth.disturbCache();
+    });
     return promptSource(settings, prepared.ownPrompts(settings), sizes);
   }
 
   /** Once an arm: its probes, and with the model loaded, its idle draw. */
   private async introduce(station: Station): Promise<void> {
-    const { recorder, signal } = this.context;
     const { arm, probe } = station.target.settings;
     if (this.introduced.has(arm)) return;
-    recorder.step("probing");
-    for (const repeat of probe ? [0, 1] : []) await station.probe(repeat);
-    await this.stage.settle(station);
-    await recorder.sampler?.takeBaseline(signal);
+    for (const repeat of probe ? [0, 1] : []) {
+      this.context.recorder.step("probing");
+      this.warmth.disturbCache();
+      await station.probe(repeat);
+    }
+    await this.stage.sampleIdle(station);
     this.introduced.add(arm);
+  }
+
+  private async getReady(station: Station, prompts: PromptSource): Promise<void> {
+    const { stage } = this;
+    const { warm_state, cooldown_c } = station.cell.settings;
+    await stage.settle(station);
+    if (warm_state === "cold") this.warmth.forget();
+    else await this.warmUp(station, prompts);
+    await stage.coolDown(station);
+    // Cooling may outlast the time for which Ollama keeps a model.
+    if (warm_state === "warm" && cooldown_c !== null) await this.warmUp(station, prompts);
+    // Once more, as all of that may have taken minutes.
+    await stage.proveCap(station);
+    await stage.settle(station);
   }
 
   private async warmUp(station: Station, prompts: PromptSource): Promise<void> {
@@ -88,6 +103,7 @@ export class Visitor {
       this.context.recorder.step("warming up");
       await station.warmUp(prompts, repeat);
     }
+    this.wasLoaded = !!(await station.loadedModel());
   }
 
   private async lineOf(
@@ -96,7 +112,6 @@ export class Visitor {
     outcome: RoundOutcome,
   ): Promise<Visit["line"]> {
     const {
-      timedOut: _timedOut,
       lastFailure: _lastFailure,
       serverLost,
       round_id,

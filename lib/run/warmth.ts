@@ -25,6 +25,11 @@ export class Warmth {
     return !isWarm;
   }
 
+  /** Some other prompt has been sent. */
+  disturbCache(): void {
+    this.last = "";
+  }
+
   forget(): void {
     this.warmed.clear();
     this.last = "";

@@ -219,3 +219,15 @@ test.each([["restore"], ["run", "arms.json", "--out", "next", "--repeats", "1"]]
     expect(await cards.limits()).toEqual([333]);
   },
 );
+
+test("one query that fails does not end the sweep", async () => {
+  const { cwd, cards, seen, arm } = await rig();
+  const flaky = script(
+    join(cwd, "flaky"),
+    `rm ${cwd}/blip 2>/dev/null && exit 255; exec ${cards.nvidia_smi} "$@"`,
+  );
+  const hooks = { before_round: ["touch", join(cwd, "blip")] };
+  const { warnings } = await runBriefly({ ...arm, nvidia_smi: flaky, power_cap_w: 200, hooks });
+  expect(seen).toEqual([[200]]);
+  expect(warnings.join()).toContain("Trying again");
+});

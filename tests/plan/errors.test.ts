@@ -40,6 +40,8 @@ test.each([
   ['backend: sim\nmodel: "m-{quantization}"', /not set for this arm/],
   ["backend: sim\nmodel: a;b\nhooks:\n  after_arm: sh -c 'echo {model}'", /to a shell as code/],
   ["backend: sim\nmodel: a b\nhooks:\n  after_arm: ssh box echo {model}", /to a shell as code/],
+  ["backend: sim\nextra_body: {options: {temperature: 1}}", /Use the setting temperature/],
+  ['backend: sim\nvars: {api_key: x}\narm: "a{api_key}"', /into every file/],
   ["backend: sim\nrate: 5", /rate needs a load shape/],
   ["backend: sim\nload: closed", /needs duration_s/],
   ["backend: sim\nload: poisson\nduration_s: 1", /needs rate/],

@@ -137,3 +137,9 @@ test("--only matches names, slashes and all; shards deal out whole servers", () 
   expect(() => names(["nothing*"])).toThrow(/matches no arm.*ollama-q4_K_M/);
   expect([0, 1, 2, 3].map((index) => names([], { index, count: 4 }).size)).toEqual([6, 3, 1, 0]);
 });
+
+test("a setting that applies to no cell is noticed", () => {
+  expect(
+    planOf({ backend: "sim", prompt: "Hi", prompt_length: [128, 512], name: "n", order: "listed" }).unused,
+  ).toEqual(["prompt_length"]);
+});

@@ -55,6 +55,7 @@ test("constant arrivals are even; Poisson gaps are seeded and exponential", () =
   const times = [...arrivals("poisson", 100, 100, seededRandom(1))];
   const gaps = times.slice(1).map((time, at) => time - times[at]);
   expect(times).toEqual([...arrivals("poisson", 100, 100, seededRandom(1))]);
+  expect(times).toHaveLength(10_000);
   expect(mean(gaps) * 100).toBeCloseTo(1, 1);
   expect(gaps.filter((gap) => gap > 0.01).length / gaps.length).toBeCloseTo(1 / Math.E, 1);
 });

@@ -152,3 +152,29 @@ test("no secret reaches any file, though the server, its output and a hook repea
   expect(all).not.toMatch(/secret-(one|two|three|four|five|six)/);
   expect(all).not.toContain(Buffer.from("user:secret-two").toString("base64"));
 });
+
+test("a cell that counts on the cache is warmed again after a probe; a warm-up primes none of a file's measured prompts", async () => {
+  const { url, requests } = await mockServer();
+  const prompts_file = join(tempFolder(), "prompts.txt");
+  writeFileSync(prompts_file, "a\nb\nc\n");
+  const arms = [{ arm: "one" }, { arm: "two" }];
+  await runBriefly({
+    backend: "openai",
+    url,
+    prefix_cache: "reuse",
+    prompt: null,
+    prompts_file,
+    probe: true,
+    warmup: 1,
+    arms,
+  });
+  expect(requests.map(({ body }) => body.messages[0].content[0]).join("")).toBe("EEcaEEca");
+});
+
+test("an output length in extra_body does not lengthen the requests that size the prompt", async () => {
+  const { url, requests } = await mockServer();
+  const extra_body = { max_tokens: null, max_completion_tokens: "{max_tokens}", temperature: null };
+  const { streams } = await runBriefly({ backend: "openai", url, prompt: null, extra_body });
+  expect([requests[0], requests.at(-1)].map(({ body }) => body.max_completion_tokens)).toEqual([1, 8]);
+  expect(streams[0].temperature).toBeNull();
+});

@@ -103,6 +103,7 @@ test.each([
   [{ temperature: 0.5 }, "temperature was 0, and is now 0.5"],
   [{ max_tokens: 9 }, "max_tokens was 8, and is now 9"],
   [{ prompt: "Other" }, 'prompt was "Hello", and is now "Other"'],
+  [{ headers: { "x-route": "b" } }, "headers"],
   [{ plan_seed: 123456789012 }, "plan_seed was"],
 ])("the change %j is refused by name, and nothing is touched", async (changes, message) => {
   const { first, again } = await finishedRun();
@@ -238,4 +239,15 @@ test("shards share a run's identity, merge in analysis, and a missing one is nam
   expect([second.run_id, second.plan_seed]).toEqual([first.run_id, first.plan_seed]);
   expect((await summarize(out)).cells.map(({ arm }) => arm).sort()).toEqual(["arm1", "arm2", "arm3"]);
   await expect(runBriefly(config, { folder, shard: "0/3" })).rejects.toThrow("same number of shards");
+});
+
+test("another model behind the same address is not pooled with the first", async () => {
+  const folder = tempFolder();
+  const first = await simulator({ models: ["one"] });
+  await runBriefly({ backend: "vllm", url: first.url }, { folder });
+  await first.close();
+  await simulator({ models: ["two"] }, { port: Number(new URL(first.url).port) });
+  const { streams, result } = await runBriefly({ backend: "vllm", url: first.url, repeats: 2 }, { folder });
+  expect(streams).toHaveLength(1);
+  expect(result.not_run[0].reason).toContain("model was one in the earlier rounds, and is now two");
 });

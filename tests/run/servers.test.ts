@@ -175,3 +175,51 @@ test("after kill -9 the guard ends the server's whole group, and runs its stop c
   await eventually(() => expect(processesIn(cwd)).toEqual([]));
   expect(["stopped", "after-run", "after-arm"].filter((name) => !existsSync(join(cwd, name)))).toEqual([]);
 });
+
+test("a server that passes its health check but no longer generates is given up, and costs no further arm a round", async () => {
+  const { url } = await simulator({ fault: "http_error", fault_after: 3 });
+  const config = {
+    backend: "vllm",
+    url,
+    temperature: [0, 1],
+    concurrency: [1, 2],
+    repeats: 3,
+    warmup: 1,
+    order: "listed",
+  };
+  const { rounds, result } = await runBriefly(config);
+  expect(rounds.map((round) => round.server_lost)).toEqual([false, false, true]);
+  expect(result.not_run.map(({ rounds: left }) => left)).toEqual([1, 3, 3, 3]);
+});
+
+test("a managed server that hangs is restarted, and the round is redone", async () => {
+  const cwd = tempFolder();
+  // It answers twice, and after that only its health check.
+  const script = `let left = 2;
+    require("node:http").createServer((request, reply) => {
+      if (request.method === "GET" || left-- > 0) reply.end(${JSON.stringify(WHOLE_STREAM)});
+    }).listen(process.argv[2], "127.0.0.1");`;
+  writeFileSync(join(cwd, "server.cjs"), script);
+  const { url } = await managedServer();
+  const server = { command: [process.execPath, join(cwd, "server.cjs"), new URL(url).port] };
+  const { abandoned, result } = await runBriefly({
+    backend: "openai",
+    url,
+    server,
+    repeats: 3,
+    idle_timeout_s: 1.5,
+  });
+  expect(result).toMatchObject({ status: "complete", streams: 3, failed: 0 });
+  expect(abandoned).toMatchObject([{ error_kind: "timeout" }]);
+});
+
+test("of two runs that start a server on one port, one is refused", async () => {
+  const cwd = tempFolder();
+  const config = { backend: "vllm", ...(await managedServer({ start_ms: 2000 })), repeats: 9999 };
+  const first = startRun(cwd, config);
+  await eventually(() => expect(existsSync(join(cwd, "run/servers/vllm.log"))).toBe(true));
+  const second = await startRun(cwd, config, ["--out", "other"]);
+  first.kill();
+  await first;
+  expect(second).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("already holds the port") });
+});

@@ -198,5 +198,5 @@ test("a reused connection that the server drops fails its stream, with no hidden
     expect.stringContaining("connection: fresh"),
     null,
   ]);
-  expect(requests).toHaveLength(3);
+  expect(requests.filter(({ body }) => body.max_tokens === 8)).toHaveLength(3);
 });

@@ -7,7 +7,7 @@ import { FORMATS, type Format } from "../../report/format.js";
 import { printable } from "../../report/terminal.js";
 import type { RunConfig, RunOptions, RunResult } from "../../run/options.js";
 import { plural } from "../../text.js";
-import { lastValue, printResult } from "../analysis-io.js";
+import { lastValue, printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
 import { type Display, shortCell } from "../progress.js";
 import { planArguments, settingFlags } from "../settings-flags.js";
@@ -44,7 +44,11 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const options = { ...selection, out, resume: !!args.resume, shard: args.shard as string | undefined };
   if (args.dryRun) {
     const { dryRun } = await import("../../run/dry-run.js");
-    await printResult(`${dryRun(config, options).map(printable).join("\n")}\n`);
+    await printResult(
+      `${dryRun(config, { ...options, onLog: (_level, text) => printWarning(text) })
+        .map(printable)
+        .join("\n")}\n`,
+    );
     return EXIT.done;
   }
   return withDisplay({ quiet: !!args.quiet, verbose: !!args.verbose }, async (display, signal) => {
