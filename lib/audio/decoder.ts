@@ -36,7 +36,6 @@ export class AudioDecoder {
     private readonly keep: boolean,
   ) {}
 
-  /** Holds on to the bytes, which the caller must not reuse. */
   feed(bytes: Buffer, t: number): void {
     this.opening.feed(bytes, t);
   }

@@ -20,9 +20,10 @@ export class Opening {
   feed(bytes: Buffer, t: number): void {
     if (this.take) this.take(bytes, t);
     else if (bytes.length > 0) {
-      this.held.push({ bytes: Buffer.from(bytes), t });
       this.heldBytes += bytes.length;
-      if (this.heldBytes >= TELLING_BYTES) this.decide();
+      const isEnough = this.heldBytes >= TELLING_BYTES;
+      this.held.push({ bytes: isEnough ? bytes : Buffer.from(bytes), t });
+      if (isEnough) this.decide();
     }
   }
 

@@ -1,22 +1,26 @@
 import { createHash } from "node:crypto";
 import { whenIdle } from "./backlog.js";
+import { BLOCK_BYTES, giveBack, takeBlock } from "./blocks.js";
 import { AudioChecks, type CheckedFields } from "./checks.js";
 import { type AudioFormat, frameBytes, wholeFrames } from "./format.js";
 import { Playback } from "./playback.js";
 import { wavHeader } from "./wav.js";
 
-/** Hashing and checking this much takes about 0.1 ms. */
-const SLICE_BYTES = 16 * 1024;
+/** A file in pieces, which are good until `release`. */
+export interface Recording {
+  pieces: Buffer[];
+  release(): void;
+}
 
 /** One stream's samples. Their timing is noted at once; all work on the samples themselves waits its turn. */
 export class Track {
   readonly playback = new Playback();
-  /** Of whole frames. */
-  bytes = 0;
-  private partialFrame: Buffer = Buffer.alloc(0);
+  private received = 0;
+  private block: Buffer | null = null;
+  private filled = 0;
   private readonly hash = createHash("sha256");
   private readonly checks: AudioChecks;
-  private readonly kept: Buffer[] | null;
+  private readonly kept: { block: Buffer; frames: Buffer }[] | null;
 
   constructor(
     readonly format: AudioFormat,
@@ -26,50 +30,62 @@ export class Track {
     this.kept = keep ? [] : null;
   }
 
+  /** Of whole frames. */
+  get bytes(): number {
+    return wholeFrames(this.received, this.format);
+  }
+
   get seconds(): number {
     return this.bytes / frameBytes(this.format) / this.format.sampleRate;
   }
 
   get endsInMidFrame(): boolean {
-    return this.partialFrame.length > 0;
+    return this.received > this.bytes;
   }
 
-  /** Holds on to the bytes, which the caller must not reuse. */
   add(piece: Buffer, t: number): void {
-    const lacking = this.endsInMidFrame ? frameBytes(this.format) - this.partialFrame.length : 0;
-    if (piece.length < lacking) {
-      this.partialFrame = Buffer.concat([this.partialFrame, piece]);
-      return;
-    }
-    const end = lacking + wholeFrames(piece.length - lacking, this.format);
-    if (lacking > 0) this.addFrames(Buffer.concat([this.partialFrame, piece.subarray(0, lacking)]), t);
-    this.addFrames(piece.subarray(lacking, end), t);
-    this.partialFrame = piece.subarray(end);
-  }
-
-  private addFrames(frames: Buffer, t: number): void {
-    if (frames.length === 0) return;
-    this.playback.arrive(t, this.seconds);
-    this.bytes += frames.length;
-    this.kept?.push(frames);
-    const size = wholeFrames(SLICE_BYTES, this.format);
-    for (let at = 0; at < frames.length; at += size) {
-      const slice = frames.subarray(at, at + size);
-      whenIdle(slice.length, () => {
-        this.hash.update(slice);
-        this.checks.add(slice);
-      });
+    const earlierS = this.seconds;
+    this.received += piece.length;
+    if (this.seconds > earlierS) this.playback.arrive(t, earlierS);
+    const room = wholeFrames(BLOCK_BYTES, this.format);
+    for (let at = 0; at < piece.length; ) {
+      this.block ??= takeBlock();
+      const copied = piece.copy(this.block, this.filled, at, Math.min(piece.length, at + room - this.filled));
+      at += copied;
+      this.filled += copied;
+      if (this.filled === room) this.passOn();
     }
   }
 
   /** Call it once, after the last piece. */
   async inspect(): Promise<CheckedFields & { audio_sha256: string }> {
+    this.passOn();
     await new Promise<void>((resolve) => whenIdle(0, resolve));
     return { audio_sha256: this.hash.digest("hex"), ...this.checks.figures() };
   }
 
-  /** The pieces of a WAV file with true sizes, if the samples were kept. */
-  wavFile(): Buffer[] | null {
-    return this.kept && [wavHeader(this.format, this.bytes), ...this.kept];
+  /** After `inspect`: a WAV file with true sizes, if the samples were kept. */
+  recording(): Recording | null {
+    const kept = this.kept?.splice(0);
+    if (!kept) return null;
+    return {
+      pieces: [wavHeader(this.format, this.bytes), ...kept.map(({ frames }) => frames)],
+      release: () => {
+        for (const { block } of kept) giveBack(block);
+      },
+    };
+  }
+
+  private passOn(): void {
+    const { block, kept } = this;
+    if (!block) return;
+    const frames = block.subarray(0, wholeFrames(this.filled, this.format));
+    [this.block, this.filled] = [null, 0];
+    kept?.push({ block, frames });
+    whenIdle(BLOCK_BYTES, () => {
+      this.hash.update(frames);
+      this.checks.add(frames);
+      if (!kept) giveBack(block);
+    });
   }
 }

@@ -1,3 +1,4 @@
+import type { Recording } from "../audio/track.js";
 import type { StreamLine } from "../records/stream-line.js";
 import { clip } from "../text.js";
 import type { Ending, Failure, ReplyReader } from "../wire/link.js";
@@ -65,8 +66,8 @@ export abstract class Meter implements ReplyReader {
     return null;
   }
 
-  /** The pieces of a file to keep under `save_audio`. */
-  recording(): Buffer[] | null {
+  /** After that work: a file to keep under `save_audio`. */
+  recording(): Recording | null {
     return null;
   }
 

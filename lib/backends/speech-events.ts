@@ -1,13 +1,16 @@
+import { BLOCK_BYTES, giveBack, takeBlock } from "../audio/blocks.js";
 import { AudioError } from "../audio/format.js";
 import { clip, isRecord, MIB } from "../text.js";
 import { Framer, MAX_EVENT_MIB } from "./framing.js";
 import { count, errorText, parseJson, text } from "./loose.js";
 
 const AUDIO_KEY = /"audio"\s{0,8}:\s{0,8}"/;
+const BLOCK_CHARS = 4 * Math.floor(BLOCK_BYTES / 3);
 const LONGEST_KEY = 32;
 const OPEN_ESCAPE = /\\(u[\da-f]{0,3})?$/i;
 
 export interface SpeechEvent {
+  /** Good only during the call. */
   audio: Buffer[];
   sampleRate?: number;
   channels?: number;
@@ -26,7 +29,7 @@ export class SpeechEvents {
   private passed = "";
   private openEscape = "";
   private openQuartet = "";
-  private audio: Buffer[] = [];
+  private readonly audio: { block: Buffer; length: number }[] = [];
   private audioChars = 0;
 
   constructor(private readonly onEvent: (event: SpeechEvent) => void) {}
@@ -61,13 +64,19 @@ export class SpeechEvents {
     if (this.audioChars > MAX_EVENT_MIB * MIB) throw tooLarge();
     const base64 = this.openQuartet + this.unescaped(own);
     const whole = this.inAudio ? base64.length - (base64.length % 4) : base64.length;
-    const bytes = Buffer.from(base64.slice(0, whole), "base64");
-    // Node skips what is not base64, which would shorten the audio unseen.
-    if (bytes.length < Buffer.byteLength(base64.slice(0, whole), "base64"))
-      throw new AudioError("an event's audio is not base64. Try stream_format: audio");
-    if (bytes.length > 0) this.audio.push(bytes);
+    for (let at = 0; at < whole; at += BLOCK_CHARS)
+      this.decode(base64.slice(at, Math.min(whole, at + BLOCK_CHARS)));
     this.openQuartet = base64.slice(whole);
     return part.slice(own.length);
+  }
+
+  private decode(base64: string): void {
+    const block = takeBlock();
+    const length = block.write(base64, "base64");
+    // Node skips what is not base64, which would shorten the audio unseen.
+    if (length < Buffer.byteLength(base64, "base64"))
+      throw new AudioError("an event's audio is not base64. Try stream_format: audio");
+    this.audio.push({ block, length });
   }
 
   /** Some JSON writers escape the slash or the plus, and some encoders break lines. */
@@ -83,9 +92,18 @@ export class SpeechEvents {
   }
 
   private onData(data: string, name?: string): void {
-    const { audio } = this;
-    [this.audio, this.audioChars] = [[], 0];
-    if (name === "ping") return;
+    const blocks = this.audio.splice(0);
+    this.audioChars = 0;
+    if (name !== "ping")
+      this.read(
+        data,
+        name,
+        blocks.map(({ block, length }) => block.subarray(0, length)),
+      );
+    for (const { block } of blocks) giveBack(block);
+  }
+
+  private read(data: string, name: string | undefined, audio: Buffer[]): void {
     const payload = data.startsWith("[DONE]") ? { type: "speech.audio.done" } : parseJson(data);
     const type = (isRecord(payload) && text(payload.type)) || name || "";
     if (type.endsWith("error") || (isRecord(payload) && (payload.error || payload.detail)))

@@ -1,7 +1,7 @@
 import { AudioDecoder } from "../audio/decoder.js";
 import { AudioError } from "../audio/format.js";
 import { Opening } from "../audio/opening.js";
-import type { Track } from "../audio/track.js";
+import type { Recording, Track } from "../audio/track.js";
 import type { Settings } from "../plan/cell.js";
 import { type Failure, MAX_REPLY_MIB, REPLY_TOO_LARGE } from "../wire/link.js";
 import { type Measured, Meter } from "./meter.js";
@@ -61,8 +61,8 @@ export class SpeechMeter extends Meter {
     return this.track?.inspect() ?? null;
   }
 
-  override recording(): Buffer[] | null {
-    return this.track?.wavFile() ?? null;
+  override recording(): Recording | null {
+    return this.track?.recording() ?? null;
   }
 
   private get track(): Track | null {
@@ -111,8 +111,7 @@ export class SpeechMeter extends Meter {
 
   private readerFor(start: string): (bytes: Buffer, t: number) => void {
     const isLabelled = this.decoder.contentType.startsWith("text/event-stream") && /^[\s -~]*$/.test(start);
-    if (!isLabelled && !STARTS_AS_EVENTS.test(start))
-      return (bytes, t) => this.decoder.feed(Buffer.from(bytes), t);
+    if (!isLabelled && !STARTS_AS_EVENTS.test(start)) return (bytes, t) => this.decoder.feed(bytes, t);
     const events = new SpeechEvents((event) => this.onEvent(event));
     this.events = events;
     return (bytes, t) => {

@@ -27,7 +27,7 @@ export class LateLines {
       this.onLine(line);
       return undefined;
     }
-    const work = this.complete(line, rest, meter.recording())
+    const work = this.complete(line, rest, meter)
       .catch((error) => {
         this.failure ??= error;
       })
@@ -41,15 +41,13 @@ export class LateLines {
     if (this.failure) throw this.failure;
   }
 
-  private async complete(
-    line: StreamLine,
-    rest: Promise<Measured>,
-    recording: Buffer[] | null,
-  ): Promise<void> {
+  private async complete(line: StreamLine, rest: Promise<Measured>, meter: Meter): Promise<void> {
     Object.assign(line, await rest);
+    const recording = meter.recording();
     try {
-      if (recording && this.folder) line.audio_file = await save(this.folder, line, recording);
+      if (recording && this.folder) line.audio_file = await save(this.folder, line, recording.pieces);
     } finally {
+      recording?.release();
       this.onLine(line);
     }
   }

@@ -1,5 +1,8 @@
+import { createHash } from "node:crypto";
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { Readable } from "node:stream";
+import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { SPEECH_TEXTS } from "../../lib/prompts/speech-texts.js";
 import { prepare } from "../../lib/run/prepare.js";
@@ -7,7 +10,7 @@ import { summarize } from "../../lib/summarize.js";
 import { needSharedData, ROOT, SHARED_DATA, tempFolder } from "../helpers/cli.js";
 import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
 import { runBriefly, simulator } from "../helpers/runs.js";
-import { pcm, STREAM_HEADER, tone, wav } from "../helpers/speech.js";
+import { AUDIO_DONE, audioEvent, pcm, STREAM_HEADER, tone, wav } from "../helpers/speech.js";
 
 const SECOND = pcm(tone(1));
 const speak = (config, options) => runBriefly({ backend: "speech", ...config }, options);
@@ -117,6 +120,47 @@ test("save_audio keeps measured streams as whole WAV files, inside the run whate
   }
   expect(warmup.map((line) => line.audio_file)).toEqual([null, null, null]);
   expect(readdirSync(join(out, ".."))).toEqual(expect.not.arrayContaining(["a b"]));
+});
+
+test.each([true, false])(
+  "streams that share the client's buffers keep their own audio (save_audio: %s)",
+  async (save_audio) => {
+    const soundOf = (id) => Buffer.alloc(100_000 + 2 * id, `sound ${id}`);
+    const { url } = await mockServer(async (reply, _, id) => {
+      const file = wav(soundOf(id));
+      reply.setHeader("x-id", id);
+      for (let at = 0; at < file.length; at += 30_001) {
+        const piece = file.subarray(at, at + 30_001);
+        reply.write(id % 2 ? audioEvent(piece) : piece);
+        await setImmediate();
+      }
+      reply.end(id % 2 ? AUDIO_DONE : "");
+    });
+    const { streams, out } = await speak({
+      url,
+      save_audio,
+      concurrency: 8,
+      repeats: 3,
+      record_headers: "x-id",
+    });
+    expect(streams).toHaveLength(24);
+    for (const line of streams) {
+      const sound = soundOf(Number(line["header_x-id"]));
+      expect(line.audio_sha256).toBe(createHash("sha256").update(sound).digest("hex"));
+      if (save_audio) expect(readFileSync(join(out, line.audio_file)).equals(wav(sound))).toBe(true);
+    }
+  },
+);
+
+test("audio that never ends fails at the limit of a reply", async () => {
+  const endless = function* (piece) {
+    for (yield STREAM_HEADER; ; ) yield piece;
+  };
+  const { url } = await mockServer((reply) => Readable.from(endless(Buffer.alloc(2 ** 20))).pipe(reply));
+  const { streams } = await speak({ url });
+  expect(streams).toMatchObject([
+    { error_kind: "client_limit", error: expect.stringContaining("128 MiB"), rtf: null },
+  ]);
 });
 
 test("audio that cannot be saved stops the run, and says so", async () => {
