@@ -38,7 +38,7 @@ export async function runBriefly(config, { folder = tempFolder(), ...options } =
 /** Starts the CLI on a config, on top of BRIEF, with `cwd/run` as its folder. */
 export function startRun(cwd, config, args = ["--out", "run"], options = {}) {
   writeFileSync(join(cwd, "arms.json"), JSON.stringify({ ...BRIEF, ...config }));
-  return streambench(["run", "arms.json", ...args], { cwd, ...options });
+  return streambench(["run", "arms.json", "--no-report", ...args], { cwd, ...options });
 }
 
 export async function simulator(options = {}, place = {}) {

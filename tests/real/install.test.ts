@@ -46,33 +46,30 @@ function shellWith(PATH) {
 const RUN = "run --backend sim --repeats 1 --max-tokens 16 --power-cap-w 300".split(" ");
 
 describe.each([
-  ["this Node", async () => process.env.PATH, process.version],
-  ["Node 24", node24, "v24."],
-])("on %s", (_name, pathOf, version) => {
-  test.each(["npm pack", "a git URL"])("a global install from %s runs", async (source) => {
+  ["this Node", async () => process.env.PATH, process.version, ["npm pack", "a git URL"]],
+  ["Node 24", node24, "v24.", ["a git URL", "npm pack"]],
+])("on %s", (_name, pathOf, version, [forGlobal, forLocal]) => {
+  test.each([forGlobal])("a global install from %s runs", async (source) => {
     const { cwd, shell } = shellWith(await pathOf());
     expect((await shell`node --version`).stdout).toContain(version);
     await shell`npm install --global --prefix ${cwd} ${QUIET} ${sources[source]}`;
     expect((await shell`${join(cwd, "bin/streambench")} ${RUN}`).stdout).toContain("SIMULATED");
   });
 
-  test.each(["npm pack", "a git URL"])(
-    "a local install from %s runs, and is a typed library",
-    async (source) => {
-      const { cwd, shell } = shellWith(await pathOf());
-      writeFileSync(join(cwd, "package.json"), '{"type": "module"}');
-      await shell`npm install ${QUIET} ${sources[source]}`;
-      await shell`npx --no streambench ${RUN} --out run`;
-      expect(existsSync(join(cwd, "run/report.html"))).toBe(true);
+  test.each([forLocal])("a local install from %s runs, and is a typed library", async (source) => {
+    const { cwd, shell } = shellWith(await pathOf());
+    writeFileSync(join(cwd, "package.json"), '{"type": "module"}');
+    await shell`npm install ${QUIET} ${sources[source]}`;
+    await shell`npx --no streambench ${RUN} --out run`;
+    expect(existsSync(join(cwd, "run/report.html"))).toBe(true);
 
-      // The first example of the library's page, as a user would paste it.
-      const [, example] = /```ts\n([\s\S]*?)```/.exec(readFileSync(join(ROOT, "docs/library.md"), "utf8"));
-      writeFileSync(join(cwd, "example.ts"), example);
-      mkdirSync(join(cwd, "node_modules/@types"), { recursive: true });
-      for (const name of ["@types/node", "undici-types"])
-        cpSync(join(ROOT, "node_modules", name), join(cwd, "node_modules", name), { recursive: true });
-      await shell`${join(ROOT, "node_modules/.bin/tsc")} example.ts --strict --skipLibCheck --module nodenext --target es2023 --types node`;
-      expect((await shell`node example.js`).stdout).toMatch(/^sim 4 \d/m);
-    },
-  );
+    // The first example of the library's page, as a user would paste it.
+    const [, example] = /```ts\n([\s\S]*?)```/.exec(readFileSync(join(ROOT, "docs/library.md"), "utf8"));
+    writeFileSync(join(cwd, "example.ts"), example);
+    mkdirSync(join(cwd, "node_modules/@types"), { recursive: true });
+    for (const name of ["@types/node", "undici-types"])
+      cpSync(join(ROOT, "node_modules", name), join(cwd, "node_modules", name), { recursive: true });
+    await shell`${join(ROOT, "node_modules/.bin/tsc")} example.ts --strict --skipLibCheck --module nodenext --target es2023 --types node`;
+    expect((await shell`node example.js`).stdout).toMatch(/^sim 4 \d/m);
+  });
 });

@@ -131,6 +131,7 @@ test("unequal work and other machines are named field by field, not refused", as
       url: null,
       machine: null,
       version,
+      model: null,
       model_digest: "d",
       quantization: null,
       context_length: null,
