@@ -1,3 +1,4 @@
+import { favourClockThread } from "../favour-clock.js";
 import { Display, type Verbosity } from "./progress.js";
 import { catchSignals } from "./signals.js";
 
@@ -6,6 +7,7 @@ export async function withDisplay(
   verbosity: Verbosity,
   work: (display: Display, signal: AbortSignal) => Promise<number>,
 ): Promise<number> {
+  favourClockThread();
   const display = new Display(verbosity);
   const interrupts = catchSignals(display.say);
   try {

@@ -47,6 +47,7 @@ export class Connection {
     this.#parser[HTTPParser.kOnMessageComplete] = () => this.#enqueue();
     socket.on("data", (bytes: Buffer) => {
       const time = now();
+      host.timeline.noteArrival(time);
       host.timeline.soon(() => this.#parse(bytes, time));
     });
     // A reset is the client leaving, which "close" reports.

@@ -1,4 +1,5 @@
 import { constants } from "node:os";
+import { favourClockThread } from "../favour-clock.js";
 import type { Simulator } from "./server.js";
 
 const SIGNALS = ["SIGINT", "SIGTERM"] as const;
@@ -13,6 +14,7 @@ export async function serveUntilStopped(
     for (const signal of SIGNALS) process.on(signal, () => resolve(128 + constants.signals[signal]));
     simulator.crashed.then(() => resolve(1));
   });
+  favourClockThread();
   onReady(simulator.url);
   const exitCode = await stopped;
   await simulator.close();

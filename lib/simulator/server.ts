@@ -33,7 +33,8 @@ export async function startSimulator(
 ): Promise<Simulator> {
   const options = parseOptions(simOptionsSchema, input);
   await sleep(options.start_ms);
-  const timeline = new Timeline();
+  // No token is due before ttft_ms, so part of that time is free.
+  const timeline = new Timeline(Math.min(0.04, (0.4 * options.ttft_ms) / 1000));
   const hardware = await openHardware(options, gpuDir);
   const sockets = new Set<Socket>();
   const server = createServer({ noDelay: true });

@@ -3,6 +3,8 @@ import { now } from "../clock.js";
 
 // Sockets are read only between slices, so a slice's length bounds how late an arrival is stamped.
 const SLICE_S = 0.0002;
+/** A burst of arrivals is over after this much silence. */
+const QUIET_S = 0.003;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 interface Deadline {
@@ -18,6 +20,18 @@ export class Timeline {
   #timer: NodeJS.Timeout | undefined;
   #awake = false;
   #stopped = false;
+
+  #heldSince = 0;
+  #heldUntil = 0;
+
+  /** `longestHold` is how long chores may wait for a burst of arrivals to end. */
+  constructor(private readonly longestHold = 0) {}
+
+  /** Keeps chores waiting while requests arrive: their garbage and compiling would make the next arrivals' stamps late. */
+  noteArrival(time: number): void {
+    if (this.#nextChore >= this.#chores.length) this.#heldSince = time;
+    this.#heldUntil = Math.min(time + QUIET_S, this.#heldSince + this.longestHold);
+  }
 
   /** Runs `run` when the clock reaches `due`, and never earlier. */
   at(due: number, run: () => void): void {
@@ -52,7 +66,13 @@ export class Timeline {
     while (time < end && this.#runNext(time)) time = now();
     if (this.#stopped) return;
     if (time >= end) setImmediate(this.#runSlice);
-    else this.#sleep(this.#nextDue() - time);
+    else
+      this.#sleep(
+        Math.min(
+          this.#nextDue(),
+          this.#chores[this.#nextChore] ? this.#heldUntil : Number.POSITIVE_INFINITY,
+        ) - time,
+      );
   };
 
   #nextDue(): number {
@@ -68,7 +88,7 @@ export class Timeline {
 
   #runChore(): boolean {
     const chore = this.#chores[this.#nextChore];
-    if (!chore) return false;
+    if (!chore || now() < this.#heldUntil) return false;
     // Array.shift is linear on long arrays, so finished chores are dropped in bulk.
     if (++this.#nextChore * 2 >= this.#chores.length) {
       this.#chores = this.#chores.slice(this.#nextChore);

@@ -8,6 +8,7 @@ import { setImmediate as yieldToReads } from "node:timers/promises";
 import { createParser } from "eventsource-parser";
 import { HTTPParser } from "http-parser-js";
 import { now } from "../../lib/clock.js";
+import { favourClockThread } from "../../lib/favour-clock.js";
 
 const SENDS_BETWEEN_YIELDS = 8;
 const BYTES_PER_TOKEN = 256;
@@ -114,6 +115,7 @@ if (!URL.canParse(address) || !numbers.every((text) => /^[1-9]\d*$/.test(text)))
   process.exit(2);
 }
 
+favourClockThread();
 const cpuBefore = process.cpuUsage();
 let chunks = 0;
 for (let wave = 0; wave < waves; wave++) {

@@ -1,0 +1,21 @@
+import { readdirSync } from "node:fs";
+import { availableParallelism, constants, setPriority } from "node:os";
+import { setFlagsFromString } from "node:v8";
+
+/**
+ * In a process that is pinned to one core, puts the engine's helper threads behind the thread that reads the
+ * clock: one of the compiler's turns makes stamps 3 ms late. It acts on the whole process, so the library does not call it.
+ */
+export function favourClockThread(): void {
+  // With more cores the helpers find one of their own, and beside a server on the CPU they would starve.
+  if (availableParallelism() > 1 || process.platform !== "linux") return;
+  // The main thread would wait for its helpers in every pause.
+  setFlagsFromString("--no-parallel-scavenge");
+  try {
+    for (const thread of readdirSync("/proc/self/task").map(Number)) {
+      if (thread !== process.pid) setPriority(thread, constants.priority.PRIORITY_LOW);
+    }
+  } catch {
+    // A sandbox may forbid it, which costs only accuracy.
+  }
+}
