@@ -4,7 +4,7 @@ import { benchMemory } from "./memory.js";
 import { benchSummarize } from "./summarize-scale.js";
 import { floorClient, streambenchClient } from "./support/clients.js";
 import { inTempFolder } from "./support/files.js";
-import { measure, medianOfRuns, WORKLOAD } from "./support/measure.js";
+import { measure, medianOfRuns, WORKLOAD, wavesFor } from "./support/measure.js";
 import { PACE } from "./support/simulator.js";
 import { accuracyTable, describeMachine, figure } from "./support/table.js";
 import { judgeStartUp, judgeTargets, targetsTable } from "./support/targets.js";
@@ -12,10 +12,11 @@ import { judgeStartUp, judgeTargets, targetsTable } from "./support/targets.js";
 const RUNS = 3;
 
 /** The clients take turns, so that a slow spell of the machine falls on all alike. */
-async function inTurns(clients, sizes, waves) {
+async function inTurns(clients, sizes) {
   const cells = sizes.flatMap((streams) => clients.map((client) => ({ client, streams, runs: [] })));
   for (let run = 0; run < RUNS; run++) {
-    for (const { client, streams, runs } of cells) runs.push(await measure(client, { streams, waves }));
+    for (const { client, streams, runs } of cells)
+      runs.push(await measure(client, { streams, waves: wavesFor(streams) }));
   }
   return cells.map(({ client: { name, role }, streams, runs }) => ({
     client: name,
@@ -26,7 +27,7 @@ async function inTurns(clients, sizes, waves) {
 }
 
 async function benchTiming() {
-  const rows = await inTurns([streambenchClient(), floorClient()], [16, 256, 1024], 1);
+  const rows = await inTurns([streambenchClient(), floorClient()], [16, 256, 1024]);
   const judged = judgeTargets(rows).filter(({ target }) => !target.includes("peer"));
   console.log(`${accuracyTable(rows)}\n\n${targetsTable([...judged, await judgeStartUp()])}`);
 }
@@ -40,7 +41,7 @@ const benchSampling = () =>
         { "nvidia-smi": join(folder, "nvidia-smi"), "telemetry-hz": hz },
         `sampling at ${hz} Hz`,
       );
-    const rows = await inTurns([at(0), at(10)], [16, 256], 3);
+    const rows = await inTurns([at(0), at(10)], [16, 256]);
     console.log(accuracyTable(rows));
     for (const [off, on] of [rows.slice(0, 2), rows.slice(2)]) {
       const shift = on.ttft_error_p50_ms - off.ttft_error_p50_ms;

@@ -1,6 +1,6 @@
 import yargs from "yargs";
 import { hideBin } from "yargs/helpers";
-import { measure, medianOfRuns, WORKLOAD } from "../support/measure.js";
+import { measure, medianOfRuns, WORKLOAD, wavesFor } from "../support/measure.js";
 import { PACE } from "../support/simulator.js";
 import { accuracyTable, describeMachine } from "../support/table.js";
 import { judgeStartUp, judgeTargets, targetsTable } from "../support/targets.js";
@@ -25,10 +25,13 @@ const options = yargs(hideBin(process.argv))
       describe: "Streams at once",
     },
     runs: { default: 3, describe: "Runs of each client at each size" },
-    waves: { default: WORKLOAD.waves, describe: "Measured requests in a run, in multiples of --streams" },
+    waves: {
+      type: "number",
+      describe: "Measured requests in a run, in multiples of --streams; by default 48 at least",
+    },
     minutes: { default: 12, describe: "Repeat no run that would end later than this; installing is extra" },
   })
-  .check(({ streams, runs, waves, minutes }) => {
+  .check(({ streams, runs, waves = 1, minutes }) => {
     const counts = [...streams, runs, waves, minutes];
     return counts.every((count) => Number.isInteger(count) && count > 0) || "Give whole numbers above 0.";
   })
@@ -41,7 +44,9 @@ const options = yargs(hideBin(process.argv))
 async function runOnce(cell) {
   const start = performance.now();
   try {
-    cell.runs.push(await measure(cell.client, { streams: cell.streams, waves: options.waves }));
+    cell.runs.push(
+      await measure(cell.client, { streams: cell.streams, waves: options.waves ?? wavesFor(cell.streams) }),
+    );
   } catch (error) {
     cell.failures++;
     console.error(error.message);

@@ -9,6 +9,8 @@ import { inTempFolder, script } from "./files.js";
 import { startPinnedSimulator } from "./simulator.js";
 
 export const WORKLOAD = { model: "sim", promptTokens: 128, maxTokens: 128, waves: 1 };
+/** One stall of the machine covers a whole small wave, and would pass for the median. */
+export const wavesFor = (streams) => Math.ceil(48 / streams);
 const TIMEOUT_MS = 600_000;
 
 /**
