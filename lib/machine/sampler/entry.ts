@@ -1,6 +1,5 @@
 // The sampler: node entry.js SETUP. It samples what the last line on stdin names, until stdin closes.
 import { appendFileSync } from "node:fs";
-import { setPriority } from "node:os";
 import { createInterface } from "node:readline";
 import { now } from "../../clock.js";
 import { describeError } from "../../errors.js";
@@ -9,6 +8,7 @@ import { type TelemetryLine, telemetryLineSchema } from "../../records/telemetry
 import { formatLine } from "../../records/write-line.js";
 import { sleep } from "../../wait.js";
 import { GpuQuery } from "../nvidia-smi.js";
+import { giveWay } from "./give-way.js";
 import { gpuSample, SAMPLED_FIELDS } from "./gpu-samples.js";
 import { processSample } from "./process-samples.js";
 import type { Notice, SamplerSetup, Watch } from "./protocol.js";
@@ -71,8 +71,7 @@ async function keepSampling(
   }
 }
 
-// The streams' clock comes first when cores are short.
-setPriority(10);
+giveWay();
 createInterface({ input: process.stdin })
   .on("line", (line) => {
     watch = JSON.parse(line);
