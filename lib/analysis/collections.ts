@@ -1,3 +1,5 @@
+import { groupMap } from "../group-map.js";
+
 /** The value under `key`, which `make` supplies the first time. */
 export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
   let value = map.get(key);
@@ -10,15 +12,7 @@ export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => V
 
 /** Items with the same key, in the order in which each key first appears. */
 export function groupBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => unknown): [Item, ...Item[]][] {
-  const groups = new Map<unknown, Item[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key);
-    // Pushing to an empty array reserves room for 17, which is a waste on a million groups of one.
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
-  return [...groups.values()] as [Item, ...Item[]][];
+  return [...groupMap(items, keyOf).values()] as [Item, ...Item[]][];
 }
 
 export const keyOf = (...parts: unknown[]): string => JSON.stringify(parts);

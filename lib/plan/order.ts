@@ -1,4 +1,5 @@
 import { shuffle } from "simple-statistics";
+import { groupMap } from "../group-map.js";
 import { seededRandom } from "../random.js";
 import { canonicalJson, sha256 } from "../text.js";
 import { type Cell, isManaged, type Settings } from "./cell.js";
@@ -13,17 +14,6 @@ export interface PlannedRound {
   interleaveId: string | null;
 }
 
-export function groupBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => string): Map<string, Item[]> {
-  const groups = new Map<string, Item[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key);
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
-  return groups;
-}
-
 /** Cells with one key share one server, and one start of it. */
 export function serverKey(settings: Settings): string {
   const { url, server, sim, gpu } = settings;
@@ -33,7 +23,7 @@ export function serverKey(settings: Settings): string {
 }
 
 export const serverGroups = (cells: Cell[]): Cell[][] => [
-  ...groupBy(cells, (cell) => serverKey(cell.settings)).values(),
+  ...groupMap(cells, (cell) => serverKey(cell.settings)).values(),
 ];
 
 const TAKES_TURNS_IN = ["arm", "power_cap_w", "clock_mhz"];
@@ -47,11 +37,11 @@ function interleaveKey({ settings }: Cell): string {
 export function orderRounds(cells: Cell[], order: Order, seed: number): PlannedRound[] {
   return serverGroups(cells).flatMap((group) => {
     if (order === "listed") return [...byArm(group).values()].flat().flatMap(everyRepeat);
-    return [...groupBy(group, interleaveKey).values()].flatMap((block) => takeTurns(block, seed));
+    return [...groupMap(group, interleaveKey).values()].flatMap((block) => takeTurns(block, seed));
   });
 }
 
-const byArm = (cells: Cell[]): Map<string, Cell[]> => groupBy(cells, (cell) => cell.settings.arm);
+const byArm = (cells: Cell[]): Map<string, Cell[]> => groupMap(cells, (cell) => cell.settings.arm);
 
 function everyRepeat(cell: Cell): PlannedRound[] {
   return Array.from({ length: cell.settings.repeats }, (_, repeat) => ({ cell, repeat, interleaveId: null }));

@@ -1,5 +1,5 @@
+import { groupMap } from "../group-map.js";
 import type { Cell, Settings } from "../plan/cell.js";
-import { groupBy } from "../plan/order.js";
 import { tolerance } from "./calibrate.js";
 import { type Prompt, promptText } from "./prompt.js";
 
@@ -12,7 +12,7 @@ const TEMPLATE_ALLOWANCE = 256;
  */
 export function setDefaultContexts(cells: Cell[], ownPrompts: (settings: Settings) => Prompt[] | null): void {
   const ollama = cells.filter(({ settings }) => settings.backend === "ollama");
-  for (const group of groupBy(ollama, ({ settings }) => `${settings.url} ${settings.model}`).values()) {
+  for (const group of groupMap(ollama, ({ settings }) => `${settings.url} ${settings.model}`).values()) {
     const most = group.reduce((max, { settings }) => Math.max(max, need(settings, ownPrompts(settings))), 0);
     for (const cell of group.filter(({ settings }) => settings.context_length === null)) {
       cell.settings.context_length = Math.max(2 * STEP, Math.ceil(most / STEP) * STEP);

@@ -1,6 +1,6 @@
 import { UsageError } from "../errors.js";
+import { groupMap } from "../group-map.js";
 import { CELL_KEY_SETTINGS, type Cell, type Settings } from "../plan/cell.js";
-import { groupBy } from "../plan/order.js";
 import type { RoundLine } from "../records/round-line.js";
 import type { ArmRecord, RunFile } from "../records/run-file.js";
 import { isSecretName } from "../secret-names.js";
@@ -39,7 +39,7 @@ export function armRecords(prepared: Prepared, cells: Cell[]): ArmRecord[] {
     prompts_file: settings.prompts_file && promptsHash(settings, settings.prompts_file),
   });
 
-  return [...groupBy(cells, (cell) => cell.settings.arm)].map(([arm, own]) => {
+  return [...groupMap(cells, (cell) => cell.settings.arm)].map(([arm, own]) => {
     const fingerprints: Record<string, string> = {};
     for (const { key, settings } of own) {
       for (const [name, value] of Object.entries(comparable(settings))) {

@@ -3,9 +3,10 @@ import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { now } from "../clock.js";
 import { describeError, UsageError } from "../errors.js";
+import { groupMap } from "../group-map.js";
 import type { Log } from "../log.js";
 import type { Cell } from "../plan/cell.js";
-import { groupBy, orderRounds, serverKey } from "../plan/order.js";
+import { orderRounds, serverKey } from "../plan/order.js";
 import { estimateSeconds, type Trial } from "./estimate.js";
 import { stopperFor } from "./launch.js";
 import { type LaunchContext, Machine } from "./launch-context.js";
@@ -122,7 +123,7 @@ class Check {
 
   private async tryArms(cells: Cell[]): Promise<void> {
     const known = new Map<string, Trial>();
-    for (const own of groupBy(cells, ({ settings }) => serverKey(settings) + settings.arm).values()) {
+    for (const own of groupMap(cells, ({ settings }) => serverKey(settings) + settings.arm).values()) {
       this.options.onArm?.(own[0]?.settings.arm ?? "");
       for (const cell of own) {
         const dead = this.deadServers.get(serverKey(cell.settings));

@@ -1,11 +1,12 @@
-import { groupBy, type PlannedRound } from "../plan/order.js";
+import { groupMap } from "../group-map.js";
+import type { PlannedRound } from "../plan/order.js";
 
 /** Estimates the time left from the rounds so far, workload by workload, as a wide round takes far longer than a narrow one. */
 export class Eta {
   private readonly workloads = new Map<string, { left: number; done: number; seconds: number }>();
 
   constructor(pending: PlannedRound[]) {
-    for (const [key, rounds] of groupBy(pending, ({ cell }) => cell.key)) {
+    for (const [key, rounds] of groupMap(pending, ({ cell }) => cell.key)) {
       this.workloads.set(key, { left: rounds.length, done: 0, seconds: 0 });
     }
   }

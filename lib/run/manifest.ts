@@ -1,6 +1,6 @@
 import { join } from "node:path";
+import { groupMap } from "../group-map.js";
 import { cellId, idOf } from "../plan/cell.js";
-import { groupBy } from "../plan/order.js";
 import { FILES } from "../records/files.js";
 import { replaceFile } from "../records/replace-file.js";
 import type { RoundLine } from "../records/round-line.js";
@@ -120,7 +120,7 @@ export class Manifest {
   }
 
   private roundsByCell(): Map<string, RoundLine[]> {
-    return groupBy(this.rounds, ({ arm, cell }) => cellId(arm, cell));
+    return groupMap(this.rounds, ({ arm, cell }) => cellId(arm, cell));
   }
 }
 

@@ -1,8 +1,8 @@
-import { createHash } from "node:crypto";
 import { appendFileSync, closeSync, mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
 import { now } from "../clock.js";
 import { describeError, UsageError } from "../errors.js";
+import { sha256 } from "../text.js";
 import type { Generation } from "./generation.js";
 import type { Timeline } from "./timeline.js";
 
@@ -36,10 +36,6 @@ function truthLine(generation: Generation) {
     text_sha256: answer ? sha256(answer) : null,
     token_times: tokenTimes,
   };
-}
-
-function sha256(text: string): string {
-  return createHash("sha256").update(text).digest("hex");
 }
 
 /** A line a request, hashed and written while the server has nothing better to do. */
