@@ -1,23 +1,8 @@
-export type { Backend, BackendRequest, LoadedModel, ServerFacts, StreamEvent } from "./backends/backend.js";
-export type { Control } from "./backends/control.js";
-export type { CellComparison, CompareOptions, Comparison, MetricComparison, Verdict } from "./compare.js";
-export { compare } from "./compare.js";
-export { UsageError } from "./errors.js";
-export type { Settings } from "./plan/cell.js";
-export type { ArmsConfig } from "./plan/settings.js";
-export type { Message, Prompt } from "./prompts/prompt.js";
-export type { ReadLine, ReadOptions } from "./records/read-streams.js";
-export { readStreams } from "./records/read-streams.js";
-export type { RoundLine } from "./records/round-line.js";
-export type { RunFile } from "./records/run-file.js";
-export type { ErrorKind, StreamLine } from "./records/stream-line.js";
-export type { TelemetryLine } from "./records/telemetry-line.js";
-export { formatComparison } from "./report/format-comparison.js";
-export { formatSummary } from "./report/format-summary.js";
-export { type Figure, type Report, type ReportOptions, report } from "./report.js";
-export type { Progress, RunConfig, RunOptions, RunResult } from "./run/options.js";
-export type { Run } from "./run/run.js";
-export { run } from "./run/run.js";
+export type { CellComparison, CompareOptions, Comparison, MetricComparison, Verdict } from "./api/compare.js";
+export { compare } from "./api/compare.js";
+export { type Figure, type Report, type ReportOptions, report } from "./api/report.js";
+export type { Run } from "./api/run.js";
+export { run } from "./api/run.js";
 export type {
   CellSummary,
   Distribution,
@@ -28,5 +13,20 @@ export type {
   SummarizeOptions,
   Summary,
   Sweep,
-} from "./summarize.js";
-export { summarize } from "./summarize.js";
+} from "./api/summarize.js";
+export { summarize } from "./api/summarize.js";
+export type { Backend, BackendRequest, LoadedModel, ServerFacts, StreamEvent } from "./backends/backend.js";
+export type { Control } from "./backends/control.js";
+export type { Settings } from "./plan/cell.js";
+export type { ReadLine, ReadOptions } from "./records/read-streams.js";
+export { readStreams } from "./records/read-streams.js";
+export { formatComparison } from "./report/text/format-comparison.js";
+export { formatSummary } from "./report/text/format-summary.js";
+export type { Progress, RunConfig, RunOptions, RunResult } from "./run/options.js";
+export type { RoundLine } from "./schema/round-line.js";
+export type { RunFile } from "./schema/run-file.js";
+export type { ArmsConfig } from "./schema/settings.js";
+export type { ErrorKind, StreamLine } from "./schema/stream-line.js";
+export type { TelemetryLine } from "./schema/telemetry-line.js";
+export { UsageError } from "./util/errors.js";
+export type { Message, Prompt } from "./workload/prompt.js";

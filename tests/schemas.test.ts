@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { Ajv } from "ajv";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
-import { schemaFiles } from "../lib/schemas.js";
+import { schemaFiles } from "../lib/api/schemas.js";
 import { needSharedData, ROOT, readLines, SHARED_DATA, streambench, tempFolder } from "./helpers/cli.js";
 import { bare, streamLine } from "./helpers/results.js";
 

@@ -1,4 +1,4 @@
-import type { RunFile } from "../records/run-file.js";
+import type { RunFile } from "../schema/run-file.js";
 import { type Answers, agreementOf, measuredAnswers, type Outputs, probeAnswers } from "./agreement.js";
 import { markRepeatedPrompts } from "./cache.js";
 import { type Cell, cellsOf } from "./cell.js";

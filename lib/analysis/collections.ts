@@ -1,4 +1,4 @@
-import { groupMap } from "../group-map.js";
+import { groupMap } from "../util/group-map.js";
 
 /** The value under `key`, which `make` supplies the first time. */
 export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {

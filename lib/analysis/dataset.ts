@@ -1,8 +1,8 @@
 import type { ReadLine } from "../records/check-stream.js";
 import type { ResultsSink } from "../records/read-results.js";
-import type { RoundLine } from "../records/round-line.js";
-import type { RunFile } from "../records/run-file.js";
-import type { TelemetryLine } from "../records/telemetry-line.js";
+import type { RoundLine } from "../schema/round-line.js";
+import type { RunFile } from "../schema/run-file.js";
+import type { TelemetryLine } from "../schema/telemetry-line.js";
 import { ensure, keyOf } from "./collections.js";
 import { Column } from "./column.js";
 import { GpuSamples } from "./gpu-samples.js";

@@ -1,5 +1,5 @@
 import { mean } from "simple-statistics";
-import type { TelemetryLine } from "../records/telemetry-line.js";
+import type { TelemetryLine } from "../schema/telemetry-line.js";
 import { ensure } from "./collections.js";
 import { Column, columnsFor } from "./column.js";
 

@@ -1,4 +1,4 @@
-import type { RoundLine } from "../records/round-line.js";
+import type { RoundLine } from "../schema/round-line.js";
 import { groupBy, joinRows, sumOf } from "./collections.js";
 import type { Bucket, Dataset, RawCell } from "./dataset.js";
 import type { CellSettings } from "./settings.js";

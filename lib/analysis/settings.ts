@@ -1,6 +1,6 @@
 import type { ReadLine } from "../records/check-stream.js";
-import { type SpeechSettingFields, speechSettingFields } from "../records/speech-fields.js";
-import { type Scalar, type SettingFields, settingFields } from "../records/stream-line.js";
+import { type SpeechSettingFields, speechSettingFields } from "../schema/speech-fields.js";
+import { type Scalar, type SettingFields, settingFields } from "../schema/stream-line.js";
 
 /** A cell's settings: null where its lines do not tell. */
 export type CellSettings = {

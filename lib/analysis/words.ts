@@ -17,7 +17,7 @@ export function percent(share: number): string {
 
 export const signedPercent = (share: number): string => `${share < 0 ? "-" : "+"}${percent(Math.abs(share))}`;
 
-export { plural } from "../text.js";
+export { plural } from "../util/text.js";
 
 /** "a, b and c", or "a, b, c and 4 more". */
 export function listed(items: string[], most = 3): string {

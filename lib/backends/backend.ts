@@ -1,7 +1,7 @@
 import type { Settings } from "../plan/cell.js";
 import type { BackendTraits } from "../plan/resolve.js";
-import type { Prompt } from "../prompts/prompt.js";
 import type { Outgoing } from "../wire/link.js";
+import type { Prompt } from "../workload/prompt.js";
 import type { Control } from "./control.js";
 import type { Meter } from "./meter.js";
 

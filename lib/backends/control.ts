@@ -2,10 +2,10 @@ import { unescape as unescapeLoosely } from "node:querystring";
 import { Ollama } from "ollama";
 import OpenAI from "openai";
 import { Agent, type RequestInit as UndiciInit, fetch as undiciFetch } from "undici";
-import { UsageError } from "../errors.js";
 import type { Settings } from "../plan/cell.js";
-import { MIB } from "../text.js";
-import { VERSION } from "../version.js";
+import { UsageError } from "../util/errors.js";
+import { MIB } from "../util/text.js";
+import { VERSION } from "../util/version.js";
 import type { Limits } from "../wire/link.js";
 import { type Address, urlOf } from "../wire/request.js";
 

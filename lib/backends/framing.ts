@@ -1,6 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
 import { createParser, type EventSourceParser } from "eventsource-parser";
-import { MIB } from "../text.js";
+import { MIB } from "../util/text.js";
 
 export const MAX_EVENT_MIB = 8;
 

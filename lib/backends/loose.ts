@@ -1,4 +1,4 @@
-import { clip, isRecord } from "../text.js";
+import { clip, isRecord } from "../util/text.js";
 
 // Servers send anything, so each reader gives undefined for a value of the wrong type.
 const NOTHING: Record<string, unknown> = {};

@@ -1,8 +1,8 @@
-import type { Recording } from "../audio/track.js";
-import type { StreamLine } from "../records/stream-line.js";
-import { clip } from "../text.js";
+import type { StreamLine } from "../schema/stream-line.js";
+import { clip } from "../util/text.js";
 import type { Ending, Failure, ReplyReader } from "../wire/link.js";
 import { errorText } from "./loose.js";
+import type { Recording } from "./speech/track.js";
 
 const MAX_ERROR_BYTES = 64 * 1024;
 

@@ -1,8 +1,8 @@
 import type { ChatRequest, GenerateRequest } from "ollama";
 import { SettingError, type Settings } from "../plan/cell.js";
 import { normalizeUrl } from "../plan/url.js";
-import { type Prompt, promptText } from "../prompts/prompt.js";
-import { waitUntil } from "../wait.js";
+import { waitUntil } from "../util/wait.js";
+import { type Prompt, promptText } from "../workload/prompt.js";
 import type { Backend, BackendRequest, LoadedModel, ServerFacts, StreamEvent } from "./backend.js";
 import { type Control, optional } from "./control.js";
 import { amount, count, errorText, isFilled, record, records, text } from "./loose.js";

@@ -1,6 +1,6 @@
 import type { ChatCompletionCreateParams, CompletionCreateParams } from "openai/resources";
 import type { Settings } from "../plan/cell.js";
-import { type Prompt, promptText } from "../prompts/prompt.js";
+import { type Prompt, promptText } from "../workload/prompt.js";
 import type { Backend, BackendRequest, ServerFacts, StreamEvent } from "./backend.js";
 import { type Control, optional } from "./control.js";
 import { amount, count, errorText, isFilled, record, records, text } from "./loose.js";

@@ -1,12 +1,12 @@
 import type { SpeechCreateParams } from "openai/resources/audio/speech";
-import { COMPRESSED_REMEDY } from "../audio/format.js";
 import { SettingError, type Settings } from "../plan/cell.js";
-import { promptText } from "../prompts/prompt.js";
-import { clip } from "../text.js";
+import { clip } from "../util/text.js";
+import { promptText } from "../workload/prompt.js";
 import type { Backend } from "./backend.js";
 import { listModels } from "./openai.js";
-import { SpeechMeter } from "./speech-meter.js";
-import { codePoints } from "./tally.js";
+import { COMPRESSED_REMEDY } from "./speech/format.js";
+import { SpeechMeter } from "./speech/speech-meter.js";
+import { codePoints } from "./text/tally.js";
 
 const TEXT_ONLY = [
   "endpoint",

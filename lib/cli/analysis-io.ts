@@ -1,7 +1,7 @@
 import type { Argv } from "yargs";
-import { errorCode } from "../errors.js";
-import { FORMATS } from "../report/format.js";
-import { printable } from "../report/terminal.js";
+import { FORMATS } from "../report/text/format.js";
+import { errorCode } from "../util/errors.js";
+import { printable } from "../util/terminal.js";
 
 /** The last value of a flag that was given more than once. */
 export const lastValue = <Value>(value: Value | Value[]): Value => [value].flat().at(-1) as Value;

@@ -1,6 +1,6 @@
 import yargs from "yargs";
-import { describeError, UsageError } from "../errors.js";
-import { VERSION } from "../version.js";
+import { describeError, UsageError } from "../util/errors.js";
+import { VERSION } from "../util/version.js";
 import { type Command, EXIT } from "./command.js";
 
 // Each command loads on demand, so that `--help` pays for none of them.

@@ -1,6 +1,6 @@
-import { Appender } from "../records/appender.js";
-import { painter, printable, widthOf } from "../report/terminal.js";
 import type { Progress } from "../run/options.js";
+import { Appender } from "../util/appender.js";
+import { painter, printable, widthOf } from "../util/terminal.js";
 
 const CLEAR_LINE = "\r\u001b[2K";
 const BAR_WIDTH = 16;

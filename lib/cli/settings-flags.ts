@@ -1,5 +1,5 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { UsageError } from "../errors.js";
+import type { RunConfig } from "../run/options.js";
 import {
   ARM_SETTINGS,
   isPlain,
@@ -8,10 +8,10 @@ import {
   SETTINGS,
   type SettingName,
   WORKLOAD_SETTINGS,
-} from "../plan/settings.js";
-import { snakeCase, suggest } from "../plan/spelling.js";
-import { truth } from "../plan/values.js";
-import type { RunConfig } from "../run/options.js";
+} from "../schema/settings.js";
+import { truth } from "../schema/values.js";
+import { UsageError } from "../util/errors.js";
+import { snakeCase, suggest } from "../util/spelling.js";
 
 const GROUPS = { "Arm:": ARM_SETTINGS, "Workload:": WORKLOAD_SETTINGS, "Run:": RUN_SETTINGS };
 const PLAIN = SETTING_NAMES.filter(isPlain);

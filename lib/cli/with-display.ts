@@ -1,4 +1,4 @@
-import { favourClockThread } from "../favour-clock.js";
+import { favourClockThread } from "../util/favour-clock.js";
 import { Display, type Verbosity } from "./progress.js";
 import { catchSignals } from "./signals.js";
 

@@ -1,6 +1,6 @@
-import { UsageError } from "../errors.js";
-import type { Scalar } from "../records/stream-line.js";
-import { type Choices, type HookName, type SettingName, WORKLOAD_SETTINGS } from "./settings.js";
+import { type Choices, type HookName, type SettingName, WORKLOAD_SETTINGS } from "../schema/settings.js";
+import type { Scalar } from "../schema/stream-line.js";
+import { UsageError } from "../util/errors.js";
 
 export interface ServerSettings {
   command: string[];

@@ -1,9 +1,9 @@
 import { z } from "zod";
-import { clip, isRecord } from "../text.js";
-import { isPlain, SETTINGS, type Setting, type SettingName } from "./settings.js";
+import { isPlain, SETTINGS, type Setting, type SettingName } from "../schema/settings.js";
+import { decimal } from "../schema/values.js";
+import { snakeCase, suggest } from "../util/spelling.js";
+import { clip, isRecord } from "../util/text.js";
 import type { Path } from "./source.js";
-import { snakeCase, suggest } from "./spelling.js";
-import { decimal } from "./values.js";
 
 /** Told a problem, and the path from the setting down to its cause. */
 export type Complain = (message: string, below?: Path) => void;

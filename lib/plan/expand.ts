@@ -1,11 +1,18 @@
-import { UsageError } from "../errors.js";
-import type { Scalar } from "../records/stream-line.js";
-import { canonicalJson } from "../text.js";
+import {
+  ARM_SETTINGS,
+  type Choices,
+  MAX_CELLS,
+  MAX_ROUNDS,
+  SETTING_NAMES,
+  SETTINGS,
+} from "../schema/settings.js";
+import type { Scalar } from "../schema/stream-line.js";
+import { UsageError } from "../util/errors.js";
+import { canonicalJson } from "../util/text.js";
 import { type Cell, cellKey, idOf, SettingError } from "./cell.js";
 import { type Leaf, placed } from "./levels.js";
 import { type BackendTraits, resolveSettings } from "./resolve.js";
 import { checkCombination } from "./rules.js";
-import { ARM_SETTINGS, type Choices, MAX_CELLS, MAX_ROUNDS, SETTING_NAMES, SETTINGS } from "./settings.js";
 
 interface Axis {
   name: string;

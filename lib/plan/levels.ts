@@ -1,10 +1,16 @@
 import { resolve } from "node:path";
-import { UsageError } from "../errors.js";
-import { clip, isRecord } from "../text.js";
+import {
+  isSettingName,
+  MAX_CELLS,
+  SETTING_NAMES,
+  type SettingName,
+  TOP_LEVEL_ONLY,
+} from "../schema/settings.js";
+import { UsageError } from "../util/errors.js";
+import { snakeCase, suggest } from "../util/spelling.js";
+import { clip, isRecord } from "../util/text.js";
 import { checkValue } from "./check-value.js";
-import { isSettingName, MAX_CELLS, SETTING_NAMES, type SettingName, TOP_LEVEL_ONLY } from "./settings.js";
 import type { Path, Source } from "./source.js";
-import { snakeCase, suggest } from "./spelling.js";
 
 /** A level without `arms`, with all that it inherits. Settings that sweep hold lists. */
 export interface Leaf {

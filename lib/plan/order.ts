@@ -1,9 +1,9 @@
 import { shuffle } from "simple-statistics";
-import { groupMap } from "../group-map.js";
-import { seededRandom } from "../random.js";
-import { canonicalJson, sha256 } from "../text.js";
+import { ARM_SETTINGS } from "../schema/settings.js";
+import { groupMap } from "../util/group-map.js";
+import { seededRandom } from "../util/random.js";
+import { canonicalJson, sha256 } from "../util/text.js";
 import { type Cell, isManaged, type Settings } from "./cell.js";
-import { ARM_SETTINGS } from "./settings.js";
 
 export type Order = "shuffled" | "listed";
 

@@ -1,12 +1,12 @@
 import picomatch from "picomatch";
-import { UsageError } from "../errors.js";
-import type { RunFile } from "../records/run-file.js";
+import type { RunFile } from "../schema/run-file.js";
+import { type Choices, SETTING_NAMES, type SettingName } from "../schema/settings.js";
+import { UsageError } from "../util/errors.js";
 import type { Cell, Settings } from "./cell.js";
 import { expandCells } from "./expand.js";
 import { readLeaves } from "./levels.js";
 import { type Order, serverGroups } from "./order.js";
 import type { BackendTraits } from "./resolve.js";
-import { type Choices, SETTING_NAMES, type SettingName } from "./settings.js";
 import type { Source } from "./source.js";
 
 export interface Plan {

@@ -1,7 +1,4 @@
 import { basename } from "node:path";
-import type { Scalar } from "../records/stream-line.js";
-import { isSecretName } from "../secret-names.js";
-import { type Hooks, type ServerSettings, SettingError, type Settings } from "./cell.js";
 import {
   type Choices,
   HOOK_NAMES,
@@ -9,7 +6,10 @@ import {
   isSettingName,
   SETTING_NAMES,
   TOP_LEVEL_ONLY,
-} from "./settings.js";
+} from "../schema/settings.js";
+import type { Scalar } from "../schema/stream-line.js";
+import { isSecretName } from "../util/secret-names.js";
+import { type Hooks, type ServerSettings, SettingError, type Settings } from "./cell.js";
 import { fillCommand, fillDeep, fillText, type Scope, splitCommand } from "./templates.js";
 import { normalizeUrl } from "./url.js";
 

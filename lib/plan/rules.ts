@@ -1,7 +1,7 @@
-import { isRecord } from "../text.js";
+import type { Choices, SettingName } from "../schema/settings.js";
+import { isRecord } from "../util/text.js";
 import { isManaged, isSimulated, SettingError, type Settings } from "./cell.js";
 import type { BackendTraits } from "./resolve.js";
-import type { Choices, SettingName } from "./settings.js";
 import { isOnThisMachine } from "./url.js";
 
 type Rule = [setting: SettingName, isBroken: unknown, message: string];

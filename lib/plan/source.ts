@@ -10,9 +10,9 @@ import {
   parseDocument,
   visit,
 } from "yaml";
-import { describeError, UsageError } from "../errors.js";
-import { readTextFile, withoutWrapping } from "../text.js";
-import { snakeCase } from "./spelling.js";
+import { describeError, UsageError } from "../util/errors.js";
+import { snakeCase } from "../util/spelling.js";
+import { readTextFile, withoutWrapping } from "../util/text.js";
 
 export type Path = (string | number)[];
 

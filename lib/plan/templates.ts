@@ -1,11 +1,11 @@
 import { basename } from "node:path";
 import { split } from "shlex";
-import { describeError } from "../errors.js";
-import type { Scalar } from "../records/stream-line.js";
-import { isRecord } from "../text.js";
+import type { SettingName } from "../schema/settings.js";
+import type { Scalar } from "../schema/stream-line.js";
+import { describeError } from "../util/errors.js";
+import { suggest } from "../util/spelling.js";
+import { isRecord } from "../util/text.js";
 import { SettingError } from "./cell.js";
-import type { SettingName } from "./settings.js";
-import { suggest } from "./spelling.js";
 
 export type Scope = Map<string, Scalar>;
 export type WrittenCommand = string | (string | number)[];

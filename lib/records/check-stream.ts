@@ -1,6 +1,6 @@
+import { type CoreFields, coreFields, type StreamLine, streamLineSchema } from "../schema/stream-line.js";
 import { coercer, LineError } from "./coerce.js";
 import type { JsonObject } from "./read-json.js";
-import { type CoreFields, coreFields, type StreamLine, streamLineSchema } from "./stream-line.js";
 
 /** A stream line from anywhere: the first twenty fields are there, and the rest may be. */
 export type ReadLine = Omit<CoreFields, Optional> & { [Name in Optional]: CoreFields[Name] | null } & Partial<

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { describeError, errorCode, UsageError } from "../errors.js";
-import { FILES } from "./files.js";
+import { FILES } from "../schema/files.js";
+import { describeError, errorCode, UsageError } from "../util/errors.js";
 import { type ReadOptions, STDIN } from "./read-json.js";
 
 /** The files of one run or shard. A bare file has only `streams`. */

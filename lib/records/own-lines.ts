@@ -1,6 +1,6 @@
 import { appendFileSync, closeSync, existsSync, openSync, readSync, truncateSync } from "node:fs";
-import { UsageError } from "../errors.js";
-import { isRecord, MIB } from "../text.js";
+import { UsageError } from "../util/errors.js";
+import { isRecord, MIB } from "../util/text.js";
 
 const NEWLINE = 10;
 

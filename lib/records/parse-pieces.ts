@@ -1,5 +1,5 @@
-import { UsageError } from "../errors.js";
-import { clip, isRecord } from "../text.js";
+import { UsageError } from "../util/errors.js";
+import { clip, isRecord } from "../util/text.js";
 import { ObjectSplitter, type Piece } from "./split-json.js";
 
 export type JsonObject = Record<string, unknown>;

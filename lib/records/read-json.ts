@@ -1,6 +1,6 @@
 import { createReadStream } from "node:fs";
-import { describeError, errorCode, UsageError } from "../errors.js";
-import { MIB } from "../text.js";
+import { describeError, errorCode, UsageError } from "../util/errors.js";
+import { MIB } from "../util/text.js";
 import { type Located, PieceParser } from "./parse-pieces.js";
 import { readText } from "./read-text.js";
 import { LineSplitter, type Piece, type Splitter, splitterFor } from "./split-json.js";

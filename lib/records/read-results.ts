@@ -1,12 +1,12 @@
 import type { z } from "zod";
-import { UsageError } from "../errors.js";
+import { type RoundLine, roundLineSchema } from "../schema/round-line.js";
+import { type RunFile, runFileSchema } from "../schema/run-file.js";
+import { type TelemetryLine, telemetryLineSchema } from "../schema/telemetry-line.js";
+import { UsageError } from "../util/errors.js";
 import { coercer, LineError } from "./coerce.js";
 import { findResults, folderLeftUnread, type ResultFiles } from "./find-results.js";
 import { type JsonObject, type Located, type ReadOptions, readJson, sourceName } from "./read-json.js";
 import { located, type ReadLine, streamChecker } from "./read-streams.js";
-import { type RoundLine, roundLineSchema } from "./round-line.js";
-import { type RunFile, runFileSchema } from "./run-file.js";
-import { type TelemetryLine, telemetryLineSchema } from "./telemetry-line.js";
 
 /** Paths, or the stream lines themselves. */
 export type ResultsInput = string | string[] | Iterable<object> | AsyncIterable<object>;

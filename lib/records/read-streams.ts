@@ -1,4 +1,4 @@
-import { UsageError } from "../errors.js";
+import { UsageError } from "../util/errors.js";
 import { checkStream, type OnMissing, type ReadLine } from "./check-stream.js";
 import { LineError } from "./coerce.js";
 import { findResults } from "./find-results.js";

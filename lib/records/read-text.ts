@@ -1,7 +1,7 @@
 import { pipeline, Readable } from "node:stream";
 import { StringDecoder } from "node:string_decoder";
 import { createGunzip } from "node:zlib";
-import { errorCode } from "../errors.js";
+import { errorCode } from "../util/errors.js";
 
 type Bytes = AsyncIterable<Buffer>;
 const SNIFFED_BYTES = 4;

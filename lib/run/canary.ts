@@ -1,6 +1,6 @@
 import type { Measured } from "../backends/meter.js";
-import { uniquePrefix } from "../prompts/unique-prefix.js";
-import type { Target } from "./target.js";
+import type { Target } from "../send/client.js";
+import { uniquePrefix } from "../workload/unique-prefix.js";
 
 const TRIES = 4;
 const PATIENCE_S = 120;

@@ -1,21 +1,21 @@
 import { accessSync, constants, existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
-import { now } from "../clock.js";
-import { describeError, UsageError } from "../errors.js";
-import { groupMap } from "../group-map.js";
-import type { Log } from "../log.js";
 import type { Cell } from "../plan/cell.js";
 import { orderRounds, serverKey } from "../plan/order.js";
+import { LineFormat } from "../send/lines.js";
+import { GiveUp } from "../send/setbacks.js";
+import { now } from "../util/clock.js";
+import { describeError, UsageError } from "../util/errors.js";
+import { groupMap } from "../util/group-map.js";
+import type { Log } from "../util/log.js";
 import { estimateSeconds, type Trial } from "./estimate.js";
 import { stopperFor } from "./launch.js";
 import { type LaunchContext, Machine } from "./launch-context.js";
-import { LineFormat } from "./lines.js";
 import type { PlanOptions, RunConfig } from "./options.js";
 import { perform } from "./perform.js";
 import { assignGpus, fileLimitProblem, takeGpus } from "./preflight.js";
 import { checkApiKeys, type Prepared, prepare } from "./prepare.js";
-import { GiveUp } from "./setbacks.js";
 import { Stage } from "./stage.js";
 import { Visitor } from "./visit.js";
 

@@ -1,6 +1,6 @@
 import { type Cell, isManaged } from "../plan/cell.js";
 import { type PlannedRound, serverKey } from "../plan/order.js";
-import { Warmth } from "./warmth.js";
+import { Warmth } from "../server/warmth.js";
 
 /** What `check` saw of a workload, in seconds. */
 export interface Trial {

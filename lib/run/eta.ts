@@ -1,5 +1,5 @@
-import { groupMap } from "../group-map.js";
 import type { PlannedRound } from "../plan/order.js";
+import { groupMap } from "../util/group-map.js";
 
 /** Estimates the time left from the rounds so far, workload by workload, as a wide round takes far longer than a narrow one. */
 export class Eta {

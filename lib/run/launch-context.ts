@@ -1,12 +1,12 @@
-import type { Log } from "../log.js";
-import { Caps } from "../machine/caps.js";
-import { Custody } from "../machine/custody.js";
-import { HookRunner } from "../machine/hooks.js";
-import { type Assignment, Rack } from "../machine/rack.js";
-import type { Sampler } from "../machine/sampler/sampler.js";
-import type { RunEvent, ServerRecord } from "../records/run-file.js";
-import type { StreamLine } from "../records/stream-line.js";
-import type { LineFormat } from "./lines.js";
+import { Custody } from "../host/cleanup/custody.js";
+import { Caps } from "../host/gpu/caps.js";
+import { type Assignment, Rack } from "../host/gpu/rack.js";
+import { HookRunner } from "../host/hooks.js";
+import type { Sampler } from "../host/telemetry/sampler.js";
+import type { RunEvent, ServerRecord } from "../schema/run-file.js";
+import type { StreamLine } from "../schema/stream-line.js";
+import type { LineFormat } from "../send/lines.js";
+import type { Log } from "../util/log.js";
 import type { Prepared } from "./prepare.js";
 
 /** All that a launch may change on the machine, and the order in which it is put back. */

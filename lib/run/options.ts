@@ -1,7 +1,7 @@
 import type { Backend } from "../backends/backend.js";
-import type { ArmsConfig } from "../plan/settings.js";
-import type { RunFile } from "../records/run-file.js";
-import type { StreamLine } from "../records/stream-line.js";
+import type { RunFile } from "../schema/run-file.js";
+import type { ArmsConfig } from "../schema/settings.js";
+import type { StreamLine } from "../schema/stream-line.js";
 
 /** An arms file's path, or its content. */
 export type RunConfig = string | ArmsConfig;

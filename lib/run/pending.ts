@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { cellId, idOf } from "../plan/cell.js";
 import { orderRounds, type PlannedRound } from "../plan/order.js";
-import type { RoundLine } from "../records/round-line.js";
-import type { RunFile } from "../records/run-file.js";
-import { readRounds } from "./abandon.js";
-import { refuseChanges } from "./arm-records.js";
-import { type Identity, identityOf, readRunFile } from "./locate.js";
+import type { RoundLine } from "../schema/round-line.js";
+import type { RunFile } from "../schema/run-file.js";
+import { readRounds } from "../store/abandon.js";
+import { refuseChanges } from "../store/arm-records.js";
+import { type Identity, identityOf, readRunFile } from "../store/locate.js";
 import type { PlanOptions } from "./options.js";
 import type { Prepared } from "./prepare.js";
 

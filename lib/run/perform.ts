@@ -1,6 +1,6 @@
-import { UsageError } from "../errors.js";
-import { HookFailed } from "../machine/hooks.js";
+import { HookFailed } from "../host/hooks.js";
 import type { Cell } from "../plan/cell.js";
+import { UsageError } from "../util/errors.js";
 import type { LaunchContext } from "./launch-context.js";
 import { runHookOwners } from "./preflight.js";
 import type { Stage } from "./stage.js";

@@ -1,7 +1,7 @@
-import { UsageError } from "../errors.js";
-import { readProc } from "../machine/processes.js";
+import { readProc } from "../host/processes.js";
 import type { Cell, Settings } from "../plan/cell.js";
-import { canonicalJson } from "../text.js";
+import { UsageError } from "../util/errors.js";
+import { canonicalJson } from "../util/text.js";
 import type { LaunchContext } from "./launch-context.js";
 
 /** Descriptors that the process needs besides its streams' sockets. */

@@ -1,14 +1,14 @@
 import type { Backend } from "../backends/backend.js";
 import { addressOf } from "../backends/control.js";
 import { BACKENDS } from "../backends/index.js";
-import { UsageError } from "../errors.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import { makePlan, type Plan, parseShard, type Shard, selectCells } from "../plan/plan.js";
+import { Secrets } from "../plan/secrets.js";
 import { fileSource, flagSource, objectSource } from "../plan/source.js";
-import { setDefaultContexts } from "../prompts/context.js";
-import type { Prompt } from "../prompts/prompt.js";
-import { readPromptsFile } from "../prompts/prompts-file.js";
-import { Secrets } from "../secrets.js";
+import { UsageError } from "../util/errors.js";
+import { setDefaultContexts } from "../workload/context.js";
+import type { Prompt } from "../workload/prompt.js";
+import { readPromptsFile } from "../workload/prompts-file.js";
 import type { PlanOptions, RunConfig } from "./options.js";
 
 /** A checked plan, with all that it reads from disk. Making one touches nothing. */

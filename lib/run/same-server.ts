@@ -1,6 +1,6 @@
-import type { Log } from "../log.js";
-import type { ServerRecord } from "../records/run-file.js";
-import { GiveUp } from "./setbacks.js";
+import type { ServerRecord } from "../schema/run-file.js";
+import { GiveUp } from "../send/setbacks.js";
+import type { Log } from "../util/log.js";
 
 const identityOf = ({
   model,

@@ -1,16 +1,16 @@
-import { freePort } from "../machine/ports.js";
-import { ownScript } from "../machine/processes.js";
-import type { Assignment } from "../machine/rack.js";
-import { ManagedServer, ServerWontStart } from "../machine/server.js";
+import type { Assignment } from "../host/gpu/rack.js";
+import { freePort } from "../host/ports.js";
+import { ownScript } from "../host/processes.js";
 import { isManaged, type ServerSettings, type Settings } from "../plan/cell.js";
 import { serverKey } from "../plan/order.js";
 import { showUrl } from "../plan/url.js";
-import { waitUntil } from "../wait.js";
-import { Health, isHealthy } from "./health.js";
+import { Target } from "../send/client.js";
+import { GiveUp, ServerLost } from "../send/setbacks.js";
+import { Health, isHealthy } from "../server/health.js";
+import { ManagedServer, ServerWontStart } from "../server/process.js";
+import { slug } from "../store/locate.js";
+import { waitUntil } from "../util/wait.js";
 import type { LaunchContext } from "./launch-context.js";
-import { slug } from "./locate.js";
-import { GiveUp, ServerLost } from "./setbacks.js";
-import { Target } from "./target.js";
 
 interface Occupant {
   key: string;

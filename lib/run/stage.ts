@@ -1,18 +1,18 @@
 import type { ServerFacts } from "../backends/backend.js";
 import { optional } from "../backends/control.js";
-import { describeError } from "../errors.js";
-import { coolDown } from "../machine/cooldown.js";
-import { type HookScope, hookEnvironment } from "../machine/hooks.js";
-import type { Assignment } from "../machine/rack.js";
+import { coolDown } from "../host/gpu/cooldown.js";
+import type { Assignment } from "../host/gpu/rack.js";
+import { type HookScope, hookEnvironment } from "../host/hooks.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import { showUrl } from "../plan/url.js";
-import { sleep } from "../wait.js";
-import { reconcile, serverRecord } from "./identify.js";
+import { Target } from "../send/client.js";
+import { GiveUp, ServerLost } from "../send/setbacks.js";
+import { reconcile, serverRecord } from "../server/identity.js";
+import { describeError } from "../util/errors.js";
+import { sleep } from "../util/wait.js";
 import type { LaunchContext } from "./launch-context.js";
 import { ServerSlot } from "./server-slot.js";
-import { GiveUp, ServerLost } from "./setbacks.js";
 import { Station } from "./station.js";
-import { Target } from "./target.js";
 
 const MIN_REST_S = 1.5;
 

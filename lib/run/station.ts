@@ -1,20 +1,20 @@
 import type { LoadedModel, ServerFacts } from "../backends/backend.js";
 import { optional } from "../backends/control.js";
 import type { Measured } from "../backends/meter.js";
-import type { Assignment } from "../machine/rack.js";
+import type { Assignment } from "../host/gpu/rack.js";
 import { type Cell, isSimulated } from "../plan/cell.js";
 import { showUrl } from "../plan/url.js";
-import type { PromptSource } from "../prompts/source.js";
-import type { Random } from "../random.js";
-import type { StreamLine } from "../records/stream-line.js";
-import { isRefusal } from "./calibration.js";
+import type { StreamLine } from "../schema/stream-line.js";
+import type { Target } from "../send/client.js";
+import { Round, type RoundOutcome } from "../send/round.js";
+import { GiveUp, ServerLost } from "../send/setbacks.js";
+import { isRefusal } from "../send/sizing.js";
+import { modelList } from "../server/identity.js";
+import type { Random } from "../util/random.js";
+import type { PromptSource } from "../workload/workload.js";
 import { cannotGenerate } from "./canary.js";
-import { modelList } from "./identify.js";
 import type { LaunchContext } from "./launch-context.js";
-import { Round, type RoundOutcome } from "./round.js";
 import type { ServerSlot } from "./server-slot.js";
-import { GiveUp, ServerLost } from "./setbacks.js";
-import type { Target } from "./target.js";
 
 const PROBE: PromptSource = () => [
   { role: "user", content: "Explain in detail how a lighthouse works, and why ships need one." },

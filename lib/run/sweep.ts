@@ -1,13 +1,13 @@
-import { now } from "../clock.js";
-import { HookFailed } from "../machine/hooks.js";
+import { HookFailed } from "../host/hooks.js";
 import { type Cell, idOf, isManaged } from "../plan/cell.js";
 import { type PlannedRound, serverKey } from "../plan/order.js";
+import { GiveUp, ServerLost } from "../send/setbacks.js";
+import type { Manifest } from "../store/manifest.js";
+import type { RunFolder } from "../store/run-store.js";
+import { now } from "../util/clock.js";
 import { blamesServer } from "./canary.js";
 import { Eta } from "./eta.js";
-import type { RunFolder } from "./folder.js";
 import type { LaunchContext } from "./launch-context.js";
-import type { Manifest } from "./manifest.js";
-import { GiveUp, ServerLost } from "./setbacks.js";
 import type { Stage } from "./stage.js";
 import { type Visit, Visitor } from "./visit.js";
 

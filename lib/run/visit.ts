@@ -1,15 +1,15 @@
-import { now } from "../clock.js";
-import { otherTenants } from "../machine/tenants.js";
+import { otherTenants } from "../host/gpu/tenants.js";
 import type { PlannedRound } from "../plan/order.js";
-import { type PromptSource, promptSource } from "../prompts/source.js";
-import { seededRandom } from "../random.js";
-import type { RoundLine } from "../records/round-line.js";
-import { Calibrator } from "./calibration.js";
+import type { RoundLine } from "../schema/round-line.js";
+import type { RoundOutcome } from "../send/round.js";
+import { Calibrator } from "../send/sizing.js";
+import { Warmth } from "../server/warmth.js";
+import { now } from "../util/clock.js";
+import { seededRandom } from "../util/random.js";
+import { type PromptSource, promptSource } from "../workload/workload.js";
 import type { LaunchContext } from "./launch-context.js";
-import type { RoundOutcome } from "./round.js";
 import type { Stage } from "./stage.js";
 import type { Station } from "./station.js";
-import { Warmth } from "./warmth.js";
 
 export interface Visit {
   outcome: RoundOutcome;

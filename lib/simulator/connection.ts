@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
 import { HTTPParser } from "http-parser-js";
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 import { HttpError, Reply } from "./reply.js";
 import type { Timeline } from "./timeline.js";
 

@@ -1,4 +1,4 @@
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 import { draw } from "./answer.js";
 import { Generation, type Pace } from "./generation.js";
 import type { Hardware } from "./hardware.js";

@@ -1,5 +1,5 @@
 // The simulator as a child process: node entry.js '{"port": 0, "options": {…}, "gpu_dir": "…"}'
-import { describeError, UsageError } from "../errors.js";
+import { describeError, UsageError } from "../util/errors.js";
 import { serveUntilStopped } from "./serve.js";
 import { startSimulator } from "./server.js";
 

@@ -1,4 +1,4 @@
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 import { words } from "./answer.js";
 import type { Job, Progress } from "./job.js";
 import type { Fault } from "./options.js";

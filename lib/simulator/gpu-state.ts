@@ -4,7 +4,7 @@ import { createRequire } from "node:module";
 import { join } from "node:path";
 import { join as joinCommand } from "shlex";
 import type { z } from "zod";
-import { describeError, UsageError } from "../errors.js";
+import { describeError, UsageError } from "../util/errors.js";
 import { BUILT_IN_CURVE, highestPoint, lowestPoint } from "./gpu/curve.js";
 import { readCurve } from "./gpu/curve-file.js";
 import { RIG_FILE, type Rig, writeAtomically } from "./gpu/folder.js";

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 import { ActivityWriter } from "./gpu/activity.js";
 import { readCards } from "./gpu/card.js";
 import { highestPoint } from "./gpu/curve.js";

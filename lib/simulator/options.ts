@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { UsageError } from "../errors.js";
+import { UsageError } from "../util/errors.js";
 
 export const DEFAULT_DECODE_TOK_S = 200;
 

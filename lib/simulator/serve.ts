@@ -1,5 +1,5 @@
 import { constants } from "node:os";
-import { favourClockThread } from "../favour-clock.js";
+import { favourClockThread } from "../util/favour-clock.js";
 import type { Simulator } from "./server.js";
 
 const SIGNALS = ["SIGINT", "SIGTERM"] as const;

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describeError, UsageError } from "../errors.js";
+import { describeError, UsageError } from "../util/errors.js";
 import { Connection, type Host } from "./connection.js";
 import { Engine } from "./engine.js";
 import { openHardware } from "./hardware.js";

@@ -1,5 +1,5 @@
 import TinyQueue from "tinyqueue";
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 
 // Sockets are read only between slices, so a slice's length bounds how late an arrival is stamped.
 const SLICE_S = 0.0002;

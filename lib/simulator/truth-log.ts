@@ -1,8 +1,8 @@
 import { appendFileSync, closeSync, mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
-import { now } from "../clock.js";
-import { describeError, UsageError } from "../errors.js";
-import { sha256 } from "../text.js";
+import { now } from "../util/clock.js";
+import { describeError, UsageError } from "../util/errors.js";
+import { sha256 } from "../util/text.js";
 import type { Generation } from "./generation.js";
 import type { Timeline } from "./timeline.js";
 

@@ -1,5 +1,5 @@
 import { HTTPParser } from "http-parser-js";
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 import { later } from "./later.js";
 import {
   cutOff,

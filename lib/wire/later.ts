@@ -1,4 +1,4 @@
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 
 /** The longest that deferred work keeps the thread from its sockets, and so from the clock. */
 const SLICE_S = 0.0001;

@@ -1,6 +1,6 @@
-import { describeError, errorCode } from "../errors.js";
-import type { ErrorKind } from "../records/stream-line.js";
-import { MIB } from "../text.js";
+import type { ErrorKind } from "../schema/stream-line.js";
+import { describeError, errorCode } from "../util/errors.js";
+import { MIB } from "../util/text.js";
 
 export const MAX_REPLY_MIB = 128;
 

@@ -1,4 +1,4 @@
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 import type { Link } from "./link.js";
 
 /** Under the 5 s after which many servers close an idle connection, perhaps just as it is used. */

@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { Client, type RequestInit as UndiciInit, fetch as undiciFetch } from "undici";
-import { now } from "../clock.js";
-import { describeError, errorCode } from "../errors.js";
+import { now } from "../util/clock.js";
+import { describeError, errorCode } from "../util/errors.js";
 import {
   ABORTED,
   cutOff,

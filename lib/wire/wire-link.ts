@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { now } from "../clock.js";
+import { now } from "../util/clock.js";
 import { Exchange } from "./exchange.js";
 import { ABORTED, type Ending, type Limits, type Link, type Outgoing, type ReplyReader } from "./link.js";
 import { type Dial, openSocket } from "./socket.js";

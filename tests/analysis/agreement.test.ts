@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { compare } from "../../lib/compare.js";
-import { summarize } from "../../lib/summarize.js";
+import { compare } from "../../lib/api/compare.js";
+import { summarize } from "../../lib/api/summarize.js";
 import { streamLine, waves, writeRun } from "../helpers/results.js";
 
 const brief = (arms) => arms.map(({ arm, agrees_with_itself, group }) => [arm, agrees_with_itself, group]);

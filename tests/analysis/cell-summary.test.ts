@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { summarize } from "../../lib/summarize.js";
+import { summarize } from "../../lib/api/summarize.js";
 import { needSharedData, SHARED_DATA } from "../helpers/cli.js";
 import { bare, failure, firstCell, roundLines, streamLine, waves, writeRun } from "../helpers/results.js";
 

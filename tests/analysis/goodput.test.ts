@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { summarize } from "../../lib/summarize.js";
+import { summarize } from "../../lib/api/summarize.js";
 import { failure, firstCell, runFile, waves, writePoweredRun, writeRun } from "../helpers/results.js";
 
 const slo = { ttft_ms: 200, decode_tok_s: 50 };

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { formatSummary } from "../../lib/report/format-summary.js";
-import { summarize } from "../../lib/summarize.js";
+import { summarize } from "../../lib/api/summarize.js";
+import { formatSummary } from "../../lib/report/text/format-summary.js";
 import { needSharedData, SHARED_DATA } from "../helpers/cli.js";
 import {
   failure,

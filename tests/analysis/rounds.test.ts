@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { summarize } from "../../lib/summarize.js";
+import { summarize } from "../../lib/api/summarize.js";
 import { tempFolder } from "../helpers/cli.js";
 import {
   bare,

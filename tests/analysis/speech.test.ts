@@ -1,11 +1,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { compare } from "../../lib/compare.js";
-import { formatComparison } from "../../lib/report/format-comparison.js";
-import { formatSummary } from "../../lib/report/format-summary.js";
-import { report } from "../../lib/report.js";
-import { summarize } from "../../lib/summarize.js";
+import { compare } from "../../lib/api/compare.js";
+import { report } from "../../lib/api/report.js";
+import { summarize } from "../../lib/api/summarize.js";
+import { formatComparison } from "../../lib/report/text/format-comparison.js";
+import { formatSummary } from "../../lib/report/text/format-summary.js";
 import { needSharedData, SHARED_DATA } from "../helpers/cli.js";
 import { failure, streamLine, waves, writePoweredRun } from "../helpers/results.js";
 import { speechWaves, spoken } from "../helpers/speech.js";

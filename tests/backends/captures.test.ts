@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { ollama } from "../../lib/backends/ollama.js";
 import { openai } from "../../lib/backends/openai.js";
-import { sha256 } from "../../lib/text.js";
+import { sha256 } from "../../lib/util/text.js";
 import { needSharedData, ROOT, SHARED_DATA } from "../helpers/cli.js";
 import { DONE, delta, finish, usage } from "../helpers/mock-server.js";
 import { chunk, HEAD, LAST_CHUNK, measureReads } from "../helpers/replies.js";

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { ollama } from "../../lib/backends/ollama.js";
 import { openai } from "../../lib/backends/openai.js";
-import { MIB, sha256 } from "../../lib/text.js";
+import { MIB, sha256 } from "../../lib/util/text.js";
 import { DONE, delta, finish, sse, usage } from "../helpers/mock-server.js";
 import { chunk, HEAD, measureEvents, measureReads } from "../helpers/replies.js";
 

@@ -7,8 +7,8 @@ import { connect } from "node:net";
 import { setImmediate as yieldToReads } from "node:timers/promises";
 import { createParser } from "eventsource-parser";
 import { HTTPParser } from "http-parser-js";
-import { now } from "../../lib/clock.js";
-import { favourClockThread } from "../../lib/favour-clock.js";
+import { now } from "../../lib/util/clock.js";
+import { favourClockThread } from "../../lib/util/favour-clock.js";
 
 const SENDS_BETWEEN_YIELDS = 8;
 const BYTES_PER_TOKEN = 256;

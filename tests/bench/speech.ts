@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { wavHeader } from "../../lib/audio/wav.js";
+import { wavHeader } from "../../lib/backends/speech/wav.js";
 import { launch } from "../../lib/run/launch.js";
 
 const FORMAT = { sampleRate: 24_000, channels: 1, bits: 16, isFloat: false };

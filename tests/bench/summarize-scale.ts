@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { execa } from "execa";
 import { median } from "simple-statistics";
-import { seededRandom } from "../../lib/random.js";
+import { seededRandom } from "../../lib/util/random.js";
 import { jsonl, waves } from "../helpers/results.js";
 
 const BIN = fileURLToPath(new URL("../../dist/bin/streambench.js", import.meta.url));

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { errorsOf } from "../../lib/run/accuracy.js";
+import { errorsOf } from "../../lib/api/calibrate.js";
 import { streambench } from "../helpers/cli.js";
 
 test("errors are distances from the server's own log, and a failed stream is counted", () => {

@@ -2,7 +2,7 @@ import { appendFileSync, existsSync, readdirSync, readFileSync, writeFileSync } 
 import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
-import { freePort } from "../../lib/machine/ports.js";
+import { freePort } from "../../lib/host/ports.js";
 import { ROOT, streambench, tempFolder } from "../helpers/cli.js";
 import { cardsIn, managedServer } from "../helpers/managed.js";
 import { BRIEF, processesIn, readRun, simulator, startRun } from "../helpers/runs.js";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { execa } from "execa";
-import { freePort } from "../../lib/machine/ports.js";
+import { freePort } from "../../lib/host/ports.js";
 import { createSimulatedGpu } from "../../lib/simulator/gpu-state.js";
 import { ROOT } from "./cli.js";
 

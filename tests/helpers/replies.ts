@@ -1,5 +1,5 @@
-import { TextMeter } from "../../lib/backends/text-meter.js";
-import { streamLineSchema } from "../../lib/records/stream-line.js";
+import { TextMeter } from "../../lib/backends/text/text-meter.js";
+import { streamLineSchema } from "../../lib/schema/stream-line.js";
 import { Exchange } from "../../lib/wire/exchange.js";
 
 export const HEAD = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";

@@ -1,8 +1,8 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { coreFields } from "../../lib/records/stream-line.js";
-import { summarize } from "../../lib/summarize.js";
-import { sha256 } from "../../lib/text.js";
+import { summarize } from "../../lib/api/summarize.js";
+import { coreFields } from "../../lib/schema/stream-line.js";
+import { sha256 } from "../../lib/util/text.js";
 import { tempFolder } from "./cli.js";
 
 // Made-up results whose true figures are known. Unless told otherwise they are those of a healthy run.

@@ -1,5 +1,5 @@
-import { wavHeader } from "../../lib/audio/wav.js";
-import { SpeechMeter } from "../../lib/backends/speech-meter.js";
+import { SpeechMeter } from "../../lib/backends/speech/speech-meter.js";
+import { wavHeader } from "../../lib/backends/speech/wav.js";
 import { sse } from "./mock-server.js";
 import { waves } from "./results.js";
 

@@ -1,4 +1,4 @@
-import { seededRandom } from "../../lib/random.js";
+import { seededRandom } from "../../lib/util/random.js";
 import { gpuSamples, roundLines, waves, writeRun } from "./results.js";
 
 const SYSTEMS = [

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { UsageError } from "../../lib/errors.js";
+import { UsageError } from "../../lib/util/errors.js";
 import { planOf } from "../helpers/plans.js";
 
 const thousand = JSON.stringify(Array.from({ length: 1000 }, (_, at) => at + 1));

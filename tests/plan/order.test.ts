@@ -1,8 +1,8 @@
 import { mean } from "simple-statistics";
 import { expect, test } from "vitest";
-import { arrivals } from "../../lib/plan/arrivals.js";
 import { orderRounds } from "../../lib/plan/order.js";
-import { seededRandom } from "../../lib/random.js";
+import { seededRandom } from "../../lib/util/random.js";
+import { arrivals } from "../../lib/workload/arrivals.js";
 import { planOf } from "../helpers/plans.js";
 
 const SWEEP = { backend: "sim", power_cap_w: [200, 250, 300, 350], concurrency: [1, 2], repeats: 4 };

@@ -2,8 +2,8 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { groupMembers } from "../../lib/machine/processes.js";
-import { summarize } from "../../lib/summarize.js";
+import { summarize } from "../../lib/api/summarize.js";
+import { groupMembers } from "../../lib/host/processes.js";
 import { streambench, tempFolder } from "../helpers/cli.js";
 import { eventually, keyOf, processesIn, readRun, runBriefly, startRun } from "../helpers/runs.js";
 import {

@@ -2,7 +2,7 @@ import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
-import { summarize } from "../../lib/summarize.js";
+import { summarize } from "../../lib/api/summarize.js";
 import { BIN, ROOT, streambench, tempFolder } from "../helpers/cli.js";
 import { BRIEF } from "../helpers/runs.js";
 import { startSlurm } from "./support/slurm.js";

@@ -4,10 +4,10 @@ import { setImmediate } from "node:timers/promises";
 import { constants, gunzipSync, gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { summarize } from "../../lib/api/summarize.js";
 import { readStreams } from "../../lib/records/read-streams.js";
 import { readText } from "../../lib/records/read-text.js";
 import { ObjectSplitter } from "../../lib/records/split-json.js";
-import { summarize } from "../../lib/summarize.js";
 import { tempFolder } from "../helpers/cli.js";
 import { bare, failure, jsonl, waves, writeFile, writeRun } from "../helpers/results.js";
 

@@ -1,9 +1,9 @@
 import stringWidth from "string-width";
 import { expect, test, vi } from "vitest";
-import { compare } from "../../lib/compare.js";
-import { formatComparison } from "../../lib/report/format-comparison.js";
-import { formatSummary } from "../../lib/report/format-summary.js";
-import { summarize } from "../../lib/summarize.js";
+import { compare } from "../../lib/api/compare.js";
+import { summarize } from "../../lib/api/summarize.js";
+import { formatComparison } from "../../lib/report/text/format-comparison.js";
+import { formatSummary } from "../../lib/report/text/format-summary.js";
 import { failure, waves, writePoweredRun } from "../helpers/results.js";
 
 const format = async (input, name = "table", options = {}) =>

@@ -3,8 +3,8 @@ import { connect } from "node:net";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
-import { now } from "../../lib/clock.js";
 import { MAX_BODY_BYTES } from "../../lib/simulator/connection.js";
+import { now } from "../../lib/util/clock.js";
 import { readLines } from "../helpers/cli.js";
 import { chatBody, sha256, simulator } from "./helpers.js";
 

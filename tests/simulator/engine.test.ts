@@ -1,6 +1,6 @@
 // Deadlines are never early, so lower bounds on times hold on any machine. Upper bounds are for the benchmark.
 import { expect, test, vi } from "vitest";
-import { now } from "../../lib/clock.js";
+import { now } from "../../lib/util/clock.js";
 import { readLines } from "../helpers/cli.js";
 import { eventsOf, sha256, simulator } from "./helpers.js";
 

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
-import { now } from "../../lib/clock.js";
 import { Timeline } from "../../lib/simulator/timeline.js";
+import { now } from "../../lib/util/clock.js";
 
 function timeline() {
   const made = new Timeline();

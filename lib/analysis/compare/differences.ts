@@ -1,5 +1,5 @@
-import type { RunFile } from "../../records/run-file.js";
-import type { Scalar } from "../../records/stream-line.js";
+import type { RunFile } from "../../schema/run-file.js";
+import type { Scalar } from "../../schema/stream-line.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { sumOf, unique } from "../collections.js";
 import { settingEntries, WORKLOAD_NAMES } from "../settings.js";

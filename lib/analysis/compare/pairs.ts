@@ -1,5 +1,5 @@
 import { distance } from "fastest-levenshtein";
-import { UsageError } from "../../errors.js";
+import { UsageError } from "../../util/errors.js";
 import type { Analysis } from "../analyze.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, groupBy, keyOf, unique } from "../collections.js";

@@ -1,4 +1,4 @@
-import type { RunFile } from "../../records/run-file.js";
+import type { RunFile } from "../../schema/run-file.js";
 import { cellKey, type SummarizedCell } from "../cell-summary.js";
 import { bestBy, groupBy, keyOf, unique } from "../collections.js";
 import { Labels } from "../labels.js";

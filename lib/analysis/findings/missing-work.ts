@@ -1,5 +1,5 @@
-import { shardFolder } from "../../records/files.js";
-import type { RunFile } from "../../records/run-file.js";
+import { shardFolder } from "../../schema/files.js";
+import type { RunFile } from "../../schema/run-file.js";
 import { armNames } from "../arm-names.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { groupBy, sumOf, unique } from "../collections.js";

@@ -1,10 +1,10 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { UsageError } from "../../errors.js";
-import { SETTINGS } from "../../plan/settings.js";
-import { decimal, type Value } from "../../plan/values.js";
-import { drawGrid } from "../../report/grid.js";
-import { painter, wantsColor, wrap } from "../../report/terminal.js";
-import type { Accuracy, Level } from "../../run/accuracy.js";
+import type { Accuracy, Level } from "../../api/calibrate.js";
+import { drawGrid } from "../../report/text/grid.js";
+import { SETTINGS } from "../../schema/settings.js";
+import { decimal, type Value } from "../../schema/values.js";
+import { UsageError } from "../../util/errors.js";
+import { painter, wantsColor, wrap } from "../../util/terminal.js";
 import { lastValue, printResult } from "../analysis-io.js";
 import { EXIT } from "../command.js";
 import { withDisplay } from "../with-display.js";
@@ -41,7 +41,7 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     toleranceMs: numberFlag("tolerance-ms", decimal(0.001, 10_000, "ms"), args.toleranceMs),
     client: args.client as "wire" | "sdk",
   };
-  const { measureAccuracy } = await import("../../run/accuracy.js");
+  const { measureAccuracy } = await import("../../api/calibrate.js");
   return withDisplay({}, async (display, signal) => {
     const onLevel = (concurrency: number): void => display.say(`Trying concurrency ${concurrency}`);
     const accuracy = await measureAccuracy({ ...setup, signal, onLevel });

@@ -1,7 +1,7 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { printable } from "../../report/terminal.js";
 import type { CheckResult } from "../../run/check.js";
-import { plural } from "../../text.js";
+import { printable } from "../../util/terminal.js";
+import { plural } from "../../util/text.js";
 import { printResult } from "../analysis-io.js";
 import { EXIT } from "../command.js";
 import { duration } from "../progress.js";

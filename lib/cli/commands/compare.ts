@@ -1,10 +1,10 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { type Comparison, compare, DEFAULT_THRESHOLD } from "../../compare.js";
-import { UsageError } from "../../errors.js";
+import { type Comparison, compare, DEFAULT_THRESHOLD } from "../../api/compare.js";
 import { parseDecimal } from "../../records/coerce.js";
 import { STDIN } from "../../records/read-json.js";
-import type { Format } from "../../report/format.js";
-import { formatComparison } from "../../report/format-comparison.js";
+import type { Format } from "../../report/text/format.js";
+import { formatComparison } from "../../report/text/format-comparison.js";
+import { UsageError } from "../../util/errors.js";
 import { analysisOptions, lastValue, printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
 

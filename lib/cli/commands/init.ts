@@ -1,10 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { stringify } from "yaml";
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { describeError, errorCode, UsageError } from "../../errors.js";
 import { normalizeUrl, showUrl } from "../../plan/url.js";
-import { printable } from "../../report/terminal.js";
-import { discover, type FoundServer, usualUrls } from "../../run/discover.js";
+import { discover, type FoundServer, usualUrls } from "../../server/discover.js";
+import { describeError, errorCode, UsageError } from "../../util/errors.js";
+import { printable } from "../../util/terminal.js";
 import { EXIT } from "../command.js";
 
 const MAX_OTHERS_NAMED = 10;

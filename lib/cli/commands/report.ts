@@ -1,10 +1,10 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { UsageError } from "../../errors.js";
-import { FILES } from "../../records/files.js";
+import { isFolder, report } from "../../api/report.js";
 import { STDIN } from "../../records/read-json.js";
-import { printable } from "../../report/terminal.js";
-import { isFolder, report } from "../../report.js";
-import { plural } from "../../text.js";
+import { FILES } from "../../schema/files.js";
+import { UsageError } from "../../util/errors.js";
+import { printable } from "../../util/terminal.js";
+import { plural } from "../../util/text.js";
 import { lastValue, printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
 

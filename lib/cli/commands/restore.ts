@@ -1,7 +1,7 @@
 import type { Argv } from "yargs";
-import { journalPaths, stateFolder } from "../../machine/journal.js";
-import { recoverJournals } from "../../machine/undo.js";
-import { printable } from "../../report/terminal.js";
+import { journalPaths, stateFolder } from "../../host/cleanup/journal.js";
+import { recoverJournals } from "../../host/cleanup/undo.js";
+import { printable } from "../../util/terminal.js";
 import { EXIT } from "../command.js";
 
 export function builder(yargs: Argv): Argv {

@@ -1,12 +1,12 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import type { Analysis } from "../../analysis/analyze.js";
-import { describeError } from "../../errors.js";
-import { Appender } from "../../records/appender.js";
-import { FILES } from "../../records/files.js";
-import { FORMATS, type Format } from "../../report/format.js";
-import { printable } from "../../report/terminal.js";
+import { FORMATS, type Format } from "../../report/text/format.js";
 import type { RunConfig, RunOptions, RunResult } from "../../run/options.js";
-import { plural } from "../../text.js";
+import { FILES } from "../../schema/files.js";
+import { Appender } from "../../util/appender.js";
+import { describeError } from "../../util/errors.js";
+import { printable } from "../../util/terminal.js";
+import { plural } from "../../util/text.js";
 import { lastValue, printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
 import { type Display, shortCell } from "../progress.js";
@@ -94,8 +94,8 @@ async function runShown(
 }
 
 async function printSummary({ folder }: RunResult, format: Format, display: Display): Promise<Analysis> {
-  const { readAndAnalyze } = await import("../../summarize.js");
-  const { formatSummary } = await import("../../report/format-summary.js");
+  const { readAndAnalyze } = await import("../../api/summarize.js");
+  const { formatSummary } = await import("../../report/text/format-summary.js");
   const analysis = await readAndAnalyze(folder, { onWarning: display.say });
   await printResult(formatSummary(analysis.summary, format));
   return analysis;
@@ -109,7 +109,7 @@ async function writeReport(
   signal: AbortSignal,
 ): Promise<void> {
   try {
-    const { report, reportOn } = await import("../../report.js");
+    const { report, reportOn } = await import("../../api/report.js");
     const options = { out: folder, signal, onWarning: say };
     const { path } = await (analysis ? reportOn(analysis, options) : report(folder, options));
     say(`Report: ${path}`);

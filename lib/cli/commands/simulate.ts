@@ -1,8 +1,8 @@
 import { join, resolve } from "node:path";
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { z } from "zod";
-import { UsageError } from "../../errors.js";
 import { gpuOptionsSchema, simOptionsSchema } from "../../simulator/options.js";
+import { UsageError } from "../../util/errors.js";
 
 interface JsonSchema {
   type?: string;

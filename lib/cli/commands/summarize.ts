@@ -1,10 +1,10 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { UsageError } from "../../errors.js";
+import { type Slo, summarize } from "../../api/summarize.js";
 import { parseDecimal } from "../../records/coerce.js";
 import { STDIN } from "../../records/read-json.js";
-import type { Format } from "../../report/format.js";
-import { formatSummary } from "../../report/format-summary.js";
-import { type Slo, summarize } from "../../summarize.js";
+import type { Format } from "../../report/text/format.js";
+import { formatSummary } from "../../report/text/format-summary.js";
+import { UsageError } from "../../util/errors.js";
 import { analysisOptions, printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
 

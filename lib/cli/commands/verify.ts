@@ -1,6 +1,6 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { printable } from "../../report/terminal.js";
-import { verify } from "../../run/verify.js";
+import { verify } from "../../store/verify.js";
+import { printable } from "../../util/terminal.js";
 import { printResult } from "../analysis-io.js";
 import { EXIT } from "../command.js";
 

@@ -1,8 +1,8 @@
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { bestBy, sumOf, unique } from "../../analysis/collections.js";
 import { amount, figure, plural } from "../../analysis/words.js";
-import type { Section } from "../sections.js";
-import { summarySections } from "../summary-sentences.js";
+import type { Section } from "../text/sections.js";
+import { summarySections } from "../text/summary-sentences.js";
 import { folded, html, type Markup } from "./markup.js";
 import { boundsIn, capitalized, METRICS, type Metric, valueLabel } from "./metrics.js";
 import { mainWorkload, type Scene } from "./scene.js";

@@ -3,8 +3,8 @@ import { type Comparison, comparisonOf } from "../../analysis/compare/comparison
 import { pairArms } from "../../analysis/compare/pairs.js";
 import type { MetricComparison } from "../../analysis/compare/verdict.js";
 import { figure } from "../../analysis/words.js";
-import { DEFAULT_THRESHOLD } from "../../compare.js";
-import { UsageError } from "../../errors.js";
+import { DEFAULT_THRESHOLD } from "../../api/compare.js";
+import { UsageError } from "../../util/errors.js";
 
 const NAMED_AS_BASELINE = /(^|[^a-z])(baseline|control)([^a-z]|$)/i;
 

@@ -1,8 +1,8 @@
 import stringWidth from "string-width";
 import * as vega from "vega";
 import { compile, type TopLevelSpec } from "vega-lite";
-import { toCsv } from "../csv.js";
-import { printable } from "../terminal.js";
+import { printable } from "../../util/terminal.js";
+import { toCsv } from "../text/csv.js";
 import { type Chart, INK, MUTED, type Spec } from "./charts/chart.js";
 
 /** A chart that has been drawn. */

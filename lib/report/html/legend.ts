@@ -4,7 +4,7 @@ import type { CellSummary } from "../../analysis/cell-summary.js";
 import { ensure, groupBy, keyOf, unique } from "../../analysis/collections.js";
 import { Labels } from "../../analysis/labels.js";
 import type { SweepPoint } from "../../analysis/sweeps.js";
-import { printable } from "../terminal.js";
+import { printable } from "../../util/terminal.js";
 
 // Okabe and Ito's colours, with wine for the yellow that vanishes on white.
 const COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#404040", "#882255"];

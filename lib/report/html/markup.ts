@@ -1,4 +1,4 @@
-import { printable } from "../terminal.js";
+import { printable } from "../../util/terminal.js";
 
 /** HTML that is ready for the page. All else that goes into `html` is text. */
 export class Markup {

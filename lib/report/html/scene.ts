@@ -3,9 +3,9 @@ import type { CellKey, CellSummary, SummarizedCell } from "../../analysis/cell-s
 import { bestBy, groupBy, keyOf, unique } from "../../analysis/collections.js";
 import type { WorkloadName } from "../../analysis/settings.js";
 import { amount, plural } from "../../analysis/words.js";
-import { clip } from "../../text.js";
-import { settingText } from "../summary-columns.js";
-import { printable } from "../terminal.js";
+import { printable } from "../../util/terminal.js";
+import { clip } from "../../util/text.js";
+import { settingText } from "../text/summary-columns.js";
 import { armKey, Legend } from "./legend.js";
 
 // Beyond these a chart cannot be read.

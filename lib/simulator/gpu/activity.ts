@@ -1,5 +1,5 @@
 // Each running server keeps one small record in the state folder: whether it is busy, since when, and how hot it was then.
-import { now } from "../../clock.js";
+import { now } from "../../util/clock.js";
 
 const fs = process.getBuiltinModule("node:fs");
 

@@ -1,5 +1,5 @@
 import { readFile, stat } from "node:fs/promises";
-import { describeError, UsageError } from "../../errors.js";
+import { describeError, UsageError } from "../../util/errors.js";
 import type { Curve } from "./curve.js";
 
 const COLUMNS = ["cap_w", "narrative_tok_s", "draw_w", "sm_mhz"];

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
-import { VERSION } from "../../version.js";
+import { VERSION } from "../../util/version.js";
 import { HttpError } from "../reply.js";
 import { type Context, type Routes, readBody } from "./route.js";
 

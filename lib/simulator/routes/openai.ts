@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { VERSION } from "../../version.js";
+import { VERSION } from "../../util/version.js";
 import type { Request } from "../connection.js";
 import { planOutput } from "../job.js";
 import { HttpError, type Reply } from "../reply.js";

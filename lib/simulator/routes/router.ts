@@ -1,4 +1,4 @@
-import { describeError } from "../../errors.js";
+import { describeError } from "../../util/errors.js";
 import { HttpError } from "../reply.js";
 import { OLLAMA_ROUTES } from "./ollama.js";
 import { ollamaError } from "./ollama-format.js";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { compare } from "../../../lib/compare.js";
-import { seededRandom } from "../../../lib/random.js";
-import { summarize } from "../../../lib/summarize.js";
+import { compare } from "../../../lib/api/compare.js";
+import { summarize } from "../../../lib/api/summarize.js";
+import { seededRandom } from "../../../lib/util/random.js";
 import { gaussian, streamLine } from "../../helpers/results.js";
 
 // Seeded experiments with a known truth. Most of the noise is shared by the streams of a round.

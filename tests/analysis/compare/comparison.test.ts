@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { compare } from "../../../lib/compare.js";
+import { compare } from "../../../lib/api/compare.js";
 import {
   bare,
   failure,

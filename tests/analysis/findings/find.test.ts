@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { summarize } from "../../../lib/summarize.js";
+import { summarize } from "../../../lib/api/summarize.js";
 import {
   bare,
   failure,

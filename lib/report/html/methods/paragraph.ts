@@ -3,7 +3,7 @@ import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { groupBy, sumOf } from "../../../analysis/collections.js";
 import type { Comparison } from "../../../analysis/compare/comparison.js";
 import { amount, listed, plural } from "../../../analysis/words.js";
-import type { RunFile } from "../../../records/run-file.js";
+import type { RunFile } from "../../../schema/run-file.js";
 import { joined, type Sentence, told, valuesOf } from "./phrases.js";
 import { setup } from "./setup.js";
 

@@ -1,7 +1,7 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { groupBy, unique } from "../../../analysis/collections.js";
 import { listed, plural } from "../../../analysis/words.js";
-import type { MachineRecord, RunFile } from "../../../records/run-file.js";
+import type { MachineRecord, RunFile } from "../../../schema/run-file.js";
 import { armKey } from "../legend.js";
 import { joined, type Sentence, told, valuesOf } from "./phrases.js";
 

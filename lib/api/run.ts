@@ -1,0 +1,55 @@
+import { EventEmitter, on } from "node:events";
+import type { RunConfig, RunOptions, RunResult } from "../run/options.js";
+import type { StreamLine } from "../schema/stream-line.js";
+
+/** A run, which starts when it is first awaited or iterated. Iterate it for its measured lines; await it for its result. */
+export interface Run extends Promise<RunResult>, AsyncIterable<StreamLine> {}
+
+/**
+ * Runs an arms file, or its content as an object. It prints nothing, and rejects with a `UsageError` on bad
+ * settings. Leaving a `for await` early stops the run, as `options.signal` does.
+ */
+export function run(config: RunConfig, options: RunOptions = {}): Run {
+  const events = new EventEmitter();
+  const leaver = new AbortController();
+  let isIterated = false;
+  let result: Promise<RunResult> | undefined;
+
+  const start = async (): Promise<RunResult> => {
+    const { launch, stopperFor } = await import("../run/launch.js");
+    const { stopper, detach } = stopperFor(options.signal);
+    leaver.signal.addEventListener("abort", () => stopper.abort());
+    const onLine = (line: StreamLine, text: string): void => {
+      options.onLine?.(line, text);
+      events.emit("line", line);
+    };
+    // A line that has been handed over cannot be taken back.
+    return launch(config, { redoRounds: !isIterated, ...options, signal: stopper.signal, onLine }).finally(
+      detach,
+    );
+  };
+  const started = (): Promise<RunResult> => {
+    result ??= start();
+    return result;
+  };
+
+  return {
+    [Symbol.toStringTag]: "Run",
+    // biome-ignore lint/suspicious/noThenProperty: being awaitable is the point
+    then: (onResult, onError) => started().then(onResult, onError),
+    catch: (onError) => started().catch(onError),
+    finally: (onEnd) => started().finally(onEnd),
+    async *[Symbol.asyncIterator]() {
+      isIterated = true;
+      const lines = on(events, "line", { close: ["end"] });
+      const end = (): boolean => events.emit("end");
+      void started().then(end, end);
+      try {
+        for await (const [line] of lines) yield line as StreamLine;
+      } finally {
+        leaver.abort();
+        await started();
+      }
+    },
+  };
+}

@@ -1,0 +1,49 @@
+import { z } from "zod";
+import { type Analysis, analyze, type Summary } from "../analysis/analyze.js";
+import { Dataset } from "../analysis/dataset.js";
+import type { Slo } from "../analysis/goodput.js";
+import { listed } from "../analysis/words.js";
+import type { ReadOptions } from "../records/read-json.js";
+import { type ResultsInput, readResults } from "../records/read-results.js";
+import { UsageError } from "../util/errors.js";
+
+export type { Summary } from "../analysis/analyze.js";
+export type { CellSummary } from "../analysis/cell-summary.js";
+export type { Distribution } from "../analysis/distribution.js";
+export type { Finding, FindingCode } from "../analysis/findings/finding.js";
+export type { Sweep } from "../analysis/sweeps.js";
+export type { ResultsInput, Slo };
+
+export interface SummarizeOptions extends ReadOptions {
+  /** The objective for goodput. By default, the one that each run recorded. */
+  slo?: Slo | null;
+}
+
+const limit = z.number().positive().optional();
+const sloSchema = z.strictObject({ ttft_ms: limit, decode_tok_s: limit }).nullish();
+
+/** Reduces stream lines to figures and findings, cell by cell. */
+export async function summarize(input: ResultsInput, options: SummarizeOptions = {}): Promise<Summary> {
+  return (await readAndAnalyze(input, options)).summary;
+}
+
+/** As `summarize`, with the rows, rounds and samples behind the summary. */
+export async function readAndAnalyze(input: ResultsInput, options: SummarizeOptions = {}): Promise<Analysis> {
+  if (!sloSchema.safeParse(options.slo).success) {
+    throw new UsageError(
+      `slo takes ttft_ms and decode_tok_s, each a number above 0, not ${JSON.stringify(options.slo)}.`,
+    );
+  }
+  const dataset = new Dataset();
+  const sources = await readResults(input, dataset, options);
+  // A run that measured nothing still has its reasons to tell.
+  if (dataset.cells.size === 0 && dataset.runs.length === 0) {
+    const instead = dataset.unmeasured > 0 ? ", only warm-ups and probes" : "";
+    throw new UsageError(
+      `There are no measured stream lines in ${listed(sources)}${instead}. Give a streams.jsonl, or a run's folder.`,
+    );
+  }
+  const analysis = analyze(dataset, options.slo);
+  for (const warning of analysis.warnings) options.onWarning?.(warning);
+  return analysis;
+}

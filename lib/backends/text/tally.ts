@@ -1,0 +1,127 @@
+import { quantileSorted } from "simple-statistics";
+import { sha256 } from "../../util/text.js";
+import type { StreamEvent } from "../backend.js";
+import type { Measured } from "../meter.js";
+
+const LAST_VALUE_COUNTS = [
+  "finishReason",
+  "model",
+  "reasoningTokens",
+  "cachedTokens",
+  "loadMs",
+  "prefillMs",
+  "decodeMs",
+] as const;
+
+export const codePoints = (text: string): number =>
+  text.length - (text.match(/[\ud800-\udbff][\udc00-\udfff]/g)?.length ?? 0);
+
+/** Adds up a text stream's events. Events of one read share its time. */
+export class Tally {
+  readonly told: Pick<StreamEvent, (typeof LAST_VALUE_COUNTS)[number] | "promptTokens" | "completionTokens"> =
+    {};
+  /** The arrival of each event that carried output. */
+  private readonly times: number[] = [];
+  private answer = "";
+  private reasoning = "";
+  private reasoningChunks = 0;
+  private tFirstAnswer: number | null = null;
+  private reads = 0;
+  private firstReadTokens = 0;
+  /** The server's count so far; 0 unless it has given one from the first output on. */
+  private running = 0;
+
+  get hasOutput(): boolean {
+    return this.times.length > 0;
+  }
+
+  add(event: StreamEvent, t: number): void {
+    const counted = this.advanceRunningCount(event);
+    for (const name of LAST_VALUE_COUNTS) {
+      if (event[name] !== undefined) Object.assign(this.told, { [name]: event[name] });
+    }
+    // Ollama fills every chunk but the last with a usage of zeros.
+    if (event.promptTokens) this.told.promptTokens = event.promptTokens;
+    if (event.completionTokens) this.told.completionTokens = event.completionTokens;
+    if (!(event.answer || event.reasoning || event.toolCall || counted)) return;
+
+    if (t !== this.times.at(-1)) this.reads++;
+    this.times.push(t);
+    if (this.reads === 1) this.firstReadTokens = this.running || this.times.length;
+    if (event.answer || event.toolCall) this.tFirstAnswer ??= t;
+    if (event.answer) this.answer += event.answer;
+    if (event.reasoning) {
+      this.reasoning += event.reasoning;
+      this.reasoningChunks++;
+    }
+  }
+
+  private advanceRunningCount({
+    completionTokens = 0,
+    mayBeRunning,
+    finishReason,
+    answer,
+    reasoning,
+  }: StreamEvent): boolean {
+    if (!mayBeRunning || this.told.finishReason || completionTokens <= this.running) return false;
+    // A count that first shows up late, or only with the finish, is the closing usage.
+    if (this.running === 0 && (this.hasOutput || (finishReason && !answer && !reasoning))) return false;
+    this.running = completionTokens;
+    return true;
+  }
+
+  figures(tSend: number, ok: boolean, streamed: boolean): Measured {
+    const { told, times } = this;
+    const seen: Measured = {
+      t_first_token: times[0],
+      t_last_token: times.at(-1),
+      t_first_answer: this.tFirstAnswer,
+      prompt_tokens: told.promptTokens,
+      completion_tokens: told.completionTokens ?? (streamed ? times.length : null),
+      token_source: told.completionTokens ? "usage" : streamed ? "chunks" : null,
+      chunks: times.length,
+      reads: this.reads,
+      first_read_tokens: this.firstReadTokens || null,
+      cached_tokens: told.cachedTokens,
+      finish_reason: told.finishReason,
+      text_sha256: this.answer ? sha256(this.answer) : null,
+      text_chars: codePoints(this.answer),
+      reasoning_chunks: this.reasoningChunks,
+      reasoning_chars: codePoints(this.reasoning),
+      served_model: told.model,
+      server_load_ms: told.loadMs,
+      server_prefill_ms: told.prefillMs,
+      server_decode_ms: told.decodeMs,
+    };
+    if (!ok) return seen;
+    return { ...seen, total_s: (times.at(-1) as number) - tSend, ...(streamed && this.speeds(tSend)) };
+  }
+
+  private speeds(tSend: number): Measured {
+    const { times, told } = this;
+    const [first, last] = [times[0] as number, times.at(-1) as number];
+    const decoded = (told.completionTokens ?? times.length) - this.firstReadTokens;
+    // Reasoning that was counted but never sent was decoded before the first stamp.
+    // So was most of it where only a summary is sent, which has fewer characters than the reasoning had tokens.
+    const countFitsWindow = (told.reasoningTokens ?? 0) <= this.reasoning.length || this.running > 0;
+    return {
+      ttft_ms: 1000 * (first - tSend),
+      ttfa_ms: this.tFirstAnswer === null ? null : 1000 * (this.tFirstAnswer - tSend),
+      decode_tok_s: this.reads > 1 && decoded > 0 && countFitsWindow ? decoded / (last - first) : null,
+      ...(this.reads > 1 && gapFigures(times)),
+    };
+  }
+}
+
+/** The gaps between chunks that arrived at the given times. */
+export function gapFigures(times: number[]): Measured {
+  const gaps = new Float64Array(times.length - 1);
+  for (let at = 0; at < gaps.length; at++)
+    gaps[at] = 1000 * ((times[at + 1] as number) - (times[at] as number));
+  const sorted = Array.from(gaps.sort());
+  return {
+    itl_p50_ms: quantileSorted(sorted, 0.5),
+    itl_p99_ms: quantileSorted(sorted, 0.99),
+    itl_max_ms: gaps.at(-1),
+  };
+}

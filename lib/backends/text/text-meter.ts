@@ -1,0 +1,91 @@
+import { describeError } from "../../util/errors.js";
+import { clip, isRecord } from "../../util/text.js";
+import type { Failure } from "../../wire/link.js";
+import type { Backend } from "../backend.js";
+import { Framer, MAX_EVENT_MIB } from "../framing.js";
+import { errorText, parseJson } from "../loose.js";
+import { type Measured, Meter } from "../meter.js";
+import { Tally } from "./tally.js";
+
+const EVENT_TOO_LARGE: Failure = {
+  kind: "client_limit",
+  message: `one event passed the limit of ${MAX_EVENT_MIB} MiB. Check that the url is an LLM server's, and that it streams`,
+};
+const NO_END: Failure = {
+  kind: "truncated",
+  message:
+    "the stream stopped without a finish reason or an end mark. The server failed, or it cut off output that repeated itself",
+};
+const EMPTY: Failure = {
+  kind: "empty",
+  message: "the reply held no output. If the model stops at once, try another prompt",
+};
+
+/** Measures a reply of text events. */
+export class TextMeter extends Meter {
+  private readonly tally = new Tally();
+  private readonly framer: Framer;
+  private t = 0;
+  private events = 0;
+  private flushing = false;
+
+  constructor(
+    private readonly backend: Pick<Backend, "decode" | "framing">,
+    private readonly streamed: boolean,
+  ) {
+    super();
+    const jsonBody = backend.framing === "ndjson" && streamed ? "lines" : "whole";
+    this.framer = new Framer(jsonBody, (data, type) => this.onEvent(data, type));
+  }
+
+  protected content(bytes: Buffer, t: number): void {
+    this.t = t;
+    this.framer.feed(bytes);
+    if (this.framer.isOverLimit && !this.ended) this.failure ??= EVENT_TOO_LARGE;
+  }
+
+  protected conclude(transport: Failure | null): Failure | null {
+    this.flushing = true;
+    if (!transport && !this.done) this.framer.flush();
+    if (this.ended || this.tally.told.finishReason) return this.tally.hasOutput ? null : EMPTY;
+    if (transport || this.events > 0) return transport ?? NO_END;
+    return this.framer.stray ? notAnEvent(this.framer.stray) : EMPTY;
+  }
+
+  protected figures(tSend: number, ok: boolean): Measured {
+    return this.tally.figures(tSend, ok, this.streamed);
+  }
+
+  private onEvent(data: string, type?: string): void {
+    if (this.done || type === "ping") return;
+    this.events++;
+    if (data.startsWith("[DONE]")) {
+      this.ended = true;
+      return;
+    }
+    const payload = parseJson(data);
+    if (type === "error") this.failure = { kind: "server", message: errorText(payload ?? data) };
+    else if (isRecord(payload)) this.decode(payload);
+    // Half an event at the very end of a stream is a cut, not a foreign protocol.
+    else this.failure = this.flushing && this.events > 1 ? NO_END : notAnEvent(data);
+  }
+
+  private decode(payload: Record<string, unknown>): void {
+    try {
+      const event = this.backend.decode(payload);
+      this.tally.add(event, this.t);
+      if (event.error) this.failure = { kind: "server", message: event.error };
+      this.ended = event.done === true;
+    } catch (error) {
+      // A user's own backend may throw.
+      this.failure = { kind: "protocol", message: `an event could not be decoded: ${describeError(error)}` };
+    }
+  }
+}
+
+function notAnEvent(text: string): Failure {
+  return {
+    kind: "protocol",
+    message: `expected a JSON event, got ${JSON.stringify(clip(text, 120))}. Check url and backend`,
+  };
+}

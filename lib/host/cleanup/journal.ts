@@ -1,0 +1,62 @@
+import { readdirSync, readFileSync, rmSync } from "node:fs";
+import { homedir } from "node:os";
+import { isAbsolute, join } from "node:path";
+import { errorCode } from "../../util/errors.js";
+import { replaceFile } from "../../util/replace-file.js";
+import type { Command } from "../command.js";
+import type { SmiCommands } from "../gpu/nvidia-smi.js";
+import type { Holder } from "../lock.js";
+import type { ProcessId } from "../processes.js";
+
+/** How a GPU was before a run changed it. */
+export interface GpuEntry {
+  kind: "gpu";
+  uuid: string;
+  smi: SmiCommands;
+  /** Null when only the clock was changed. */
+  limit_w: number | null;
+  clock_locked: boolean;
+}
+
+/** Something that a run has done outside itself, and that must be undone. */
+export type Entry =
+  | GpuEntry
+  // A "setter" changes a GPU, so it has to end before the GPU is restored.
+  | { kind: "process" | "setter"; leader: ProcessId }
+  | { kind: "stop" | "hook"; command: Command }
+  | { kind: "folder"; path: string };
+
+export interface Journal extends Holder {
+  entries: Entry[];
+}
+
+export function stateFolder(): string {
+  const given = process.env.XDG_STATE_HOME;
+  return join(given && isAbsolute(given) ? given : join(homedir(), ".local", "state"), "streambench");
+}
+
+export function journalPaths(): string[] {
+  try {
+    const names = readdirSync(stateFolder()).filter((name) => /^journal-\w+\.json$/.test(name));
+    return names.map((name) => join(stateFolder(), name));
+  } catch {
+    return [];
+  }
+}
+
+export function readJournal(path: string): Journal | null {
+  try {
+    return JSON.parse(readFileSync(path, "utf8"));
+  } catch (error) {
+    if (errorCode(error) === "ENOENT") return null;
+    throw new Error(`${path} cannot be read. Check each GPU's power limit by hand, then delete it`, {
+      cause: error,
+    });
+  }
+}
+
+export function writeJournal(path: string, journal: Journal): void {
+  // Private, as a command may hold a secret.
+  if (journal.entries.length > 0) replaceFile(path, [JSON.stringify(journal)], 0o600);
+  else rmSync(path, { force: true });
+}

@@ -1,0 +1,125 @@
+import { rmSync } from "node:fs";
+import { hostname } from "node:os";
+import { describeError } from "../../util/errors.js";
+import type { Log } from "../../util/log.js";
+import { sleep, waitUntil } from "../../util/wait.js";
+import { runCommand } from "../command.js";
+import { Smi } from "../gpu/nvidia-smi.js";
+import { acquireLock, LockHeld } from "../lock.js";
+import { BOOT, groupEnds, isAlive, stopGroup } from "../processes.js";
+import {
+  type Entry,
+  type GpuEntry,
+  journalPaths,
+  readJournal,
+  stateFolder,
+  writeJournal,
+} from "./journal.js";
+
+/** nvidia-smi prints limits to a hundredth of a watt; some cards round them to whole ones. */
+export const sameWatts = (a: number | null, b: number): boolean => a !== null && Math.abs(a - b) <= 0.51;
+
+const SERVER_GRACE_S = 2;
+
+/** Puts back the limit that was there before the run, and proves it. */
+export async function restoreGpu({ uuid, smi: commands, limit_w, clock_locked }: GpuEntry): Promise<void> {
+  const smi = new Smi(commands);
+  const isBack = async (watts: number): Promise<boolean> =>
+    sameWatts(await smi.number(uuid, "power.limit"), watts);
+  const restoreLimit = async (): Promise<void> => {
+    if (limit_w === null || (await isBack(limit_w).catch(() => false))) return;
+    await smi.set(uuid, ["-pl", String(limit_w)]);
+    if (!(await waitUntil(() => isBack(limit_w), 2))) throw new Error("the limit did not take");
+  };
+  // A failure of one must not keep the other from being tried.
+  await restoreLimit().finally(() => (clock_locked ? smi.set(uuid, ["-rgc"]) : undefined));
+}
+
+export function describeRestore({ uuid, limit_w, clock_locked }: GpuEntry): string {
+  const parts = [limit_w !== null && `its power limit of ${limit_w} W`, clock_locked && "its unlocked clock"];
+  return `${uuid} to ${parts.filter(Boolean).join(" and ")}`;
+}
+
+/** Undoes all that a dead runner's journal lists. GPUs that could not be restored stay in it, and are returned. */
+export async function undoJournal(path: string, log: Log): Promise<GpuEntry[]> {
+  const journal = readJournal(path);
+  if (!journal) return [];
+  // The built-in GPU lives in a temporary folder, and goes with it.
+  const isTemporary = ({ smi }: GpuEntry): boolean =>
+    journal.entries.some(
+      (entry) => entry.kind === "folder" && smi.query.some((word) => word.startsWith(entry.path)),
+    );
+  const gpus = journal.entries.filter((entry) => entry.kind === "gpu").filter((gpu) => !isTemporary(gpu));
+  // After a reboot, or on another host, only a GPU's setting can be left.
+  const others = journal.runner.boot === BOOT && journal.host === hostname() ? journal.entries : [];
+  const undoAll = (kind: Entry["kind"]): Promise<unknown> =>
+    Promise.all(others.filter((entry) => entry.kind === kind).map((entry) => undoEntry(entry, log)));
+  const restoreAll = (): Promise<PromiseSettledResult<void>[]> => Promise.allSettled(gpus.map(restoreGpu));
+
+  await Promise.all([undoAll("setter").then(restoreAll), undoAll("stop"), undoAll("process")]);
+  // Once more, as the driver may have unloaded when the server went, and taken the limit with it.
+  const results = await restoreAll();
+  const left = gpus.filter((gpu, at) => {
+    const result = results[at];
+    if (result?.status === "fulfilled") log.info(`Restored ${describeRestore(gpu)}.`);
+    else log.warn(`Could not restore ${describeRestore(gpu)}: ${describeError(result?.reason)}`);
+    return result?.status !== "fulfilled";
+  });
+  for (const hook of others.filter(({ kind }) => kind === "hook").reverse()) await undoEntry(hook, log);
+  await undoAll("folder");
+  writeJournal(path, { ...journal, entries: left });
+  return left;
+}
+
+async function undoEntry(entry: Entry, log: Log): Promise<void> {
+  try {
+    if (entry.kind === "folder") rmSync(entry.path, { recursive: true, force: true });
+    // It may run as root, where no signal of ours reaches it.
+    if (entry.kind === "setter") await groupEnds(entry.leader, 2);
+    if ("leader" in entry) await stopGroup(entry.leader, entry.kind === "setter" ? 0 : SERVER_GRACE_S);
+    if (!("command" in entry)) return;
+    const { failure } = await runCommand(entry.command);
+    if (failure) log.warn(`${entry.command.argv[0]} ${failure}.`);
+  } catch (error) {
+    log.warn(describeError(error));
+  }
+}
+
+/**
+ * Undoes what dead runs on this host left behind, and what any host's left on the GPUs in `locked`.
+ * Resolves to the GPUs that are still not restored.
+ */
+export async function recoverJournals(
+  log: Log,
+  locked: string[] = [],
+  signal?: AbortSignal,
+): Promise<GpuEntry[]> {
+  const left: GpuEntry[] = [];
+  for (const path of journalPaths()) {
+    const journal = readJournal(path);
+    if (!journal) continue;
+    const { host, runner, guard, entries } = journal;
+    const isLocal = host === hostname();
+    if (
+      isLocal
+        ? isAlive(runner)
+        : !entries.some((entry) => entry.kind === "gpu" && locked.includes(entry.uuid))
+    )
+      continue;
+    if (isLocal && guard) await waitUntil(() => !isAlive(guard), Number.POSITIVE_INFINITY, signal);
+    const release = await recoveryLock(signal);
+    left.push(...(await undoJournal(path, log).finally(release)));
+  }
+  return left;
+}
+
+async function recoveryLock(signal?: AbortSignal): Promise<() => void> {
+  for (;;) {
+    try {
+      return await acquireLock(stateFolder(), "recovery", { signal });
+    } catch (error) {
+      if (!(error instanceof LockHeld)) throw error;
+      await sleep(0.2, signal);
+    }
+  }
+}

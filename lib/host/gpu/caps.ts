@@ -1,0 +1,123 @@
+import { describeError, UsageError } from "../../util/errors.js";
+import type { Log } from "../../util/log.js";
+import { sleep } from "../../util/wait.js";
+import type { Custody } from "../cleanup/custody.js";
+import { stateFolder } from "../cleanup/journal.js";
+import { describeRestore, recoverJournals } from "../cleanup/undo.js";
+import { acquireLock, LockHeld } from "../lock.js";
+import { Card, type CardSetting } from "./card.js";
+import type { Gpu } from "./gpus.js";
+import { isOverSsh } from "./nvidia-smi.js";
+
+/** What one arm wants of its GPUs. */
+export interface Demand extends CardSetting {
+  gpus: Gpu[];
+}
+
+const RETRY_AFTER_S = [1, 5, 15, 40];
+const AS_FOUND: CardSetting = { capW: null, clockMhz: null };
+
+/** The GPUs that a run caps: locked against other runs, set for each arm, and restored at the end. */
+export class Caps {
+  private readonly cards = new Map<string, Card>();
+  private readonly releases: (() => void)[] = [];
+
+  constructor(
+    private readonly custody: Custody,
+    private readonly log: Log,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  /** Locks every GPU that the demands change, and proves the right to change it. */
+  async take(demands: Demand[]): Promise<void> {
+    const { signal } = this;
+    const changing = demands.filter(({ capW, clockMhz }) => capW !== null || clockMhz !== null);
+    const gpus = new Map(changing.flatMap((demand) => demand.gpus.map((gpu) => [gpu.uuid, gpu])));
+    for (const uuid of gpus.keys()) await this.lock(uuid, signal);
+    // Before any limit is read: what a dead run left on a card is not the limit to come back to.
+    const report = (message: string): void => this.log.warn(`After an earlier run that died: ${message}`);
+    const left = await recoverJournals({ info: report, warn: report }, [...gpus.keys()], signal);
+    const stranded = left.find(({ uuid }) => gpus.has(uuid));
+    if (stranded) {
+      throw new UsageError(
+        `An earlier run's cap is still set. Restore ${describeRestore(stranded)}, then run streambench restore.`,
+      );
+    }
+    for (const gpu of gpus.values()) {
+      const card = await Card.open(gpu, this.custody);
+      await card.checkRights(changing.filter((demand) => demand.gpus.some(({ uuid }) => uuid === gpu.uuid)));
+      this.cards.set(gpu.uuid, card);
+    }
+    if ([...gpus.values()].some(({ smi }) => isOverSsh(smi.commands.set))) {
+      this.log.warn(
+        "Caps are set over ssh, but the guard runs on this client. If the client dies or loses its network, " +
+          "the cap stays until you run streambench restore here.",
+      );
+    }
+  }
+
+  /** Sets the demand's GPUs, and puts the others back as they were found. Says whether anything changed. */
+  async apply(demand: Demand, afterServerStart: boolean): Promise<boolean> {
+    let changed = false;
+    for (const [uuid, card] of this.cards) {
+      const setting = demand.gpus.some((gpu) => gpu.uuid === uuid) ? demand : AS_FOUND;
+      if (!(await this.patiently(() => card.apply(setting, afterServerStart)))) continue;
+      changed = true;
+      this.log.info(
+        `Set ${uuid}: cap ${setting.capW ?? "as found"}, clock ${setting.clockMhz ?? "unlocked"}.`,
+      );
+    }
+    return changed;
+  }
+
+  /** False if a GPU could not be restored. */
+  async restore(): Promise<boolean> {
+    const restoring = [...this.cards.values()].map(async (card) => {
+      try {
+        const entry = await card.restore();
+        if (entry) this.log.info(`Restored ${describeRestore(entry)}.`);
+        return true;
+      } catch (error) {
+        this.log.warn(
+          `Could not restore ${card.gpu.uuid}: ${describeError(error)}. Run streambench restore.`,
+        );
+        return false;
+      }
+    });
+    return (await Promise.all(restoring)).every(Boolean);
+  }
+
+  unlock(): void {
+    for (const release of this.releases) release();
+  }
+
+  /** One query that fails, perhaps over ssh, must not cost a weekend. A cap that the card refuses stops the run at once. */
+  private async patiently(apply: () => Promise<boolean>): Promise<boolean> {
+    for (const waitS of RETRY_AFTER_S) {
+      try {
+        return await apply();
+      } catch (error) {
+        if (error instanceof UsageError || this.signal.aborted) throw error;
+        this.log.warn(
+          `The GPU's limit cannot be read (${describeError(error)}). Trying again in ${waitS} s.`,
+        );
+        await sleep(waitS, this.signal);
+      }
+    }
+    return apply().catch((cause) => {
+      throw new Error("The power cap can no longer be proven. Check the GPU and its driver", { cause });
+    });
+  }
+
+  private async lock(uuid: string, signal: AbortSignal): Promise<void> {
+    try {
+      const name = uuid.replace(/[^\w-]/g, "_");
+      this.releases.push(await acquireLock(stateFolder(), name, { guard: this.custody.guard, signal }));
+    } catch (error) {
+      if (!(error instanceof LockHeld)) throw error;
+      throw new UsageError(
+        `${uuid} is locked by another run (${error.message}). Wait for it to end, or use another gpu.`,
+      );
+    }
+  }
+}

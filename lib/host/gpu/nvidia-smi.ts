@@ -1,0 +1,133 @@
+import { basename } from "node:path";
+import { clip } from "../../util/text.js";
+import { type Enrol, type Outcome, runCommand } from "../command.js";
+
+/** A driver that is not loaded takes seconds to answer. */
+const TIMEOUT_S = 15;
+const CSV = "--format=csv,noheader,nounits";
+
+export interface SmiCommands {
+  query: string[];
+  set: string[];
+  cwd: string;
+}
+
+/** A row's fields by name. What the card cannot tell is null. */
+export type Row = Record<string, string | null>;
+export type RunSmi = (args: string[]) => Promise<Outcome>;
+
+/** A command of the user's runs as given. Ours gets `sudo`, where -k makes it ignore a ticket that would expire. */
+export function smiCommands(given: string[] | null): SmiCommands {
+  const query = given ?? ["nvidia-smi"];
+  const set = given || process.getuid?.() === 0 ? query : ["sudo", "-n", "-k", ...query];
+  return { query, set, cwd: process.cwd() };
+}
+
+export const isOverSsh = ([program]: string[]): boolean => basename(program ?? "") === "ssh";
+
+const field = (text: string | undefined): string | null => {
+  const value = text?.trim();
+  return !value || value === "N/A" || /^\[.*\]$/.test(value) ? null : value;
+};
+
+/** A number, with or without its unit. Anything else is null, never 0. */
+export function numberIn(text: string | null | undefined): number | null {
+  const digits = /^(0x[\da-f]+|-?\d+(?:\.\d+)?)(?: ?(?:W|MHz|MiB|%|C))?$/i.exec(text ?? "")?.[1];
+  return digits === undefined ? null : Number(digits);
+}
+
+/** By position, as drivers rename their columns. Lines of another shape are warnings and events. */
+export function parseRows(output: string, fields: string[]): Row[] {
+  return output
+    .split("\n")
+    .map((line) => line.split(","))
+    .filter((values) => values.length === fields.length)
+    .map((values) => Object.fromEntries(fields.map((name, at) => [name, field(values[at])])));
+}
+
+export const failureText = ({ output, failure }: Outcome): string =>
+  `nvidia-smi ${failure ?? "gave no answer"}${output && `: ${clip(output.replace(/\s+/g, " "), 400)}`}`;
+
+/** Asks for GPU fields, and learns which of them this driver lacks. */
+export class GpuQuery {
+  private readonly unknown = new Set<string>();
+
+  constructor(private readonly run: RunSmi) {}
+
+  async rows(fields: string[], uuids?: string[]): Promise<Row[]> {
+    const asked = ["uuid", ...fields.filter((name) => !this.unknown.has(name))];
+    const only = uuids?.length === 1 ? ["-i", ...uuids] : [];
+    const outcome = await this.run([...only, `--query-gpu=${asked.join(",")}`, CSV]);
+    // One unknown field fails the whole query.
+    const refused = /Field "([^"]+)" is not a valid field/.exec(outcome.output)?.[1];
+    if (refused && refused !== "uuid" && asked.includes(refused)) {
+      this.unknown.add(refused);
+      return this.rows(fields, uuids);
+    }
+    const rows = parseRows(outcome.output, asked).filter(
+      ({ uuid }) => uuid && (uuids?.includes(uuid) ?? !/\s/.test(uuid)),
+    );
+    if (rows.length === 0) throw new Error(failureText(outcome));
+    return rows;
+  }
+}
+
+export interface GpuProcess {
+  uuid: string;
+  pid: number | null;
+  name: string;
+  memoryMib: number;
+}
+
+/** One machine's nvidia-smi. */
+export class Smi extends GpuQuery {
+  private readonly ask: RunSmi;
+
+  constructor(
+    readonly commands: SmiCommands,
+    signal?: AbortSignal,
+  ) {
+    const ask: RunSmi = (args) =>
+      runCommand(
+        { argv: [...commands.query, ...args], cwd: commands.cwd, timeoutS: TIMEOUT_S },
+        undefined,
+        signal,
+      );
+    super(ask);
+    this.ask = ask;
+  }
+
+  async number(uuid: string, name: string): Promise<number | null> {
+    const [row] = await this.rows([name], [uuid]);
+    return numberIn(row?.[name]);
+  }
+
+  async processes(uuid: string): Promise<GpuProcess[]> {
+    const { output, failure } = await this.ask([
+      "-i",
+      uuid,
+      "--query-compute-apps=pid,process_name,used_gpu_memory",
+      CSV,
+    ]);
+    if (failure) return [];
+    // A process's name may hold commas.
+    return [...output.matchAll(/^(\d+), (.*), ([^,\n]*)$/gm)].map(([, pid, name = "", memory]) => ({
+      uuid,
+      pid: numberIn(pid),
+      name,
+      memoryMib: numberIn(memory?.trim()) ?? 0,
+    }));
+  }
+
+  /** Never cut short by a signal: a change that is under way has to end before it can be undone. */
+  async set(uuid: string, args: string[], enrol?: Enrol): Promise<void> {
+    const { set, cwd } = this.commands;
+    const outcome = await runCommand(
+      { argv: [...set, "-i", uuid, ...args], cwd, timeoutS: TIMEOUT_S },
+      enrol,
+    );
+    // A card that cannot do it says so, and exits with 0.
+    if (/not supported/i.test(outcome.output)) outcome.failure ??= "refused";
+    if (outcome.failure) throw new Error(failureText(outcome));
+  }
+}

@@ -1,0 +1,89 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { isSimulated, type Settings, startsSimulator } from "../../plan/cell.js";
+import { isOnThisMachine } from "../../plan/url.js";
+import { createSimulatedGpu } from "../../simulator/gpu-state.js";
+import { describeError, UsageError } from "../../util/errors.js";
+import type { Log } from "../../util/log.js";
+import { canonicalJson } from "../../util/text.js";
+import type { Custody } from "../cleanup/custody.js";
+import { chooseGpus, controlsGpu, type Gpu, listGpus, noGpuError, resolveCap } from "./gpus.js";
+import { Smi, smiCommands } from "./nvidia-smi.js";
+
+/** An arm's GPUs, and its cap in watts. */
+export interface Assignment {
+  gpus: Gpu[];
+  capW: number | null;
+  /** The state of the built-in GPU, for the built-in server to follow. */
+  simulatedIn?: string;
+}
+
+const NO_GPU: Assignment = { gpus: [], capW: null };
+
+/** Finds out which GPUs each arm runs on. It only reads. */
+export class Rack {
+  private readonly inventories = new Map<string, Promise<Gpu[]>>();
+  private readonly simulated = new Map<string, { folder: string; strike(): void }>();
+  private readonly simulatesGpu: boolean;
+
+  constructor(
+    plan: Settings[],
+    private readonly custody: Custody,
+    private readonly log: Log,
+    private readonly signal: AbortSignal,
+  ) {
+    this.simulatesGpu = plan.some(
+      (arm) => startsSimulator(arm) && (controlsGpu(arm) || arm.gpu || arm.sim?.gpu),
+    );
+  }
+
+  async assign(settings: Settings): Promise<Assignment> {
+    const { nvidia_smi: given, url } = settings;
+    // A simulated server must never lead to a real card.
+    if (!given && isSimulated(settings)) return this.assignSimulated(settings);
+    return given || (url && isOnThisMachine(url)) ? this.assignFrom(given, settings) : NO_GPU;
+  }
+
+  close(): void {
+    for (const { folder, strike } of this.simulated.values()) {
+      rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
+      strike();
+    }
+  }
+
+  private async assignSimulated(settings: Settings): Promise<Assignment> {
+    if (!this.simulatesGpu || !startsSimulator(settings)) return NO_GPU;
+    const key = canonicalJson(settings.sim?.gpu);
+    let folder = this.simulated.get(key)?.folder;
+    if (!folder) {
+      folder = mkdtempSync(join(tmpdir(), "streambench-gpu-"));
+      this.simulated.set(key, { folder, strike: this.custody.record({ kind: "folder", path: folder }) });
+    }
+    await createSimulatedGpu(folder, settings.sim?.gpu);
+    // Through the shell, as a temporary folder may not allow programs.
+    const assignment = await this.assignFrom(["/bin/sh", join(folder, "nvidia-smi")], settings);
+    return { ...assignment, simulatedIn: folder };
+  }
+
+  private async assignFrom(command: string[] | null, settings: Settings): Promise<Assignment> {
+    const isNeeded = controlsGpu(settings);
+    const key = canonicalJson(command);
+    const isFirst = !this.inventories.has(key);
+    if (isFirst) this.inventories.set(key, listGpus(new Smi(smiCommands(command), this.signal)));
+    try {
+      const all = (await this.inventories.get(key)) ?? [];
+      const gpus = chooseGpus(all, settings);
+      if (isFirst && gpus.length === 0)
+        this.log.warn(`There are ${all.length} GPUs, so none is sampled. Set gpu for power figures.`);
+      return { gpus, capW: resolveCap(gpus, settings) };
+    } catch (error) {
+      this.signal.throwIfAborted();
+      if (error instanceof UsageError) throw error;
+      if (isNeeded) throw noGpuError(error);
+      if (isFirst)
+        this.log[command || settings.gpu ? "warn" : "info"](`No GPU telemetry: ${describeError(error)}`);
+      return NO_GPU;
+    }
+  }
+}

@@ -1,0 +1,85 @@
+import type { Settings } from "../plan/cell.js";
+import { isPlain, isSettingName } from "../schema/settings.js";
+import type { Log } from "../util/log.js";
+import { clip } from "../util/text.js";
+import type { Custody } from "./cleanup/custody.js";
+import { type Command, runCommand } from "./command.js";
+
+export type HookScope = "run" | "arm" | "round";
+
+/** Too long for an environment, or a possible secret. */
+const NOT_EXPORTED = ["prompt", "system_prompt", "nvidia_smi"];
+
+/** The arm's plain settings and vars as STREAMBENCH_* variables. What is not set is empty. */
+export function hookEnvironment(settings: Settings, more: Record<string, unknown>): Record<string, string> {
+  const plain = Object.entries(settings).filter(
+    ([name]) => isSettingName(name) && isPlain(name) && !NOT_EXPORTED.includes(name),
+  );
+  const vars = Object.entries(settings.vars).map(([name, value]) => [`var_${name}`, value] as const);
+  return Object.fromEntries(
+    [...plain, ...vars, ...Object.entries(more)].map(([name, value]) => [
+      `STREAMBENCH_${name.toUpperCase()}`,
+      String(value ?? ""),
+    ]),
+  );
+}
+
+/** Runs hooks in pairs. An after-hook is journalled before its scope starts, so that it runs however the scope ends. */
+export class HookRunner {
+  /** Counts the hooks that have run, any of which may have restarted the server. */
+  count = 0;
+  failedAfterwards = false;
+
+  constructor(
+    private readonly custody: Custody,
+    private readonly log: Log,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  /** Gives the scope's `leave`, which is due even when its `enter` fails. */
+  scope(
+    scope: HookScope,
+    { hooks }: Settings,
+    env: Record<string, string>,
+  ): { enter(): Promise<void>; leave(): Promise<void> } {
+    const [before, after] = (["before", "after"] as const).map((when): Command | undefined => {
+      const argv = hooks[`${when}_${scope}`];
+      return (
+        argv && {
+          argv,
+          env: { ...env, STREAMBENCH_HOOK: `${when}_${scope}` },
+          cwd: process.cwd(),
+          timeoutS: hooks.timeout_s,
+        }
+      );
+    });
+    const strike = after && this.custody.record({ kind: "hook", command: after });
+    return {
+      enter: async () => {
+        const failure = before && (await this.run(`before_${scope}`, before, this.signal));
+        if (failure) throw new HookFailed(failure);
+      },
+      leave: async () => {
+        const failure = after && (await this.run(`after_${scope}`, after));
+        strike?.();
+        if (!failure) return;
+        this.failedAfterwards = true;
+        this.log.warn(failure);
+      },
+    };
+  }
+
+  private async run(name: string, command: Command, signal?: AbortSignal): Promise<string | null> {
+    this.count++;
+    const { output, failure } = await runCommand(command, this.custody.enrol(), signal);
+    const label = `The ${name} hook (${command.argv[0]})`;
+    this.log.info(`${label} ${failure ?? "ran"}${output ? `:\n${output}` : "."}`);
+    const remedy = failure?.includes("within") ? " Raise hooks.timeout_s if it needs longer." : "";
+    return (
+      failure &&
+      `${label} ${failure}${output ? `: ${clip(output.split("\n").slice(-3).join(" "), 400)}` : "."}${remedy}`
+    );
+  }
+}
+
+export class HookFailed extends Error {}

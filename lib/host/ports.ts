@@ -1,0 +1,26 @@
+import { once } from "node:events";
+import { type AddressInfo, connect, createServer } from "node:net";
+import { hostOf, portOf } from "../plan/url.js";
+import { errorCode } from "../util/errors.js";
+
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await new Promise((resolve) => server.close(resolve));
+  return port;
+}
+
+/** Something accepts connections at the address. */
+export async function isListening(address: string): Promise<boolean> {
+  const url = new URL(address);
+  const socket = connect({ host: hostOf(url), port: portOf(url), autoSelectFamily: true });
+  try {
+    await once(socket, "connect", { signal: AbortSignal.timeout(3000) });
+    return true;
+  } catch (error) {
+    return errorCode(error) === "ECONNRESET";
+  } finally {
+    socket.destroy();
+  }
+}

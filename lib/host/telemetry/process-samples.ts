@@ -1,0 +1,49 @@
+import { readdirSync } from "node:fs";
+import type { TelemetryLine } from "../../schema/telemetry-line.js";
+import { groupMembers, readProc, statOf } from "../processes.js";
+
+/** /proc counts time in hundredths of a second on every Linux platform that Node runs on. */
+const TICKS_A_SECOND = 100;
+// Fields of /proc/PID/stat: the process's own, and those of the children that it has reaped.
+const MINOR_FAULTS = [10, 11];
+const MAJOR_FAULTS = [12, 13];
+const CPU_TICKS = [14, 15, 16, 17];
+
+const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
+
+function threadStatuses(pid: number): string[] {
+  try {
+    return readdirSync(`/proc/${pid}/task`).map((thread) => readProc(`${pid}/task/${thread}/status`) ?? "");
+  } catch {
+    return [];
+  }
+}
+
+/** Totals over a process group; null where it is gone, or there is no /proc. */
+export function processSample(group: number): Partial<TelemetryLine> | null {
+  const pids = groupMembers(group);
+  const stats = pids.map(statOf).filter((stat) => stat !== null);
+  if (stats.length === 0) return null;
+  const fromStats = (fields: number[]): number =>
+    sum(stats.flatMap((stat) => fields.map((at) => Number(stat[at]))));
+  const fromStatuses = (statuses: string[], name: string): number | null => {
+    const values = statuses.flatMap(
+      (status) => new RegExp(`^${name}:\\s*(\\d+)`, "m").exec(status)?.[1] ?? [],
+    );
+    return values.length > 0 ? sum(values.map(Number)) : null;
+  };
+  const threads = pids.flatMap(threadStatuses);
+  const residentKib = fromStatuses(
+    pids.map((pid) => readProc(`${pid}/status`) ?? ""),
+    "VmRSS",
+  );
+  return {
+    kind: "process",
+    cpu_s: fromStats(CPU_TICKS) / TICKS_A_SECOND,
+    rss_mib: residentKib && residentKib / 1024,
+    page_faults_minor: fromStats(MINOR_FAULTS),
+    page_faults_major: fromStats(MAJOR_FAULTS),
+    context_switches_voluntary: fromStatuses(threads, "voluntary_ctxt_switches"),
+    context_switches_involuntary: fromStatuses(threads, "nonvoluntary_ctxt_switches"),
+  };
+}

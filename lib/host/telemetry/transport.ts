@@ -1,0 +1,106 @@
+import { createInterface } from "node:readline";
+import { execa, type ResultPromise } from "execa";
+import { join as joinCommand } from "shlex";
+import { sleep } from "../../util/wait.js";
+import { exitText, type Outcome } from "../command.js";
+import { isOverSsh, type RunSmi, type SmiCommands } from "../gpu/nvidia-smi.js";
+
+const QUERY_TIMEOUT_S = 3;
+const CONNECT_TIMEOUT_S = 20;
+const END_MARK = "streambench-end";
+/** ssh's options that take a value. */
+const TAKES_VALUE = /^-[A-Za-z46]*[BbcDEeFIiJLlmOoPpQRSWw]$/;
+
+/** One query at a time. `nvidia-smi -lms` is no use: it buffers its rows in a pipe, and outlives its reader. */
+export function transportFor({ query, cwd }: SmiCommands): RunSmi {
+  const split = isOverSsh(query) ? remoteCommandStart(query) : query.length;
+  if (split < query.length) {
+    const shell = new RemoteShell(query.slice(0, split), cwd);
+    // ssh itself joins its arguments with spaces.
+    return (args) => shell.run(`${query.slice(split).join(" ")} ${joinCommand(args)}`);
+  }
+  const [program = "", ...own] = query;
+  return async (args) => {
+    const subprocess = execa(program, [...own, ...args], { cwd, stdin: "ignore", all: true, reject: false });
+    const result = await within(QUERY_TIMEOUT_S, subprocess);
+    if (result)
+      return {
+        output: result.all ?? "",
+        failure: result.failed ? exitText({ exitCode: 127, ...result }) : null,
+      };
+    subprocess.kill("SIGKILL");
+    return timedOut(QUERY_TIMEOUT_S);
+  };
+}
+
+export function remoteCommandStart(argv: string[]): number {
+  let at = 1;
+  while (argv[at]?.startsWith("-")) at += TAKES_VALUE.test(argv[at] ?? "") ? 2 : 1;
+  at++;
+  // Options may also follow the host.
+  while (argv[at]?.startsWith("-")) at += TAKES_VALUE.test(argv[at] ?? "") ? 2 : 1;
+  return at;
+}
+
+const timedOut = (seconds: number): Outcome => ({
+  output: "",
+  failure: `did not answer within ${seconds} s`,
+});
+
+async function within<Result>(seconds: number, work: Promise<Result>): Promise<Result | undefined> {
+  const timer = new AbortController();
+  const late = sleep(seconds, timer.signal).then(
+    () => undefined,
+    () => undefined,
+  );
+  return Promise.race([work, late]).finally(() => timer.abort());
+}
+
+/** A shell at the far end of one lasting ssh connection, which is opened again if it breaks. */
+class RemoteShell {
+  private session: { subprocess: ResultPromise; lines: AsyncIterator<string> } | undefined;
+
+  constructor(
+    private readonly ssh: string[],
+    private readonly cwd: string,
+  ) {}
+
+  async run(command: string): Promise<Outcome> {
+    const timeoutS = this.session ? QUERY_TIMEOUT_S : CONNECT_TIMEOUT_S;
+    const { subprocess, lines } = this.session ?? this.connect();
+    subprocess.stdin?.write(`${command} </dev/null 2>&1; echo "${END_MARK} $?"\n`);
+    const outcome = await within(timeoutS, readOutcome(lines));
+    if (outcome) return outcome;
+    subprocess.kill("SIGKILL");
+    this.session = undefined;
+    // A host that refuses must not be asked ten times a second.
+    await sleep(1);
+    return outcome === null ? { output: "", failure: "lost its ssh connection" } : timedOut(timeoutS);
+  }
+
+  private connect(): NonNullable<RemoteShell["session"]> {
+    const [program = "", ...args] = this.ssh;
+    const subprocess = execa(program, [...args, "sh"], {
+      cwd: this.cwd,
+      stderr: "ignore",
+      reject: false,
+      buffer: false,
+    });
+    this.session = {
+      subprocess,
+      lines: createInterface({ input: subprocess.stdout })[Symbol.asyncIterator](),
+    };
+    return this.session;
+  }
+}
+
+async function readOutcome(lines: AsyncIterator<string>): Promise<Outcome | null> {
+  let output = "";
+  for (let line = await lines.next(); !line.done; line = await lines.next()) {
+    const [text, code] = line.value.split(`${END_MARK} `);
+    output += `${text}\n`;
+    if (code !== undefined)
+      return { output: output.trim(), failure: Number(code) ? exitText({ exitCode: Number(code) }) : null };
+  }
+  return null;
+}

@@ -1,0 +1,85 @@
+import { armNames } from "../../analysis/arm-names.js";
+import { countOf, groupBy, keyOf, unique } from "../../analysis/collections.js";
+import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
+import { amount, listed, plural } from "../../analysis/words.js";
+import type { Section } from "./sections.js";
+
+export const cellTitle = ({ arm, workload }: CellComparison): string =>
+  workload ? `${arm} at ${workload}` : arm;
+
+export function preamble({ baseline, threshold }: Comparison): string {
+  const sides = baseline === null ? "New results against old" : `Each arm against ${baseline}`;
+  return `${sides}. Differences under ${amount(100 * threshold)}% do not count.`;
+}
+
+/** The tally, and what the regression gate makes of it. */
+export function conclusion({ cells, cells_judged, regressions }: Comparison): string {
+  const verdicts = cells.flatMap(({ metrics }) =>
+    Object.values(metrics).flatMap((metric) => metric?.verdict ?? []),
+  );
+  const tally = ["better", "worse", "equivalent", "unclear"]
+    .filter((verdict) => verdicts.some((each) => each === verdict))
+    .map((verdict) => `${amount(countOf(verdicts, (each) => each === verdict))} ${verdict}`);
+  const counts = tally.length > 0 ? `${plural(verdicts.length, "figure")}: ${tally.join(", ")}. ` : "";
+  if (cells_judged === 0) return `${counts}No cell could be judged.`;
+  const regressed = cells.filter((cell) => cell.regression);
+  if (regressions > 0)
+    return `${counts}Regression in ${amount(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(({ arm }) => arm)) : listed(regressed.map(cellTitle))}.`;
+  return `${counts}No regression${verdicts.includes("worse") ? " holds up once all cells are allowed for" : " is shown"}.`;
+}
+
+export function comparisonSections({ cells, unmatched }: Comparison): Section[] {
+  // What several cells share is told once.
+  function told(sentencesOf: (cell: CellComparison) => string[]): string[] {
+    const all = cells.flatMap((cell) => sentencesOf(cell).map((sentence) => ({ cell, sentence })));
+    return groupBy(all, ({ sentence }) => sentence).map((group) => {
+      const concerned = group.map(({ cell }) => cell);
+      return concerned.length === cells.length
+        ? group[0].sentence
+        : `${group[0].sentence} (${placesOf(concerned, cells)})`;
+    });
+  }
+  const findings = (["baseline", "candidate"] as const).flatMap((side) => {
+    const sides = groupBy(cells, (cell) => keyOf(cell[side].arm, cell[side].cell)).map(
+      ([cell]) => cell[side],
+    );
+    const codes = groupBy(
+      sides.flatMap((each) => each.findings),
+      (code) => code,
+    ).map((group) => (sides.length > 1 ? `${group[0]} (${plural(group.length, "cell")})` : group[0]));
+    return codes.length > 0 ? `${side}: ${codes.join(", ")}` : [];
+  });
+  const alone = groupBy(unmatched, ({ side, arm }) => keyOf(side, arm)).map(
+    (group) =>
+      `${group[0].side} ${group[0].arm}: ${group.length > 1 ? plural(group.length, "cell") : group[0].cell}`,
+  );
+  return [
+    {
+      title: "The sides also differ in (baseline → candidate)",
+      sentences: told(({ differences }) =>
+        differences.map((each) => `${each.field}: ${each.baseline} → ${each.candidate}`),
+      ),
+    },
+    { title: "Output", sentences: told(outputSentence) },
+    { title: "Notes", sentences: told(({ notes }) => notes.map(({ message }) => message)) },
+    {
+      title: "Findings, which summarize explains",
+      sentences: findings,
+    },
+    { title: "Not compared, for want of a counterpart", sentences: alone },
+  ];
+}
+
+function outputSentence({ same_output, speech }: CellComparison): string[] {
+  const [same, other] = speech ? ["the same audio", "other audio"] : ["the same text", "another text"];
+  return same_output === null
+    ? []
+    : [`The probe prompt drew ${same_output ? `${same} as` : `${other} than`} the baseline's.`];
+}
+
+function placesOf(concerned: CellComparison[], all: CellComparison[]): string {
+  const arms = unique(concerned.map(({ arm }) => arm));
+  const wholeArms = countOf(all, ({ arm }) => arms.includes(arm)) === concerned.length;
+  if (wholeArms) return armNames(arms);
+  return concerned.length > 2 ? `some cells of ${armNames(arms)}` : listed(concerned.map(cellTitle));
+}

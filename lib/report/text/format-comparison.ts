@@ -1,0 +1,143 @@
+import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
+import { MAX_REPEATS, type MetricComparison } from "../../analysis/compare/verdict.js";
+import { HEADLINES, type Headline, type HeadlineName } from "../../analysis/metrics.js";
+import { amount, figure, percent } from "../../analysis/words.js";
+import { type Paint, type Style, wrap } from "../../util/terminal.js";
+import { cellTitle, comparisonSections, conclusion, preamble } from "./comparison-sentences.js";
+import { toCsv } from "./csv.js";
+import { formatter } from "./format.js";
+import { drawGrid, type Grid, type GridColumn, type GridRow } from "./grid.js";
+import { escapeMarkdown, markdownTable } from "./markdown.js";
+import { openingLines, openingMarkdown, sectionLines, sectionMarkdown } from "./sections.js";
+
+const VERDICT_STYLES: Record<string, Style> = { better: "green", worse: "red", unclear: "dim" };
+const COLUMNS: GridColumn[] = [
+  { title: "", align: "left" },
+  ...["baseline", "candidate", "ratio", "95% interval"].map((title) => ({ title, align: "right" as const })),
+  { title: "verdict", align: "left" },
+];
+
+const metricsOf = ({ metrics }: CellComparison) =>
+  Object.entries(metrics).filter(([, metric]) => metric) as [HeadlineName, MetricComparison][];
+
+const ratioText = (ratio: number): string => (ratio < 10 && ratio >= 0.1 ? ratio.toFixed(3) : figure(ratio));
+
+function verdictText(
+  { verdict, repeats_needed, low }: MetricComparison,
+  { unit, notes }: CellComparison,
+): string {
+  if (verdict !== "unclear") return verdict;
+  if (low === null) return `unclear: one ${unit} gives no interval`;
+  if (notes.some(({ code }) => code === "more_failures")) return "unclear: more streams failed";
+  const units = unit === "run" ? "runs" : "repeats";
+  return `unclear: needs ${repeats_needed === null ? `over ${amount(MAX_REPEATS)}` : `about ${repeats_needed}`} ${units}`;
+}
+
+// A share is often 0, which has no ratio, so it is shown and not judged.
+function stallRows({ baseline, candidate }: CellComparison): GridRow[] {
+  const shares = [baseline, candidate].map(({ stalled_share: share }) =>
+    share === null ? "-" : percent(share),
+  );
+  return shares.every((share) => share === "-") ? [] : [{ texts: ["  stalled", ...shares, "", "", ""] }];
+}
+
+function rowsOf(cell: CellComparison): GridRow[] {
+  const { baseline, candidate } = cell;
+  const rows = metricsOf(cell).map(([name, metric]): GridRow => {
+    const { low, high } = metric;
+    const interval = low === null || high === null ? "-" : `${ratioText(low)} to ${ratioText(high)}`;
+    const figures = [figure(metric.baseline), figure(metric.candidate), ratioText(metric.ratio), interval];
+    const { label, speechLabel = label }: Headline = HEADLINES[name];
+    const texts = [`  ${cell.speech ? speechLabel : label}`, ...figures, verdictText(metric, cell)];
+    return {
+      texts,
+      styles: texts.map((_, index) =>
+        index === texts.length - 1 ? VERDICT_STYLES[metric.verdict] : undefined,
+      ),
+    };
+  });
+  const counts = [baseline, candidate].map(({ ok, streams }) => `${ok}/${streams}`);
+  return [{ texts: ["  ok/total", ...counts, "", "", ""] }, ...rows, ...stallRows(cell)];
+}
+
+function headingOf(cell: CellComparison, { cells }: Comparison): string {
+  const metric = metricsOf(cell)[0]?.[1];
+  const mark = cell.simulated && cells.some((each) => !each.simulated) ? " [simulated]" : "";
+  if (!metric) return cellTitle(cell) + mark;
+  const { paired, baseline_n, candidate_n } = metric;
+  const basis = paired
+    ? `${baseline_n} paired ${cell.unit}s`
+    : `${cell.unit}s: ${baseline_n} and ${candidate_n}`;
+  return `${cellTitle(cell)}${mark} (${basis})`;
+}
+
+function table(comparison: Comparison, paint: Paint): string[][] {
+  const rows = comparison.cells.flatMap((cell) =>
+    rowsOf(cell).map((row, index) => (index === 0 ? { ...row, heading: headingOf(cell, comparison) } : row)),
+  );
+  const style = comparison.regressions > 0 ? "red" : "bold";
+  return [
+    openingLines(comparison.cells, preamble(comparison), paint),
+    drawGrid({ columns: COLUMNS, rows }, paint),
+    ...comparisonSections(comparison).map((section) => sectionLines(section, paint)),
+    wrap(conclusion(comparison)).map((line) => paint(style, line)),
+  ];
+}
+
+function md(comparison: Comparison): string[] {
+  const grid: Grid = {
+    columns: [{ title: "cell", align: "left" }, ...COLUMNS],
+    rows: comparison.cells.flatMap((cell) =>
+      rowsOf(cell).map(({ texts }, index) => ({
+        texts: [index === 0 ? headingOf(cell, comparison) : "", ...texts],
+      })),
+    ),
+  };
+  return [
+    ...openingMarkdown(comparison.cells, preamble(comparison)),
+    markdownTable(grid),
+    ...comparisonSections(comparison).flatMap(sectionMarkdown),
+    `**${escapeMarkdown(conclusion(comparison))}**`,
+  ];
+}
+
+// A cell with no figures keeps a row, so that it cannot go unnoticed.
+function csv({ cells }: Comparison): string {
+  const rows = cells.flatMap((cell) => {
+    const { arm, baseline, candidate, unit, simulated, same_output } = cell;
+    const figures = metricsOf(cell).map(([metric, values]) => ({ metric, ...values }));
+    return (figures.length > 0 ? figures : [{ metric: null }]).map((values) => ({
+      arm,
+      cell: cell.cell,
+      baseline_arm: baseline.arm,
+      ...values,
+      cell_regression: cell.regression,
+      unit,
+      baseline_ok: baseline.ok,
+      baseline_streams: baseline.streams,
+      candidate_ok: candidate.ok,
+      candidate_streams: candidate.streams,
+      baseline_stalled_share: baseline.stalled_share,
+      candidate_stalled_share: candidate.stalled_share,
+      simulated,
+      same_output,
+      differences: cell.differences.map(({ field }) => field).join(" "),
+      notes: cell.notes.map(({ code }) => code).join(" "),
+    }));
+  });
+  return toCsv(rows, [
+    "arm",
+    "cell",
+    "baseline_arm",
+    "metric",
+    "baseline",
+    "candidate",
+    "ratio",
+    "low",
+    "high",
+    "verdict",
+  ]);
+}
+
+/** A comparison as a table within 100 columns, JSON, CSV or Markdown. */
+export const formatComparison = formatter<Comparison>({ table, md, csv });

@@ -1,0 +1,119 @@
+import type { Summary } from "../../analysis/analyze.js";
+import type { CellSummary } from "../../analysis/cell-summary.js";
+import { groupBy, keyOf } from "../../analysis/collections.js";
+import { Labels } from "../../analysis/labels.js";
+import type { WorkloadName } from "../../analysis/settings.js";
+import { fits, type Grid, type GridRow } from "./grid.js";
+import {
+  extraColumns,
+  type FigureColumn,
+  MAIN_COLUMNS,
+  OK_COLUMN,
+  SETTING_TITLES,
+  SPEECH_COLUMNS,
+  settingText,
+  THIN_MARK,
+} from "./summary-columns.js";
+
+/** Which labels are columns. The others go in a heading above the rows that share them. */
+interface Layout {
+  arm: boolean;
+  settings: WorkloadName[];
+}
+
+/** The tables of a summary. With `narrow`, labels move into headings and columns into further tables until all fit. */
+export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
+  // Text and speech share few figures, so each has tables of its own.
+  return groupBy(summary.cells, (cell) => cell.speech).flatMap((cells) => gridsOf(cells, summary, narrow));
+}
+
+function gridsOf(own: CellSummary[], summary: Summary, narrow: boolean): Grid[] {
+  const mixed = summary.cells.some((cell) => !cell.simulated);
+  const labels = new Labels(own);
+  const loads = (["concurrency", "rate"] as const).filter((name) => own.some((cell) => cell[name] !== null));
+  const others = labels.varying.filter((name) => name !== "concurrency" && name !== "rate");
+  const layouts: Layout[] = [
+    { arm: true, settings: [...others, ...loads] },
+    { arm: false, settings: [...others, ...loads] },
+    { arm: false, settings: loads },
+  ];
+  function grids(all: FigureColumn[], last: FigureColumn[], everyCell: boolean): Grid[] {
+    const columns = all.filter((column) => own.some((cell) => column.text(cell) !== null));
+    const cells = own.filter((cell) => everyCell || columns.some((column) => column.text(cell) !== null));
+    if (cells.length === 0) return [];
+    const candidates = layouts.map((layout) =>
+      gridOf(cells, [OK_COLUMN, ...columns, ...last], layout, labels, mixed),
+    );
+    const chosen = narrow ? candidates.find(fits) : candidates[0];
+    const groups = groupBy(columns, (column) => column.group);
+    if (chosen || groups.length < 2) return [chosen ?? (candidates.at(-1) as Grid)];
+    const half = Math.ceil(groups.length / 2);
+    return [
+      ...grids(groups.slice(0, half).flat(), last, everyCell),
+      ...grids(groups.slice(half).flat(), [], false),
+    ];
+  }
+  return [
+    ...grids(own[0]?.speech ? SPEECH_COLUMNS : MAIN_COLUMNS, findingsColumn(summary), true),
+    ...grids(extraColumns(own), [], false),
+  ];
+}
+
+/** Points each row to the numbered findings that concern it, unless there is only one row to concern. */
+function findingsColumn({ findings, cells }: Summary): FigureColumn[] {
+  const key = ({ run_id, arm, cell }: { run_id: string | null; arm: string; cell: string }) =>
+    keyOf(run_id, arm, cell);
+  const concerned = findings.map((finding) => new Set(finding.cells.map(key)));
+  if (cells.length < 2 || concerned.every((keys) => keys.size === 0)) return [];
+  function text(cell: CellSummary): string {
+    const numbers = concerned.flatMap((keys, index) => (keys.has(key(cell)) ? [index + 1] : []));
+    return numbers.length > 4 ? `${numbers.slice(0, 3).join(",")},…` : numbers.join(",");
+  }
+  return [{ title: "see", align: "left", text }];
+}
+
+function gridOf(
+  cells: CellSummary[],
+  figures: FigureColumn[],
+  layout: Layout,
+  labels: Labels,
+  mixed: boolean,
+): Grid {
+  const inHeading = labels.varying.filter((name) => !layout.settings.includes(name));
+  const titleOf = (cell: CellSummary) =>
+    [labels.arm(cell), mixed && cell.simulated ? "[simulated]" : "", labels.workload(cell, inHeading)]
+      .filter(Boolean)
+      .join(" ");
+  const texts = figures.map((column) => alignMarks(cells.map((cell) => column.text(cell) ?? "-")));
+  const rows = cells.map((cell, index): GridRow => {
+    const title = titleOf(cell);
+    const isFirst = index === 0 || title !== titleOf(cells[index - 1] as CellSummary);
+    const labelTexts = [layout.arm ? title : "", ...layout.settings.map((name) => settingText(cell[name]))];
+    return {
+      heading: !layout.arm && isFirst ? title : undefined,
+      texts: [...labelTexts, ...texts.map((column) => column[index] as string)],
+      styles: [...labelTexts.map(() => undefined), ...figures.map((column) => styleOf(column, cell))],
+    };
+  });
+  const settings = layout.settings.map((name) => ({
+    title: SETTING_TITLES[name] ?? name,
+    align: "right" as const,
+  }));
+  const marked = figures.map((column, index) =>
+    texts[index]?.some((text) => text.endsWith(THIN_MARK))
+      ? { ...column, title: `${column.title} ` }
+      : column,
+  );
+  return { columns: [{ title: layout.arm ? "arm" : "", align: "left" }, ...settings, ...marked], rows };
+}
+
+function styleOf(column: FigureColumn, cell: CellSummary) {
+  if (column === OK_COLUMN) return cell.failed > 0 ? "red" : undefined;
+  return column.title === "see" ? "yellow" : undefined;
+}
+
+// Digits stay under digits when only some figures of a column carry the mark.
+function alignMarks(texts: string[]): string[] {
+  if (!texts.some((text) => text.endsWith(THIN_MARK))) return texts;
+  return texts.map((text) => (text.endsWith(THIN_MARK) ? text : `${text} `));
+}

@@ -1,0 +1,152 @@
+import type { ArmAgreement } from "../../analysis/agreement.js";
+import type { Summary } from "../../analysis/analyze.js";
+import type { CellSummary } from "../../analysis/cell-summary.js";
+import { groupBy, keyOf, unique } from "../../analysis/collections.js";
+import { Labels } from "../../analysis/labels.js";
+import { amount, figure, percent, plural } from "../../analysis/words.js";
+import type { Grid } from "./grid.js";
+import type { Section } from "./sections.js";
+import { STREAMS_NEEDED, THIN_MARK } from "./summary-columns.js";
+import { sweepAnswers } from "./sweep-sentences.js";
+
+const LOAD_SHAPES: Record<string, string> = {
+  wave: "closed-loop waves",
+  closed: "closed loop",
+  poisson: "open loop, Poisson arrivals",
+  constant: "open loop, constant arrivals",
+};
+
+/** What all cells have in common, so that the table need not repeat it. */
+export function workloadLine(cells: CellSummary[]): string {
+  const common = <Name extends keyof CellSummary>(name: Name) =>
+    unique(cells.map((cell) => cell[name])).length === 1 ? cells[0]?.[name] : null;
+  const shapes = unique(cells.map(({ load, rate }) => load ?? (rate === null ? "wave" : "open loop")));
+  const rounds = unique(cells.map((cell) => cell.rounds)).sort((a, b) => a - b);
+  const [prompt, output, seconds] = [common("prompt_length"), common("max_tokens"), common("duration_s")];
+  const parts = [
+    shapes.map((shape) => (Object.hasOwn(LOAD_SHAPES, shape) ? LOAD_SHAPES[shape] : shape)).join(" and "),
+    `${rounds.length > 1 ? `${rounds[0]} to ` : ""}${plural(rounds.at(-1) ?? 0, "round")}${seconds ? ` of ${amount(seconds)} s` : ""} a cell`,
+    prompt && `${amount(prompt)} tokens in`,
+    output && `up to ${amount(output)} out`,
+    common("text_length") && `the ${common("text_length")} text`,
+    common("warm_state") === "cold" && "cold",
+    common("stream") === false && "not streamed",
+    ["shared", "reuse"].includes(common("prefix_cache") ?? "") && `prefix_cache: ${common("prefix_cache")}`,
+  ];
+  return `Load: ${parts.filter(Boolean).join("; ")}.`;
+}
+
+export function legend(grids: Grid[]): string {
+  const thin = grids.some(({ rows }) =>
+    rows.some(({ texts }) => texts.some((text) => /^[\d.,e-]+\*$/.test(text))),
+  );
+  const margin = grids.some(({ columns }) => columns.some(({ title }) => title === "±"));
+  const columnsHave = (name: string) =>
+    grids.some(({ columns }) => columns.some(({ group }) => group === name));
+  const { p50, p90, p99 } = STREAMS_NEEDED;
+  return [
+    thin && `${THIN_MARK} too few streams (p50 needs ${p50}, p90 ${p90}, p99 ${p99}).`,
+    columnsHave("rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
+    margin && "± is the 95% interval over rounds.",
+  ]
+    .filter(Boolean)
+    .join("  ");
+}
+
+/** The answers that follow the tables. */
+export function summarySections(summary: Summary): Section[] {
+  const labels = new Labels(summary.cells);
+  const speakers = new Set(
+    summary.cells.filter((cell) => cell.speech).map(({ run_id, arm }) => keyOf(run_id, arm)),
+  );
+  const speaks = ({ run_id, arm }: ArmAgreement) => speakers.has(keyOf(run_id, arm));
+  const [probes, measured] = [summary.outputs.probes, summary.outputs.measured];
+  const outputs = [
+    agreementSentences(
+      probes.filter((arm) => !speaks(arm)),
+      "the probe prompt",
+      labels,
+    ),
+    agreementSentences(
+      measured.filter((arm) => !speaks(arm)),
+      "repeated prompts",
+      labels,
+    ),
+    agreementSentences(probes.filter(speaks), "the probe prompt", labels, "audio"),
+  ].flat();
+  return [
+    ...sweepAnswers(summary),
+    ...goodputSection(summary, labels),
+    { title: "Output", sentences: outputs },
+  ];
+}
+
+function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] {
+  if (!goodput) return [];
+  const objectives = unique(
+    cells.flatMap((cell) => {
+      const { ttft_ms, decode_tok_s } = cell.goodput?.slo ?? {};
+      const limits = [
+        ttft_ms && `${cell.speech ? "first audio" : "TTFT"} ≤ ${amount(ttft_ms)} ms`,
+        decode_tok_s && `decode ≥ ${amount(decode_tok_s)} tok/s`,
+      ];
+      return limits.filter(Boolean).join(" and ") || [];
+    }),
+  );
+  const varying = new Set<string>(labels.varying);
+  const where = (workload: string) => {
+    const parts = workload.split(",").filter((part) => varying.has(part.split("=")[0] as string));
+    return parts.length > 0 ? ` (${parts.join(" ")})` : "";
+  };
+  const alike = groupBy(goodput.capacity, (arm) =>
+    keyOf(arm.workload, arm.highest_concurrency, arm.highest_rate),
+  );
+  const capacities = alike.map((arms) => {
+    const { highest_concurrency: concurrency, highest_rate: rate, workload } = arms[0];
+    const names = labels.arms(arms);
+    if (concurrency === null && rate === null)
+      return `Met at no load that was tried${where(workload)}: ${names}.`;
+    const load =
+      concurrency === null ? `${amount(rate as number)} requests/s` : `concurrency ${amount(concurrency)}`;
+    return `Met up to ${load}${where(workload)}: ${names}.`;
+  });
+  const thriftiest = goodput.most_efficient.map((best) => {
+    const cell = cells.find(
+      (each) => each.run_id === best.run_id && each.arm === best.arm && each.cell === best.cell,
+    );
+    return `Least energy while meeting it: ${labels.cell(cell as CellSummary)}, ${figure(best.j_per_token)} J/token.`;
+  });
+  const title = `SLO: ${objectives.join(", or ")}, for ${percent(goodput.required_share)} of streams`;
+  return [{ title, sentences: [...capacities, ...thriftiest] }];
+}
+
+function agreementSentences(
+  arms: ArmAgreement[],
+  prompts: string,
+  labels: Labels,
+  output = "text",
+): string[] {
+  const varying = arms.filter((arm) => arm.group === null);
+  const groups = groupBy(
+    arms.filter((arm) => arm.group !== null),
+    (arm) => arm.group,
+  );
+  const sentences: string[] = [];
+  if (groups.length === 1 && groups[0]) {
+    const [group] = groups;
+    const who =
+      varying.length === 0 && group.length > 1 ? `All ${amount(group.length)} arms` : labels.arms(group);
+    const steady = group.every((arm) => arm.agrees_with_itself);
+    if (steady || group.length > 1)
+      sentences.push(`${who} gave the same ${output} to ${prompts}${steady ? " every time" : ""}.`);
+  } else if (groups.length > 1) {
+    sentences.push(`By their ${output} for ${prompts}, the arms form ${groups.length} groups:`);
+    sentences.push(...groups.map((group, index) => `(${index + 1}) ${labels.arms(group)}`));
+  }
+  if (varying.length > 0) {
+    sentences.push(
+      `${labels.arms(varying)} gave differing ${output === "text" ? "texts" : output} to ${prompts}, so a difference from another arm proves nothing.`,
+    );
+  }
+  return sentences;
+}

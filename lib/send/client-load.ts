@@ -1,0 +1,64 @@
+import { createHistogram, monitorEventLoopDelay } from "node:perf_hooks";
+import type { RoundLine } from "../schema/round-line.js";
+import { now } from "../util/clock.js";
+
+const TICK_MS = 10;
+
+export type ClientFigures = Pick<
+  RoundLine,
+  | "loop_lag_p50_ms"
+  | "loop_lag_p99_ms"
+  | "loop_lag_max_ms"
+  | "client_cpu_s"
+  | "client_cpu_pct"
+  | "send_spread_ms"
+  | "send_late_p99_ms"
+>;
+
+/** Measures how busy this process is while streams are open, which is when it could make a stamp late. */
+export class ClientLoad {
+  private readonly lag = monitorEventLoopDelay({ resolution: TICK_MS });
+  private readonly lateness = createHistogram();
+  private resumed: { t: number; cpu: NodeJS.CpuUsage } | null = null;
+  private wallS = 0;
+  private cpuS = 0;
+  private spreadMs: number | null = null;
+
+  resume(): void {
+    this.lag.enable();
+    this.resumed ??= { t: now(), cpu: process.cpuUsage() };
+  }
+
+  pause(): void {
+    if (!this.resumed) return;
+    this.lag.disable();
+    const { user, system } = process.cpuUsage(this.resumed.cpu);
+    this.cpuS += (user + system) / 1e6;
+    this.wallS += now() - this.resumed.t;
+    this.resumed = null;
+  }
+
+  noteSpread(seconds: number): void {
+    this.spreadMs = Math.max(this.spreadMs ?? 0, 1000 * seconds);
+  }
+
+  noteLateness(seconds: number): void {
+    this.lateness.record(Math.max(1, Math.round(seconds * 1e6)));
+  }
+
+  figures(): ClientFigures {
+    this.pause();
+    // The monitor records the time between its ticks, of which only the excess is lag.
+    const lag = (nanoseconds: number): number | null =>
+      this.lag.count > 0 ? Math.max(0, nanoseconds / 1e6 - TICK_MS) : null;
+    return {
+      loop_lag_p50_ms: lag(this.lag.percentile(50)),
+      loop_lag_p99_ms: lag(this.lag.percentile(99)),
+      loop_lag_max_ms: lag(this.lag.max),
+      client_cpu_s: this.cpuS,
+      client_cpu_pct: this.wallS > 0 ? (100 * this.cpuS) / this.wallS : 0,
+      send_spread_ms: this.spreadMs,
+      send_late_p99_ms: this.lateness.count > 0 ? this.lateness.percentile(99) / 1000 : null,
+    };
+  }
+}

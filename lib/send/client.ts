@@ -1,0 +1,116 @@
+import type { Backend } from "../backends/backend.js";
+import { addressOf, Control } from "../backends/control.js";
+import { limitTokens, mergeBody } from "../backends/loose.js";
+import type { Measured, Meter } from "../backends/meter.js";
+import { TextMeter } from "../backends/text/text-meter.js";
+import type { Settings } from "../plan/cell.js";
+import { hostOf, portOf } from "../plan/url.js";
+import { now } from "../util/clock.js";
+import { sha256 } from "../util/text.js";
+import { connectFailure, type Failure, type Link, type Outgoing } from "../wire/link.js";
+import { Links } from "../wire/links.js";
+import { type Address, serialize } from "../wire/request.js";
+import { SdkLink } from "../wire/sdk-link.js";
+import { WireLink } from "../wire/wire-link.js";
+import { type Prompt, promptText } from "../workload/prompt.js";
+
+/** A stream with all its work done but the sending. */
+export interface ReadyStream {
+  request: Outgoing;
+  meter: Meter;
+  promptSha256: string;
+}
+
+/** A server, and the settings under which streams are sent to it. */
+export class Target {
+  readonly address: Address;
+  readonly links: Links;
+  private readonly poolKey: string | null;
+
+  constructor(
+    readonly settings: Settings & { url: string },
+    readonly backend: Backend,
+    private readonly signal: AbortSignal,
+    /** Its open connections are taken over, where they may be reused. */
+    previous?: Target,
+  ) {
+    this.address = addressOf(settings, settings.url);
+    const reuses = settings.connection === "reuse" && !(backend.closesAfterStream && settings.stream);
+    this.poolKey = reuses ? JSON.stringify([this.address, settings.backend, settings.client]) : null;
+    this.links =
+      reuses && previous?.poolKey === this.poolKey ? previous.links : new Links(() => this.open(), reuses);
+  }
+
+  /** The same server under other settings. */
+  with(changes: Partial<Omit<Settings, "url">>, previous: Target = this): Target {
+    const limit = changes.max_tokens;
+    const extra_body = limit ? limitTokens(this.settings.extra_body, limit) : this.settings.extra_body;
+    return new Target({ ...this.settings, extra_body, ...changes }, this.backend, this.signal, previous);
+  }
+
+  get control(): Control {
+    return Control.for(this.address, this.settings, this.signal);
+  }
+
+  prepare(prompt: Prompt): ReadyStream {
+    const { backend, settings } = this;
+    const { path, body } = backend.request(settings, prompt);
+    return {
+      request: serialize(this.address, path, mergeBody(body, settings.extra_body)),
+      meter: backend.meter?.(settings, prompt) ?? new TextMeter(backend, settings.stream),
+      promptSha256: sha256(promptText(prompt)),
+    };
+  }
+
+  async connect(): Promise<Link | Failure> {
+    const { url } = this.address;
+    return this.links.take().catch((error) => connectFailure(`${hostOf(url)}:${portOf(url)}`, error));
+  }
+
+  /** Sends before it returns, if the link is open. */
+  async send({ request, meter, promptSha256 }: ReadyStream, opened: Link | Failure): Promise<Measured> {
+    const link = "kind" in opened || opened.usable ? opened : await this.replace(opened);
+    if ("kind" in link) {
+      const t = now();
+      return { ...meter.result({ tSend: t, tEnd: t, failure: link }), prompt_sha256: promptSha256 };
+    }
+    const { connectMs } = link;
+    const { timeout_s, idle_timeout_s, load } = this.settings;
+    const ending = await link.exchange(request, meter, {
+      timeout_s,
+      idle_timeout_s,
+      isUrgent: load === "closed",
+    });
+    this.links.giveBack(link);
+    return { ...meter.result(ending), prompt_sha256: promptSha256, connect_ms: connectMs };
+  }
+
+  /** One stream outside any round. */
+  async ask(prompt: Prompt): Promise<Measured> {
+    const close = (): void => this.links.closeAll();
+    this.signal.addEventListener("abort", close);
+    const measured = await this.send(this.prepare(prompt), await this.connect());
+    this.signal.removeEventListener("abort", close);
+    close();
+    this.signal.throwIfAborted();
+    return measured;
+  }
+
+  /** The server closed it before anything was sent, so this is no retry. */
+  private replace(link: Link): Promise<Link | Failure> {
+    this.links.giveBack(link);
+    return this.connect();
+  }
+
+  private open(): Promise<Link> {
+    const { address, settings, signal } = this;
+    const { viaSdk } = this.backend;
+    const dial = {
+      url: address.url,
+      timeoutS: Math.min(settings.timeout_s, settings.idle_timeout_s),
+      signal,
+    };
+    if (settings.client === "wire" || !viaSdk) return WireLink.open(dial);
+    return SdkLink.open(dial, (request, fetch) => viaSdk(new Control(address, fetch), request));
+  }
+}

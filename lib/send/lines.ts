@@ -1,0 +1,92 @@
+import { hostname } from "node:os";
+import type { Measured, Meter } from "../backends/meter.js";
+import type { Settings } from "../plan/cell.js";
+import type { Secrets } from "../plan/secrets.js";
+import { floatFields } from "../schema/fields.js";
+import { speechFields, speechSettingFields } from "../schema/speech-fields.js";
+import { type Scalar, type StreamLine, settingFields, streamLineSchema } from "../schema/stream-line.js";
+import { formatLine } from "../schema/write-line.js";
+import { now } from "../util/clock.js";
+
+const SIMULATED_HEADER = "x-streambench-simulated";
+const ALWAYS_RECORDED = ["server-timing"];
+
+/** Gives every line of a run the same keys, in the same order, each of one type. */
+export class LineFormat {
+  private readonly blank: Record<string, Scalar>;
+  private readonly floats = floatFields(streamLineSchema.shape);
+  private readonly textVars = new Set<string>();
+
+  constructor(
+    plan: Settings[],
+    private readonly ids: { run_id: string; launch_id: string },
+    private readonly secrets: Secrets,
+  ) {
+    const vars = [...new Set(plan.flatMap((settings) => Object.keys(settings.vars)))];
+    for (const name of vars) {
+      const values = plan.map((settings) => settings.vars[name] ?? null).filter((value) => value !== null);
+      if (new Set(values.map((value) => typeof value)).size > 1) this.textVars.add(name);
+      if (values.some((value) => typeof value === "number" && !Number.isInteger(value)))
+        this.floats.add(`var_${name}`);
+    }
+    const speaks = plan.some(({ backend }) => backend === "speech");
+    const names = [
+      ...Object.keys(streamLineSchema.shape).filter((name) => speaks || !(name in speechFields)),
+      ...vars.map((name) => `var_${name}`),
+      ...new Set(plan.flatMap(recordedHeaders).map((name) => `header_${name}`)),
+    ];
+    this.blank = Object.fromEntries(names.map((name) => [name, null]));
+  }
+
+  /** Does once for a round all that its lines have in common. */
+  forRound(settings: Settings, round: Partial<StreamLine>): (measured: Measured, meter: Meter) => StreamLine {
+    const common = {
+      ...this.blank,
+      schema: 1,
+      ...this.ids,
+      host: hostname(),
+      arm: settings.arm,
+      concurrency: settings.concurrency,
+      ...Object.fromEntries(
+        Object.keys({ ...settingFields, ...speechSettingFields })
+          .filter((name) => name in this.blank)
+          .map((name) => [name, settings[name as keyof Settings]]),
+      ),
+      ...this.varFields(settings),
+      ...round,
+    };
+    const headers = recordedHeaders(settings);
+    const wallOffsetMs = Date.now() - 1000 * now();
+    return (measured, meter) => {
+      const line = { ...common } as Record<string, unknown>;
+      for (const [name, value] of Object.entries(measured)) line[name] = value ?? null;
+      for (const name of headers) line[`header_${name}`] = this.scrub(meter.headers.get(name));
+      line.error = this.scrub(measured.error);
+      line.sent_at = new Date(wallOffsetMs + 1000 * (measured.t_send ?? now())).toISOString();
+      line.simulated ||= meter.headers.has(SIMULATED_HEADER);
+      return line as unknown as StreamLine;
+    };
+  }
+
+  text(line: StreamLine): string {
+    return formatLine(line, this.floats);
+  }
+
+  private scrub(text: string | null | undefined): string | null {
+    return text === null || text === undefined ? null : this.secrets.scrub(text);
+  }
+
+  private varFields({ vars }: Settings): Record<string, unknown> {
+    return Object.fromEntries(
+      Object.entries(vars).map(([name, value]) => [
+        `var_${name}`,
+        this.secrets.hide(value !== null && this.textVars.has(name) ? String(value) : value, name),
+      ]),
+    );
+  }
+}
+
+const recordedHeaders = ({ record_headers }: Settings): string[] => [
+  ...ALWAYS_RECORDED,
+  ...record_headers.map((name) => name.toLowerCase()),
+];

@@ -1,0 +1,69 @@
+import { once } from "node:events";
+import { type AddressInfo, createServer, type Socket } from "node:net";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Backend } from "../backends/backend.js";
+import { BACKENDS } from "../backends/index.js";
+import type { Settings } from "../plan/cell.js";
+import { Target } from "./client.js";
+import type { LineFormat } from "./lines.js";
+import { Round } from "./round.js";
+
+const STREAMS = 48;
+const CHUNKS = 64;
+
+const httpChunk = (text: string): string => `${Buffer.byteLength(text).toString(16)}\r\n${text}\r\n`;
+const HEAD = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+const REPLIES = {
+  sse: ['data: {"model":"m","choices":[{"index":0,"delta":{"content":"a"}}]}\n\n', "data: [DONE]\n\n"],
+  ndjson: ['{"model":"m","message":{"content":"a"},"done":false}\n', '{"done":true,"eval_count":64}\n'],
+} as const;
+
+async function reply(socket: Socket, [token, end]: readonly [string, string]): Promise<void> {
+  socket.write(HEAD);
+  for (let count = 0; count < CHUNKS; count++) {
+    socket.write(httpChunk(token));
+    await nextTurn();
+  }
+  socket.end(httpChunk(end) + httpChunk(""));
+}
+
+/**
+ * Runs the timed path once against a socket of our own, so that the engine has compiled it before a stamp
+ * depends on it. A warm-up cannot do this for a cold round, or under `warmup: 0`.
+ */
+export async function rehearse(
+  settings: Settings,
+  real: Backend,
+  format: LineFormat,
+  signal: AbortSignal,
+): Promise<void> {
+  const framing = real.framing ?? "sse";
+  const backend = BACKENDS[framing === "sse" ? "vllm" : "ollama"] as Backend;
+  const server = createServer({ noDelay: true }, (socket) => {
+    socket.on("error", () => {}).once("data", () => reply(socket, REPLIES[framing]));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const wave = {
+    load: "wave",
+    concurrency: STREAMS,
+    duration_s: null,
+    stream: true,
+    connection: "fresh",
+  } as const;
+  const anonymous = { headers: {}, api_key_env: null, extra_body: {} };
+  try {
+    await new Round({
+      target: new Target({ ...settings, ...wave, ...anonymous, url }, backend, signal),
+      prompts: () => [{ role: "user", content: "a" }],
+      format,
+      labels: { cell: "", repeat: 0, purpose: "warmup", simulated: true },
+      random: Math.random,
+      signal,
+      isServerLost: async () => false,
+      onLine: (line) => format.text(line),
+    }).run();
+  } finally {
+    server.close();
+  }
+}

@@ -1,0 +1,160 @@
+import { CELL_KEY_SETTINGS, type Cell, type Settings } from "../plan/cell.js";
+import type { Prepared } from "../run/prepare.js";
+import type { RoundLine } from "../schema/round-line.js";
+import type { ArmRecord, RunFile } from "../schema/run-file.js";
+import { UsageError } from "../util/errors.js";
+import { groupMap } from "../util/group-map.js";
+import { isSecretName } from "../util/secret-names.js";
+import { canonicalJson, clip, sha256 } from "../util/text.js";
+
+/** These change how much is run or how long is waited, not what a line means. The cell's name holds the rest. */
+const MAY_CHANGE = new Set<string>([
+  "repeats",
+  "timeout_s",
+  "idle_timeout_s",
+  "api_key_env",
+  "save_audio",
+  ...CELL_KEY_SETTINGS,
+]);
+
+/** The arms as `run.json` holds them. */
+export function armRecords(prepared: Prepared, cells: Cell[]): ArmRecord[] {
+  const promptHashes = new Map<string, string>();
+  const promptsHash = (settings: Settings, path: string): string => {
+    if (!promptHashes.has(path))
+      promptHashes.set(path, sha256(JSON.stringify(prepared.ownPrompts(settings))));
+    return promptHashes.get(path) as string;
+  };
+  const comparable = (settings: Settings): Record<string, unknown> => ({
+    ...prepared.secrets.hideSettings({
+      ...settings,
+      server: settings.server && { ...settings.server, ready_timeout_s: 0, max_restarts: 0 },
+      hooks: { ...settings.hooks, timeout_s: 0 },
+    }),
+    // Only their hash is kept.
+    headers: Object.entries(settings.headers)
+      .filter(([name]) => !isSecretName(name))
+      .sort(),
+    // The prompts matter, not where their file lies.
+    prompts_file: settings.prompts_file && promptsHash(settings, settings.prompts_file),
+  });
+
+  return [...groupMap(cells, (cell) => cell.settings.arm)].map(([arm, own]) => {
+    const fingerprints: Record<string, string> = {};
+    for (const { key, settings } of own) {
+      for (const [name, value] of Object.entries(comparable(settings))) {
+        if (MAY_CHANGE.has(name)) continue;
+        const print = sha256(canonicalJson(value)).slice(0, 16);
+        fingerprints[name] ??= print;
+        // A template may make a setting differ from cell to cell.
+        if (fingerprints[name] !== print) fingerprints[`${name} ${key}`] = print;
+      }
+    }
+    const settings = mergeSettings(own.map((cell) => prepared.secrets.hideSettings(cell.settings)));
+    return {
+      arm,
+      settings,
+      fingerprints,
+      cells: own.map(({ key, settings }) => ({ cell: key, repeats: settings.repeats })),
+      server: null,
+    };
+  });
+}
+
+/** A setting that differs among an arm's cells becomes the list of its values. */
+function mergeSettings(cells: Record<string, unknown>[]): Record<string, unknown> {
+  return Object.fromEntries(
+    Object.keys(cells[0] ?? {}).map((name) => {
+      const values = [...new Map(cells.map((cell) => [canonicalJson(cell[name]), cell[name]])).values()];
+      return [name, values.length > 1 ? values : values[0]];
+    }),
+  );
+}
+
+/** Refuses to put lines of two different experiments under one name. Arms without a finished round are free to change. */
+export function refuseChanges(
+  prepared: Prepared,
+  earlier: RunFile,
+  rounds: RoundLine[],
+  folder: string,
+): void {
+  const { order, planSeed, cells } = prepared.plan;
+  const measured = new Set(rounds.map((round) => round.arm));
+  if (measured.size === 0) return;
+  const present = new Map(armRecords(prepared, cells).map((record) => [record.arm, record]));
+  const changes = earlier.arms.flatMap((before) => {
+    const after = present.get(before.arm);
+    const names = after && measured.has(before.arm) ? changedSettings(before, after) : [];
+    return names.map(
+      (name) => `arm ${before.arm}: ${describeChange(name, before.settings[name], after?.settings[name])}`,
+    );
+  });
+  if (order !== earlier.order) changes.unshift(describeChange("order", earlier.order, order));
+  if (planSeed !== null && planSeed !== earlier.plan_seed)
+    changes.unshift(describeChange("plan_seed", earlier.plan_seed, planSeed));
+  if (changes.length === 0) return;
+  const shown = [...changes.slice(0, 8), ...(changes.length > 8 ? [`… and ${changes.length - 8} more`] : [])];
+  throw new UsageError(
+    `${folder} cannot be resumed, as settings have changed:\n  ${shown.join("\n  ")}\n` +
+      "Set them as they were, give the changed arm a new name, or give another --out.",
+  );
+}
+
+function describeChange(name: string, before: unknown, after: unknown): string {
+  const [was, is] = [before, after].map((value) => clip(canonicalJson(value), 120));
+  return was === is ? `${name} has other content than before` : `${name} was ${was}, and is now ${is}`;
+}
+
+function changedSettings(before: ArmRecord, after: ArmRecord): string[] {
+  const [oldCells, newCells] = [before, after].map((arm) => arm.cells.map(({ cell }) => cell)) as [
+    string[],
+    string[],
+  ];
+  const kept = oldCells.filter((cell) => newCells.includes(cell));
+  // Cells may be added, or left out; one that takes another's place is a changed workload.
+  if (kept.length < oldCells.length && kept.length < newCells.length) {
+    const swapped = CELL_KEY_SETTINGS.filter(
+      (name) => canonicalJson(before.settings[name]) !== canonicalJson(after.settings[name]),
+    );
+    if (swapped.length > 0) return swapped;
+  }
+  const printOf = ({ fingerprints }: ArmRecord, name: string, cell: string): string | undefined =>
+    fingerprints[`${name} ${cell}`] ?? fingerprints[name];
+  const names = Object.keys(before.fingerprints).filter(
+    (name) => name in after.fingerprints && !name.includes(" "),
+  );
+  return names.filter((name) =>
+    kept.some((cell) => printOf(before, name, cell) !== printOf(after, name, cell)),
+  );
+}
+
+/** This launch's arms, and with them all of the earlier ones that have rounds or are still planned. */
+export function mergeArms(
+  earlier: ArmRecord[],
+  current: ArmRecord[],
+  isKept: (arm: string, cell: string) => boolean,
+): ArmRecord[] {
+  const merged = new Map<string, ArmRecord>();
+  for (const record of earlier) {
+    const cells = record.cells.filter(({ cell }) => isKept(record.arm, cell));
+    if (cells.length > 0) merged.set(record.arm, { ...record, cells });
+  }
+  for (const record of current) {
+    const before = merged.get(record.arm);
+    const leftOut = before?.cells.filter(({ cell }) => !record.cells.some((own) => own.cell === cell)) ?? [];
+    const fingerprints = { ...record.fingerprints };
+    for (const { cell } of leftOut) {
+      for (const name of Object.keys(record.fingerprints).filter((key) => !key.includes(" "))) {
+        const print = before?.fingerprints[`${name} ${cell}`] ?? before?.fingerprints[name];
+        if (print && print !== fingerprints[name]) fingerprints[`${name} ${cell}`] = print;
+      }
+    }
+    merged.set(record.arm, {
+      ...record,
+      fingerprints,
+      cells: [...record.cells, ...leftOut],
+      server: before?.server ?? null,
+    });
+  }
+  return [...merged.values()];
+}

@@ -1,0 +1,83 @@
+import { closeSync, fsync, openSync, write } from "node:fs";
+import { promisify } from "node:util";
+import { describeError, errorCode } from "./errors.js";
+import { sleep } from "./wait.js";
+
+const writeAsync = promisify(write);
+
+/** Appends text from the thread pool, so that a slow disk or pipe never delays a stamp. */
+export class Appender {
+  private queued = "";
+  private writing: Promise<void> | null = null;
+  private failure: Error | null = null;
+
+  constructor(
+    private readonly fd: number,
+    private readonly name: string,
+    private readonly onFailure: (error: Error) => void = () => {},
+  ) {}
+
+  static open(path: string, onFailure?: (error: Error) => void): Appender {
+    return new Appender(openSync(path, "a"), path, onFailure);
+  }
+
+  append(text: string): void {
+    if (this.failure) return;
+    this.queued += text;
+    this.writing ??= this.drain();
+  }
+
+  /** Resolves when all that was appended has been handed to the system. */
+  async flush(): Promise<void> {
+    await this.writing;
+    if (this.failure) throw this.failure;
+  }
+
+  /** Resolves when it is on the disk. */
+  async sync(): Promise<void> {
+    await this.flush();
+    await promisify(fsync)(this.fd).catch((error) => {
+      if (errorCode(error) !== "EINVAL") throw writeFailure(this.name, error);
+    });
+  }
+
+  async close(): Promise<void> {
+    await this.writing;
+    this.failure ??= new Error(`${this.name} is closed`);
+    closeSync(this.fd);
+  }
+
+  private async drain(): Promise<void> {
+    try {
+      do {
+        const bytes = Buffer.from(this.queued);
+        this.queued = "";
+        await this.writeAll(bytes);
+      } while (this.queued);
+    } catch (error) {
+      this.failure = writeFailure(this.name, error);
+      this.onFailure(this.failure);
+    }
+    this.writing = null;
+  }
+
+  private async writeAll(bytes: Buffer): Promise<void> {
+    for (let written = 0; written < bytes.length; ) {
+      try {
+        written += (await writeAsync(this.fd, bytes, written)).bytesWritten;
+      } catch (error) {
+        // A full pipe that does not block.
+        if (errorCode(error) !== "EAGAIN") throw error;
+        await sleep(0.02);
+      }
+    }
+  }
+}
+
+export function writeFailure(name: string, cause: unknown): Error {
+  const code = errorCode(cause) ?? "";
+  if (code === "EPIPE" || code === "ECONNRESET")
+    return Object.assign(new Error(`${name} was closed.`), { code: "EPIPE" });
+  const remedy = ["ENOSPC", "EDQUOT", "EFBIG"].includes(code) ? " Free some space, then resume." : "";
+  return new Error(`cannot write ${name}: ${describeError(cause)}.${remedy}`);
+}

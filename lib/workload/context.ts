@@ -1,0 +1,31 @@
+import type { Cell, Settings } from "../plan/cell.js";
+import { groupMap } from "../util/group-map.js";
+import { tolerance } from "./fit-length.js";
+import { type Prompt, promptText } from "./prompt.js";
+
+const STEP = 256;
+const TEMPLATE_ALLOWANCE = 256;
+
+/**
+ * Sets Ollama's `num_ctx` to the most that any cell on that server and model needs. It must be the
+ * same on every request, since a change reloads the model.
+ */
+export function setDefaultContexts(cells: Cell[], ownPrompts: (settings: Settings) => Prompt[] | null): void {
+  const ollama = cells.filter(({ settings }) => settings.backend === "ollama");
+  for (const group of groupMap(ollama, ({ settings }) => `${settings.url} ${settings.model}`).values()) {
+    const most = group.reduce((max, { settings }) => Math.max(max, need(settings, ownPrompts(settings))), 0);
+    for (const cell of group.filter(({ settings }) => settings.context_length === null)) {
+      cell.settings.context_length = Math.max(2 * STEP, Math.ceil(most / STEP) * STEP);
+      cell.contextIsDefault = true;
+    }
+  }
+}
+
+function need(settings: Settings, own: Prompt[] | null): number {
+  const { prompt_length: length, max_tokens: output, system_prompt, shared_prefix_length } = settings;
+  if (!own) return (length ?? 0) + tolerance(length ?? 0) + (output ?? 0);
+  const longest = own.reduce((max, prompt) => Math.max(max, Buffer.byteLength(promptText(prompt))), 0);
+  const bytes = longest + Buffer.byteLength(system_prompt ?? "");
+  // No token is shorter than a byte; in a long text the mean is over three.
+  return Math.min(bytes, 2048 + bytes / 3) + TEMPLATE_ALLOWANCE + (shared_prefix_length ?? 0) + (output ?? 0);
+}

@@ -1,0 +1,202 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { execa } from "execa";
+import { describe, expect, test } from "vitest";
+import { freePort } from "../../lib/host/ports.js";
+import { sha256 } from "../../lib/util/text.js";
+import { BIN, readLines, tempFolder } from "../helpers/cli.js";
+import { DONE, delta, finish, mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
+import { readRun, runBriefly, simulator, startRun } from "../helpers/runs.js";
+
+describe.each(["wire", "sdk"])("client: %s", (client) => {
+  test.each([
+    ["ollama", "chat", true],
+    ["ollama", "completions", false],
+    ["vllm", "chat", false],
+    ["vllm", "completions", true],
+  ])("agrees with the server's own log on %s %s, stream: %s", async (backend, endpoint, stream) => {
+    const log = join(tempFolder(), "truth.jsonl");
+    const server = await simulator({ log });
+    const { streams } = await runBriefly({
+      backend,
+      endpoint,
+      stream,
+      client,
+      url: server.url,
+      model: "sim",
+      concurrency: 3,
+    });
+    await server.close();
+    const truth = new Map(readLines(log).map((line) => [line.prompt_sha256, line]));
+    expect(streams).toHaveLength(3);
+    for (const line of streams) {
+      const { text_sha256, prompt_tokens, t_received, t_last_token } = truth.get(line.prompt_sha256);
+      expect(line).toMatchObject({
+        ok: true,
+        simulated: true,
+        text_sha256,
+        prompt_tokens,
+        completion_tokens: 8,
+      });
+      expect(line.t_send).toBeLessThan(t_received);
+      expect(line.t_last_token).toBeGreaterThan(t_last_token);
+    }
+  });
+
+  test.each([
+    ["http_error", "http"],
+    ["in_band_error", "server"],
+    ["cut_off", "truncated"],
+    ["garbage", "protocol"],
+    ["empty", "empty"],
+    ["hang", "timeout"],
+  ])("the fault %s writes a line of kind %s, and is not retried", async (fault, kind) => {
+    const log = join(tempFolder(), "truth.jsonl");
+    const server = await simulator({ fault, log });
+    const limit = fault === "hang" ? { idle_timeout_s: 0.5 } : {};
+    const { streams, result } = await runBriefly({
+      backend: ["ollama", "vllm"],
+      client,
+      url: server.url,
+      model: "sim",
+      ...limit,
+    });
+    await server.close();
+    expect(streams.map((line) => [line.ok, line.error_kind, line.ttft_ms])).toEqual(
+      Array(2).fill([false, kind, null]),
+    );
+    expect(readLines(log)).toHaveLength(2);
+    expect(result.failed).toBe(2);
+  });
+
+  test("a server that is silent before its headers, or pings for ever, times out", async () => {
+    const { url } = await mockServer(async (reply, _request, index) => {
+      while (index === 1 && !reply.destroyed) await sleep(20, reply.write(": ping\n\n"));
+    });
+    const { streams } = await runBriefly({
+      backend: "openai",
+      client,
+      url,
+      repeats: 2,
+      idle_timeout_s: 1,
+      timeout_s: 2,
+    });
+    expect(streams.map((line) => line.error)).toEqual([
+      expect.stringContaining("idle_timeout_s"),
+      expect.stringContaining(" timeout_s"),
+    ]);
+  });
+
+  test("a stream ends at its end mark, though the server keeps the reply open", async () => {
+    const { url } = await mockServer((reply) => reply.write(WHOLE_STREAM));
+    expect((await runBriefly({ backend: "openai", client, url })).streams[0].ok).toBe(true);
+  });
+
+  test("an endless reply is refused at the limit", async () => {
+    const block = `: ${"x".repeat(1_000_000)}\n\n`;
+    const { url } = await mockServer(async (reply) => {
+      while (!reply.destroyed) await new Promise((resolve) => reply.write(block, resolve));
+    });
+    expect((await runBriefly({ backend: "openai", client, url })).streams[0].error).toMatch(
+      /limit of 128 MiB/,
+    );
+  });
+
+  test.each([
+    ["fresh", 3],
+    ["reuse", 1],
+  ])("connection: %s opens %i for three rounds, and says which", async (connection, count) => {
+    const { url, requests } = await mockServer();
+    const { streams } = await runBriefly({ backend: "openai", client, url, connection, repeats: 3 });
+    expect(new Set(requests.map(({ port }) => port)).size).toBe(count);
+    expect(streams.filter((line) => line.connect_ms !== null)).toHaveLength(count);
+  });
+
+  test("HTTPS works with a key, and a burst of TLS records is one read", async (context) => {
+    const cwd = tempFolder();
+    const subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"];
+    const made = await execa({
+      cwd,
+      reject: false,
+    })`openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert ${subject}`;
+    context.skip(made.failed, "openssl is absent");
+    const tls = { key: readFileSync(join(cwd, "key")), cert: readFileSync(join(cwd, "cert")) };
+    const { url, requests } = await mockServer(
+      (reply) => reply.end(delta({ content: "a" }).repeat(60) + finish() + DONE),
+      { tls },
+    );
+    const config = { backend: "openai", client, url, api_key_env: "MY_KEY" };
+
+    const untrusted = await startRun(cwd, config, ["--out", "untrusted"], { env: { MY_KEY: "open-sesame" } });
+    expect(untrusted.stderr).toContain("NODE_EXTRA_CA_CERTS");
+    await startRun(cwd, config, undefined, {
+      env: { MY_KEY: "open-sesame", NODE_EXTRA_CA_CERTS: join(cwd, "cert") },
+    });
+    expect(readRun(join(cwd, "run")).streams).toMatchObject([
+      { ok: true, text_sha256: sha256("a".repeat(60)), decode_tok_s: null },
+    ]);
+    expect(requests[0].headers).toMatchObject({
+      authorization: "Bearer open-sesame",
+      "accept-encoding": "identity",
+    });
+  });
+});
+
+test("150 streams are open at once", async () => {
+  const held = [];
+  const { url } = await mockServer((reply) => {
+    if (held.push(reply) === 150) for (const one of held) one.end(WHOLE_STREAM);
+  });
+  const { streams } = await runBriefly({ backend: "openai", url, concurrency: 150 });
+  expect(
+    streams
+      .filter((line) => line.ok)
+      .map((line) => line.stream_index)
+      .sort((a, b) => a - b),
+  ).toEqual([...Array(150).keys()]);
+});
+
+test("running out of open files is named as the client's limit", async () => {
+  const cwd = tempFolder();
+  const { url } = await mockServer();
+  const flags = [
+    "--backend=openai",
+    `--url=${url}`,
+    "--concurrency=300",
+    "--prompt=a",
+    "--repeats=1",
+    "--warmup=0",
+    "--out=run",
+  ];
+  const limited = ["-c", 'ulimit -n 256 && exec "$@"', "sh", process.execPath, BIN, "run", ...flags];
+  const { exitCode } = await execa("sh", limited, { cwd, reject: false, env: { XDG_STATE_HOME: cwd } });
+  const failed = readRun(join(cwd, "run")).streams.filter((line) => !line.ok);
+  expect(exitCode).toBe(1);
+  expect(new Set(failed.map((line) => line.error_kind))).toEqual(new Set(["client_limit"]));
+  expect(failed[0].error).toMatch(/EMFILE.*ulimit -n/);
+});
+
+test("localhost finds a server on 127.0.0.1; an unreachable address is named", async () => {
+  const { url } = await mockServer();
+  expect(
+    (await runBriefly({ backend: "openai", url: url.replace("127.0.0.1", "localhost") })).streams[0].ok,
+  ).toBe(true);
+  const nowhere = `http://127.0.0.1:${await freePort()}`;
+  await expect(runBriefly({ backend: "vllm", url: nowhere })).rejects.toThrow(
+    `no vllm server answers at ${nowhere}`,
+  );
+});
+
+test("a reused connection that the server drops fails its stream, with no hidden retry", async () => {
+  const { url, requests } = await mockServer((reply, _request, index) =>
+    index === 1 ? reply.destroy() : reply.end(WHOLE_STREAM),
+  );
+  const { streams } = await runBriefly({ backend: "openai", url, connection: "reuse", repeats: 3 });
+  expect(streams.map((line) => line.error)).toEqual([
+    null,
+    expect.stringContaining("connection: fresh"),
+    null,
+  ]);
+  expect(requests.filter(({ body }) => body.max_tokens === 8)).toHaveLength(3);
+});
