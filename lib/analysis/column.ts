@@ -8,72 +8,70 @@ type Page = Float64Array | Float32Array;
  * array, and a page that is unused or holds one value throughout costs nothing.
  */
 export class Column {
-  readonly #pages: (Page | undefined)[] = [];
-  readonly #constants: number[] = [];
-  readonly #Page: Float64ArrayConstructor | Float32ArrayConstructor;
+  private readonly pages: (Page | undefined)[] = [];
+  private readonly constants: number[] = [];
+  private readonly Page: Float64ArrayConstructor | Float32ArrayConstructor;
 
   /** 32 bits hold counts up to 16 million exactly, and suit values that are only evidence. */
   constructor(bits: 32 | 64 = 64) {
-    this.#Page = bits === 64 ? Float64Array : Float32Array;
+    this.Page = bits === 64 ? Float64Array : Float32Array;
   }
 
   set(row: number, value: number | null | undefined): void {
     if (value === null || value === undefined) return;
-    const page = this.#pages[row >>> PAGE_BITS] ?? this.#open(row >>> PAGE_BITS);
+    const page = this.pages[row >>> PAGE_BITS] ?? this.open(row >>> PAGE_BITS);
     page[row & (PAGE_SIZE - 1)] = value;
   }
 
   at(row: number): number {
-    const page = this.#pages[row >>> PAGE_BITS];
-    return page
-      ? (page[row & (PAGE_SIZE - 1)] as number)
-      : (this.#constants[row >>> PAGE_BITS] ?? Number.NaN);
+    const page = this.pages[row >>> PAGE_BITS];
+    return page ? (page[row & (PAGE_SIZE - 1)] as number) : (this.constants[row >>> PAGE_BITS] ?? Number.NaN);
   }
 
   /** `at`, to hand to another function. */
   readonly read = (row: number): number => this.at(row);
 
-  #open(index: number): Page {
-    let page = this.#pages[index - 1];
+  private open(index: number): Page {
+    let page = this.pages[index - 1];
     const first = page?.[0] as number;
     if (page?.every((value) => value === first)) {
-      this.#constants[index - 1] = first;
-      this.#pages[index - 1] = undefined;
-    } else page = new this.#Page(PAGE_SIZE);
-    this.#pages[index] = page.fill(Number.NaN);
+      this.constants[index - 1] = first;
+      this.pages[index - 1] = undefined;
+    } else page = new this.Page(PAGE_SIZE);
+    this.pages[index] = page.fill(Number.NaN);
     return page;
   }
 }
 
 /** Texts by row, for fields that take few values. */
 export class TextColumn {
-  readonly #codes = new Column(32);
-  readonly #codeOf = new Map<string, number>();
-  readonly #texts: string[] = [];
+  private readonly codes = new Column(32);
+  private readonly codeOf = new Map<string, number>();
+  private readonly texts: string[] = [];
 
   set(row: number, text: string | null | undefined): void {
     if (text === null || text === undefined) return;
-    let code = this.#codeOf.get(text);
+    let code = this.codeOf.get(text);
     if (code === undefined) {
-      code = this.#texts.push(text) - 1;
-      this.#codeOf.set(text, code);
+      code = this.texts.push(text) - 1;
+      this.codeOf.set(text, code);
     }
-    this.#codes.set(row, code);
+    this.codes.set(row, code);
   }
 
   at(row: number): string | null {
-    const code = this.#codes.at(row);
-    return Number.isNaN(code) ? null : (this.#texts[code] as string);
+    const code = this.codes.at(row);
+    return Number.isNaN(code) ? null : (this.texts[code] as string);
   }
 
   /** The texts that occur in `rows`. */
   among(rows: number[]): string[] {
-    const seen = new Uint8Array(this.#texts.length);
+    const seen = new Uint8Array(this.texts.length);
     for (const row of rows) {
-      const code = this.#codes.at(row);
+      const code = this.codes.at(row);
       if (code >= 0) seen[code] = 1;
     }
-    return this.#texts.filter((_, code) => seen[code]);
+    return this.texts.filter((_, code) => seen[code]);
   }
 }
 

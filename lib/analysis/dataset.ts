@@ -43,13 +43,13 @@ export class Dataset implements ResultsSink {
   readonly probes: ReadLine[] = [];
   /** Lines among the streams that are marked as warm-ups or probes. */
   unmeasured = 0;
-  readonly #roundLines = new Map<string | null, Map<string, RoundLine>>();
-  readonly #sources: { name: string; commits: boolean; firstRow: number }[] = [];
-  readonly #lineNumbers = new Column(32);
-  #latest: RawCell | undefined;
+  private readonly roundLines = new Map<string | null, Map<string, RoundLine>>();
+  private readonly sources: { name: string; commits: boolean; firstRow: number }[] = [];
+  private readonly lineNumbers = new Column(32);
+  private latest: RawCell | undefined;
 
   source(name: string, commits: boolean): void {
-    this.#sources.push({ name, commits, firstRow: this.table.size });
+    this.sources.push({ name, commits, firstRow: this.table.size });
   }
 
   stream(line: ReadLine, lineNumber: number): void {
@@ -58,17 +58,17 @@ export class Dataset implements ResultsSink {
       this.warmup(line);
       return;
     }
-    const cell = this.#cellOf(line);
+    const cell = this.cellOf(line);
     const row = this.table.add(line);
-    this.#lineNumbers.set(row, lineNumber);
-    this.#addToBucket(cell, line, row);
+    this.lineNumbers.set(row, lineNumber);
+    this.addToBucket(cell, line, row);
     if (line.audio_seconds) cell.speech = true;
     if (line.simulated) cell.simulated = true;
     if (!line.ok && line.error) ensure(cell.errorTexts, errorKindOf(line), () => line.error as string);
   }
 
   abandoned(line: ReadLine): void {
-    this.#cellOf(line).abandoned.add(line.round_id ?? null);
+    this.cellOf(line).abandoned.add(line.round_id ?? null);
   }
 
   warmup(line: ReadLine): void {
@@ -76,7 +76,7 @@ export class Dataset implements ResultsSink {
   }
 
   round(line: RoundLine): void {
-    ensure(this.#roundLines, line.run_id ?? null, () => new Map()).set(line.round_id, line);
+    ensure(this.roundLines, line.run_id ?? null, () => new Map()).set(line.round_id, line);
   }
 
   telemetry(line: TelemetryLine): void {
@@ -88,21 +88,21 @@ export class Dataset implements ResultsSink {
   }
 
   roundLine(runId: string | null, roundId: string | null): RoundLine | null {
-    return (roundId !== null && this.#roundLines.get(runId)?.get(roundId)) || null;
+    return (roundId !== null && this.roundLines.get(runId)?.get(roundId)) || null;
   }
 
   /** The file and line that a row came from. */
   placeOf(row: number): string {
-    const source = this.#sources.findLast(({ firstRow }) => firstRow <= row);
-    return `${source?.name ?? "line"}:${this.#lineNumbers.at(row)}`;
+    const source = this.sources.findLast(({ firstRow }) => firstRow <= row);
+    return `${source?.name ?? "line"}:${this.lineNumbers.at(row)}`;
   }
 
-  #cellOf(line: ReadLine): RawCell {
+  private cellOf(line: ReadLine): RawCell {
     const { arm, run_id = null } = line;
     const cell = line.cell ?? workloadOf(line);
-    const latest = this.#latest;
+    const latest = this.latest;
     if (latest?.arm === arm && latest.cell === cell && latest.run_id === run_id) return latest;
-    this.#latest = ensure(this.cells, keyOf(run_id, arm, cell), () => ({
+    this.latest = ensure(this.cells, keyOf(run_id, arm, cell), () => ({
       run_id,
       arm,
       cell,
@@ -114,10 +114,10 @@ export class Dataset implements ResultsSink {
       abandoned: new Set(),
       errorTexts: new Map(),
     }));
-    return this.#latest;
+    return this.latest;
   }
 
-  #addToBucket(cell: RawCell, line: ReadLine, row: number): void {
+  private addToBucket(cell: RawCell, line: ReadLine, row: number): void {
     const id = line.round_id ?? null;
     if (cell.buckets.get(id ?? line.repeat)?.rows.push(row)) return;
     cell.buckets.set(id ?? line.repeat, {
@@ -125,7 +125,7 @@ export class Dataset implements ResultsSink {
       repeat: line.repeat,
       launch: line.launch_id ?? null,
       size: line.round_size ?? null,
-      needsCommit: id !== null && this.#sources.at(-1)?.commits === true,
+      needsCommit: id !== null && this.sources.at(-1)?.commits === true,
       rows: [row],
     });
     if (line.host) cell.hosts.add(line.host);

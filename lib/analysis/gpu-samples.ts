@@ -30,14 +30,14 @@ const BASELINE_GAP_S = 2;
 /** GPU telemetry, one row a sample, looked up by launch, GPU and time. */
 export class GpuSamples {
   readonly columns = columnsFor(FIELDS, () => new Column());
-  readonly #series = new Map<string, Series>();
-  #size = 0;
+  private readonly series = new Map<string, Series>();
+  private size = 0;
 
   add(line: TelemetryLine): void {
     if (line.kind === "process" || !line.gpu_uuid) return;
-    const row = this.#size++;
+    const row = this.size++;
     for (const name of FIELDS) this.columns[name].set(row, line[name]);
-    const series = this.#seriesOf(line.launch_id, line.gpu_uuid);
+    const series = this.seriesOf(line.launch_id, line.gpu_uuid);
     (line.idle ? series.idle : series.load).push(row);
     series.sorted = false;
     series.powerField ??= line.power_field ?? null;
@@ -45,15 +45,15 @@ export class GpuSamples {
 
   /** The samples from `start` to `end`, in order. */
   between(launch: string, uuid: string, start: number, end: number): number[] {
-    const { load } = this.#sortedSeries(launch, uuid);
-    return load.slice(this.#countBefore(load, start), this.#countBefore(load, end + 1e-9));
+    const { load } = this.sortedSeries(launch, uuid);
+    return load.slice(this.countBefore(load, start), this.countBefore(load, end + 1e-9));
   }
 
   /** The mean draw in the last idle baseline before `time`; NaN if there is none. */
   idleWatts(launch: string, uuid: string, time: number): number {
-    const { idle } = this.#sortedSeries(launch, uuid);
+    const { idle } = this.sortedSeries(launch, uuid);
     const timeAt = (index: number) => this.columns.t.at(idle[index] as number);
-    const end = this.#countBefore(idle, time);
+    const end = this.countBefore(idle, time);
     let start = Math.max(0, end - 1);
     while (start > 0 && timeAt(start) - timeAt(start - 1) < BASELINE_GAP_S) start--;
     const watts = idle.slice(start, end).map(this.columns.power_w.read).filter(Number.isFinite);
@@ -61,11 +61,11 @@ export class GpuSamples {
   }
 
   powerField(launch: string, uuid: string): string | null {
-    return this.#seriesOf(launch, uuid).powerField;
+    return this.seriesOf(launch, uuid).powerField;
   }
 
-  #seriesOf(launch: string, uuid: string): Series {
-    return ensure(this.#series, `${launch} ${uuid}`, () => ({
+  private seriesOf(launch: string, uuid: string): Series {
+    return ensure(this.series, `${launch} ${uuid}`, () => ({
       load: [],
       idle: [],
       sorted: true,
@@ -73,8 +73,8 @@ export class GpuSamples {
     }));
   }
 
-  #sortedSeries(launch: string, uuid: string): Series {
-    const series = this.#seriesOf(launch, uuid);
+  private sortedSeries(launch: string, uuid: string): Series {
+    const series = this.seriesOf(launch, uuid);
     if (series.sorted) return series;
     const time = this.columns.t.read;
     // A copy of a run's folder brings every sample a second time.
@@ -85,7 +85,7 @@ export class GpuSamples {
     return Object.assign(series, { load: tidy(series.load), idle: tidy(series.idle), sorted: true });
   }
 
-  #countBefore(rows: number[], time: number): number {
+  private countBefore(rows: number[], time: number): number {
     let [low, high] = [0, rows.length];
     while (low < high) {
       const middle = (low + high) >>> 1;

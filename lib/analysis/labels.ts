@@ -10,24 +10,24 @@ type Labelled = CellKey & Partial<CellSettings>;
 export class Labels {
   /** The workload settings that differ among the cells. */
   readonly varying: WorkloadName[];
-  readonly #severalRuns: boolean;
+  private readonly severalRuns: boolean;
 
   constructor(cells: Labelled[]) {
     this.varying = WORKLOAD_NAMES.filter(
       (name) => unique(cells.map((cell) => cell[name] ?? null)).length > 1,
     );
     const runArms = unique(cells.map(({ run_id, arm }) => `${run_id} ${arm}`));
-    this.#severalRuns = runArms.length > unique(cells.map(({ arm }) => arm)).length;
+    this.severalRuns = runArms.length > unique(cells.map(({ arm }) => arm)).length;
   }
 
   /** The arm, with its run where that name is in several. */
   arm({ run_id, arm }: { run_id: string | null; arm: string }): string {
-    return this.#severalRuns && run_id !== null ? `${arm} (${run_id})` : arm;
+    return this.severalRuns && run_id !== null ? `${arm} (${run_id})` : arm;
   }
 
   arms(arms: { run_id: string | null; arm: string }[]): string {
     const names = unique(arms.map((arm) => this.arm(arm)));
-    return this.#severalRuns ? listed(names, 2) : armNames(names);
+    return this.severalRuns ? listed(names, 2) : armNames(names);
   }
 
   workload(cell: Partial<CellSettings>, names: readonly WorkloadName[] = this.varying): string {

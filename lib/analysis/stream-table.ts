@@ -57,46 +57,46 @@ export class StreamTable {
   readonly promptHash = new Column();
   /** null on the rows that succeeded. */
   readonly errorKind = new TextColumn();
-  readonly #failedAt = new Column();
-  readonly #stores = new ByPosition((name) => this.#storeFor(name));
+  private readonly failedAt = new Column();
+  private readonly stores = new ByPosition((name) => this.storeFor(name));
 
   add(line: ReadLine): number {
     const row = this.size++;
     let position = 0;
     for (const name in line)
-      this.#stores.get(name, position++)?.set(row, line[name as keyof ReadLine] as never);
+      this.stores.get(name, position++)?.set(row, line[name as keyof ReadLine] as never);
     const output = outputDigest(line);
     if (output) this.textHash.set(row, shortHash(output));
     if (line.prompt_sha256) this.promptHash.set(row, shortHash(line.prompt_sha256));
     if (!line.ok) {
       this.errorKind.set(row, errorKindOf(line));
       const sent = line.t_send ?? Number.NEGATIVE_INFINITY;
-      this.#failedAt.set(row, Math.max(sent, line.t_end ?? line.t_last_token ?? sent));
+      this.failedAt.set(row, Math.max(sent, line.t_end ?? line.t_last_token ?? sent));
     }
     return row;
   }
 
-  readonly isOk = (row: number): boolean => Number.isNaN(this.#failedAt.at(row));
+  readonly isOk = (row: number): boolean => Number.isNaN(this.failedAt.at(row));
 
   /** When the stream's last token came, or when it failed. */
   readonly endOf = (row: number): number =>
-    this.isOk(row) ? this.numbers.t_last_token.at(row) : this.#failedAt.at(row);
+    this.isOk(row) ? this.numbers.t_last_token.at(row) : this.failedAt.at(row);
 
-  #storeFor(name: string): { set(row: number, value: never): void } | undefined {
+  private storeFor(name: string): { set(row: number, value: never): void } | undefined {
     if (Object.hasOwn(this.numbers, name)) return this.numbers[name as keyof typeof this.numbers];
     if (Object.hasOwn(this.texts, name)) return this.texts[name as keyof typeof this.texts];
     if (!name.startsWith("header_")) return undefined;
-    if (name === SERVER_TIMING) return { set: (row, value) => this.#addTimings(row, value) };
-    const column = this.#header(name);
+    if (name === SERVER_TIMING) return { set: (row, value) => this.addTimings(row, value) };
+    const column = this.header(name);
     return column && { set: (row, value) => column.set(row, headerNumber(value)) };
   }
 
-  #addTimings(row: number, header: unknown): void {
+  private addTimings(row: number, header: unknown): void {
     if (typeof header !== "string") return;
-    for (const [name, ms] of serverTimings(header)) this.#header(`${SERVER_TIMING}_${name}`)?.set(row, ms);
+    for (const [name, ms] of serverTimings(header)) this.header(`${SERVER_TIMING}_${name}`)?.set(row, ms);
   }
 
-  #header(name: string): Column | undefined {
+  private header(name: string): Column | undefined {
     if (!this.headers.has(name) && this.headers.size < MAX_HEADER_FIELDS)
       this.headers.set(name, new Column());
     return this.headers.get(name);

@@ -56,6 +56,18 @@ export async function acquireLock(
   }
 }
 
+/** For a lock that is held only for a moment. */
+export async function waitForLock(folder: string, name: string, signal?: AbortSignal): Promise<() => void> {
+  for (;;) {
+    try {
+      return await acquireLock(folder, name, { signal });
+    } catch (error) {
+      if (!(error instanceof LockHeld)) throw error;
+      await sleep(0.2, signal);
+    }
+  }
+}
+
 function hold(path: string): () => void {
   const heartbeat = setInterval(
     () => utimes(path, new Date(), new Date()).catch(() => {}),

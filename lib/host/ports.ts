@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer } from "node:net";
-import { hostOf, portOf } from "../plan/url.js";
 import { errorCode } from "../util/errors.js";
+import { hostOf, portOf } from "../util/url.js";
 
 export async function freePort(): Promise<number> {
   const server = createServer().listen(0, "127.0.0.1");

@@ -3,7 +3,8 @@ import { ARM_SETTINGS } from "../schema/settings.js";
 import { groupMap } from "../util/group-map.js";
 import { seededRandom } from "../util/random.js";
 import { canonicalJson, sha256 } from "../util/text.js";
-import { type Cell, isManaged, type Settings } from "./cell.js";
+import type { Cell, Settings } from "./cell.js";
+import { serverKey } from "./keys.js";
 
 export type Order = "shuffled" | "listed";
 
@@ -12,14 +13,6 @@ export interface PlannedRound {
   repeat: number;
   /** Shared by the arms that take turns. */
   interleaveId: string | null;
-}
-
-/** Cells with one key share one server, and one start of it. */
-export function serverKey(settings: Settings): string {
-  const { url, server, sim, gpu } = settings;
-  return canonicalJson(
-    isManaged(settings) ? [url, server?.command, server?.env, server?.stop, sim, gpu] : [url],
-  );
 }
 
 export const serverGroups = (cells: Cell[]): Cell[][] => [

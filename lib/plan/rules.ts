@@ -1,8 +1,8 @@
 import type { Choices, SettingName } from "../schema/settings.js";
 import { isRecord } from "../util/text.js";
+import { isOnThisMachine } from "../util/url.js";
 import { isManaged, isSimulated, SettingError, type Settings } from "./cell.js";
 import type { BackendTraits } from "./resolve.js";
-import { isOnThisMachine } from "./url.js";
 
 type Rule = [setting: SettingName, isBroken: unknown, message: string];
 

@@ -3,16 +3,16 @@
  * Lines mostly have the same keys in the same order, and comparing a key is far cheaper than looking it up.
  */
 export class ByPosition<Value> {
-  readonly #names: string[] = [];
-  readonly #values: Value[] = [];
+  private readonly names: string[] = [];
+  private readonly values: Value[] = [];
 
   constructor(readonly lookUp: (name: string) => Value) {}
 
   get(name: string, position: number): Value {
-    if (this.#names[position] !== name) {
-      this.#names[position] = name;
-      this.#values[position] = this.lookUp(name);
+    if (this.names[position] !== name) {
+      this.names[position] = name;
+      this.values[position] = this.lookUp(name);
     }
-    return this.#values[position] as Value;
+    return this.values[position] as Value;
   }
 }

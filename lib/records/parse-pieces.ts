@@ -16,8 +16,8 @@ const TORN = /^[{\0]/;
 
 /** Turns the pieces of one file into objects. Only the last may be torn. */
 export class PieceParser {
-  #torn: Piece | null = null;
-  #sawRemark = false;
+  private torn: Piece | null = null;
+  private sawRemark = false;
 
   constructor(
     readonly name: string,
@@ -27,40 +27,40 @@ export class PieceParser {
   parse(pieces: Piece[]): Located[] {
     const batch: Located[] = [];
     for (const piece of pieces) {
-      const value = this.#torn ? null : parseObject(piece.text);
+      const value = this.torn ? null : parseObject(piece.text);
       if (value) batch.push({ value, line: piece.line });
-      else for (const each of this.#rescue(piece)) batch.push({ value: each, line: piece.line });
+      else for (const each of this.rescue(piece)) batch.push({ value: each, line: piece.line });
     }
     return batch;
   }
 
   end(): void {
-    if (!this.#torn) return;
+    if (!this.torn) return;
     this.warn(
-      `${this.name}:${this.#torn.line}: the last line is torn and is left out. Is the file still being written?`,
+      `${this.name}:${this.torn.line}: the last line is torn and is left out. Is the file still being written?`,
     );
   }
 
   /** The objects in a piece that is not plainly one. */
-  #rescue({ text: untrimmed, line }: Piece): JsonObject[] {
+  private rescue({ text: untrimmed, line }: Piece): JsonObject[] {
     // trim() also takes the byte-order marks that joining files leaves in the middle.
     const text = untrimmed.trim();
     if (text === "") return [];
-    if (this.#torn) throw this.#refusal(this.#torn);
+    if (this.torn) throw this.refusal(this.torn);
     if (REMARK.test(text)) {
-      if (!this.#sawRemark) this.warn(`${this.name}:${line}: this comment, and any others, are passed over.`);
-      this.#sawRemark = true;
+      if (!this.sawRemark) this.warn(`${this.name}:${line}: this comment, and any others, are passed over.`);
+      this.sawRemark = true;
       return [];
     }
     const { values, open } = parseLeniently(text);
     const objects = values.filter((value) => value !== null);
     if (objects.length > 0 && objects.length === values.length) return objects;
-    if (!TORN.test(text) || !open || values.slice(0, -1).includes(null)) throw this.#refusal({ text, line });
-    this.#torn = { text, line };
+    if (!TORN.test(text) || !open || values.slice(0, -1).includes(null)) throw this.refusal({ text, line });
+    this.torn = { text, line };
     return objects;
   }
 
-  #refusal({ text, line }: Piece): UsageError {
+  private refusal({ text, line }: Piece): UsageError {
     return new UsageError(
       `${this.name}:${line}: not a JSON object: ${JSON.stringify(clip(text, 60))}\n` +
         "Results are JSON Lines, one object a stream. Mend or delete this line.",

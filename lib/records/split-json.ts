@@ -28,40 +28,40 @@ const BETWEEN_OBJECTS = /[\s,[\]]/;
 /** Splits objects however they are laid out: in an array, or indented one after another as `jq` prints. */
 export class ObjectSplitter implements Splitter {
   pending: Piece = { text: "", line: 1 };
-  #line = 1;
-  #state: "between" | "object" | "string" | "escape" | "stray" = "between";
-  #depth = 0;
+  private line = 1;
+  private state: "between" | "object" | "string" | "escape" | "stray" = "between";
+  private depth = 0;
 
   push(chunk: string): Piece[] {
     const pieces: Piece[] = [];
     let start = 0;
     for (let at = 0; at < chunk.length; at++) {
       const char = chunk[at] as string;
-      if (char === "\n") this.#line++;
-      if (this.#state === "between") {
+      if (char === "\n") this.line++;
+      if (this.state === "between") {
         if (BETWEEN_OBJECTS.test(char)) continue;
         start = at;
-        this.pending = { text: "", line: this.#line };
-        this.#state = char === "{" ? "object" : "stray";
+        this.pending = { text: "", line: this.line };
+        this.state = char === "{" ? "object" : "stray";
       }
-      if (!this.#closes(char)) continue;
+      if (!this.closes(char)) continue;
       pieces.push({ text: this.pending.text + chunk.slice(start, at + 1), line: this.pending.line });
       this.pending.text = "";
-      this.#state = "between";
+      this.state = "between";
     }
-    if (this.#state !== "between") this.pending.text += chunk.slice(start);
+    if (this.state !== "between") this.pending.text += chunk.slice(start);
     return pieces;
   }
 
-  #closes(char: string): boolean {
-    if (this.#state === "stray") return char === "\n";
-    if (this.#state === "escape") this.#state = "string";
-    else if (this.#state === "string") {
-      if (char === "\\") this.#state = "escape";
-      else if (char === '"') this.#state = "object";
-    } else if (char === '"') this.#state = "string";
-    else if (char === "{") this.#depth++;
-    else if (char === "}") return --this.#depth === 0;
+  private closes(char: string): boolean {
+    if (this.state === "stray") return char === "\n";
+    if (this.state === "escape") this.state = "string";
+    else if (this.state === "string") {
+      if (char === "\\") this.state = "escape";
+      else if (char === '"') this.state = "object";
+    } else if (char === '"') this.state = "string";
+    else if (char === "{") this.depth++;
+    else if (char === "}") return --this.depth === 0;
     return false;
   }
 }

@@ -2,7 +2,8 @@ import { accessSync, constants, existsSync, mkdtempSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import type { Cell } from "../plan/cell.js";
-import { orderRounds, serverKey } from "../plan/order.js";
+import { serverKey } from "../plan/keys.js";
+import { orderRounds } from "../plan/order.js";
 import { LineFormat } from "../send/lines.js";
 import { GiveUp } from "../send/setbacks.js";
 import { now } from "../util/clock.js";

@@ -1,11 +1,12 @@
 import { join as joinCommand } from "shlex";
 import { smiCommands } from "../host/gpu/nvidia-smi.js";
 import { isManaged, isSimulated, roundSize, type Settings } from "../plan/cell.js";
-import { type PlannedRound, serverKey } from "../plan/order.js";
-import { showUrl } from "../plan/url.js";
+import { serverKey } from "../plan/keys.js";
+import type { PlannedRound } from "../plan/order.js";
 import type { HookName } from "../schema/settings.js";
 import { locateFolder } from "../store/locate.js";
 import { plural } from "../util/text.js";
+import { showUrl } from "../util/url.js";
 import type { PlanOptions, RunConfig } from "./options.js";
 import { readStanding } from "./pending.js";
 import { runHookOwners } from "./preflight.js";

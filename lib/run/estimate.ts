@@ -1,5 +1,6 @@
 import { type Cell, isManaged } from "../plan/cell.js";
-import { type PlannedRound, serverKey } from "../plan/order.js";
+import { serverKey } from "../plan/keys.js";
+import type { PlannedRound } from "../plan/order.js";
 import { Warmth } from "../server/warmth.js";
 
 /** What `check` saw of a workload, in seconds. */

@@ -2,13 +2,13 @@ import type { Assignment } from "../host/gpu/rack.js";
 import { freePort } from "../host/ports.js";
 import { ownScript } from "../host/processes.js";
 import { isManaged, type ServerSettings, type Settings } from "../plan/cell.js";
-import { serverKey } from "../plan/order.js";
-import { showUrl } from "../plan/url.js";
+import { serverKey } from "../plan/keys.js";
 import { Target } from "../send/client.js";
 import { GiveUp, ServerLost } from "../send/setbacks.js";
 import { Health, isHealthy } from "../server/health.js";
 import { ManagedServer, ServerWontStart } from "../server/process.js";
 import { slug } from "../store/locate.js";
+import { showUrl } from "../util/url.js";
 import { waitUntil } from "../util/wait.js";
 import type { LaunchContext } from "./launch-context.js";
 

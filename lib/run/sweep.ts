@@ -1,6 +1,7 @@
 import { HookFailed } from "../host/hooks.js";
 import { type Cell, idOf, isManaged } from "../plan/cell.js";
-import { type PlannedRound, serverKey } from "../plan/order.js";
+import { serverKey } from "../plan/keys.js";
+import type { PlannedRound } from "../plan/order.js";
 import { GiveUp, ServerLost } from "../send/setbacks.js";
 import type { Manifest } from "../store/manifest.js";
 import type { RunFolder } from "../store/run-store.js";

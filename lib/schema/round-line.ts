@@ -30,5 +30,8 @@ export const roundLineSchema = z.object({
   client_cpu_pct: float("client_cpu_s as a percentage of one core"),
   send_spread_ms: float("First to last send of the widest wave; null under a rate").nullable(),
   send_late_p99_ms: float("99th percentile of t_send − t_scheduled; null without a rate").nullable(),
+  warmup_failed: flag("The round is labelled warm, but no stream of its warm-up succeeded").optional(),
+  first_prompt: integer("Where in the prompts file the round began, from 0; null without one").nullish(),
+  sha256: text("Of the round's stream lines and the rest of this line, as they were written").optional(),
 });
 export type RoundLine = z.infer<typeof roundLineSchema>;

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { MAX_CHANNELS, SAMPLE_RATES } from "../backends/speech/format.js";
 import { simOptionsSchema } from "../simulator/options.js";
+import { MAX_CHANNELS, SAMPLE_RATES } from "./speech-fields.js";
 import {
   choice,
   command,

@@ -1,6 +1,9 @@
 import { z } from "zod";
 import { float, integer, text } from "./fields.js";
 
+export const SAMPLE_RATES = { min: 1000, max: 768_000 };
+export const MAX_CHANNELS = 64;
+
 const oneOf = <const Option extends string>(options: Option[], description: string) =>
   z.enum(options).meta({ description });
 

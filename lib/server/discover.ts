@@ -2,7 +2,7 @@ import { addressOf, Control, optional } from "../backends/control.js";
 import { BACKENDS } from "../backends/index.js";
 import { records } from "../backends/loose.js";
 import { isListening } from "../host/ports.js";
-import { isOnThisMachine } from "../plan/url.js";
+import { isOnThisMachine } from "../util/url.js";
 
 export interface FoundServer {
   backend: string;

@@ -1,7 +1,7 @@
 import { isListening } from "../host/ports.js";
-import { showUrl } from "../plan/url.js";
 import type { Target } from "../send/client.js";
 import { GiveUp } from "../send/setbacks.js";
+import { showUrl } from "../util/url.js";
 import { waitUntil } from "../util/wait.js";
 
 /** Long enough for a dying server to finish dying, and for a busy one to answer. */

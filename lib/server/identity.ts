@@ -1,11 +1,11 @@
 import type { ServerFacts } from "../backends/backend.js";
 import type { Gpu } from "../host/gpu/gpus.js";
 import type { Cell, Settings } from "../plan/cell.js";
-import { isOnThisMachine, showUrl } from "../plan/url.js";
 import type { ServerRecord } from "../schema/run-file.js";
 import type { Target } from "../send/client.js";
 import { GiveUp } from "../send/setbacks.js";
 import { thisMachine } from "../store/provenance.js";
+import { isOnThisMachine, showUrl } from "../util/url.js";
 
 export function modelList({ models }: ServerFacts): string {
   if (!models?.length) return models ? "It has no models." : "";

@@ -18,11 +18,11 @@ import { acquireLock, LockHeld } from "../host/lock.js";
 import { isListening } from "../host/ports.js";
 import { isGroupAlive, ownScript, stopGroup } from "../host/processes.js";
 import type { ServerSettings } from "../plan/cell.js";
-import { isOnThisMachine, portOf, showUrl } from "../plan/url.js";
 import { now } from "../util/clock.js";
 import type { Log } from "../util/log.js";
 import { randomId } from "../util/random.js";
 import { withFile } from "../util/replace-file.js";
+import { isOnThisMachine, portOf, showUrl } from "../util/url.js";
 import { sleep, waitUntil } from "../util/wait.js";
 
 const STOP_GRACE_S = 10;

@@ -28,83 +28,82 @@ type Head = Parameters<InstanceType<typeof HTTPParser>[typeof HTTPParser.kOnHead
 
 /** Turns a socket's bytes into requests, served one at a time. A read is only stamped; parsing is a chore. */
 export class Connection {
-  readonly #socket: Socket;
-  readonly #host: Host;
-  readonly #parser = new HTTPParser(HTTPParser.REQUEST);
-  readonly #waiting: { request: Request; keepAlive: boolean }[] = [];
-  #reply: Reply | undefined;
-  #head = { method: "", path: "", keepAlive: false };
-  #body: Buffer[] = [];
-  #bodyBytes = 0;
-  #readAt = 0;
-  #refused = false;
+  private readonly socket: Socket;
+  private readonly host: Host;
+  private readonly parser = new HTTPParser(HTTPParser.REQUEST);
+  private readonly waiting: { request: Request; keepAlive: boolean }[] = [];
+  private reply: Reply | undefined;
+  private head = { method: "", path: "", keepAlive: false };
+  private body: Buffer[] = [];
+  private bodyBytes = 0;
+  private readAt = 0;
+  private refused = false;
 
   constructor(socket: Socket, host: Host) {
-    this.#socket = socket;
-    this.#host = host;
-    this.#parser[HTTPParser.kOnHeadersComplete] = (head) => this.#onHead(head);
-    this.#parser[HTTPParser.kOnBody] = (bytes, _start, length) => this.#onBody(bytes, length);
-    this.#parser[HTTPParser.kOnMessageComplete] = () => this.#enqueue();
+    this.socket = socket;
+    this.host = host;
+    this.parser[HTTPParser.kOnHeadersComplete] = (head) => this.onHead(head);
+    this.parser[HTTPParser.kOnBody] = (bytes, _start, length) => this.onBody(bytes, length);
+    this.parser[HTTPParser.kOnMessageComplete] = () => this.enqueue();
     socket.on("data", (bytes: Buffer) => {
       const time = now();
       host.timeline.noteArrival(time);
-      host.timeline.soon(() => this.#parse(bytes, time));
+      host.timeline.soon(() => this.parse(bytes, time));
     });
     // A reset is the client leaving, which "close" reports.
     socket.on("error", () => {});
-    socket.on("close", () => this.#reply?.onAbandon?.());
+    socket.on("close", () => this.reply?.onAbandon?.());
   }
 
-  #parse(bytes: Buffer, time: number): void {
-    if (this.#refused) return;
-    this.#readAt = time;
+  private parse(bytes: Buffer, time: number): void {
+    if (this.refused) return;
+    this.readAt = time;
     try {
-      if (typeof this.#parser.execute(bytes) !== "number") throw new HttpError(400, NOT_HTTP);
+      if (typeof this.parser.execute(bytes) !== "number") throw new HttpError(400, NOT_HTTP);
     } catch (error) {
-      this.#enqueue(error as HttpError);
+      this.enqueue(error as HttpError);
     }
-    if (this.#waiting.length > MAX_PIPELINED) this.#socket.destroy();
-    this.#serveNext();
+    if (this.waiting.length > MAX_PIPELINED) this.socket.destroy();
+    this.serveNext();
   }
 
-  #onHead({ method, url, headers, shouldKeepAlive }: Head): void {
+  private onHead({ method, url, headers, shouldKeepAlive }: Head): void {
     const path = url.split("?", 1)[0] ?? "";
     const name = HTTPParser.methods[method] ?? "";
     // Every reply has a body, which after HEAD a client would take for the start of the next reply.
-    this.#head = { method: name, path, keepAlive: shouldKeepAlive && name !== "HEAD" };
+    this.head = { method: name, path, keepAlive: shouldKeepAlive && name !== "HEAD" };
     checkLength(Number(headerValue(headers, "content-length") ?? 0));
-    if (headerValue(headers, "expect") === "100-continue")
-      this.#socket.write("HTTP/1.1 100 Continue\r\n\r\n");
+    if (headerValue(headers, "expect") === "100-continue") this.socket.write("HTTP/1.1 100 Continue\r\n\r\n");
   }
 
-  #onBody(bytes: Buffer, length: number): void {
+  private onBody(bytes: Buffer, length: number): void {
     checkLength(length);
-    this.#bodyBytes += length;
-    checkLength(this.#bodyBytes);
-    this.#body.push(bytes);
+    this.bodyBytes += length;
+    checkLength(this.bodyBytes);
+    this.body.push(bytes);
   }
 
-  #enqueue(refusal?: HttpError): void {
-    this.#refused = refusal !== undefined;
-    const { method, path, keepAlive } = this.#head;
-    const body = this.#body.length === 1 ? (this.#body[0] as Buffer) : Buffer.concat(this.#body);
-    this.#waiting.push({
-      request: { method, path, body, received: this.#readAt, refusal },
+  private enqueue(refusal?: HttpError): void {
+    this.refused = refusal !== undefined;
+    const { method, path, keepAlive } = this.head;
+    const body = this.body.length === 1 ? (this.body[0] as Buffer) : Buffer.concat(this.body);
+    this.waiting.push({
+      request: { method, path, body, received: this.readAt, refusal },
       keepAlive: keepAlive && !refusal,
     });
-    this.#body = [];
-    this.#bodyBytes = 0;
+    this.body = [];
+    this.bodyBytes = 0;
   }
 
-  #serveNext(): void {
-    if (this.#reply || this.#socket.destroyed) return;
-    const next = this.#waiting.shift();
+  private serveNext(): void {
+    if (this.reply || this.socket.destroyed) return;
+    const next = this.waiting.shift();
     if (!next) return;
-    this.#reply = new Reply(this.#socket, this.#host.nextId(), next.keepAlive, () => {
-      this.#reply = undefined;
-      if (this.#waiting.length > 0) this.#host.timeline.soon(() => this.#serveNext());
+    this.reply = new Reply(this.socket, this.host.nextId(), next.keepAlive, () => {
+      this.reply = undefined;
+      if (this.waiting.length > 0) this.host.timeline.soon(() => this.serveNext());
     });
-    this.#host.handle(next.request, this.#reply);
+    this.host.handle(next.request, this.reply);
   }
 }
 

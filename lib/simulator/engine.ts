@@ -18,86 +18,85 @@ interface Surroundings {
 export class Engine implements Pace {
   readonly timeline: Timeline;
   readonly tokensPerChunk: number;
-  readonly #options: SimOptions;
-  readonly #surroundings: Surroundings;
-  readonly #running = new Set<Generation>();
-  readonly #queued = new Set<Generation>();
-  #submitted = 0;
+  private readonly options: SimOptions;
+  private readonly surroundings: Surroundings;
+  private readonly running = new Set<Generation>();
+  private readonly queued = new Set<Generation>();
+  private submitted = 0;
 
   constructor(options: SimOptions, surroundings: Surroundings) {
-    this.#options = options;
-    this.#surroundings = surroundings;
+    this.options = options;
+    this.surroundings = surroundings;
     this.timeline = surroundings.timeline;
     this.tokensPerChunk = options.tokens_per_chunk;
   }
 
   get busy(): boolean {
-    return this.#running.size > 0;
+    return this.running.size > 0;
   }
 
   submit(job: Job, reply: Reply): void {
-    const index = this.#submitted++;
-    if (index === this.#options.crash_after) this.#surroundings.crash();
-    else this.#admit(new Generation(job, reply, this.#faultOf(index), this));
+    const index = this.submitted++;
+    if (index === this.options.crash_after) this.surroundings.crash();
+    else this.admit(new Generation(job, reply, this.faultOf(index), this));
   }
 
-  #admit(generation: Generation): void {
-    const refusal = this.#refusalOf(generation);
+  private admit(generation: Generation): void {
+    const refusal = this.refusalOf(generation);
     if (refusal) {
       generation.end("refused");
       throw refusal;
     }
-    if (this.#hasFreeSlot()) this.#start(generation, generation.job.received);
-    else this.#queued.add(generation);
+    if (this.hasFreeSlot()) this.start(generation, generation.job.received);
+    else this.queued.add(generation);
     // Last, so that a client that has the headers finds the GPU busy.
     generation.open();
   }
 
   secondsPerToken(): number {
-    const crowding = 1 + this.#options.batch_slowdown * (this.#running.size - 1);
-    const { hardware } = this.#surroundings;
+    const crowding = 1 + this.options.batch_slowdown * (this.running.size - 1);
+    const { hardware } = this.surroundings;
     return crowding / (hardware.fullSpeed * hardware.relativeSpeed());
   }
 
   onEnd(generation: Generation): void {
-    this.#surroundings.record(generation);
+    this.surroundings.record(generation);
     generation.job.onEnd?.();
-    this.#queued.delete(generation);
-    if (!this.#running.delete(generation)) return;
-    const [next] = this.#queued;
+    this.queued.delete(generation);
+    if (!this.running.delete(generation)) return;
+    const [next] = this.queued;
     if (next) {
-      this.#queued.delete(next);
-      this.#start(next, now());
+      this.queued.delete(next);
+      this.start(next, now());
     }
-    this.#surroundings.hardware.setBusy(this.busy);
+    this.surroundings.hardware.setBusy(this.busy);
   }
 
   /** Ends whatever is in flight, so that it too is in the truth log. */
   stop(): void {
-    for (const generation of [...this.#queued, ...this.#running]) generation.end("cut_short");
+    for (const generation of [...this.queued, ...this.running]) generation.end("cut_short");
   }
 
-  #faultOf(index: number): Fault | null {
-    const { fault, fault_after, fault_rate, seed } = this.#options;
+  private faultOf(index: number): Fault | null {
+    const { fault, fault_after, fault_rate, seed } = this.options;
     return index >= fault_after && draw(draw(seed, 0), index) / 2 ** 32 < fault_rate ? fault : null;
   }
 
-  #refusalOf({ fault }: Generation): HttpError | undefined {
+  private refusalOf({ fault }: Generation): HttpError | undefined {
     if (fault === "http_error") return new HttpError(500, "simulated fault: internal server error");
-    if (this.#hasFreeSlot() || this.#queued.size < (this.#options.max_queue ?? Number.POSITIVE_INFINITY))
-      return;
+    if (this.hasFreeSlot() || this.queued.size < (this.options.max_queue ?? Number.POSITIVE_INFINITY)) return;
     return new HttpError(503, "server busy: the queue is full");
   }
 
-  #hasFreeSlot(): boolean {
-    return this.#running.size < (this.#options.slots ?? Number.POSITIVE_INFINITY);
+  private hasFreeSlot(): boolean {
+    return this.running.size < (this.options.slots ?? Number.POSITIVE_INFINITY);
   }
 
-  #start(generation: Generation, slotFreeAt: number): void {
-    const { ttft_ms, prefill_tok_s, prefix_cache } = this.#options;
-    const { hardware } = this.#surroundings;
+  private start(generation: Generation, slotFreeAt: number): void {
+    const { ttft_ms, prefill_tok_s, prefix_cache } = this.options;
+    const { hardware } = this.surroundings;
     const { model, prompt } = generation.job;
-    this.#running.add(generation);
+    this.running.add(generation);
     hardware.setBusy(true);
     if (prefix_cache) generation.cachedTokens = model.cache.use(prompt);
     const started = Math.max(slotFreeAt, model.readyAt);

@@ -29,11 +29,11 @@ export class Generation implements Progress {
   outcome: Outcome | null = null;
   /** For each token that was sent, when. */
   readonly tokenTimes: number[] = [];
-  readonly #pace: Pace;
+  private readonly pace: Pace;
   /** The tokens that will be generated, which a fault makes fewer than were asked for. */
-  readonly #goal: number;
-  #due = 0;
-  #unsent = "";
+  private readonly goal: number;
+  private due = 0;
+  private unsent = "";
 
   constructor(
     readonly job: Job,
@@ -41,9 +41,9 @@ export class Generation implements Progress {
     readonly fault: Fault | null,
     pace: Pace,
   ) {
-    this.#pace = pace;
+    this.pace = pace;
     const asked = job.output.reasoningTokens + job.output.answerTokens;
-    this.#goal = fault === "empty" ? 0 : MIDWAY_FAULTS.includes(fault) ? Math.floor(asked / 2) : asked;
+    this.goal = fault === "empty" ? 0 : MIDWAY_FAULTS.includes(fault) ? Math.floor(asked / 2) : asked;
   }
 
   /** Accepts the request, which may yet have to wait for a slot. */
@@ -56,14 +56,14 @@ export class Generation implements Progress {
 
   start(started: number, firstTokenDue: number): void {
     this.started = started;
-    this.#due = firstTokenDue;
-    this.#pace.timeline.at(firstTokenDue, this.#step);
+    this.due = firstTokenDue;
+    this.pace.timeline.at(firstTokenDue, this.step);
   }
 
   end(outcome: Outcome): void {
     if (this.outcome) return;
     this.outcome = outcome;
-    this.#pace.onEnd(this);
+    this.pace.onEnd(this);
   }
 
   /** The answer within the first `tokens` tokens of output. */
@@ -72,76 +72,76 @@ export class Generation implements Progress {
     return format.isAudio ? "" : words(prompt.seed, 0, tokens - output.reasoningTokens);
   }
 
-  readonly #step = (): void => {
+  private readonly step = (): void => {
     if (this.outcome) return;
     this.lastGenerated = now();
     // Decoding is timed from the real first token, so that a late one does not quicken the rest.
-    if (this.tokens === 0) this.#due = this.firstGenerated = this.lastGenerated;
-    if (this.tokens < this.#goal) this.#generate();
-    if (this.tokens === this.#goal) this.#conclude();
-    else this.#continue();
+    if (this.tokens === 0) this.due = this.firstGenerated = this.lastGenerated;
+    if (this.tokens < this.goal) this.generate();
+    if (this.tokens === this.goal) this.conclude();
+    else this.continue();
   };
 
-  #continue(): void {
-    if (this.job.stream && this.fault !== "buffered") this.reply.chunk(this.#takeUnsent(""));
-    this.#due += (this.#nextChunkEnd() - this.tokens) * this.#pace.secondsPerToken();
-    this.#pace.timeline.at(this.#due, this.#step);
+  private continue(): void {
+    if (this.job.stream && this.fault !== "buffered") this.reply.chunk(this.takeUnsent(""));
+    this.due += (this.nextChunkEnd() - this.tokens) * this.pace.secondsPerToken();
+    this.pace.timeline.at(this.due, this.step);
   }
 
-  #nextChunkEnd(): number {
+  private nextChunkEnd(): number {
     const { reasoningTokens } = this.job.output;
-    const partEnd = this.tokens < reasoningTokens ? reasoningTokens : this.#goal;
-    return Math.min(this.tokens + this.#pace.tokensPerChunk, partEnd, this.#goal);
+    const partEnd = this.tokens < reasoningTokens ? reasoningTokens : this.goal;
+    return Math.min(this.tokens + this.pace.tokensPerChunk, partEnd, this.goal);
   }
 
-  #generate(): void {
+  private generate(): void {
     const from = this.tokens;
-    this.tokens = this.#nextChunkEnd();
+    this.tokens = this.nextChunkEnd();
     if (!this.job.stream) return;
     const { prompt, output, format } = this.job;
     const isReasoning = from < output.reasoningTokens;
     const text = isReasoning
       ? words(~prompt.seed, from, this.tokens)
       : words(prompt.seed, from - output.reasoningTokens, this.tokens - output.reasoningTokens);
-    this.#unsent += format.chunk(text, isReasoning, this);
+    this.unsent += format.chunk(text, isReasoning, this);
     this.chunks++;
   }
 
   /** The events that are yet to be written, stamped as leaving now. */
-  #takeUnsent(tail: string): string {
-    const text = this.#unsent + tail;
-    this.#unsent = "";
+  private takeUnsent(tail: string): string {
+    const text = this.unsent + tail;
+    this.unsent = "";
     const time = now();
     while (this.tokenTimes.length < this.tokens) this.tokenTimes.push(time);
     return text;
   }
 
-  #conclude(): void {
+  private conclude(): void {
     const { reply, fault } = this;
     const { format } = this.job;
     if (fault === "hang" || fault === "cut_off") {
-      if (this.#unsent) reply.chunk(this.#takeUnsent(""));
+      if (this.unsent) reply.chunk(this.takeUnsent(""));
       // A hung stream keeps its slot until the client leaves.
       if (fault === "hang") return;
       reply.cut();
-    } else if (this.job.stream) reply.end(this.#takeUnsent(this.#lastEvents()));
-    else reply.send(this.#wholeBody(), format.isAudio ? format.contentType : "application/json");
+    } else if (this.job.stream) reply.end(this.takeUnsent(this.lastEvents()));
+    else reply.send(this.wholeBody(), format.isAudio ? format.contentType : "application/json");
     this.end(fault === "empty" || MIDWAY_FAULTS.includes(fault) ? "failed" : "done");
   }
 
-  #lastEvents(): string {
+  private lastEvents(): string {
     const { format } = this.job;
     if (this.fault === "in_band_error") return format.error(FAULT_MESSAGE);
     return this.fault === "garbage" ? format.garbage : format.end(this);
   }
 
-  #wholeBody(): string {
+  private wholeBody(): string {
     const { format, prompt, output } = this.job;
     if (this.fault === "garbage") return format.garbage;
     if (this.fault === "in_band_error") return JSON.stringify(format.errorBody(FAULT_MESSAGE));
     const reasoning = words(~prompt.seed, 0, Math.min(this.tokens, output.reasoningTokens));
     this.chunks = Math.min(this.tokens, 1);
     const whole = format.whole(this.answer(this.tokens), reasoning, this);
-    return this.#takeUnsent(format.isAudio ? String(whole) : JSON.stringify(whole));
+    return this.takeUnsent(format.isAudio ? String(whole) : JSON.stringify(whole));
   }
 }

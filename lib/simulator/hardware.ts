@@ -32,28 +32,28 @@ export async function openHardware(options: SimOptions, gpuDir: string | undefin
 
 class SimulatedCards extends ActivityWriter implements Hardware {
   readonly fullSpeed: number;
-  readonly #dir: string;
-  #rig: Rig;
-  #relativeSpeed = 1;
-  #readAt = Number.NEGATIVE_INFINITY;
+  private readonly dir: string;
+  private rig: Rig;
+  private lastSpeed = 1;
+  private readAt = Number.NEGATIVE_INFINITY;
 
   constructor(dir: string, decodeSpeed: number | null) {
     super(dir);
-    this.#dir = dir;
-    this.#rig = readRig(dir) as Rig;
+    this.dir = dir;
+    this.rig = readRig(dir) as Rig;
     this.fullSpeed =
-      decodeSpeed ?? (this.#rig.measured ? highestPoint(this.#rig.curve).tok_s : DEFAULT_DECODE_TOK_S);
+      decodeSpeed ?? (this.rig.measured ? highestPoint(this.rig.curve).tok_s : DEFAULT_DECODE_TOK_S);
   }
 
   relativeSpeed(): number {
     const time = now();
-    if (time - this.#readAt < REREAD_AFTER_S) return this.#relativeSpeed;
-    this.#readAt = time;
-    this.#rig = readRig(this.#dir) ?? this.#rig;
+    if (time - this.readAt < REREAD_AFTER_S) return this.lastSpeed;
+    this.readAt = time;
+    this.rig = readRig(this.dir) ?? this.rig;
     // Cards that share a model wait for the slowest.
-    const used = readCards(this.#dir, this.#rig).filter((card) => card.used);
+    const used = readCards(this.dir, this.rig).filter((card) => card.used);
     const slowest = Math.min(...used.map((card) => card.underLoad.tok_s));
-    this.#relativeSpeed = slowest / highestPoint(this.#rig.curve).tok_s;
-    return this.#relativeSpeed;
+    this.lastSpeed = slowest / highestPoint(this.rig.curve).tok_s;
+    return this.lastSpeed;
   }
 }

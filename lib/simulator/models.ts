@@ -12,15 +12,15 @@ export interface LoadedModel {
 export class Models {
   loaded: LoadedModel | undefined;
   readonly listed: string[];
-  readonly #options: SimOptions;
+  private readonly options: SimOptions;
 
   constructor(options: SimOptions) {
-    this.#options = options;
+    this.options = options;
     this.listed = options.models ?? ["sim"];
   }
 
   has(name: string): boolean {
-    return this.#options.models === null || this.listed.some((listed) => sameModel(listed, name));
+    return this.options.models === null || this.listed.some((listed) => sameModel(listed, name));
   }
 
   /** Loads the model at `time`, unless it is there with that context. Without one, any context will do. */
@@ -35,8 +35,8 @@ export class Models {
     }
     this.loaded = {
       name,
-      contextLength: contextLength ?? this.#options.context_length,
-      readyAt: time + this.#options.load_ms / 1000,
+      contextLength: contextLength ?? this.options.context_length,
+      readyAt: time + this.options.load_ms / 1000,
       cache: new PrefixCache(),
     };
     return this.loaded;

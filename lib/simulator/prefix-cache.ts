@@ -7,17 +7,17 @@ const BLOCKS_PER_GENERATION = 2 ** 17;
  * block that was new, so it costs one entry rather than one a block.
  */
 export class PrefixCache {
-  #recent = new Map<number, number[]>();
-  #older = new Map<number, number[]>();
-  #recentBlocks = 0;
+  private recent = new Map<number, number[]>();
+  private older = new Map<number, number[]>();
+  private recentBlocks = 0;
 
   /** Returns how many of the prompt's first tokens were already held, and holds them all from now on. */
   use({ blocks, tokens }: Prompt): number {
     let hits = 0;
     while (hits < blocks.length) {
       const key = blocks[hits] as number;
-      const known = this.#recent.get(key) ?? this.#older.get(key);
-      if (!this.#recent.has(key)) this.#keep(key, known ?? blocks);
+      const known = this.recent.get(key) ?? this.older.get(key);
+      if (!this.recent.has(key)) this.keep(key, known ?? blocks);
       if (!known) break;
       do hits++;
       while (hits < blocks.length && known[hits] === blocks[hits]);
@@ -26,13 +26,13 @@ export class PrefixCache {
     return Math.max(0, Math.min(hits * BLOCK_TOKENS, tokens - 1));
   }
 
-  #keep(key: number, blocks: number[]): void {
-    if (this.#recentBlocks >= BLOCKS_PER_GENERATION) {
-      this.#older = this.#recent;
-      this.#recent = new Map();
-      this.#recentBlocks = 0;
+  private keep(key: number, blocks: number[]): void {
+    if (this.recentBlocks >= BLOCKS_PER_GENERATION) {
+      this.older = this.recent;
+      this.recent = new Map();
+      this.recentBlocks = 0;
     }
-    this.#recent.set(key, blocks);
-    this.#recentBlocks += blocks.length;
+    this.recent.set(key, blocks);
+    this.recentBlocks += blocks.length;
   }
 }

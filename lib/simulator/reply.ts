@@ -16,12 +16,12 @@ export class HttpError extends Error {
 export class Reply {
   /** Called if the client leaves before the reply has ended. */
   onAbandon: (() => void) | undefined;
-  #unsentHead = "";
-  #ownHeaders = "";
-  #encoding: BufferEncoding = "utf8";
-  readonly #socket: SocketWriter;
-  readonly #keepAlive: boolean;
-  readonly #onEnd: () => void;
+  private unsentHead = "";
+  private ownHeaders = "";
+  private encoding: BufferEncoding = "utf8";
+  private readonly socket: SocketWriter;
+  private readonly keepAlive: boolean;
+  private readonly onEnd: () => void;
 
   constructor(
     socket: Socket,
@@ -29,15 +29,15 @@ export class Reply {
     keepAlive: boolean,
     onEnd: () => void,
   ) {
-    this.#socket = new SocketWriter(socket);
-    this.#keepAlive = keepAlive;
-    this.#onEnd = onEnd;
+    this.socket = new SocketWriter(socket);
+    this.keepAlive = keepAlive;
+    this.onEnd = onEnd;
   }
 
   /** From here on, each character of a body is one byte. */
   sendsBytes(headers: Record<string, string | number>): void {
-    this.#encoding = "latin1";
-    for (const [name, value] of Object.entries(headers)) this.#ownHeaders += `${name}: ${value}\r\n`;
+    this.encoding = "latin1";
+    for (const [name, value] of Object.entries(headers)) this.ownHeaders += `${name}: ${value}\r\n`;
   }
 
   json(body: unknown, status = 200): void {
@@ -45,53 +45,53 @@ export class Reply {
   }
 
   send(body: string, contentType: string, status = 200): void {
-    this.#write(
-      this.#head(status, contentType, `content-length: ${Buffer.byteLength(body, this.#encoding)}`) + body,
+    this.write(
+      this.head(status, contentType, `content-length: ${Buffer.byteLength(body, this.encoding)}`) + body,
     );
-    this.#finish();
+    this.finish();
   }
 
   /** Begins a chunked reply. Its headers leave with the next `chunk`, even an empty one. */
   begin(contentType: string): void {
-    this.#unsentHead = this.#head(200, contentType, "transfer-encoding: chunked");
+    this.unsentHead = this.head(200, contentType, "transfer-encoding: chunked");
   }
 
   chunk(text: string): void {
-    this.#write(this.#frame(text));
+    this.write(this.frame(text));
   }
 
   end(text: string): void {
-    this.#write(`${this.#frame(text)}0\r\n\r\n`);
-    this.#finish();
+    this.write(`${this.frame(text)}0\r\n\r\n`);
+    this.finish();
   }
 
   /** Closes the socket without ending the reply, as a killed server does. */
   cut(): void {
     this.onAbandon = undefined;
-    this.#socket.end();
+    this.socket.end();
   }
 
-  #head(status: number, contentType: string, framing: string): string {
+  private head(status: number, contentType: string, framing: string): string {
     return (
       `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\ncontent-type: ${contentType}\r\n${framing}\r\n` +
-      `x-streambench-simulated: 1\r\nx-request-id: ${this.id}\r\n${this.#ownHeaders}` +
-      `connection: ${this.#keepAlive ? "keep-alive" : "close"}\r\n\r\n`
+      `x-streambench-simulated: 1\r\nx-request-id: ${this.id}\r\n${this.ownHeaders}` +
+      `connection: ${this.keepAlive ? "keep-alive" : "close"}\r\n\r\n`
     );
   }
 
-  #frame(text: string): string {
-    const head = this.#unsentHead;
-    this.#unsentHead = "";
-    return text ? `${head}${Buffer.byteLength(text, this.#encoding).toString(16)}\r\n${text}\r\n` : head;
+  private frame(text: string): string {
+    const head = this.unsentHead;
+    this.unsentHead = "";
+    return text ? `${head}${Buffer.byteLength(text, this.encoding).toString(16)}\r\n${text}\r\n` : head;
   }
 
-  #write(text: string): void {
-    if (text) this.#socket.write(text, this.#encoding);
+  private write(text: string): void {
+    if (text) this.socket.write(text, this.encoding);
   }
 
-  #finish(): void {
+  private finish(): void {
     this.onAbandon = undefined;
-    if (this.#keepAlive) this.#onEnd();
-    else this.#socket.end();
+    if (this.keepAlive) this.onEnd();
+    else this.socket.end();
   }
 }

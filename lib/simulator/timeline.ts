@@ -14,95 +14,93 @@ interface Deadline {
 
 /** All of the server's work on one timer: deadlines first, then chores, in short slices. */
 export class Timeline {
-  readonly #deadlines = new TinyQueue<Deadline>([], (a, b) => a.due - b.due);
-  #chores: (() => void)[] = [];
-  #nextChore = 0;
-  #timer: NodeJS.Timeout | undefined;
-  #awake = false;
-  #stopped = false;
+  private readonly deadlines = new TinyQueue<Deadline>([], (a, b) => a.due - b.due);
+  private chores: (() => void)[] = [];
+  private nextChore = 0;
+  private timer: NodeJS.Timeout | undefined;
+  private awake = false;
+  private stopped = false;
 
-  #heldSince = 0;
-  #heldUntil = 0;
+  private heldSince = 0;
+  private heldUntil = 0;
 
   /** `longestHold` is how long chores may wait for a burst of arrivals to end. */
   constructor(private readonly longestHold = 0) {}
 
   /** Keeps chores waiting while requests arrive: their garbage and compiling would make the next arrivals' stamps late. */
   noteArrival(time: number): void {
-    if (this.#nextChore >= this.#chores.length) this.#heldSince = time;
-    this.#heldUntil = Math.min(time + QUIET_S, this.#heldSince + this.longestHold);
+    if (this.nextChore >= this.chores.length) this.heldSince = time;
+    this.heldUntil = Math.min(time + QUIET_S, this.heldSince + this.longestHold);
   }
 
   /** Runs `run` when the clock reaches `due`, and never earlier. */
   at(due: number, run: () => void): void {
-    this.#deadlines.push({ due, run });
-    this.#wake();
+    this.deadlines.push({ due, run });
+    this.wake();
   }
 
   /** Runs `chore` once the sockets have been read. Chores keep their order. */
   soon(chore: () => void): void {
-    this.#chores.push(chore);
-    this.#wake();
+    this.chores.push(chore);
+    this.wake();
   }
 
   stop(): void {
-    this.#stopped = true;
-    clearTimeout(this.#timer);
+    this.stopped = true;
+    clearTimeout(this.timer);
   }
 
-  #wake(): void {
-    if (this.#awake) return;
-    this.#awake = true;
-    clearTimeout(this.#timer);
-    setImmediate(this.#runSlice);
+  private wake(): void {
+    if (this.awake) return;
+    this.awake = true;
+    clearTimeout(this.timer);
+    setImmediate(this.runSlice);
   }
 
-  readonly #runSlice = (): void => {
-    this.#awake = true;
+  private readonly runSlice = (): void => {
+    this.awake = true;
     const end = now() + SLICE_S;
     // One chore comes first, or a server that is behind on tokens would never answer /health.
-    if (!this.#stopped) this.#runChore();
+    if (!this.stopped) this.runChore();
     let time = now();
-    while (time < end && this.#runNext(time)) time = now();
-    if (this.#stopped) return;
-    if (time >= end) setImmediate(this.#runSlice);
+    while (time < end && this.runNext(time)) time = now();
+    if (this.stopped) return;
+    if (time >= end) setImmediate(this.runSlice);
     else
-      this.#sleep(
-        Math.min(
-          this.#nextDue(),
-          this.#chores[this.#nextChore] ? this.#heldUntil : Number.POSITIVE_INFINITY,
-        ) - time,
+      this.sleep(
+        Math.min(this.nextDue(), this.chores[this.nextChore] ? this.heldUntil : Number.POSITIVE_INFINITY) -
+          time,
       );
   };
 
-  #nextDue(): number {
-    return this.#deadlines.peek()?.due ?? Number.POSITIVE_INFINITY;
+  private nextDue(): number {
+    return this.deadlines.peek()?.due ?? Number.POSITIVE_INFINITY;
   }
 
-  #runNext(time: number): boolean {
-    if (this.#stopped) return false;
-    if (this.#nextDue() > time) return this.#runChore();
-    this.#deadlines.pop()?.run();
+  private runNext(time: number): boolean {
+    if (this.stopped) return false;
+    if (this.nextDue() > time) return this.runChore();
+    this.deadlines.pop()?.run();
     return true;
   }
 
-  #runChore(): boolean {
-    const chore = this.#chores[this.#nextChore];
-    if (!chore || now() < this.#heldUntil) return false;
+  private runChore(): boolean {
+    const chore = this.chores[this.nextChore];
+    if (!chore || now() < this.heldUntil) return false;
     // Array.shift is linear on long arrays, so finished chores are dropped in bulk.
-    if (++this.#nextChore * 2 >= this.#chores.length) {
-      this.#chores = this.#chores.slice(this.#nextChore);
-      this.#nextChore = 0;
+    if (++this.nextChore * 2 >= this.chores.length) {
+      this.chores = this.chores.slice(this.nextChore);
+      this.nextChore = 0;
     }
     chore();
     return true;
   }
 
-  #sleep(seconds: number): void {
-    this.#awake = false;
+  private sleep(seconds: number): void {
+    this.awake = false;
     if (!Number.isFinite(seconds)) return;
-    this.#timer = setTimeout(
-      this.#runSlice,
+    this.timer = setTimeout(
+      this.runSlice,
       Math.min(Math.max(1, Math.round(seconds * 1000)), LONGEST_TIMER_MS),
     );
   }

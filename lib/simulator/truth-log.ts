@@ -40,40 +40,40 @@ function truthLine(generation: Generation) {
 
 /** A line a request, hashed and written while the server has nothing better to do. */
 export class TruthLog {
-  readonly #file: number;
-  readonly #backlog: { generation: Generation; ended: number }[] = [];
-  readonly #timer: NodeJS.Timeout;
+  private readonly file: number;
+  private readonly backlog: { generation: Generation; ended: number }[] = [];
+  private readonly timer: NodeJS.Timeout;
 
   constructor(path: string, timeline: Timeline, isBusy: () => boolean) {
     try {
       mkdirSync(dirname(path), { recursive: true });
-      this.#file = openSync(path, "a");
+      this.file = openSync(path, "a");
     } catch (error) {
       throw new UsageError(
         `Cannot write the simulator's log: ${describeError(error)}. Give another path as log.`,
       );
     }
     const writeSome = () => {
-      const [oldest] = this.#backlog;
+      const [oldest] = this.backlog;
       if (!oldest || (isBusy() && now() - oldest.ended < LONGEST_WAIT_S)) return;
-      this.#writeOldest(1);
+      this.writeOldest(1);
       timeline.soon(writeSome);
     };
-    this.#timer = setInterval(writeSome, CHECK_EVERY_MS);
+    this.timer = setInterval(writeSome, CHECK_EVERY_MS);
   }
 
   add(generation: Generation): void {
-    this.#backlog.push({ generation, ended: now() });
+    this.backlog.push({ generation, ended: now() });
   }
 
   close(): void {
-    clearInterval(this.#timer);
-    this.#writeOldest(this.#backlog.length);
-    closeSync(this.#file);
+    clearInterval(this.timer);
+    this.writeOldest(this.backlog.length);
+    closeSync(this.file);
   }
 
-  #writeOldest(count: number): void {
-    for (const { generation } of this.#backlog.splice(0, count))
-      appendFileSync(this.#file, `${JSON.stringify(truthLine(generation))}\n`);
+  private writeOldest(count: number): void {
+    for (const { generation } of this.backlog.splice(0, count))
+      appendFileSync(this.file, `${JSON.stringify(truthLine(generation))}\n`);
   }
 }

@@ -1,11 +1,13 @@
 import { CELL_KEY_SETTINGS, type Cell, type Settings } from "../plan/cell.js";
-import type { Prepared } from "../run/prepare.js";
+import type { Plan } from "../plan/plan.js";
+import type { Secrets } from "../plan/secrets.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, RunFile } from "../schema/run-file.js";
 import { UsageError } from "../util/errors.js";
 import { groupMap } from "../util/group-map.js";
 import { isSecretName } from "../util/secret-names.js";
 import { canonicalJson, clip, sha256 } from "../util/text.js";
+import type { Prompt } from "../workload/prompt.js";
 
 /** These change how much is run or how long is waited, not what a line means. The cell's name holds the rest. */
 const MAY_CHANGE = new Set<string>([
@@ -17,8 +19,15 @@ const MAY_CHANGE = new Set<string>([
   ...CELL_KEY_SETTINGS,
 ]);
 
+/** What a run's record is made from. */
+export interface Recordable {
+  plan: Plan;
+  secrets: Secrets;
+  ownPrompts(settings: Settings): Prompt[] | null;
+}
+
 /** The arms as `run.json` holds them. */
-export function armRecords(prepared: Prepared, cells: Cell[]): ArmRecord[] {
+export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
   const promptHashes = new Map<string, string>();
   const promptsHash = (settings: Settings, path: string): string => {
     if (!promptHashes.has(path))
@@ -73,7 +82,7 @@ function mergeSettings(cells: Record<string, unknown>[]): Record<string, unknown
 
 /** Refuses to put lines of two different experiments under one name. Arms without a finished round are free to change. */
 export function refuseChanges(
-  prepared: Prepared,
+  prepared: Recordable,
   earlier: RunFile,
   rounds: RoundLine[],
   folder: string,
@@ -158,3 +167,14 @@ export function mergeArms(
   }
   return [...merged.values()];
 }
+
+export const configHash = (prepared: Recordable): string =>
+  sha256(
+    canonicalJson(
+      armRecords(prepared, prepared.plan.cells).map(({ arm, fingerprints, cells }) => [
+        arm,
+        fingerprints,
+        cells,
+      ]),
+    ),
+  );

@@ -6,21 +6,10 @@ import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, LaunchRecord, RunEvent, RunFile, ServerRecord } from "../schema/run-file.js";
 import { groupMap } from "../util/group-map.js";
 import { replaceFile } from "../util/replace-file.js";
-import { canonicalJson, sha256 } from "../util/text.js";
+import { canonicalJson } from "../util/text.js";
 import { armRecords, mergeArms } from "./arm-records.js";
 import type { Identity } from "./locate.js";
 import { digestOf, recordedFiles } from "./provenance.js";
-
-export const configHash = (prepared: Prepared): string =>
-  sha256(
-    canonicalJson(
-      armRecords(prepared, prepared.plan.cells).map(({ arm, fingerprints, cells }) => [
-        arm,
-        fingerprints,
-        cells,
-      ]),
-    ),
-  );
 
 /** Keeps `run.json` true while a launch works. */
 export class Manifest {

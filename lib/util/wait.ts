@@ -21,3 +21,23 @@ export async function waitUntil(
     await sleep(Math.min(0.5, Math.max(0.01, waited / 50)), signal);
   }
 }
+
+/** The work's result, or undefined if the time runs out or the signal aborts first. The work is not stopped. */
+export async function within<Result>(
+  seconds: number,
+  work: Result | Promise<Result>,
+  signal?: AbortSignal,
+): Promise<Result | undefined> {
+  let giveUp = (): void => {};
+  const late = new Promise<undefined>((resolve) => {
+    giveUp = () => resolve(undefined);
+  });
+  const timer = setTimeout(giveUp, signal?.aborted ? 0 : seconds * 1000);
+  signal?.addEventListener("abort", giveUp);
+  try {
+    return await Promise.race([work, late]);
+  } finally {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", giveUp);
+  }
+}

@@ -1,7 +1,7 @@
 import net from "node:net";
 import tls from "node:tls";
-import { hostOf, portOf } from "../plan/url.js";
 import { now } from "../util/clock.js";
+import { hostOf, portOf } from "../util/url.js";
 
 export interface OpenSocket {
   socket: net.Socket;

@@ -1,7 +1,5 @@
+import { MAX_CHANNELS, SAMPLE_RATES } from "../../schema/speech-fields.js";
 import type { ErrorKind } from "../../schema/stream-line.js";
-
-export const SAMPLE_RATES = { min: 1000, max: 768_000 };
-export const MAX_CHANNELS = 64;
 
 /** Uncompressed little-endian samples, with the channels interleaved. */
 export interface AudioFormat {

@@ -1,10 +1,11 @@
 import { writeFileSync } from "node:fs";
 import { stringify } from "yaml";
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { normalizeUrl, showUrl } from "../../plan/url.js";
+import { normalizeUrl } from "../../plan/url.js";
 import { discover, type FoundServer, usualUrls } from "../../server/discover.js";
 import { describeError, errorCode, UsageError } from "../../util/errors.js";
 import { printable } from "../../util/terminal.js";
+import { showUrl } from "../../util/url.js";
 import { EXIT } from "../command.js";
 
 const MAX_OTHERS_NAMED = 10;

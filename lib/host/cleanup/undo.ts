@@ -2,10 +2,10 @@ import { rmSync } from "node:fs";
 import { hostname } from "node:os";
 import { describeError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
-import { sleep, waitUntil } from "../../util/wait.js";
+import { waitUntil } from "../../util/wait.js";
 import { runCommand } from "../command.js";
 import { Smi } from "../gpu/nvidia-smi.js";
-import { acquireLock, LockHeld } from "../lock.js";
+import { waitForLock } from "../lock.js";
 import { BOOT, groupEnds, isAlive, stopGroup } from "../processes.js";
 import {
   type Entry,
@@ -107,19 +107,8 @@ export async function recoverJournals(
     )
       continue;
     if (isLocal && guard) await waitUntil(() => !isAlive(guard), Number.POSITIVE_INFINITY, signal);
-    const release = await recoveryLock(signal);
+    const release = await waitForLock(stateFolder(), "recovery", signal);
     left.push(...(await undoJournal(path, log).finally(release)));
   }
   return left;
-}
-
-async function recoveryLock(signal?: AbortSignal): Promise<() => void> {
-  for (;;) {
-    try {
-      return await acquireLock(stateFolder(), "recovery", { signal });
-    } catch (error) {
-      if (!(error instanceof LockHeld)) throw error;
-      await sleep(0.2, signal);
-    }
-  }
 }

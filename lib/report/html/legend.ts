@@ -37,8 +37,8 @@ export class Legend {
   readonly labels: Labels;
   /** There are more arms than colours. */
   readonly grouped: boolean;
-  readonly #names = new Map<string, string>();
-  readonly #series = new Map<string, Series>();
+  private readonly names = new Map<string, string>();
+  private readonly byArm = new Map<string, Series>();
 
   constructor({ cells, sweeps }: Summary) {
     this.labels = new Labels(cells);
@@ -46,36 +46,36 @@ export class Legend {
     const mixed = cells.some((cell) => !cell.simulated);
     const mark = (cell: CellSummary) => (mixed && cell.simulated ? " [simulated]" : "");
     const [armName, seriesName] = [namer(), namer()];
-    for (const arm of arms) this.#names.set(armKey(arm), armName(this.labels.arm(arm)) + mark(arm));
+    for (const arm of arms) this.names.set(armKey(arm), armName(this.labels.arm(arm)) + mark(arm));
     this.grouped = arms.length > COLORS.length;
     const families = familiesOf(this.grouped ? sweeps.map(({ points }) => points) : []);
     for (const [index, group] of groupBy(arms, (arm) => families.get(armKey(arm)) ?? arm).entries()) {
       const page = Math.floor(index / COLORS.length);
       const series = {
-        name: seriesName(this.#familyName(group)) + mark(group[0]),
+        name: seriesName(this.familyName(group)) + mark(group[0]),
         color: COLORS[index % COLORS.length] as string,
         shape: SHAPES[(index + page) % SHAPES.length] as string,
         page,
       };
-      for (const arm of group) this.#series.set(armKey(arm), series);
+      for (const arm of group) this.byArm.set(armKey(arm), series);
     }
   }
 
   name(arm: Arm): string {
-    return this.#names.get(armKey(arm)) as string;
+    return this.names.get(armKey(arm)) as string;
   }
 
   series(arm: Arm): Series {
-    return this.#series.get(armKey(arm)) as Series;
+    return this.byArm.get(armKey(arm)) as Series;
   }
 
   /** The series of these arms, in the legend's order. */
   seriesAmong(arms: Arm[]): Series[] {
     const wanted = new Set(arms.map((arm) => this.series(arm)));
-    return unique(this.#series.values()).filter((series) => wanted.has(series));
+    return unique(this.byArm.values()).filter((series) => wanted.has(series));
   }
 
-  #familyName(arms: CellSummary[]): string {
+  private familyName(arms: CellSummary[]): string {
     const names = arms.map((arm) => this.labels.arm(arm));
     if (arms.length === 1) return names[0] as string;
     const [common, ...others] = unique(names.map((name) => name.replace(/[-_ ]?[\d.]+ ?W\b/i, "")));

@@ -32,7 +32,7 @@ export class Scene {
   readonly cells: SummarizedCell[];
   /** Says what the charts leave out, if anything. */
   readonly omission: string | null;
-  readonly #byId: Map<string, SummarizedCell>;
+  private readonly byId: Map<string, SummarizedCell>;
 
   constructor({ summary, cells }: Analysis, maxCells: number) {
     this.summary = summary;
@@ -42,7 +42,7 @@ export class Scene {
     const most = ofArms.length > maxCells ? Math.max(1, Math.floor(maxCells / arms.length)) : MAX_WORKLOADS;
     const workloads = unique(ofArms.map(({ cell }) => cell)).slice(0, Math.min(most, MAX_WORKLOADS));
     this.cells = ofArms.filter(({ cell }) => workloads.includes(cell));
-    this.#byId = new Map(this.cells.map((cell) => [cellId(cell), cell]));
+    this.byId = new Map(this.cells.map((cell) => [cellId(cell), cell]));
     this.omission =
       this.cells.length === cells.length
         ? null
@@ -52,7 +52,7 @@ export class Scene {
   }
 
   find(key: CellKey): SummarizedCell | undefined {
-    return this.#byId.get(cellId(key));
+    return this.byId.get(cellId(key));
   }
 
   /** What tells this workload from the others, in words. Where all are alike, its load. */

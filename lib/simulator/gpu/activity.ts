@@ -18,27 +18,27 @@ function heatAt(time: number, [busy = 0, since = 0, heat = 0]: Float64Array): nu
 }
 
 export class ActivityWriter {
-  readonly #path: string;
-  readonly #file: number;
-  readonly #record = new Float64Array(3);
+  private readonly path: string;
+  private readonly file: number;
+  private readonly record = new Float64Array(3);
 
   constructor(dir: string) {
     for (const { path, pid } of recordsIn(dir)) if (!isAlive(pid)) fs.rmSync(path, { force: true });
-    this.#path = `${dir}/server-${process.pid}-${Math.random().toString(36).slice(2)}`;
-    this.#file = fs.openSync(this.#path, "w");
+    this.path = `${dir}/server-${process.pid}-${Math.random().toString(36).slice(2)}`;
+    this.file = fs.openSync(this.path, "w");
   }
 
   /** One write in place: a rename, which may wait for the disk, would hold up tokens. */
   setBusy(busy: boolean): void {
-    if (Number(busy) === this.#record[0]) return;
+    if (Number(busy) === this.record[0]) return;
     const time = now();
-    this.#record.set([Number(busy), time, heatAt(time, this.#record)]);
-    fs.writeSync(this.#file, this.#record, 0, this.#record.byteLength, 0);
+    this.record.set([Number(busy), time, heatAt(time, this.record)]);
+    fs.writeSync(this.file, this.record, 0, this.record.byteLength, 0);
   }
 
   close(): void {
-    fs.closeSync(this.#file);
-    fs.rmSync(this.#path, { force: true });
+    fs.closeSync(this.file);
+    fs.rmSync(this.path, { force: true });
   }
 }
 

@@ -23,22 +23,22 @@ export class OllamaFormat implements Format {
   readonly contentType = "application/x-ndjson";
   readonly earlyHeaders = false;
   readonly garbage = '{"model":<simulated garbage>\n';
-  readonly #reply: OllamaReply;
-  readonly #envelope: object;
-  readonly #lineStart: string;
+  private readonly reply: OllamaReply;
+  private readonly envelope: object;
+  private readonly lineStart: string;
 
   constructor(reply: OllamaReply) {
-    this.#reply = reply;
-    this.#envelope = { id: reply.id, model: reply.model, created_at: new Date().toISOString() };
-    this.#lineStart = JSON.stringify(this.#envelope).slice(0, -1);
+    this.reply = reply;
+    this.envelope = { id: reply.id, model: reply.model, created_at: new Date().toISOString() };
+    this.lineStart = JSON.stringify(this.envelope).slice(0, -1);
   }
 
   chunk(text: string, isReasoning: boolean): string {
     const value = isReasoning ? `"","thinking":"${text}"` : `"${text}"`;
-    const content = this.#reply.chat
+    const content = this.reply.chat
       ? `"message":{"role":"assistant","content":${value}}`
       : `"response":${value}`;
-    return `${this.#lineStart},${content},"done":false}\n`;
+    return `${this.lineStart},${content},"done":false}\n`;
   }
 
   end(progress: Progress): string {
@@ -55,16 +55,16 @@ export class OllamaFormat implements Format {
 
   whole(answer: string, reasoning: string, progress: Progress): unknown {
     return {
-      ...this.#envelope,
-      ...ollamaText(this.#reply.chat, answer, reasoning || undefined),
+      ...this.envelope,
+      ...ollamaText(this.reply.chat, answer, reasoning || undefined),
       done: true,
-      done_reason: progress.tokens === 0 ? "stop" : this.#reply.output.finishReason,
-      ...(progress.fault !== "no_usage" && this.#counts(progress)),
+      done_reason: progress.tokens === 0 ? "stop" : this.reply.output.finishReason,
+      ...(progress.fault !== "no_usage" && this.counts(progress)),
     };
   }
 
-  #counts({ started, tokens, firstGenerated, lastGenerated }: Progress): object {
-    const { received, loadSeconds, promptTokens } = this.#reply;
+  private counts({ started, tokens, firstGenerated, lastGenerated }: Progress): object {
+    const { received, loadSeconds, promptTokens } = this.reply;
     return {
       total_duration: nanoseconds(lastGenerated - received),
       load_duration: nanoseconds(loadSeconds),

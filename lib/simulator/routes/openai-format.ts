@@ -26,32 +26,32 @@ export class OpenAiFormat implements Format {
   readonly contentType = "text/event-stream; charset=utf-8";
   readonly earlyHeaders = true;
   readonly garbage = 'data: {"choices":[{"index":<simulated garbage>\n\n';
-  readonly #reply: OpenAiReply;
-  readonly #created = Math.floor(Date.now() / 1000);
-  readonly #eventStart: string;
-  #roleSent = false;
+  private readonly reply: OpenAiReply;
+  private readonly created = Math.floor(Date.now() / 1000);
+  private readonly eventStart: string;
+  private roleSent = false;
 
   constructor(reply: OpenAiReply) {
-    this.#reply = reply;
-    const envelope = this.#envelope(reply.chat ? "chat.completion.chunk" : "text_completion");
+    this.reply = reply;
+    const envelope = this.envelope(reply.chat ? "chat.completion.chunk" : "text_completion");
     // join gives a flat string; a template's pieces would be walked again for every token.
-    this.#eventStart = ["data: ", JSON.stringify(envelope).slice(0, -1), ',"choices":['].join("");
+    this.eventStart = ["data: ", JSON.stringify(envelope).slice(0, -1), ',"choices":['].join("");
   }
 
   chunk(text: string, isReasoning: boolean, progress: Progress): string {
-    const { output } = this.#reply;
+    const { output } = this.reply;
     const isLast = progress.tokens === output.reasoningTokens + output.answerTokens;
     const field = isReasoning ? "reasoning" : "content";
     return (
-      this.#role(progress) + this.#event(field, text, isLast ? `"${output.finishReason}"` : "null", progress)
+      this.role(progress) + this.event(field, text, isLast ? `"${output.finishReason}"` : "null", progress)
     );
   }
 
   end(progress: Progress): string {
     const finish =
-      progress.tokens === 0 ? this.#role(progress) + this.#event("content", "", '"stop"', progress) : "";
-    const usage = this.#reply.includeUsage && this.#usage(progress);
-    return `${finish}${usage ? `${this.#eventStart}],"usage":${JSON.stringify(usage)}}\n\n` : ""}${DONE}`;
+      progress.tokens === 0 ? this.role(progress) + this.event("content", "", '"stop"', progress) : "";
+    const usage = this.reply.includeUsage && this.usage(progress);
+    return `${finish}${usage ? `${this.eventStart}],"usage":${JSON.stringify(usage)}}\n\n` : ""}${DONE}`;
   }
 
   error(message: string): string {
@@ -63,45 +63,45 @@ export class OpenAiFormat implements Format {
   }
 
   whole(answer: string, reasoning: string, progress: Progress): unknown {
-    const { chat, output } = this.#reply;
+    const { chat, output } = this.reply;
     const content = chat
       ? { message: { role: "assistant", content: answer, reasoning: reasoning || null } }
       : { text: answer };
     const finish_reason = progress.tokens === 0 ? "stop" : output.finishReason;
     return {
-      ...this.#envelope(chat ? "chat.completion" : "text_completion"),
+      ...this.envelope(chat ? "chat.completion" : "text_completion"),
       choices: [{ index: 0, ...content, logprobs: null, finish_reason }],
-      usage: this.#usage(progress),
+      usage: this.usage(progress),
     };
   }
 
-  #envelope(object: string) {
-    return { id: this.#reply.id, object, created: this.#created, model: this.#reply.model };
+  private envelope(object: string) {
+    return { id: this.reply.id, object, created: this.created, model: this.reply.model };
   }
 
-  #role(progress: Progress): string {
-    if (this.#roleSent || !this.#reply.chat) return "";
-    this.#roleSent = true;
+  private role(progress: Progress): string {
+    if (this.roleSent || !this.reply.chat) return "";
+    this.roleSent = true;
     const choice =
       '{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}';
-    return `${this.#eventStart}${choice}]${this.#runningUsage(0, progress)}}\n\n`;
+    return `${this.eventStart}${choice}]${this.runningUsage(0, progress)}}\n\n`;
   }
 
-  #event(field: string, text: string, finishJson: string, progress: Progress): string {
-    const content = this.#reply.chat ? `"delta":{"${field}":"${text}"}` : `"text":"${text}"`;
-    const usage = this.#runningUsage(progress.tokens, progress);
-    return `${this.#eventStart}{"index":0,${content},"logprobs":null,"finish_reason":${finishJson}}]${usage}}\n\n`;
+  private event(field: string, text: string, finishJson: string, progress: Progress): string {
+    const content = this.reply.chat ? `"delta":{"${field}":"${text}"}` : `"text":"${text}"`;
+    const usage = this.runningUsage(progress.tokens, progress);
+    return `${this.eventStart}{"index":0,${content},"logprobs":null,"finish_reason":${finishJson}}]${usage}}\n\n`;
   }
 
-  #runningUsage(tokens: number, { fault }: Progress): string {
-    const { continuousUsage, promptTokens } = this.#reply;
+  private runningUsage(tokens: number, { fault }: Progress): string {
+    const { continuousUsage, promptTokens } = this.reply;
     if (!continuousUsage || fault === "no_usage") return "";
     return `,"usage":{"prompt_tokens":${promptTokens},"total_tokens":${promptTokens + tokens},"completion_tokens":${tokens}}`;
   }
 
-  #usage({ tokens, cachedTokens, fault }: Progress) {
+  private usage({ tokens, cachedTokens, fault }: Progress) {
     if (fault === "no_usage") return undefined;
-    const { promptTokens } = this.#reply;
+    const { promptTokens } = this.reply;
     return {
       prompt_tokens: promptTokens,
       total_tokens: promptTokens + tokens,
