@@ -6,6 +6,7 @@ import { type ResultsInput, readAndAnalyze } from "./summarize.js";
 
 export type { CellComparison, Comparison } from "../analysis/compare/comparison.js";
 export type { MetricComparison, Verdict } from "../analysis/compare/verdict.js";
+export { formatComparison } from "../report/text/format-comparison.js";
 
 export interface CompareOptions extends ReadOptions {
   /** The least difference that matters, as a share. 0.02 by default. */

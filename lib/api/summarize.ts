@@ -12,6 +12,10 @@ export type { CellSummary } from "../analysis/cell-summary.js";
 export type { Distribution } from "../analysis/distribution.js";
 export type { Finding, FindingCode } from "../analysis/findings/finding.js";
 export type { Sweep } from "../analysis/sweeps.js";
+export { parseDecimal } from "../records/coerce.js";
+export { STDIN } from "../records/read-json.js";
+export { FORMATS, type Format } from "../report/text/format.js";
+export { formatSummary } from "../report/text/format-summary.js";
 export type { ResultsInput, Slo };
 
 export interface SummarizeOptions extends ReadOptions {

@@ -8,26 +8,8 @@ import { COMPRESSED_REMEDY } from "./speech/format.js";
 import { SpeechMeter } from "./speech/speech-meter.js";
 import { codePoints } from "./text/tally.js";
 
-const TEXT_ONLY = [
-  "endpoint",
-  "context_length",
-  "thinking",
-  "ignore_eos",
-  "temperature",
-  "seed",
-  "prompt_length",
-  "max_tokens",
-  "prefix_cache",
-  "shared_prefix_length",
-  "system_prompt",
-] as const;
-
 function adjust(settings: Settings): void {
   refuseInExtraBody(settings);
-  for (const name of TEXT_ONLY) settings[name] = null;
-  const hasOwnText = settings.prompt !== null || settings.prompts_file !== null;
-  settings.text_length = hasOwnText ? null : (settings.text_length ?? "medium");
-  settings.stream_format ??= "audio";
   settings.response_format = uncompressedFormat(settings);
   // A WAV header says both.
   if (settings.response_format === "wav") settings.sample_rate = settings.channels = null;
@@ -47,7 +29,7 @@ function refuseInExtraBody({ extra_body }: Settings): void {
 }
 
 function uncompressedFormat({ response_format }: Settings): string {
-  const format = (response_format ?? "wav").trim().toLowerCase();
+  const format = String(response_format).trim().toLowerCase();
   if (format === "wav" || format === "pcm") return format;
   throw new SettingError(
     "response_format",
@@ -77,5 +59,5 @@ export const speech: Backend = {
   meter: (settings, prompt) => new SpeechMeter(settings, codePoints(promptText(prompt))),
   inspect: listModels,
   viaSdk: async ({ openai }, { body }) =>
-    (await openai.audio.speech.create(body as unknown as SpeechCreateParams)).body,
+    (await openai.audio.speech.create(body as typeof body & SpeechCreateParams)).body,
 };

@@ -1,21 +1,21 @@
 import type { Argv } from "yargs";
-import { FORMATS } from "../report/text/format.js";
+import { FORMATS } from "../api/summarize.js";
 import { errorCode } from "../util/errors.js";
 import { printable } from "../util/terminal.js";
-
-/** The last value of a flag that was given more than once. */
-export const lastValue = <Value>(value: Value | Value[]): Value => [value].flat().at(-1) as Value;
+import { TEXT_FLAG } from "./flags.js";
 
 /** Adds `--format`, and lets paths stand among the flags: yargs would drop a declared positional that is `-`. */
 export function analysisOptions(yargs: Argv): Argv {
-  return yargs.strict(false).strictOptions().option("format", {
-    alias: "f",
-    choices: FORMATS,
-    default: "table",
-    requiresArg: true,
-    coerce: lastValue,
-    describe: "How to print the result",
-  });
+  return yargs
+    .strict(false)
+    .strictOptions()
+    .option("format", {
+      ...TEXT_FLAG,
+      alias: "f",
+      choices: FORMATS,
+      default: "table",
+      describe: "How to print the result",
+    });
 }
 
 export function printWarning(message: string): void {

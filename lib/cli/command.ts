@@ -1,7 +1,7 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 
 /** What each file of `commands/` exports. `handler` resolves to the exit code. */
-export interface Command {
+export interface Subcommand {
   builder(yargs: Argv): Argv;
   handler(args: ArgumentsCamelCase): Promise<number>;
 }

@@ -1,10 +1,10 @@
 import yargs from "yargs";
 import { describeError, UsageError } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
-import { type Command, EXIT } from "./command.js";
+import { EXIT, type Subcommand } from "./command.js";
 
 // Each command loads on demand, so that `--help` pays for none of them.
-const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][] = [
+const COMMANDS: [usage: string, summary: string, load: () => Promise<Subcommand>][] = [
   ["run", "Run arms, and write a line for each stream", () => import("./commands/run.js")],
   ["summarize", "Reduce results to figures and findings", () => import("./commands/summarize.js")],
   ["compare", "Compare arms, or a new run with an old one", () => import("./commands/compare.js")],
@@ -20,6 +20,14 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][]
     () => import("./commands/simulate.js"),
   ],
 ];
+
+function usageError(complaint: string): UsageError {
+  const cause = complaint.replace(
+    /^Not enough arguments following: (.*)/,
+    (_all, flag) => `${flag.length > 1 ? "--" : "-"}${flag} needs a value.`,
+  );
+  return new UsageError(`${cause}\nSee streambench --help, or streambench COMMAND --help.`);
+}
 
 /** Runs the command line and resolves to its exit code. */
 export async function main(argv: string[]): Promise<number> {
@@ -40,10 +48,7 @@ export async function main(argv: string[]): Promise<number> {
     .example("$0 run --backend ollama --model mistral", "Measure a local Ollama")
     .exitProcess(false)
     .fail((message, error) => {
-      if (error && error.name !== "YError") throw error;
-      throw new UsageError(
-        `${message ?? error.message}\nSee streambench --help, or streambench COMMAND --help.`,
-      );
+      throw error ?? usageError(message);
     });
   for (const [usage, summary, load] of COMMANDS) {
     cli.command(
@@ -58,7 +63,9 @@ export async function main(argv: string[]): Promise<number> {
   try {
     await cli.parseAsync();
     return exitCode;
-  } catch (error) {
+  } catch (thrown) {
+    // yargs throws some of its complaints past `fail`.
+    const error = thrown instanceof Error && thrown.name === "YError" ? usageError(thrown.message) : thrown;
     process.stderr.write(`streambench: ${describeError(error)}\n`);
     return error instanceof UsageError ? EXIT.usage : EXIT.failed;
   }

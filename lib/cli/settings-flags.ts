@@ -1,22 +1,35 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import type { RunConfig } from "../run/options.js";
+import { BACKEND_NAMES } from "../api/schemas.js";
 import {
-  ARM_SETTINGS,
+  type ArmsConfig,
+  helpOf,
   isPlain,
-  RUN_SETTINGS,
+  isSettingName,
   SETTING_NAMES,
   SETTINGS,
   type SettingName,
-  WORKLOAD_SETTINGS,
 } from "../schema/settings.js";
-import { truth } from "../schema/values.js";
+import { names } from "../schema/values.js";
 import { UsageError } from "../util/errors.js";
 import { snakeCase, suggest } from "../util/spelling.js";
+import { declareFlags, type Flag, flagName, writtenFor } from "./flags.js";
 
-const GROUPS = { "Arm:": ARM_SETTINGS, "Workload:": WORKLOAD_SETTINGS, "Run:": RUN_SETTINGS };
+const HEADINGS = { arm: "Arm:", workload: "Workload:", run: "Run:" };
 const PLAIN = SETTING_NAMES.filter(isPlain);
-const flagOf = (name: string): string => name.replaceAll("_", "-");
-const isSwitch = (name: SettingName): boolean => SETTINGS[name].schema === truth.schema;
+
+// The plan checks the values and applies the defaults, as it does for a file.
+function flagOf(name: SettingName): Flag {
+  const { schema, expects, coerce, sweeps } = SETTINGS[name];
+  const help = `${sweeps ? "↻ " : ""}${helpOf(name, BACKEND_NAMES)}`;
+  return {
+    schema,
+    expects,
+    coerce,
+    help,
+    isList: sweeps || schema === names.schema,
+    options: { choices: undefined },
+  };
+}
 
 /** Adds an arms file, `--only`, and a flag for each plain setting. */
 export function settingFlags(yargs: Argv): Argv {
@@ -26,24 +39,14 @@ export function settingFlags(yargs: Argv): Argv {
     requiresArg: true,
     describe: "Only the arms whose name matches this glob",
   });
-  for (const [group, settings] of Object.entries(GROUPS)) {
-    for (const name of PLAIN.filter((plain) => plain in settings)) {
-      const { help, sweeps } = SETTINGS[name];
-      yargs.option(flagOf(name), {
-        type: "string",
-        requiresArg: !isSwitch(name),
-        group,
-        describe: `${sweeps ? "↻ " : ""}${help}`,
-      });
-    }
-  }
+  for (const name of PLAIN) declareFlags(yargs, { [name]: flagOf(name) }, HEADINGS[SETTINGS[name].group]);
   return yargs.epilogue(
     "A flag wins over the arms file. Flags marked ↻ sweep a list, as in --concurrency 1,4,16.",
   );
 }
 
 export interface PlanArguments {
-  config: RunConfig;
+  config: string | ArmsConfig;
   overrides: Record<string, unknown>;
   only: string[];
 }
@@ -55,14 +58,14 @@ export function planArguments(args: ArgumentsCamelCase, ownFlags: string[]): Pla
   for (const [flag, value] of Object.entries(args)) {
     const name = snakeCase(flag);
     if (flag === "_" || flag === "$0" || value === undefined) continue;
-    if (name in SETTINGS && !known.includes(name))
+    if (isSettingName(name) && !known.includes(name))
       throw new UsageError(`${name} is a mapping, so it has no flag. Put it in an arms file.`);
     if (!known.includes(name)) {
       throw new UsageError(
-        `Unknown flag --${flag}. ${suggest(name, known).replace(/(mean|is) (\w+)/, (_all, lead, near) => `${lead} --${flagOf(near)}`)}`,
+        `Unknown flag --${flag}. ${suggest(name, known).replace(/(mean|is) (\w+)/, (_all, lead, near) => `${lead} --${flagName(near)}`)}`,
       );
     }
-    if (name in SETTINGS) overrides[name] = flagValue(name as SettingName, value);
+    if (isSettingName(name)) overrides[name] = flagValue(name, value);
   }
   const [file, ...more] = args._.slice(1).map(String);
   if (more.length > 0) {
@@ -79,10 +82,7 @@ export function planArguments(args: ArgumentsCamelCase, ownFlags: string[]): Pla
 }
 
 function flagValue(name: SettingName, given: unknown): unknown {
-  const texts = [given].flat().map((text) => (text === "" && isSwitch(name) ? "true" : String(text)));
-  const orNull = (text: string | undefined): string | null =>
-    text === undefined || text === "null" ? null : text;
-  if (SETTINGS[name].sweeps)
-    return texts.flatMap((text) => text.split(",")).map((text) => orNull(text.trim()));
-  return name === "gpu" || name === "record_headers" ? orNull(texts.join(",")) : orNull(texts.at(-1));
+  const written = writtenFor(name, flagOf(name), given);
+  const orNull = (text: string): string | null => (text === "null" ? null : text);
+  return SETTINGS[name].sweeps ? [written].flat().map(orNull) : orNull(String(written));
 }

@@ -1,5 +1,5 @@
 import type { Settings } from "../plan/cell.js";
-import { isPlain, isSettingName } from "../schema/settings.js";
+import { isExported } from "../schema/settings.js";
 import type { Log } from "../util/log.js";
 import { clip } from "../util/text.js";
 import type { Custody } from "./cleanup/custody.js";
@@ -7,14 +7,9 @@ import { type Command, runCommand } from "./command.js";
 
 export type HookScope = "run" | "arm" | "round";
 
-/** Too long for an environment, or a possible secret. */
-const NOT_EXPORTED = ["prompt", "system_prompt", "nvidia_smi"];
-
 /** The arm's plain settings and vars as STREAMBENCH_* variables. What is not set is empty. */
 export function hookEnvironment(settings: Settings, more: Record<string, unknown>): Record<string, string> {
-  const plain = Object.entries(settings).filter(
-    ([name]) => isSettingName(name) && isPlain(name) && !NOT_EXPORTED.includes(name),
-  );
+  const plain = Object.entries(settings).filter(([name]) => isExported(name));
   const vars = Object.entries(settings.vars).map(([name, value]) => [`var_${name}`, value] as const);
   return Object.fromEntries(
     [...plain, ...vars, ...Object.entries(more)].map(([name, value]) => [

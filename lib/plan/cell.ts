@@ -1,4 +1,13 @@
-import { type Choices, type HookName, type SettingName, WORKLOAD_SETTINGS } from "../schema/settings.js";
+import {
+  type ADDED_SETTINGS,
+  type Choices,
+  type HookName,
+  isDefault,
+  isOriginal,
+  type SettingName,
+  type SettingTable,
+  settingsWhere,
+} from "../schema/settings.js";
 import type { Scalar } from "../schema/stream-line.js";
 import { UsageError } from "../util/errors.js";
 
@@ -12,38 +21,38 @@ export interface ServerSettings {
 
 export type Hooks = Partial<Record<HookName, string[]>> & { timeout_s: number };
 
-type Given = { [Name in SettingName]-?: NonNullable<Choices[Name]> };
+/** Where the resolved form differs from the written one. */
 type Reshaped = {
+  arm: string;
+  backend: string;
   headers: Record<string, string>;
   nvidia_smi: string[] | null;
   server: ServerSettings | null;
   hooks: Hooks;
   vars: Record<string, Scalar>;
 };
-type AlwaysSet =
-  | "arm"
-  | "backend"
-  | "client"
-  | "connection"
-  | "extra_body"
-  | "settle_s"
-  | "telemetry_hz"
-  | "load"
-  | "warm_state"
-  | "stream"
-  | "repeats"
-  | "warmup"
-  | "probe"
-  | "timeout_s"
-  | "idle_timeout_s"
-  | "record_headers";
-type RunWide = "name" | "order" | "plan_seed" | "slo";
+type Unset<Row> = Row extends { only: string } | { appliesIf: unknown }
+  ? null
+  : Row extends { default: unknown }
+    ? never
+    : null;
+type Resolved<Names extends SettingName> = {
+  [Name in Names as SettingTable[Name] extends { runWide: true } ? never : Name]:
+    | NonNullable<Choices[Name]>
+    | Unset<SettingTable[Name]>;
+};
+type AddedName = keyof typeof ADDED_SETTINGS;
 
-/** One cell's settings, with defaults and templates applied. What does not apply to it is null. */
+/**
+ * One cell's settings, with defaults and templates applied. What does not apply to it is null.
+ * Added settings are optional only so that a program which builds such a value keeps compiling.
+ */
 export type Settings = Reshaped &
-  Pick<Given, AlwaysSet> & {
-    [Name in Exclude<SettingName, keyof Reshaped | AlwaysSet | RunWide>]: Given[Name] | null;
-  };
+  Resolved<Exclude<SettingName, keyof Reshaped | AddedName>> &
+  Partial<Resolved<AddedName>>;
+
+/** Settings, for code that walks the table. */
+export type SettingValues = Partial<Record<SettingName, unknown>>;
 
 /** One arm under one workload. */
 export interface Cell {
@@ -64,15 +73,18 @@ export class SettingError extends UsageError {
   }
 }
 
-export const CELL_KEY_SETTINGS = Object.entries(WORKLOAD_SETTINGS).flatMap(([name, { sweeps }]) =>
-  sweeps || name === "duration_s" ? [name as keyof Settings] : [],
+/** Null for an added setting at its default, so that a plan which does not use it is what it was before. */
+export const markOf = (name: SettingName, value: unknown): unknown =>
+  isOriginal(name) || !isDefault(name, value) ? value : null;
+
+export const CELL_KEY_SETTINGS = settingsWhere(
+  ({ group, sweeps, field }) => group === "workload" && (sweeps || field),
 );
 
-export function cellKey(settings: Settings): string {
-  return CELL_KEY_SETTINGS.flatMap((name) =>
-    settings[name] === null ? [] : [`${name}=${settings[name]}`],
-  ).join(",");
-}
+export const cellKey = (settings: SettingValues): string =>
+  CELL_KEY_SETTINGS.filter((name) => markOf(name, settings[name]) !== null)
+    .map((name) => `${name}=${settings[name]}`)
+    .join(",");
 
 /** Names a cell within a run. */
 export const cellId = (arm: string, key: string): string => JSON.stringify([arm, key]);

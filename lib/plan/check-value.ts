@@ -1,6 +1,7 @@
 import { z } from "zod";
-import { isPlain, SETTINGS, type Setting, type SettingName } from "../schema/settings.js";
-import { decimal } from "../schema/values.js";
+import type { Setting } from "../schema/setting.js";
+import { isPlain, SETTINGS, type SettingName } from "../schema/settings.js";
+import { decimal, splitNumberIn } from "../schema/values.js";
 import { snakeCase, suggest } from "../util/spelling.js";
 import { clip, isRecord } from "../util/text.js";
 import type { Path } from "./source.js";
@@ -58,6 +59,8 @@ function checkPlain(name: SettingName, setting: Setting, written: unknown, compl
 function hintFor({ schema, sweeps }: Setting, written: unknown): string {
   if (Array.isArray(written) && !sweeps) return "It does not sweep: use vars, or one arm for each value.";
   if (typeof written !== "string") return "";
+  const split = splitNumberIn(written, schema);
+  if (split) return `${split}: write that.`;
   if (sweeps && written.includes(",")) return `To sweep, write a list: [${clip(written, 40)}].`;
   const hint = schema instanceof z.ZodEnum ? suggest(written, schema.options.map(String)) : "";
   return hint.startsWith("Did") ? hint : "";

@@ -1,11 +1,4 @@
-import {
-  ARM_SETTINGS,
-  type Choices,
-  MAX_CELLS,
-  MAX_ROUNDS,
-  SETTING_NAMES,
-  SETTINGS,
-} from "../schema/settings.js";
+import { type Choices, MAX_CELLS, MAX_ROUNDS, SETTING_NAMES, SETTINGS } from "../schema/settings.js";
 import type { Scalar } from "../schema/stream-line.js";
 import { UsageError } from "../util/errors.js";
 import { canonicalJson } from "../util/text.js";
@@ -72,7 +65,7 @@ function axesOf({ values }: Leaf): Axis[] {
   const settings = SETTING_NAMES.filter((name) => SETTINGS[name].sweeps && values[name]).map((name) => ({
     name,
     isVar: false,
-    ofArm: name in ARM_SETTINGS,
+    ofArm: SETTINGS[name].group === "arm",
     values: values[name] as Scalar[],
   }));
   const vars = Object.entries((values.vars ?? {}) as Record<string, Scalar | Scalar[]>)

@@ -1,31 +1,37 @@
-import { canonicalJson } from "../util/text.js";
-import { isManaged, type Settings } from "./cell.js";
+import type { Setting } from "../schema/setting.js";
+import { SETTINGS, type SettingName, settingsWhere } from "../schema/settings.js";
+import { canonicalJson, isRecord } from "../util/text.js";
+import { isManaged, type Settings, type SettingValues } from "./cell.js";
+
+/** A setting's value without the parts that only bound waiting. */
+export function essenceOf(name: SettingName, value: unknown): unknown {
+  const { patience } = SETTINGS[name];
+  if (!patience || !isRecord(value)) return value;
+  return { ...value, ...Object.fromEntries(patience.map((key) => [key, 0])) };
+}
+
+function keyOver(matters: (setting: Setting) => unknown): (settings: Settings) => string {
+  const names = settingsWhere(matters);
+  return (settings: SettingValues) => canonicalJson(names.map((name) => essenceOf(name, settings[name])));
+}
+
+const startKey = keyOver(({ invalidates }) => invalidates?.includes("server"));
 
 /** Cells with one key share one server, and one start of it. */
-export function serverKey(settings: Settings): string {
-  const { url, server, sim, gpu } = settings;
-  return canonicalJson(
-    isManaged(settings) ? [url, server?.command, server?.env, server?.stop, sim, gpu] : [url],
-  );
-}
-
-/** Cells with one key are warmed up by the same requests. */
-export const warmUpKey = (settings: Settings): string =>
-  canonicalJson({ ...settings, arm: null, power_cap_w: null, clock_mhz: null, repeats: null });
+export const serverKey = (settings: Settings): string =>
+  isManaged(settings) ? startKey(settings) : canonicalJson([settings.url]);
 
 /** Cells with one key use the same loaded model; a change of it is a load. */
-export const modelKey = ({ model, context_length }: Settings): string =>
-  canonicalJson([model, context_length]);
+export const modelKey = keyOver(({ invalidates }) => invalidates?.includes("model"));
 
 /** Cells with one key take prompts of the same size in characters. */
-export function sizingKey(settings: Settings): string {
-  const { backend, url, server, model, endpoint, thinking, extra_body, system_prompt, ...rest } = settings;
-  const prompt = [system_prompt, rest.prefix_cache, rest.prompt_length, rest.shared_prefix_length];
-  return canonicalJson([backend, url, server?.command, model, endpoint, thinking, extra_body, prompt]);
-}
+export const sizingKey = keyOver(({ invalidates }) => invalidates?.includes("sizing"));
+
+/** Cells with one key are warmed up by the same requests. */
+export const warmUpKey = keyOver(({ keeps }) => !keeps?.includes("warm-up"));
 
 /** Cells with one key send the same request, under whatever load, cap or name. */
-export function requestKey(settings: Settings): string {
-  const load = { concurrency: null, rate: null, load: null, duration_s: null, warm_state: null };
-  return warmUpKey({ ...settings, ...load } as unknown as Settings);
-}
+export const requestKey = keyOver(({ keeps }) => !keeps?.includes("warm-up") && !keeps?.includes("request"));
+
+/** Arms of one server and one key take turns within each repeat. */
+export const turnsKey = keyOver(({ group, keeps }) => group === "arm" && !keeps?.includes("turns"));

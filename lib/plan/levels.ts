@@ -3,30 +3,31 @@ import {
   isSettingName,
   MAX_CELLS,
   SETTING_NAMES,
+  SETTINGS,
   type SettingName,
-  TOP_LEVEL_ONLY,
+  settingsWhere,
 } from "../schema/settings.js";
 import { UsageError } from "../util/errors.js";
 import { snakeCase, suggest } from "../util/spelling.js";
 import { clip, isRecord } from "../util/text.js";
+import type { SettingValues } from "./cell.js";
 import { checkValue } from "./check-value.js";
-import type { Path, Source } from "./source.js";
+import type { ArmsSource, Path } from "./source.js";
 
 /** A level without `arms`, with all that it inherits. Settings that sweep hold lists. */
 export interface Leaf {
-  values: Partial<Record<SettingName, unknown>>;
+  values: SettingValues;
   /** Where each value was written, and under `self`, where the level starts. */
   places: Partial<Record<SettingName | "self", () => string>>;
 }
 
-const MERGED_BY_KEY: SettingName[] = ["vars", "hooks", "headers", "extra_body", "sim"];
 const MAX_PROBLEMS_SHOWN = 20;
 
 export const placed = (place: string | undefined, message: string): string =>
   place ? `${place}: ${message}` : message;
 
 /** Checks every level, telling all problems at once, and hands each leaf its settings. Flags win. */
-export function readLeaves(source: Source, flags: Source, backends: string[]): Leaf[] {
+export function readLeaves(source: ArmsSource, flags: ArmsSource, backends: string[]): Leaf[] {
   const problems: string[] = [];
   const leaves: Leaf[] = [];
   const overrides = readLevel(flags, flags.content, [], backends, problems).own;
@@ -49,7 +50,7 @@ export function readLeaves(source: Source, flags: Source, backends: string[]): L
 }
 
 function readLevel(
-  source: Source,
+  source: ArmsSource,
   content: unknown,
   path: Path,
   backends: string[],
@@ -74,7 +75,7 @@ function readLevel(
       complain(`unknown key "${clip(key, 60)}". ${suggest(name, [...SETTING_NAMES, "arms"])}`, [key]);
     } else if (name in own.values) {
       complain(`${name} is given twice. Keep one.`, [key]);
-    } else if (path.length > 0 && TOP_LEVEL_ONLY.includes(name)) {
+    } else if (path.length > 0 && SETTINGS[name].runWide) {
       const hint = name === "name" ? ' An arm is named by "arm".' : "";
       complain(`${name} holds for the whole run, so it belongs at the top of the file.${hint}`, [key]);
     } else {
@@ -82,7 +83,7 @@ function readLevel(
         complain(message, [key, ...below]),
       );
       own.values[name] =
-        name === "prompts_file" && typeof value === "string" ? resolve(source.folder, value) : value;
+        SETTINGS[name].isPath && typeof value === "string" ? resolve(source.folder, value) : value;
       own.places[name] = () => source.locate([...path, key]);
     }
   }
@@ -91,7 +92,7 @@ function readLevel(
 
 function inherit(above: Leaf, own: Leaf): Leaf {
   const values = { ...above.values, ...own.values };
-  for (const name of MERGED_BY_KEY) {
+  for (const name of settingsWhere(({ mergesByKey }) => mergesByKey)) {
     const [outer, inner] = [above.values[name], own.values[name]];
     if (isRecord(outer) && isRecord(inner)) values[name] = { ...outer, ...inner };
   }

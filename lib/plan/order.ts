@@ -1,10 +1,9 @@
 import { shuffle } from "simple-statistics";
-import { ARM_SETTINGS } from "../schema/settings.js";
 import { groupMap } from "../util/group-map.js";
 import { seededRandom } from "../util/random.js";
-import { canonicalJson, sha256 } from "../util/text.js";
-import type { Cell, Settings } from "./cell.js";
-import { serverKey } from "./keys.js";
+import { sha256 } from "../util/text.js";
+import type { Cell } from "./cell.js";
+import { serverKey, turnsKey } from "./keys.js";
 
 export type Order = "shuffled" | "listed";
 
@@ -19,18 +18,13 @@ export const serverGroups = (cells: Cell[]): Cell[][] => [
   ...groupMap(cells, (cell) => serverKey(cell.settings)).values(),
 ];
 
-const TAKES_TURNS_IN = ["arm", "power_cap_w", "clock_mhz"];
-
-function interleaveKey({ settings }: Cell): string {
-  const names = Object.keys(ARM_SETTINGS).filter((name) => !TAKES_TURNS_IN.includes(name));
-  return canonicalJson(names.map((name) => settings[name as keyof Settings]));
-}
-
 /** Every round of the plan, server by server. */
 export function orderRounds(cells: Cell[], order: Order, seed: number): PlannedRound[] {
   return serverGroups(cells).flatMap((group) => {
     if (order === "listed") return [...byArm(group).values()].flat().flatMap(everyRepeat);
-    return [...groupMap(group, interleaveKey).values()].flatMap((block) => takeTurns(block, seed));
+    return [...groupMap(group, (cell) => turnsKey(cell.settings)).values()].flatMap((block) =>
+      takeTurns(block, seed),
+    );
   });
 }
 

@@ -1,13 +1,13 @@
 import picomatch from "picomatch";
 import type { RunFile } from "../schema/run-file.js";
-import { type Choices, SETTING_NAMES, type SettingName } from "../schema/settings.js";
+import { type Choices, ORIGINAL_SETTINGS, SETTING_NAMES, type SettingName } from "../schema/settings.js";
 import { UsageError } from "../util/errors.js";
 import type { Cell, Settings } from "./cell.js";
 import { expandCells } from "./expand.js";
 import { readLeaves } from "./levels.js";
 import { type Order, serverGroups } from "./order.js";
 import type { BackendTraits } from "./resolve.js";
-import type { Source } from "./source.js";
+import type { ArmsSource } from "./source.js";
 
 export interface Plan {
   name: string;
@@ -25,7 +25,11 @@ export interface Shard {
   count: number;
 }
 
-export function makePlan(source: Source, flags: Source, backends: Record<string, BackendTraits>): Plan {
+export function makePlan(
+  source: ArmsSource,
+  flags: ArmsSource,
+  backends: Record<string, BackendTraits>,
+): Plan {
   const leaves = readLeaves(source, flags, Object.keys(backends));
   const top = (leaves[0]?.values ?? {}) as Choices;
   const name = top.name ?? source.name ?? "run";
@@ -36,7 +40,7 @@ export function makePlan(source: Source, flags: Source, backends: Record<string,
     cells.every(({ settings }) => settings[setting as keyof Settings] === null);
   return {
     name,
-    order: top.order ?? "shuffled",
+    order: top.order ?? ORIGINAL_SETTINGS.order.default,
     planSeed: top.plan_seed ?? null,
     slo: top.slo ?? null,
     cells,

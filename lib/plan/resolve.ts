@@ -1,15 +1,17 @@
-import { basename } from "node:path";
 import {
   type Choices,
   HOOK_NAMES,
+  isDefault,
+  isOriginal,
   isPlain,
   isSettingName,
-  SETTING_NAMES,
-  TOP_LEVEL_ONLY,
+  SETTINGS,
+  type SettingName,
+  settingsWhere,
 } from "../schema/settings.js";
 import type { Scalar } from "../schema/stream-line.js";
 import { isSecretName } from "../util/secret-names.js";
-import { type Hooks, type ServerSettings, SettingError, type Settings } from "./cell.js";
+import { type Hooks, type ServerSettings, SettingError, type Settings, type SettingValues } from "./cell.js";
 import { fillCommand, fillDeep, fillText, type Scope, splitCommand } from "./templates.js";
 import { normalizeUrl } from "./url.js";
 
@@ -22,37 +24,11 @@ export interface BackendTraits {
   adjust?(settings: Settings, given: Choices): void;
 }
 
-const DEFAULTS = {
-  endpoint: "chat",
-  client: "wire",
-  connection: "fresh",
-  temperature: 0,
-  extra_body: {},
-  telemetry_hz: 10,
-  concurrency: 1,
-  prompt_length: 1024,
-  max_tokens: 256,
-  load: "wave",
-  warm_state: "warm",
-  stream: true,
-  prefix_cache: "defeat",
-  repeats: 5,
-  warmup: 1,
-  probe: true,
-  timeout_s: 7200,
-  idle_timeout_s: 1800,
-  record_headers: [],
-} satisfies Choices;
-
-const SPEECH_ONLY = [
-  "text_length",
-  "voice",
-  "response_format",
-  "stream_format",
-  "sample_rate",
-  "channels",
-  "save_audio",
-] as const;
+const PER_CELL = settingsWhere(({ runWide }) => !runWide);
+const placeInName = (name: SettingName): number => SETTINGS[name].inName?.[0] ?? PER_CELL.length;
+const IN_NAME = settingsWhere(({ group, sweeps }) => group === "arm" && sweeps).sort(
+  (a, b) => placeInName(a) - placeInName(b),
+);
 
 const speaksToSimulator = ({ backend, sim, url, server }: Choices): boolean =>
   backend === "speech" && !!sim && !url && !server;
@@ -64,28 +40,28 @@ export function resolveSettings(
   traits: BackendTraits,
 ): Settings {
   const simulated = given.backend === "sim" || speaksToSimulator(given);
-  const defaults: Choices = { ...DEFAULTS, settle_s: simulated ? 0 : 3 };
-  const perCell = SETTING_NAMES.filter((name) => !TOP_LEVEL_ONLY.includes(name));
-  const settings = Object.fromEntries(
-    perCell.map((name) => [name, given[name] ?? defaults[name] ?? null]),
-  ) as Settings;
+  const settings = applying(given) as Settings;
   settings.vars = vars;
   settings.headers = textValues(given.headers);
   settings.nvidia_smi = given.nvidia_smi ? splitCommand("nvidia_smi", given.nvidia_smi) : null;
-  if (!simulated) settings.sim = null;
-  clearWhatDoesNotApply(settings);
+  if (simulated) settings.settle_s = given.settle_s ?? 0;
+  else settings.sim = null;
   traits.adjust?.(settings, given);
   fillTemplates(settings, given, traits);
   return settings;
 }
 
-/** So that a sweep of an idle setting makes no cells that differ only in their label. */
-function clearWhatDoesNotApply(settings: Settings): void {
-  if (settings.load === "poisson" || settings.load === "constant") settings.concurrency = null;
-  else settings.rate = null;
-  if (settings.prompt !== null || settings.prompts_file !== null) settings.prompt_length = null;
-  if (settings.prefix_cache !== "shared") settings.shared_prefix_length = null;
-  if (settings.backend !== "speech") for (const name of SPEECH_ONLY) settings[name] = null;
+/** What was given, or else its default, of each setting that applies. */
+function applying(given: Choices): SettingValues {
+  const values = Object.fromEntries(
+    PER_CELL.map((name) => [name, given[name] ?? SETTINGS[name].default ?? null]),
+  );
+  const kind = given.backend === "speech" ? "speech" : "text";
+  for (const name of PER_CELL) {
+    const { only = kind, appliesIf } = SETTINGS[name];
+    if (only !== kind || appliesIf?.(values) === false) values[name] = null;
+  }
+  return values;
 }
 
 function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits): void {
@@ -122,8 +98,8 @@ function scopeOf(settings: Settings, given: Choices): Scope {
     scope.set(name, Array.isArray(value) ? value.join(",") : (value as Scalar));
   }
   for (const [name, value] of Object.entries(settings.vars)) {
-    if (isSettingName(name))
-      throw new SettingError("vars", `the var ${name} has a setting's name. Rename it.`);
+    // A file may have used an added setting's name before the setting existed.
+    if (isOriginal(name)) throw new SettingError("vars", `the var ${name} has a setting's name. Rename it.`);
     scope.set(name, value);
   }
   return scope;
@@ -154,28 +130,13 @@ function fillHooks(written: NonNullable<Choices["hooks"]>, scope: Scope): Hooks 
 }
 
 /** From the arm's own settings alone, so that adding an arm renames no other. */
-function defaultName(settings: Settings): string {
-  const { model, power_cap_w: cap, thinking } = settings;
-  return [
-    settings.backend,
-    settings.quantization,
-    model && (/^[./~]/.test(model) ? basename(model) : model),
-    settings.voice,
-    settings.response_format === "pcm" && "pcm",
-    settings.stream_format === "sse" && "sse",
-    cap && (typeof cap === "number" ? `${cap}W` : cap.replace("%", "pct")),
-    settings.clock_mhz && `${settings.clock_mhz}MHz`,
-    settings.endpoint === "completions" && "completions",
-    settings.client === "sdk" && "sdk",
-    settings.connection === "reuse" && "reuse",
-    settings.context_length && `ctx${settings.context_length}`,
-    thinking !== null && (thinking ? "think" : "nothink"),
-    settings.temperature && `t${settings.temperature}`,
-    ...Object.keys(settings.vars)
-      .filter((name) => !isSecretName(name))
-      .sort()
-      .map((name) => settings.vars[name] !== null && `${name}=${settings.vars[name]}`),
-  ]
-    .filter(Boolean)
-    .join("-");
+function defaultName(settings: Settings & SettingValues): string {
+  const parts = IN_NAME.filter((name) => !isDefault(name, settings[name])).map((name) => {
+    const [, form = String] = SETTINGS[name].inName ?? [0, (value) => `${name}=${value}`];
+    return form(settings[name] as never);
+  });
+  const vars = Object.keys(settings.vars).filter(
+    (name) => !isSecretName(name) && settings.vars[name] !== null,
+  );
+  return [...parts, ...vars.sort().map((name) => `${name}=${settings.vars[name]}`)].filter(Boolean).join("-");
 }

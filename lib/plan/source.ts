@@ -10,6 +10,9 @@ import {
   parseDocument,
   visit,
 } from "yaml";
+import { z } from "zod";
+import { isSettingName, SETTINGS } from "../schema/settings.js";
+import { refuseSplitNumber } from "../schema/values.js";
 import { describeError, UsageError } from "../util/errors.js";
 import { snakeCase } from "../util/spelling.js";
 import { readTextFile, withoutWrapping } from "../util/text.js";
@@ -17,7 +20,7 @@ import { readTextFile, withoutWrapping } from "../util/text.js";
 export type Path = (string | number)[];
 
 /** Unchecked settings, and the means to say where each came from. */
-export interface Source {
+export interface ArmsSource {
   content: unknown;
   locate(path: Path): string;
   /** What `prompts_file` is relative to. */
@@ -27,23 +30,24 @@ export interface Source {
 
 const MAX_ARMS_FILE_MIB = 1;
 
-export function objectSource(content: unknown): Source {
+export function objectSource(content: unknown): ArmsSource {
   return { content, folder: ".", locate: (path) => ["config", ...path.slice(0, -1)].join(".") };
 }
 
-export function flagSource(content: unknown): Source {
+export function flagSource(content: unknown): ArmsSource {
   return { content, folder: ".", locate: ([name]) => (name ? `--${String(name).replaceAll("_", "-")}` : "") };
 }
 
-export function fileSource(file: string): Source {
+export function fileSource(file: string): ArmsSource {
   return textSource(readTextFile(file, "arms file", MAX_ARMS_FILE_MIB), file);
 }
 
 /** Parses YAML, of which JSON is a part. */
-export function textSource(text: string, file: string): Source {
+export function textSource(text: string, file: string): ArmsSource {
   const lineCounter = new LineCounter();
   const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
-  const document = parseDocument(tidy(text), {
+  const tidied = tidy(text);
+  const document = parseDocument(tidied, {
     lineCounter,
     merge: true,
     prettyErrors: false,
@@ -54,8 +58,8 @@ export function textSource(text: string, file: string): Source {
     const message = problem.code === "MULTIPLE_DOCS" ? "a second document starts here" : problem.message;
     throw new UsageError(`${at(problem.pos[0])}: not valid YAML or JSON: ${message}. Mend that line.`);
   }
+  readAsWritten(document, tidied, at);
   try {
-    keepLabelsAsWritten(document);
     const content = document.toJS();
     // An alias inside its own anchor makes a loop, which only this finds.
     JSON.stringify(content);
@@ -72,16 +76,22 @@ const tidy = (text: string): string =>
     start.replaceAll("\u00a0", " "),
   );
 
-const LABELS = new Set(["name", "arm", "model", "quantization", "prompt", "system_prompt"]);
-
-/** YAML would turn the model `1.10` into 1.1. */
-function keepLabelsAsWritten(document: Document): void {
+/** Sees to what parsing loses: the model `1.10` would become 1.1, and `[1,024]` would sweep 1 and 24. */
+function readAsWritten(document: Document, text: string, at: (offset: number) => string): void {
+  const checkList = (name: string, list: unknown, schema: z.ZodType): void => {
+    if (!isSeq(list) || !list.flow || !list.range) return;
+    const unquoted = text.slice(list.range[0], list.range[1]).replace(/"[^"]*"|'[^']*'|#.*/g, "");
+    refuseSplitNumber(`${at(list.range[0])}: ${name}`, unquoted, schema);
+  };
   visit(document, {
     Pair(_key, { key, value }) {
-      const name = isScalar(key) ? String(key.value) : "";
+      const name = isScalar(key) ? snakeCase(String(key.value)) : "";
+      if (name === "vars" && isMap(value))
+        for (const pair of value.items) checkList(`vars.${pair.key}`, pair.value, z.int().max(10_000));
       if (name === "extra_body" || name === "vars") return visit.SKIP;
-      if (!LABELS.has(name)) return;
-      for (const item of isSeq(value) ? value.items : [value]) {
+      if (!isSettingName(name)) return;
+      checkList(name, value, SETTINGS[name].schema);
+      for (const item of SETTINGS[name].asWritten ? (isSeq(value) ? value.items : [value]) : []) {
         if (isScalar(item) && typeof item.value === "number") item.value = item.source;
       }
     },

@@ -1,5 +1,5 @@
 import { DRAFT, type JsonSchema, jsonSchemaOf } from "./json-schemas.js";
-import { SETTING_NAMES, SETTINGS, type Setting, type SettingName, TOP_LEVEL_ONLY } from "./settings.js";
+import { helpOf, SETTING_NAMES, SETTINGS, type SettingName, settingsWhere } from "./settings.js";
 import { names, watts, words } from "./values.js";
 
 const NULL = { type: "null" };
@@ -26,14 +26,15 @@ export function armsSchema(backends: string[]): JsonSchema {
     title: "A streambench arms file",
     ...level(SETTING_NAMES),
     definitions: {
-      level: level(SETTING_NAMES.filter((name) => !TOP_LEVEL_ONLY.includes(name))),
+      level: level(settingsWhere(({ runWide }) => !runWide)),
       ...Object.fromEntries(SETTING_NAMES.map((name) => [name, settingSchema(name, backends)])),
     },
   };
 }
 
 function settingSchema(name: SettingName, backends: string[]): JsonSchema {
-  const { schema, help, sweeps }: Setting = SETTINGS[name];
+  const { schema, sweeps } = SETTINGS[name];
+  const help = helpOf(name, backends);
   const one = [
     ...(name === "backend" ? [{ enum: backends }] : [jsonSchemaOf(schema), ...shorthandsOf(name)]),
     NULL,
@@ -45,7 +46,7 @@ function settingSchema(name: SettingName, backends: string[]): JsonSchema {
 
 /** The usual other ways to write a value, which an editor should not underline. */
 function shorthandsOf(name: SettingName): JsonSchema[] {
-  const { schema }: Setting = SETTINGS[name];
+  const { schema } = SETTINGS[name];
   const item = { anyOf: [{ type: "string" }, { type: "integer" }] };
   if (schema === names.schema) return [item, { type: "array", minItems: 1, items: item }];
   if (schema === words.schema) return [{ type: "number" }];

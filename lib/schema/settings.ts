@@ -1,22 +1,16 @@
+import { basename } from "node:path";
 import { z } from "zod";
 import { simOptionsSchema } from "../simulator/options.js";
-import { MAX_CHANNELS, SAMPLE_RATES } from "./speech-fields.js";
-import {
-  choice,
-  command,
-  decimal,
-  mapping,
-  names,
-  truth,
-  type Value,
-  watts,
-  whole,
-  words,
-} from "./values.js";
+import { canonicalJson } from "../util/text.js";
+import { flag, float, integer, text } from "./fields.js";
+import { defaultText, inGroup, one, type Setting, swept } from "./setting.js";
+import { choice, command, decimal, mapping, names, truth, watts, whole, words } from "./values.js";
 
 export const MAX_CELLS = 10_000;
 export const MAX_ROUNDS = 1_000_000;
 export const MAX_CONCURRENCY = 10_000;
+export const SAMPLE_RATES = { min: 1000, max: 768_000 };
+export const MAX_CHANNELS = 64;
 const MAX_TOKENS = 2_000_000;
 const WEEK_S = 7 * 24 * 3600;
 
@@ -52,106 +46,283 @@ const slo = z.strictObject({ ttft_ms: z.number().positive(), decode_tok_s: z.num
 const headers = keyed(/^[\w!#$%&'*+.^`|~-]+$/, scalar);
 const vars = keyed(IDENTIFIER, z.union([scalar, z.array(scalar.nullable()).min(1)]));
 
-export interface Setting<Schema extends z.ZodType = z.ZodType> extends Value<Schema> {
-  help: string;
-  /** A list of values makes one arm or cell of each. */
-  sweeps: boolean;
+type Resolving = Record<string, unknown>;
+const isPaced = ({ load }: Resolving): boolean => load === "poisson" || load === "constant";
+const isGenerated = (cell: Resolving): boolean => cell.prompt === null && cell.prompts_file === null;
+
+const ARM = inGroup("arm", {
+  arm: one(words, "The arm's name; may hold {setting}", {
+    otherwise: "from its settings",
+    asWritten: true,
+    keeps: ["warm-up", "turns"],
+  }),
+  backend: swept(words, "The kind of server", {
+    inName: [1],
+    field: text("The kind of server"),
+    invalidates: ["sizing"],
+  }),
+  url: one(words, "The server's address, with or without /v1", {
+    otherwise: "the backend's usual port on 127.0.0.1",
+    invalidates: ["server", "sizing"],
+  }),
+  model: swept(words, "The model, as the server names it; Ollama needs it", {
+    otherwise: "the server's, if it has just one",
+    asWritten: true,
+    inName: [3, (model: string) => (/^[./~]/.test(model) ? basename(model) : model)],
+    field: text("The model that was asked for").nullable(),
+    invalidates: ["model", "sizing"],
+  }),
+  quantization: swept(words, "A label; Ollama's is filled in or checked", {
+    asWritten: true,
+    inName: [2],
+    field: text("As given, or as Ollama reports it").nullable(),
+  }),
+  api_key_env: one(words, "The environment variable that holds the API key", { keeps: ["resume"] }),
+  headers: one(mapping(headers), "Further request headers", { mergesByKey: true }),
+  endpoint: swept(choice("chat", "completions"), "With the chat template, or without", {
+    default: "chat",
+    only: "text",
+    inName: [9],
+    field: text("chat or completions").nullable(),
+    invalidates: ["sizing"],
+  }),
+  client: swept(choice("wire", "sdk"), "Our own client, or the official SDKs", {
+    default: "wire",
+    inName: [10],
+    field: text("wire or sdk"),
+  }),
+  connection: swept(choice("fresh", "reuse"), "A stream's connection", {
+    default: "fresh",
+    inName: [11],
+    field: text("fresh or reuse"),
+  }),
+  context_length: swept(whole(16, 2 * MAX_TOKENS), "Ollama's num_ctx; elsewhere only a label", {
+    otherwise: "what the cells need",
+    only: "text",
+    inName: [12, (length: number) => `ctx${length}`],
+    field: integer("The context that was asked for").nullable(),
+    invalidates: ["model"],
+  }),
+  thinking: swept(truth, "Whether the model reasons first", {
+    otherwise: "the server's choice",
+    only: "text",
+    inName: [13, (thinks: boolean) => (thinks ? "think" : "nothink")],
+    field: flag("null leaves it to the server").nullable(),
+    invalidates: ["sizing"],
+  }),
+  ignore_eos: one(truth, "Generate up to max_tokens, where the server can", {
+    otherwise: "true, unless thinking is set",
+    only: "text",
+  }),
+  temperature: swept(decimal(0, 100), "Sampling temperature", {
+    default: 0,
+    only: "text",
+    inName: [14, (temperature: number) => `t${temperature}`],
+    field: float("Sampling temperature").nullable(),
+  }),
+  seed: one(whole(-1, Number.MAX_SAFE_INTEGER), "The server's sampling seed", { only: "text" }),
+  voice: swept(words, "The voice, as the server names it", {
+    only: "speech",
+    inName: [4],
+    field: text("The voice that was asked for").nullable(),
+  }),
+  response_format: swept(words, "wav or pcm", {
+    default: "wav",
+    only: "speech",
+    inName: [5],
+    field: text("wav or pcm").nullable(),
+  }),
+  stream_format: swept(choice("audio", "sse"), "Stream as audio bytes, or as events", {
+    default: "audio",
+    only: "speech",
+    inName: [6],
+    field: text("audio or sse: how a stream is asked for").nullable(),
+  }),
+  sample_rate: one(whole(SAMPLE_RATES.min, SAMPLE_RATES.max, "Hz"), "The rate of pcm", {
+    otherwise: "the server's word",
+    only: "speech",
+  }),
+  channels: one(whole(1, MAX_CHANNELS), "The channels of pcm", {
+    otherwise: "the server's word, or 1",
+    only: "speech",
+  }),
+  extra_body: one(mapping(z.record(z.string(), z.unknown())), "Merged into each request", {
+    default: {},
+    mergesByKey: true,
+    invalidates: ["sizing"],
+  }),
+  power_cap_w: swept(watts, "GPU power cap: watts, or a share of the default such as 70%", {
+    inName: [7, (cap: number | string) => (typeof cap === "number" ? `${cap}W` : cap.replace("%", "pct"))],
+    field: float("The proven power cap in watts; null when none was asked for").nullable(),
+    keeps: ["warm-up", "turns"],
+  }),
+  clock_mhz: swept(whole(1, 10_000, "MHz"), "Lock the GPU's clock", {
+    inName: [8, (clock: number) => `${clock}MHz`],
+    field: integer("The locked GPU clock").nullable(),
+    keeps: ["warm-up", "turns"],
+  }),
+  gpu: one(names, "The server's GPUs, by index or UUID", { invalidates: ["server"] }),
+  nvidia_smi: one(command, "The nvidia-smi command, run as given", { notExported: true }),
+  settle_s: one(decimal(0, 3600, "s"), "Wait after a change of cap or clock", { default: 3 }),
+  cooldown_c: one(decimal(1, 150, "°?C"), "Before each round, wait until the GPU is this cool"),
+  telemetry_hz: one(decimal(0, 10, "Hz"), "Samples a second; 0 turns them off", { default: 10 }),
+  server: one(mapping(server), "How to start and stop the server", {
+    invalidates: ["server", "sizing"],
+    patience: ["ready_timeout_s", "max_restarts"],
+  }),
+  hooks: one(mapping(hooks), "Commands around a run, an arm and a round", {
+    mergesByKey: true,
+    patience: ["timeout_s"],
+  }),
+  sim: one(mapping(simOptionsSchema), "The simulator's options", {
+    mergesByKey: true,
+    invalidates: ["server"],
+  }),
+  vars: one(mapping(vars), "Names of your own, to sweep and to fill in", { mergesByKey: true }),
+});
+
+const WORKLOAD = inGroup("workload", {
+  concurrency: swept(whole(1, MAX_CONCURRENCY), "Streams at once", {
+    default: 1,
+    appliesIf: (cell: Resolving) => !isPaced(cell),
+    keeps: ["request"],
+  }),
+  prompt_length: swept(whole(1, MAX_TOKENS), "Prompt tokens by the server's count, chat template included", {
+    default: 1024,
+    only: "text",
+    appliesIf: isGenerated,
+    field: integer("Target tokens of a generated prompt; null for the user's own").nullable(),
+    invalidates: ["sizing"],
+  }),
+  max_tokens: swept(whole(1, MAX_TOKENS), "The output limit", {
+    default: 256,
+    only: "text",
+    field: integer("The output limit").nullable(),
+  }),
+  load: swept(choice("wave", "closed", "poisson", "constant"), "The load's shape", {
+    default: "wave",
+    field: text("wave, closed, poisson or constant"),
+    keeps: ["request"],
+  }),
+  rate: swept(decimal(0.001, 10_000, "/s"), "Requests a second, under poisson or constant", {
+    appliesIf: isPaced,
+    field: float("Requests a second").nullable(),
+    keeps: ["request"],
+  }),
+  duration_s: one(decimal(0.001, WEEK_S, "s"), "How long a round sends", {
+    field: float("How long a round sends").nullable(),
+    keeps: ["request"],
+  }),
+  warm_state: swept(choice("warm", "cold"), "The server at a round's start", {
+    default: "warm",
+    field: text("warm or cold"),
+    keeps: ["request"],
+  }),
+  stream: swept(truth, "Ask for a stream; false gives only total_s", {
+    default: true,
+    field: flag("The reply was asked for as a stream"),
+  }),
+  prefix_cache: swept(choice("defeat", "shared", "reuse"), "What prompts do to the server's cache", {
+    default: "defeat",
+    only: "text",
+    field: text("defeat, shared or reuse").nullable(),
+    invalidates: ["sizing"],
+  }),
+  shared_prefix_length: swept(whole(1, MAX_TOKENS), "Tokens common to all prompts, under shared", {
+    only: "text",
+    appliesIf: (cell: Resolving) => cell.prefix_cache === "shared",
+    field: integer("Tokens common to all prompts").nullable(),
+    invalidates: ["sizing"],
+  }),
+  text_length: swept(choice("short", "medium", "long"), "The built-in text", {
+    default: "medium",
+    only: "speech",
+    appliesIf: isGenerated,
+    field: text("Which built-in speech text").nullable(),
+  }),
+  prompt: one(words, "Your own prompt", { asWritten: true, notExported: true }),
+  prompts_file: one(words, "Your own prompts: text lines, JSONL or ShareGPT", { isPath: true }),
+  system_prompt: one(words, "A system prompt", {
+    only: "text",
+    asWritten: true,
+    notExported: true,
+    invalidates: ["sizing"],
+  }),
+});
+
+const RUN = inGroup("run", {
+  name: one(words, "Names the folder", {
+    otherwise: "the arms file's, or run",
+    runWide: true,
+    asWritten: true,
+  }),
+  repeats: one(whole(1, 100_000), "Rounds a cell", { default: 5, keeps: ["warm-up", "resume"] }),
+  warmup: one(whole(0, 1000), "Unmeasured waves before a cell's first round", { default: 1 }),
+  probe: one(truth, "Each arm answers one fixed prompt twice, to show whether output changes", {
+    default: true,
+  }),
+  order: one(choice("shuffled", "listed"), "The order of rounds", { default: "shuffled", runWide: true }),
+  plan_seed: one(whole(0, Number.MAX_SAFE_INTEGER), "Drives order and arrival times, and is recorded", {
+    otherwise: "random",
+    runWide: true,
+  }),
+  timeout_s: one(decimal(0.001, WEEK_S, "s"), "The longest that a stream may take", {
+    default: 7200,
+    keeps: ["resume"],
+  }),
+  idle_timeout_s: one(decimal(0.001, WEEK_S, "s"), "The longest that a stream may be silent, queued or not", {
+    default: 1800,
+    keeps: ["resume"],
+  }),
+  slo: one(mapping(slo), "Targets for goodput: ttft_ms, decode_tok_s", { runWide: true }),
+  record_headers: one(names, "Reply headers to keep, as header_NAME in lower case", { default: [] }),
+  save_audio: one(truth, "Keep each stream's audio in the run's folder", {
+    only: "speech",
+    keeps: ["resume"],
+  }),
+});
+
+/** Every stored run has these in its cell keys and fingerprints, in this order. The set is closed. */
+export const ORIGINAL_SETTINGS = { ...ARM, ...WORKLOAD, ...RUN };
+
+/** New settings go here. At its default, one leaves no mark on a cell key, an arm name or a fingerprint. */
+export const ADDED_SETTINGS = {
+  ...inGroup("arm", {}),
+  ...inGroup("workload", {}),
+  ...inGroup("run", {}),
+};
+
+export type SettingTable = typeof ORIGINAL_SETTINGS & typeof ADDED_SETTINGS;
+export type SettingName = keyof SettingTable;
+export const SETTINGS: Record<SettingName, Setting> = { ...ORIGINAL_SETTINGS, ...ADDED_SETTINGS };
+export const SETTING_NAMES = Object.keys(SETTINGS) as SettingName[];
+
+export const settingsWhere = (holds: (setting: Setting) => unknown): SettingName[] =>
+  SETTING_NAMES.filter((name) => holds(SETTINGS[name]));
+export const isSettingName = (name: string): name is SettingName => Object.hasOwn(SETTINGS, name);
+export const isOriginal = (name: string): boolean => Object.hasOwn(ORIGINAL_SETTINGS, name);
+export const isPlain = (name: SettingName): boolean => SETTINGS[name].expects !== "a mapping";
+export const isExported = (name: string): boolean =>
+  isSettingName(name) && isPlain(name) && !SETTINGS[name].notExported;
+export const isDefault = (name: SettingName, value: unknown): boolean =>
+  value == null || canonicalJson(value) === canonicalJson(SETTINGS[name].default);
+
+/** What a setting means, with its choices. */
+export function meaningOf(name: SettingName, backends: string[]): string {
+  const { help, schema, only } = SETTINGS[name];
+  const choices = name === "backend" ? backends : schema instanceof z.ZodEnum ? schema.options : null;
+  return `${help}${choices ? `: ${choices.join(", ")}` : ""}${only === "speech" ? " (speech only)" : ""}`;
 }
 
-const one = <Schema extends z.ZodType>(value: Value<Schema>, help: string) => ({
-  ...value,
-  help,
-  sweeps: false as const,
-});
-const swept = <Schema extends z.ZodType>(value: Value<Schema>, help: string) => ({
-  ...value,
-  help,
-  sweeps: true as const,
-});
-
-export const ARM_SETTINGS = {
-  arm: one(words, "The arm's name; may hold {setting}"),
-  backend: swept(words, "ollama, vllm, llamacpp, sglang, openai, speech or sim"),
-  url: one(words, "The server's address (default: the backend's usual port on 127.0.0.1)"),
-  model: swept(words, "The model, as the server names it"),
-  quantization: swept(words, "A label; Ollama's is filled in or checked"),
-  api_key_env: one(words, "The environment variable that holds the API key"),
-  headers: one(mapping(headers), "Request headers"),
-  endpoint: swept(choice("chat", "completions"), "chat (default) or completions"),
-  client: swept(choice("wire", "sdk"), "wire (default), or sdk for the official SDKs"),
-  connection: swept(choice("fresh", "reuse"), "fresh (default) or reuse"),
-  context_length: swept(whole(16, 2 * MAX_TOKENS), "Ollama's num_ctx (default: what the cells need)"),
-  thinking: swept(truth, "true or false (default: the server's choice)"),
-  ignore_eos: one(truth, "Generate up to max_tokens, where the server can"),
-  temperature: swept(decimal(0, 100), "Sampling temperature (default 0)"),
-  seed: one(whole(-1, Number.MAX_SAFE_INTEGER), "The server's sampling seed"),
-  voice: swept(words, "Speech: the voice, as the server names it"),
-  response_format: swept(words, "Speech: wav (default) or pcm"),
-  stream_format: swept(choice("audio", "sse"), "Speech: stream as audio bytes (default), or as sse"),
-  sample_rate: one(
-    whole(SAMPLE_RATES.min, SAMPLE_RATES.max, "Hz"),
-    "Speech: the rate of pcm, if the server does not state it",
-  ),
-  channels: one(whole(1, MAX_CHANNELS), "Speech: the channels of pcm, likewise (default 1)"),
-  extra_body: one(mapping(z.record(z.string(), z.unknown())), "Merged into each request"),
-  power_cap_w: swept(watts, "GPU power cap: watts, or a share of the default such as 70%"),
-  clock_mhz: swept(whole(1, 10_000, "MHz"), "Lock the GPU's clock"),
-  gpu: one(names, "The server's GPUs, by index or UUID"),
-  nvidia_smi: one(command, "The nvidia-smi command, run as given"),
-  settle_s: one(decimal(0, 3600, "s"), "Wait after a change of cap or clock (default 3)"),
-  cooldown_c: one(decimal(1, 150, "°?C"), "Before each round, wait until the GPU is this cool"),
-  telemetry_hz: one(decimal(0, 10, "Hz"), "Samples a second (default 10; 0 turns them off)"),
-  server: one(mapping(server), "How to start and stop the server"),
-  hooks: one(mapping(hooks), "Commands around a run, an arm and a round"),
-  sim: one(mapping(simOptionsSchema), "The simulator's options"),
-  vars: one(mapping(vars), "Names of your own, to sweep and to fill in"),
-};
-
-/** Those that sweep, and `duration_s`, name a cell, in this order. */
-export const WORKLOAD_SETTINGS = {
-  concurrency: swept(whole(1, MAX_CONCURRENCY), "Streams at once (default 1)"),
-  prompt_length: swept(whole(1, MAX_TOKENS), "Prompt tokens, by the server's count (default 1024)"),
-  max_tokens: swept(whole(1, MAX_TOKENS), "Output tokens (default 256)"),
-  load: swept(choice("wave", "closed", "poisson", "constant"), "wave (default), closed, poisson or constant"),
-  rate: swept(decimal(0.001, 10_000, "/s"), "Requests a second, under poisson or constant"),
-  duration_s: one(decimal(0.001, WEEK_S, "s"), "How long a round sends"),
-  warm_state: swept(choice("warm", "cold"), "warm (default) or cold"),
-  stream: swept(truth, "true (default) or false"),
-  prefix_cache: swept(choice("defeat", "shared", "reuse"), "defeat (default), shared or reuse"),
-  shared_prefix_length: swept(whole(1, MAX_TOKENS), "Tokens common to all prompts, under shared"),
-  text_length: swept(choice("short", "medium", "long"), "Speech text: short, medium (default) or long"),
-  prompt: one(words, "Your own prompt"),
-  prompts_file: one(words, "Your own prompts: text lines, JSONL or ShareGPT"),
-  system_prompt: one(words, "A system prompt"),
-};
-
-export const RUN_SETTINGS = {
-  name: one(words, "The run's name (default: the arms file's)"),
-  repeats: one(whole(1, 100_000), "Rounds a cell (default 5)"),
-  warmup: one(whole(0, 1000), "Unmeasured rounds before a cell's first (default 1)"),
-  probe: one(truth, "Each arm answers one fixed prompt twice (default true)"),
-  order: one(choice("shuffled", "listed"), "shuffled (default) or listed"),
-  plan_seed: one(whole(0, Number.MAX_SAFE_INTEGER), "Drives order and arrival times (default: random)"),
-  timeout_s: one(decimal(0.001, WEEK_S, "s"), "The longest that a stream may take (default 7200)"),
-  idle_timeout_s: one(decimal(0.001, WEEK_S, "s"), "The longest that a stream may be silent (default 1800)"),
-  slo: one(mapping(slo), "Targets for goodput"),
-  record_headers: one(names, "Reply headers to keep"),
-  save_audio: one(truth, "Speech: keep each stream's audio in the run's folder"),
-};
-
-export const SETTINGS = { ...ARM_SETTINGS, ...WORKLOAD_SETTINGS, ...RUN_SETTINGS };
-export type SettingName = keyof typeof SETTINGS;
-export const SETTING_NAMES = Object.keys(SETTINGS) as SettingName[];
-export const isSettingName = (name: string): name is SettingName => Object.hasOwn(SETTINGS, name);
-export const isPlain = (name: SettingName): boolean => SETTINGS[name].expects !== "a mapping";
-
-/** These hold for the whole run, so they stand only at the top of an arms file. */
-export const TOP_LEVEL_ONLY: SettingName[] = ["name", "order", "plan_seed", "slo"];
+export function helpOf(name: SettingName, backends: string[]): string {
+  const usual = defaultText(SETTINGS[name]);
+  return meaningOf(name, backends) + (usual ? ` (default: ${usual})` : "");
+}
 
 /** One value of each setting, before defaults and templates. */
-export type Choices = { [Name in SettingName]?: z.input<(typeof SETTINGS)[Name]["schema"]> | null };
+export type Choices = { [Name in SettingName]?: z.input<SettingTable[Name]["schema"]> | null };
 
-type Written<Name extends SettingName> = (typeof SETTINGS)[Name]["sweeps"] extends true
+type Written<Name extends SettingName> = SettingTable[Name]["sweeps"] extends true
   ? Choices[Name] | Choices[Name][]
   : Choices[Name];
 

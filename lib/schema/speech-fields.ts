@@ -1,17 +1,13 @@
 import { z } from "zod";
 import { float, integer, text } from "./fields.js";
-
-export const SAMPLE_RATES = { min: 1000, max: 768_000 };
-export const MAX_CHANNELS = 64;
+import { fieldsOf } from "./setting.js";
+import { ORIGINAL_SETTINGS } from "./settings.js";
 
 const oneOf = <const Option extends string>(options: Option[], description: string) =>
   z.enum(options).meta({ description });
 
-export const speechSettingFields = {
-  voice: text("The voice that was asked for").nullable(),
-  response_format: text("wav or pcm").nullable(),
-  stream_format: text("audio or sse: how a stream is asked for").nullable(),
-};
+const { voice, response_format, stream_format } = ORIGINAL_SETTINGS;
+export const speechSettingFields = fieldsOf({ voice, response_format, stream_format });
 
 /** The fields that a run's lines have only when it has a speech arm. They are null on its text arms. */
 export const speechFields = {

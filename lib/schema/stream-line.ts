@@ -1,5 +1,7 @@
 import { z } from "zod";
 import { flag, float, integer, launchFields, text } from "./fields.js";
+import { fieldsOf } from "./setting.js";
+import { ADDED_SETTINGS, ORIGINAL_SETTINGS } from "./settings.js";
 import { type SpeechFields, speechFields } from "./speech-fields.js";
 
 export const ERROR_KINDS = [
@@ -52,29 +54,10 @@ const identityFields = {
     .meta({ description: "Only warmup.jsonl has the last two" }),
 };
 
-export const settingFields = {
-  backend: text("The kind of server"),
-  model: text("The model that was asked for").nullable(),
-  quantization: text("As given, or as Ollama reports it").nullable(),
-  endpoint: text("chat or completions").nullable(),
-  client: text("wire or sdk"),
-  connection: text("fresh or reuse"),
-  context_length: integer("The context that was asked for").nullable(),
-  thinking: flag("null leaves it to the server").nullable(),
-  temperature: float("Sampling temperature").nullable(),
-  power_cap_w: float("The proven power cap in watts; null when none was asked for").nullable(),
-  clock_mhz: integer("The locked GPU clock").nullable(),
-  prompt_length: integer("Target tokens of a generated prompt; null for the user's own").nullable(),
-  max_tokens: integer("The output limit").nullable(),
-  load: text("wave, closed, poisson or constant"),
-  rate: float("Requests a second").nullable(),
-  duration_s: float("How long a round sends").nullable(),
-  warm_state: text("warm or cold"),
-  stream: flag("The reply was asked for as a stream"),
-  prefix_cache: text("defeat, shared or reuse").nullable(),
-  shared_prefix_length: integer("Tokens common to all prompts").nullable(),
-  text_length: text("Which built-in speech text").nullable(),
-};
+// Those three stand among the speech fields.
+const { voice, response_format, stream_format, ...originalSettingFields } = fieldsOf(ORIGINAL_SETTINGS);
+const addedSettingFields = fieldsOf(ADDED_SETTINGS);
+export const settingFields = { ...originalSettingFields, ...addedSettingFields };
 
 const measuredFields = {
   sent_at: text("ISO wall time of t_send"),
@@ -99,21 +82,28 @@ const measuredFields = {
   error_kind: z.enum(ERROR_KINDS).meta({ description: "The kind of a failure" }).nullable(),
 };
 
+/** New fields go here. They end the line, and are optional in its type, as older lines lack them. */
+export const addedFields = {
+  ...addedSettingFields,
+};
+
 /** A line of `streams.jsonl`, `warmup.jsonl` or `abandoned.jsonl`. */
 export const streamLineSchema = z.looseObject({
   ...coreFields,
   ...identityFields,
-  ...settingFields,
+  ...originalSettingFields,
   ...measuredFields,
-  ...z.object(speechFields).partial().shape,
+  ...z.object({ ...speechFields, ...addedFields }).partial().shape,
 });
 
 export type Scalar = string | number | boolean | null;
-type Fields<Shape extends z.ZodRawShape> = z.infer<z.ZodObject<Shape>>;
+type Fields<Shape> = { -readonly [Name in keyof Shape]: z.infer<Shape[Name]> };
 export type CoreFields = Fields<typeof coreFields>;
 export type SettingFields = Fields<typeof settingFields>;
 export type StreamLine = CoreFields &
   Fields<typeof identityFields> &
-  SettingFields &
+  Fields<typeof originalSettingFields> &
   Fields<typeof measuredFields> &
-  Partial<SpeechFields> & { [name: `var_${string}` | `header_${string}`]: Scalar };
+  Partial<SpeechFields & Fields<typeof addedFields>> & {
+    [name: `var_${string}` | `header_${string}`]: Scalar;
+  };

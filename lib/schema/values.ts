@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { UsageError } from "../util/errors.js";
 
 /** A setting's type, and how to read the other ways in which people, and flags, write it. */
 export interface Value<Schema extends z.ZodType = z.ZodType> {
@@ -89,3 +90,32 @@ export const mapping = <Schema extends z.ZodType>(schema: Schema): Value<Schema>
   expects: "a mapping",
   coerce: asIs,
 });
+
+/** The one number that two neighbours in a list more likely are. No one writes 24 as 024. */
+function joined(before: string, after: string, takes: (value: number) => boolean): number | undefined {
+  const thousands = Number(before + after);
+  // 8,192 and 12,288 are usual lengths in tokens, while 1,128 and 64,512 are not.
+  const isLength = /^11?0+$/.test(thousands.toString(2)) && takes(1_000_000);
+  const isGrouped = /^[1-9]\d{0,2}$/.test(before) && after.length === 3;
+  if (isGrouped && (after.startsWith("0") || isLength) && takes(100)) return thousands;
+  const isFraction = /^0\d/.test(after) || (before === "0" && Number(after) > 2);
+  return isFraction && takes(0.5) ? Number(`${before}.${after}`) : undefined;
+}
+
+/** Names a number that a comma in a list has cut in two, such as 1,024. */
+export function splitNumberIn(list: string, schema: z.ZodType): string | undefined {
+  for (const [, before = "", after = ""] of list.matchAll(/(?<![\w.])(\d+),(?=(\d+)(?![\d.]))/g)) {
+    const meant = joined(before, after, (value) => schema.safeParse(value).success);
+    if (meant !== undefined) return `${before},${after} looks like the one number ${meant}`;
+  }
+  return undefined;
+}
+
+/** Sweeping 1 and 24 where 1,024 was meant would give believable numbers for the wrong thing. */
+export function refuseSplitNumber(place: string, list: string, schema: z.ZodType): void {
+  const cause = splitNumberIn(list, schema);
+  if (!cause) return;
+  throw new UsageError(
+    `${place}: ${cause}, but a comma separates the values of a sweep. Write it without the comma, or put a space after the comma to mean two values.`,
+  );
+}

@@ -4,7 +4,13 @@ import type { Settings } from "../plan/cell.js";
 import type { Secrets } from "../plan/secrets.js";
 import { floatFields } from "../schema/fields.js";
 import { speechFields, speechSettingFields } from "../schema/speech-fields.js";
-import { type Scalar, type StreamLine, settingFields, streamLineSchema } from "../schema/stream-line.js";
+import {
+  addedFields,
+  type Scalar,
+  type StreamLine,
+  settingFields,
+  streamLineSchema,
+} from "../schema/stream-line.js";
 import { formatLine } from "../schema/write-line.js";
 import { now } from "../util/clock.js";
 
@@ -31,9 +37,12 @@ export class LineFormat {
     }
     const speaks = plan.some(({ backend }) => backend === "speech");
     const names = [
-      ...Object.keys(streamLineSchema.shape).filter((name) => speaks || !(name in speechFields)),
+      ...Object.keys(streamLineSchema.shape).filter(
+        (name) => !(name in addedFields) && (speaks || !(name in speechFields)),
+      ),
       ...vars.map((name) => `var_${name}`),
       ...new Set(plan.flatMap(recordedHeaders).map((name) => `header_${name}`)),
+      ...Object.keys(addedFields),
     ];
     this.blank = Object.fromEntries(names.map((name) => [name, null]));
   }
@@ -58,13 +67,13 @@ export class LineFormat {
     const headers = recordedHeaders(settings);
     const wallOffsetMs = Date.now() - 1000 * now();
     return (measured, meter) => {
-      const line = { ...common } as Record<string, unknown>;
+      const line: Record<string, unknown> = { ...common };
       for (const [name, value] of Object.entries(measured)) line[name] = value ?? null;
       for (const name of headers) line[`header_${name}`] = this.scrub(meter.headers.get(name));
       line.error = this.scrub(measured.error);
       line.sent_at = new Date(wallOffsetMs + 1000 * (measured.t_send ?? now())).toISOString();
       line.simulated ||= meter.headers.has(SIMULATED_HEADER);
-      return line as unknown as StreamLine;
+      return line as StreamLine;
     };
   }
 

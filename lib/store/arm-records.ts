@@ -1,23 +1,23 @@
-import { CELL_KEY_SETTINGS, type Cell, type Settings } from "../plan/cell.js";
+import { CELL_KEY_SETTINGS, type Cell, markOf, type Settings, type SettingValues } from "../plan/cell.js";
+import { essenceOf } from "../plan/keys.js";
 import type { Plan } from "../plan/plan.js";
 import type { Secrets } from "../plan/secrets.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, RunFile } from "../schema/run-file.js";
+import { isOriginal, isSettingName, SETTINGS, settingsWhere } from "../schema/settings.js";
 import { UsageError } from "../util/errors.js";
 import { groupMap } from "../util/group-map.js";
 import { isSecretName } from "../util/secret-names.js";
 import { canonicalJson, clip, sha256 } from "../util/text.js";
 import type { Prompt } from "../workload/prompt.js";
 
-/** These change how much is run or how long is waited, not what a line means. The cell's name holds the rest. */
-const MAY_CHANGE = new Set<string>([
-  "repeats",
-  "timeout_s",
-  "idle_timeout_s",
-  "api_key_env",
-  "save_audio",
-  ...CELL_KEY_SETTINGS,
-]);
+/** What a resumed run must keep. The cell's key holds the rest. */
+const FINGERPRINTED = settingsWhere(({ runWide, keeps }) => !runWide && !keeps?.includes("resume")).filter(
+  (name) => !CELL_KEY_SETTINGS.includes(name),
+);
+
+const fingerprint = (value: unknown): string => sha256(canonicalJson(value)).slice(0, 16);
+const UNUSED = fingerprint(null);
 
 /** What a run's record is made from. */
 export interface Recordable {
@@ -34,12 +34,8 @@ export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
       promptHashes.set(path, sha256(JSON.stringify(prepared.ownPrompts(settings))));
     return promptHashes.get(path) as string;
   };
-  const comparable = (settings: Settings): Record<string, unknown> => ({
-    ...prepared.secrets.hideSettings({
-      ...settings,
-      server: settings.server && { ...settings.server, ready_timeout_s: 0, max_restarts: 0 },
-      hooks: { ...settings.hooks, timeout_s: 0 },
-    }),
+  const comparable = (settings: Settings): SettingValues => ({
+    ...prepared.secrets.hideSettings(settings),
     // Only their hash is kept.
     headers: Object.entries(settings.headers)
       .filter(([name]) => !isSecretName(name))
@@ -50,13 +46,14 @@ export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
 
   return [...groupMap(cells, (cell) => cell.settings.arm)].map(([arm, own]) => {
     const fingerprints: Record<string, string> = {};
-    for (const { key, settings } of own) {
-      for (const [name, value] of Object.entries(comparable(settings))) {
-        if (MAY_CHANGE.has(name)) continue;
-        const print = sha256(canonicalJson(value)).slice(0, 16);
+    const values = own.map((cell) => comparable(cell.settings));
+    for (const name of FINGERPRINTED) {
+      const prints = values.map((each) => fingerprint(markOf(name, essenceOf(name, each[name]))));
+      if (!isOriginal(name) && prints.every((print) => print === UNUSED)) continue;
+      for (const [at, print] of prints.entries()) {
         fingerprints[name] ??= print;
         // A template may make a setting differ from cell to cell.
-        if (fingerprints[name] !== print) fingerprints[`${name} ${key}`] = print;
+        if (fingerprints[name] !== print) fingerprints[`${name} ${own[at]?.key}`] = print;
       }
     }
     const settings = mergeSettings(own.map((cell) => prepared.secrets.hideSettings(cell.settings)));
@@ -93,9 +90,9 @@ export function refuseChanges(
   const present = new Map(armRecords(prepared, cells).map((record) => [record.arm, record]));
   const changes = earlier.arms.flatMap((before) => {
     const after = present.get(before.arm);
-    const names = after && measured.has(before.arm) ? changedSettings(before, after) : [];
-    return names.map(
-      (name) => `arm ${before.arm}: ${describeChange(name, before.settings[name], after?.settings[name])}`,
+    if (!after || !measured.has(before.arm)) return [];
+    return changedSettings(before, after).map(
+      (name) => `arm ${before.arm}: ${describeChange(name, settingOf(before, name), settingOf(after, name))}`,
     );
   });
   if (order !== earlier.order) changes.unshift(describeChange("order", earlier.order, order));
@@ -114,26 +111,30 @@ function describeChange(name: string, before: unknown, after: unknown): string {
   return was === is ? `${name} has other content than before` : `${name} was ${was}, and is now ${is}`;
 }
 
+/** A run from before a setting existed ran at its default. */
+const settingOf = ({ settings }: ArmRecord, name: string): unknown =>
+  name in settings || !isSettingName(name) ? settings[name] : SETTINGS[name].default;
+
+const printOf = ({ fingerprints }: ArmRecord, name: string, cell: string): string =>
+  fingerprints[`${name} ${cell}`] ?? fingerprints[name] ?? UNUSED;
+
+const printedNames = (...arms: ArmRecord[]): string[] => [
+  ...new Set(
+    arms.flatMap(({ fingerprints }) => Object.keys(fingerprints).map((key) => key.replace(/ .*/, ""))),
+  ),
+];
+
 function changedSettings(before: ArmRecord, after: ArmRecord): string[] {
-  const [oldCells, newCells] = [before, after].map((arm) => arm.cells.map(({ cell }) => cell)) as [
-    string[],
-    string[],
-  ];
-  const kept = oldCells.filter((cell) => newCells.includes(cell));
+  const kept = before.cells.filter(({ cell }) => after.cells.some((own) => own.cell === cell));
   // Cells may be added, or left out; one that takes another's place is a changed workload.
-  if (kept.length < oldCells.length && kept.length < newCells.length) {
+  if (kept.length < before.cells.length && kept.length < after.cells.length) {
     const swapped = CELL_KEY_SETTINGS.filter(
-      (name) => canonicalJson(before.settings[name]) !== canonicalJson(after.settings[name]),
+      (name) => canonicalJson(settingOf(before, name)) !== canonicalJson(settingOf(after, name)),
     );
     if (swapped.length > 0) return swapped;
   }
-  const printOf = ({ fingerprints }: ArmRecord, name: string, cell: string): string | undefined =>
-    fingerprints[`${name} ${cell}`] ?? fingerprints[name];
-  const names = Object.keys(before.fingerprints).filter(
-    (name) => name in after.fingerprints && !name.includes(" "),
-  );
-  return names.filter((name) =>
-    kept.some((cell) => printOf(before, name, cell) !== printOf(after, name, cell)),
+  return printedNames(before, after).filter((name) =>
+    kept.some(({ cell }) => printOf(before, name, cell) !== printOf(after, name, cell)),
   );
 }
 
@@ -149,32 +150,26 @@ export function mergeArms(
     if (cells.length > 0) merged.set(record.arm, { ...record, cells });
   }
   for (const record of current) {
-    const before = merged.get(record.arm);
-    const leftOut = before?.cells.filter(({ cell }) => !record.cells.some((own) => own.cell === cell)) ?? [];
+    const before = merged.get(record.arm) ?? record;
+    const leftOut = before.cells.filter(({ cell }) => !record.cells.some((own) => own.cell === cell));
     const fingerprints = { ...record.fingerprints };
     for (const { cell } of leftOut) {
-      for (const name of Object.keys(record.fingerprints).filter((key) => !key.includes(" "))) {
-        const print = before?.fingerprints[`${name} ${cell}`] ?? before?.fingerprints[name];
-        if (print && print !== fingerprints[name]) fingerprints[`${name} ${cell}`] = print;
+      for (const name of printedNames(before, record)) {
+        const print = printOf(before, name, cell);
+        if (print !== printOf(record, name, cell)) fingerprints[`${name} ${cell}`] = print;
       }
     }
     merged.set(record.arm, {
       ...record,
       fingerprints,
       cells: [...record.cells, ...leftOut],
-      server: before?.server ?? null,
+      server: before.server,
     });
   }
   return [...merged.values()];
 }
 
-export const configHash = (prepared: Recordable): string =>
-  sha256(
-    canonicalJson(
-      armRecords(prepared, prepared.plan.cells).map(({ arm, fingerprints, cells }) => [
-        arm,
-        fingerprints,
-        cells,
-      ]),
-    ),
-  );
+export function configHash(prepared: Recordable): string {
+  const records = armRecords(prepared, prepared.plan.cells);
+  return sha256(canonicalJson(records.map(({ arm, fingerprints, cells }) => [arm, fingerprints, cells])));
+}

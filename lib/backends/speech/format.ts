@@ -1,4 +1,4 @@
-import { MAX_CHANNELS, SAMPLE_RATES } from "../../schema/speech-fields.js";
+import { MAX_CHANNELS, SAMPLE_RATES } from "../../schema/settings.js";
 import type { ErrorKind } from "../../schema/stream-line.js";
 
 /** Uncompressed little-endian samples, with the channels interleaved. */

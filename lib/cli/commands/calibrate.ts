@@ -1,52 +1,54 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import type { Accuracy, Level } from "../../api/calibrate.js";
 import { drawGrid } from "../../report/text/grid.js";
-import { SETTINGS } from "../../schema/settings.js";
-import { decimal, type Value } from "../../schema/values.js";
-import { UsageError } from "../../util/errors.js";
+import { MAX_CONCURRENCY } from "../../schema/settings.js";
+import { choice, decimal, whole } from "../../schema/values.js";
 import { painter, wantsColor, wrap } from "../../util/terminal.js";
-import { lastValue, printResult } from "../analysis-io.js";
+import { printResult } from "../analysis-io.js";
 import { EXIT } from "../command.js";
+import { declareFlags, readFlags } from "../flags.js";
 import { withDisplay } from "../with-display.js";
 
+const FLAGS = {
+  concurrency: {
+    ...whole(1, MAX_CONCURRENCY),
+    isList: true,
+    default: [1, 16, 64, 256, 1024],
+    help: "The levels to try",
+  },
+  decode_tok_s: { ...decimal(1, 10_000), default: 50, help: "Each stream's speed; use about your server's" },
+  tolerance_ms: {
+    ...decimal(0.001, 10_000, "ms"),
+    default: 2,
+    help: "The median TTFT error that you accept",
+  },
+  client: { ...choice("wire", "sdk"), default: "wire", help: "The client to measure" },
+  format: { ...choice("table", "json"), default: "table", help: "How to print the result" },
+};
+
 export function builder(yargs: Argv): Argv {
-  const text = { type: "string", requiresArg: true, coerce: lastValue } as const;
-  return yargs
+  return declareFlags(yargs, FLAGS)
     .usage(
       "$0 calibrate\n\nMeasure this machine's timing error against the simulator, and print the highest concurrency to trust.",
     )
-    .options({
-      concurrency: { ...text, default: "1,16,64,256,1024", describe: "The levels to try" },
-      "decode-tok-s": { ...text, default: "50", describe: "Each stream's speed; use about your server's" },
-      "tolerance-ms": { ...text, default: "2", describe: "The median TTFT error that you accept" },
-      client: { ...text, choices: ["wire", "sdk"], default: "wire", describe: "The client to measure" },
-      format: { ...text, choices: ["table", "json"], default: "table", describe: "How to print the result" },
-    })
     .example("$0 calibrate", "Takes about half a minute")
     .example("$0 calibrate --concurrency 64 --decode-tok-s 200", "One level, at a fast server's pace");
 }
 
-function numberFlag(flag: string, value: Value, written: unknown): number {
-  const parsed = value.schema.safeParse(value.coerce(written));
-  if (parsed.success) return parsed.data as number;
-  throw new UsageError(`--${flag} must be ${value.expects}, not ${JSON.stringify(written)}.`);
-}
-
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
+  const flags = readFlags(FLAGS, args);
   const setup = {
-    concurrency: String(args.concurrency)
-      .split(",")
-      .map((level) => numberFlag("concurrency", SETTINGS.concurrency, level)),
-    decodeTokS: numberFlag("decode-tok-s", decimal(1, 10_000), args.decodeTokS),
-    toleranceMs: numberFlag("tolerance-ms", decimal(0.001, 10_000, "ms"), args.toleranceMs),
-    client: args.client as "wire" | "sdk",
+    concurrency: flags.concurrency as number[],
+    decodeTokS: flags.decode_tok_s as number,
+    toleranceMs: flags.tolerance_ms as number,
+    client: flags.client as "wire" | "sdk",
   };
   const { measureAccuracy } = await import("../../api/calibrate.js");
   return withDisplay({}, async (display, signal) => {
     const onLevel = (concurrency: number): void => display.say(`Trying concurrency ${concurrency}`);
     const accuracy = await measureAccuracy({ ...setup, signal, onLevel });
     await display.close();
-    await printResult(`${args.format === "json" ? JSON.stringify(accuracy, null, 2) : table(accuracy)}\n`);
+    await printResult(`${flags.format === "json" ? JSON.stringify(accuracy, null, 2) : table(accuracy)}\n`);
     return EXIT.done;
   });
 }

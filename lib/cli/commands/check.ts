@@ -4,13 +4,14 @@ import { printable } from "../../util/terminal.js";
 import { plural } from "../../util/text.js";
 import { printResult } from "../analysis-io.js";
 import { EXIT } from "../command.js";
+import { TEXT_FLAG } from "../flags.js";
 import { duration } from "../progress.js";
 import { planArguments, settingFlags } from "../settings-flags.js";
 import { withDisplay } from "../with-display.js";
 
 export function builder(yargs: Argv): Argv {
   return settingFlags(
-    yargs.option("out", { type: "string", describe: "The folder that the run will write to" }),
+    yargs.option("out", { ...TEXT_FLAG, describe: "The folder that the run will write to" }),
   )
     .usage(
       "$0 check [ARMS_FILE] [--SETTING VALUE…]\n\nStart each server, set each cap and send one stream of each workload. " +

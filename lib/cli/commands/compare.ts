@@ -1,12 +1,10 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { type Comparison, compare, DEFAULT_THRESHOLD } from "../../api/compare.js";
-import { parseDecimal } from "../../records/coerce.js";
-import { STDIN } from "../../records/read-json.js";
-import type { Format } from "../../report/text/format.js";
-import { formatComparison } from "../../report/text/format-comparison.js";
+import { type Comparison, compare, DEFAULT_THRESHOLD, formatComparison } from "../../api/compare.js";
+import { type Format, parseDecimal, STDIN } from "../../api/summarize.js";
 import { UsageError } from "../../util/errors.js";
-import { analysisOptions, lastValue, printResult, printWarning } from "../analysis-io.js";
+import { analysisOptions, printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
+import { TEXT_FLAG } from "../flags.js";
 
 export function builder(yargs: Argv): Argv {
   return analysisOptions(yargs)
@@ -14,16 +12,9 @@ export function builder(yargs: Argv): Argv {
       "$0 compare PATH… --baseline ARM\n$0 compare OLD NEW\n\nCompare arms with a baseline arm, or new results " +
         "with old ones, cell by cell. Each path is a JSONL file, a run's folder or a folder of runs.",
     )
-    .option("baseline", {
-      type: "string",
-      requiresArg: true,
-      coerce: lastValue,
-      describe: "The arm to compare with",
-    })
+    .option("baseline", { ...TEXT_FLAG, describe: "The arm to compare with" })
     .option("threshold", {
-      type: "string",
-      requiresArg: true,
-      coerce: lastValue,
+      ...TEXT_FLAG,
       default: `${100 * DEFAULT_THRESHOLD}%`,
       describe: "The least difference that matters",
     })

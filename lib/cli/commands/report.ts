@@ -1,14 +1,13 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { isFolder, report } from "../../api/report.js";
-import { STDIN } from "../../records/read-json.js";
+import { STDIN } from "../../api/summarize.js";
 import { FILES } from "../../schema/files.js";
 import { UsageError } from "../../util/errors.js";
 import { printable } from "../../util/terminal.js";
 import { plural } from "../../util/text.js";
-import { lastValue, printResult, printWarning } from "../analysis-io.js";
+import { printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
-
-const text = { type: "string", requiresArg: true, coerce: lastValue } as const;
+import { TEXT_FLAG } from "../flags.js";
 
 export function builder(yargs: Argv): Argv {
   return yargs
@@ -20,12 +19,15 @@ export function builder(yargs: Argv): Argv {
     )
     .options({
       out: {
-        ...text,
+        ...TEXT_FLAG,
         alias: "o",
         describe: `The page; - prints it (default: ${FILES.report} in the folder given, or here)`,
       },
-      figures: { ...text, describe: "A folder for each chart as SVG, CSV and Vega-Lite" },
-      baseline: { ...text, describe: "The arm to compare with (default: the first, at its highest cap)" },
+      figures: { ...TEXT_FLAG, describe: "A folder for each chart as SVG, CSV and Vega-Lite" },
+      baseline: {
+        ...TEXT_FLAG,
+        describe: "The arm to compare with (default: the first, at its highest cap)",
+      },
     })
     .example("$0 report out/my-run", `Write out/my-run/${FILES.report}`)
     .example("$0 report out/my-run --figures paper/figs", "Also write the charts, for a paper")

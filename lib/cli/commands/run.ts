@@ -1,25 +1,25 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import type { Analysis } from "../../analysis/analyze.js";
-import { FORMATS, type Format } from "../../report/text/format.js";
+import { FORMATS, type Format } from "../../api/summarize.js";
 import type { RunConfig, RunOptions, RunResult } from "../../run/options.js";
 import { FILES } from "../../schema/files.js";
 import { Appender } from "../../util/appender.js";
 import { describeError } from "../../util/errors.js";
 import { printable } from "../../util/terminal.js";
 import { plural } from "../../util/text.js";
-import { lastValue, printResult, printWarning } from "../analysis-io.js";
+import { printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
+import { TEXT_FLAG } from "../flags.js";
 import { type Display, shortCell } from "../progress.js";
 import { planArguments, settingFlags } from "../settings-flags.js";
 import { withDisplay } from "../with-display.js";
 
-const text = { type: "string", requiresArg: true, coerce: lastValue } as const;
 const OWN_FLAGS = {
-  out: { ...text, describe: "The run's folder, resumed if it holds one; - prints each line" },
+  out: { ...TEXT_FLAG, describe: "The run's folder, resumed if it holds one; - prints each line" },
   resume: { type: "boolean", describe: "Continue the newest run of this name in out/" },
   "dry-run": { type: "boolean", describe: "Print what would be done, and touch nothing" },
-  shard: { ...text, describe: "I/N: run one share of the servers, from 0; needs --out" },
-  format: { ...text, choices: FORMATS, default: "table", describe: "How to print the summary" },
+  shard: { ...TEXT_FLAG, describe: "I/N: run one share of the servers, from 0; needs --out" },
+  format: { ...TEXT_FLAG, choices: FORMATS, default: "table", describe: "How to print the summary" },
   report: { type: "boolean", default: true, describe: `Write ${FILES.report}; --no-report skips it` },
   quiet: { type: "boolean", describe: "Show no progress" },
   verbose: { type: "boolean", describe: "Show the whole log" },

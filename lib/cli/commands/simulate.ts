@@ -1,62 +1,42 @@
 import { join, resolve } from "node:path";
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { z } from "zod";
+import { decimal, truth, whole, words } from "../../schema/values.js";
 import { gpuOptionsSchema, simOptionsSchema } from "../../simulator/options.js";
 import { UsageError } from "../../util/errors.js";
+import { declareFlags, type Flag, flagName, readFlags } from "../flags.js";
 
-interface JsonSchema {
-  type?: string;
-  enum?: string[];
-  anyOf?: JsonSchema[];
-  items?: JsonSchema;
-  default?: unknown;
-  description?: string;
+function flagOf(option: z.ZodDefault): Flag {
+  const inner = option.unwrap();
+  const type = inner instanceof z.ZodNullable ? inner.unwrap() : inner;
+  const isList = type instanceof z.ZodArray;
+  const schema = (isList ? type.element : type) as z.ZodType;
+  const isSwitch = schema instanceof z.ZodBoolean;
+  return {
+    ...(schema instanceof z.ZodNumber ? decimal(0, 0) : isSwitch ? truth : words),
+    schema,
+    expects: "",
+    help: `${option.description}${isList ? " (comma-separated)" : ""}`,
+    isList,
+    default: option.parse(undefined),
+    options: isSwitch ? { type: "boolean" } : {},
+  };
 }
 
-interface Flag {
-  name: string;
-  key: string;
-  schema: z.ZodType;
-  /** The option's JSON Schema, less the choice of `null`. */
-  shape: JsonSchema;
-}
-
-function flagsOf(schemas: Record<string, z.ZodType>, prefix: string): Flag[] {
-  return Object.entries(schemas).map(([key, schema]) => {
-    const shape = z.toJSONSchema(schema) as JsonSchema;
-    return { name: prefix + key.replaceAll("_", "-"), key, schema, shape: { ...shape, ...shape.anyOf?.[0] } };
-  });
-}
+const flagsOf = (options: Record<string, z.ZodDefault>, prefix: string): Record<string, Flag> =>
+  Object.fromEntries(Object.entries(options).map(([key, option]) => [prefix + key, flagOf(option)]));
 
 const SERVER_FLAGS = flagsOf(simOptionsSchema.omit({ gpu: true }).shape, "");
-const GPU_FLAGS = flagsOf(gpuOptionsSchema.shape, "gpu-");
-const PLACE_FLAGS = flagsOf(
-  {
-    port: z.int().min(0).max(65_535).default(0).describe("Port on 127.0.0.1; 0 takes a free one"),
-    gpu_dir: z
-      .string()
-      .min(1)
-      .optional()
-      .describe("Run on a simulated GPU, kept in this folder with its nvidia-smi"),
-  },
-  "",
-);
+const GPU_FLAGS = flagsOf(gpuOptionsSchema.shape, "gpu_");
+const PLACE_FLAGS = {
+  port: { ...whole(0, 65_535), default: 0, help: "Port on 127.0.0.1; 0 takes a free one" },
+  gpu_dir: { ...words, help: "Run on a simulated GPU, kept in this folder with its nvidia-smi" },
+};
 
 export function builder(yargs: Argv): Argv {
-  const groups = { "Address:": PLACE_FLAGS, "Server:": SERVER_FLAGS, "GPU (with --gpu-dir):": GPU_FLAGS };
-  for (const [group, flags] of Object.entries(groups)) {
-    for (const { name, shape } of flags) {
-      const isSwitch = shape.type === "boolean";
-      yargs.option(name, {
-        group,
-        type: isSwitch ? "boolean" : "string",
-        requiresArg: !isSwitch,
-        choices: shape.enum,
-        describe: shape.items ? `${shape.description} (comma-separated)` : shape.description,
-        defaultDescription: shape.default?.toString(),
-      });
-    }
-  }
+  declareFlags(yargs, PLACE_FLAGS, "Address:");
+  declareFlags(yargs, SERVER_FLAGS, "Server:");
+  declareFlags(yargs, GPU_FLAGS, "GPU (with --gpu-dir):");
   return yargs
     .example("$0 simulate --port 8000", "Serve OpenAI's and Ollama's routes until Ctrl-C")
     .example("$0 simulate --decode-tok-s 50 --log truth.jsonl", "Log when each token really left")
@@ -64,36 +44,18 @@ export function builder(yargs: Argv): Argv {
     .example("$0 simulate --gpu-dir gpu", "Follow the cap set with gpu/nvidia-smi -pl");
 }
 
-function typed(given: unknown, { type, items }: JsonSchema): unknown {
-  if (given === undefined) return undefined;
-  if (items)
-    return String(given)
-      .split(",")
-      .map((item) => typed(item, items));
-  // A repeated flag comes as a list, of which the last wins.
-  const value = Array.isArray(given) ? given.at(-1) : given;
-  const isNumber =
-    (type === "number" || type === "integer") && value.trim() !== "" && !Number.isNaN(Number(value));
-  return isNumber ? Number(value) : value;
-}
-
-function valuesOf(flags: Flag[], args: ArgumentsCamelCase): Record<string, unknown> {
-  const entries = flags.map(({ name, key, schema, shape }) => {
-    const result = schema.safeParse(typed(args[name], shape));
-    if (result.success) return [key, result.data];
-    throw new UsageError(
-      `--${name} cannot be ${JSON.stringify(args[name])}. ${result.error.issues[0]?.message}.`,
-    );
-  });
-  return Object.fromEntries(entries);
-}
-
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
-  const { port, gpu_dir: gpuDir } = valuesOf(PLACE_FLAGS, args) as { port: number; gpu_dir?: string };
-  const options = { ...valuesOf(SERVER_FLAGS, args), gpu: valuesOf(GPU_FLAGS, args) };
-  const orphan = GPU_FLAGS.find(({ name }) => args[name] !== undefined);
+  const { port, gpu_dir: gpuDir } = readFlags(PLACE_FLAGS, args) as { port: number; gpu_dir?: string };
+  const gpu = Object.entries(readFlags(GPU_FLAGS, args)).map(([key, value]) => [
+    key.replace("gpu_", ""),
+    value,
+  ]);
+  const options = { ...readFlags(SERVER_FLAGS, args), gpu: Object.fromEntries(gpu) };
+  const orphan = Object.keys(GPU_FLAGS)
+    .map(flagName)
+    .find((name) => args[name] !== undefined);
   if (orphan && gpuDir === undefined)
-    throw new UsageError(`--${orphan.name} needs a simulated GPU. Add --gpu-dir DIR.`);
+    throw new UsageError(`--${orphan} needs a simulated GPU. Add --gpu-dir DIR.`);
   const { startSimulator } = await import("../../simulator/server.js");
   const { serveUntilStopped } = await import("../../simulator/serve.js");
   return serveUntilStopped(await startSimulator(options, { port, gpuDir }), (url) => {

@@ -1,9 +1,5 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { type Slo, summarize } from "../../api/summarize.js";
-import { parseDecimal } from "../../records/coerce.js";
-import { STDIN } from "../../records/read-json.js";
-import type { Format } from "../../report/text/format.js";
-import { formatSummary } from "../../report/text/format-summary.js";
+import { type Format, formatSummary, parseDecimal, type Slo, STDIN, summarize } from "../../api/summarize.js";
 import { UsageError } from "../../util/errors.js";
 import { analysisOptions, printResult, printWarning } from "../analysis-io.js";
 import { EXIT } from "../command.js";
