@@ -4,7 +4,7 @@ import OpenAI from "openai";
 import { Agent, type RequestInit as UndiciInit, fetch as undiciFetch } from "undici";
 import type { Settings } from "../plan/cell.js";
 import { UsageError } from "../util/errors.js";
-import { MIB } from "../util/text.js";
+import { clip, MIB } from "../util/text.js";
 import { VERSION } from "../util/version.js";
 import type { Limits } from "../wire/link.js";
 import { type Address, urlOf } from "../wire/request.js";
@@ -119,7 +119,7 @@ function asJsonError(body: string): string {
   try {
     return JSON.stringify({ ...JSON.parse(body) });
   } catch {
-    return JSON.stringify({ error: body.slice(0, 200) });
+    return JSON.stringify({ error: clip(body, 200) });
   }
 }
 

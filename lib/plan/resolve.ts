@@ -74,14 +74,7 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   const usual = speaksToSimulator(given) ? undefined : traits.defaultUrl?.();
   const url = given.url ? fillText("url", given.url, scope) : usual;
   settings.url = define("url", url ? normalizeUrl(url, traits.defaultUrl?.()) : null);
-  const secret = Object.keys(settings.vars).find(
-    (name) => isSecretName(name) && given.arm?.includes(`{${name}}`),
-  );
-  if (secret)
-    throw new SettingError(
-      "arm",
-      `arm would put the var ${secret} into every file. If it is no secret, rename it.`,
-    );
+  refuseSecretLabels(given, settings);
   const name = given.arm ? fillText("arm", given.arm, scope) : defaultName(settings);
   // Editors differ in how they store an accent, which must not make a second arm.
   settings.arm = define("arm", name.normalize());
@@ -89,6 +82,25 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   settings.hooks = fillHooks(given.hooks ?? {}, scope);
   settings.extra_body = fillDeep("extra_body", settings.extra_body, scope) as Settings["extra_body"];
   if (settings.extra_body.temperature === null) settings.temperature = null;
+}
+
+/** The arm's name and model stand in every line, where hiding a part would make two arms look like one. */
+function refuseSecretLabels(given: Choices, { vars, url }: Settings): void {
+  const fills = (setting: "arm" | "model" | "url", name: string) => given[setting]?.includes(`{${name}}`);
+  const secrets = Object.keys(vars).filter(isSecretName);
+  for (const label of ["arm", "model"] as const) {
+    const secret = secrets.find((name) => fills(label, name) || (fills(label, "url") && fills("url", name)));
+    if (secret)
+      throw new SettingError(
+        label,
+        `${label} would put the var ${secret} into every file. If it is no secret, rename it.`,
+      );
+  }
+  if (fills("arm", "url") && /[@?]/.test(url ?? ""))
+    throw new SettingError(
+      "arm",
+      "arm would put the credentials or query of url into every file. Leave out {url}.",
+    );
 }
 
 function scopeOf(settings: Settings, given: Choices): Scope {

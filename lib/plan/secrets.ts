@@ -3,10 +3,18 @@ import { isSecretName } from "../util/secret-names.js";
 import { isRecord } from "../util/text.js";
 import type { Settings } from "./cell.js";
 
-export const HIDDEN = "[hidden]";
+const HIDDEN = "[hidden]";
 
 /** A shorter text would match innocent words. It is still hidden where its place marks it as a secret. */
-const MIN_SEARCHED_LENGTH = 6;
+const MIN_LENGTH = 6;
+/** A var has no place that marks it once it is filled in. */
+const MIN_VAR_LENGTH = 4;
+/** What people give a server that wants no key. */
+const PLACEHOLDER =
+  /^(ollama|lm-?studio|empty|none|null|true|false|dummy|unused|placeholder|not[-_ ]?(needed|used)|(sk-)?no[-_]key[-_]required)$/i;
+/** No service issues a short word as a key, though a person may choose one as a password. */
+const isPlainWord = (name: string, value: string): boolean =>
+  /^[a-z]{1,8}$/.test(value) && !/pass|secret/i.test(name);
 
 // In each, the last group is the secret. These hold when the first group, a name, looks secret.
 const NAMED = [
@@ -30,21 +38,83 @@ function flagOver(argv: unknown[], at: number): string | undefined {
   return nearest === at - 1 || flag === "--api-key" ? flag : undefined;
 }
 
+/** Told each secret that is found, gives what to write in its place. */
+type Conceal = (secret: string) => string;
+
+function hideWithin(text: string, conceal: Conceal): string {
+  const hideLast = (match: string, _lead: string, secret: string): string =>
+    match.slice(0, -secret.length) + conceal(secret);
+  let hidden = text;
+  for (const pattern of NAMED) {
+    hidden = hidden.replace(pattern, (match, name, secret) =>
+      isSecretName(name) ? hideLast(match, name, secret) : match,
+    );
+  }
+  for (const pattern of UNNAMED) hidden = hidden.replace(pattern, hideLast);
+  return hidden;
+}
+
+/** `name` is the key or the flag that a value stands under. */
+type LeafMapper = (leaf: unknown, name: string) => unknown;
+
+function mapLeaves(value: unknown, name: string, map: LeafMapper): unknown {
+  if (Array.isArray(value)) return value.map((item, at) => mapLeaves(item, flagOver(value, at) ?? name, map));
+  if (!isRecord(value)) return map(value, name);
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, mapLeaves(item, key, map)]));
+}
+
+function mapSecretPlaces(settings: Settings, map: LeafMapper): Record<string, unknown> {
+  const { url, server, hooks, nvidia_smi, extra_body, vars } = settings;
+  return {
+    ...settings,
+    ...(mapLeaves({ url, server, hooks, nvidia_smi, extra_body, vars }, "", map) as object),
+  };
+}
+
+function hideByName(leaf: unknown, name: string, conceal: Conceal = () => HIDDEN): unknown {
+  if (typeof leaf !== "string") return leaf;
+  const within = hideWithin(leaf, conceal);
+  return isSecretName(name) && !leaf.startsWith("--") ? conceal(leaf) : within;
+}
+
+/**
+ * For fingerprints, which must not depend on the environment, and must notice a var that only sounds secret.
+ * Stored runs hold hashes of exactly this, so what it hides cannot change.
+ */
+export const withoutNamedSecrets = (settings: Settings): Record<string, unknown> =>
+  mapSecretPlaces(settings, hideByName);
+
 /** Knows a plan's secrets, and keeps them out of what is written. */
 export class Secrets {
-  private readonly known = new Set<string>();
+  /** Longest first, so that a secret which holds another is hidden whole. */
+  readonly values: string[];
 
   constructor(allSettings: Settings[]) {
-    for (const [name, value] of Object.entries(process.env)) if (isSecretName(name)) this.learn(value);
+    const known = new Set<string>();
+    const learn = (secret: string, minLength = MIN_LENGTH): string => {
+      for (const form of formsOf(secret)) if (form.length >= minLength && form !== HIDDEN) known.add(form);
+      return HIDDEN;
+    };
+    for (const [name, value = ""] of Object.entries(process.env))
+      if (isSecretName(name) && !isPlainWord(name, value)) learn(value);
     for (const settings of allSettings) {
-      if (settings.api_key_env) this.learn(process.env[settings.api_key_env]?.trim());
-      this.hideSettings(settings);
+      if (settings.api_key_env) learn(process.env[settings.api_key_env] ?? "");
+      for (const value of Object.values(settings.headers)) hideByName(value, "secret", learn);
+      for (const [name, value] of Object.entries(settings.vars))
+        if (isSecretName(name)) learn(String(value), MIN_VAR_LENGTH);
+      mapSecretPlaces(settings, (leaf, name) => hideByName(String(leaf), name, learn));
     }
-  }
-
-  /** Longest first, so that a secret which holds another is hidden whole. */
-  get values(): string[] {
-    return [...this.known].sort((a, b) => b.length - a.length);
+    // What every line says openly cannot be kept secret, and hiding it would only garble messages.
+    const labels = allSettings.flatMap(({ arm, backend, model, quantization }) => [
+      arm,
+      backend,
+      model,
+      quantization,
+    ]);
+    const open = [...new Set(labels)].join("\n").toLowerCase();
+    this.values = [...known]
+      .filter((secret) => !PLACEHOLDER.test(secret) && !open.includes(secret.toLowerCase()))
+      .sort((a, b) => b.length - a.length);
   }
 
   /** For text from a server, a hook or an error, which may repeat a secret. */
@@ -53,63 +123,59 @@ export class Secrets {
   }
 
   hideSettings(settings: Settings): Record<string, unknown> {
-    const { headers, url, server, hooks, nvidia_smi, extra_body, vars } = settings;
-    return {
-      ...settings,
-      ...(this.hide({ url, server, hooks, nvidia_smi, extra_body, vars }) as object),
-      headers: Object.fromEntries(
-        Object.entries(headers).map(([name, value]) => [name, this.hideWhole(value)]),
-      ),
-    };
+    const headers = Object.fromEntries(Object.keys(settings.headers).map((name) => [name, HIDDEN]));
+    return { ...mapSecretPlaces(settings, (leaf, name) => this.hide(leaf, name)), headers };
   }
 
   hideCommand(command: string[]): string[] {
-    return this.hide(command) as string[];
+    return mapLeaves(command, "", (leaf, name) => this.hide(leaf, name)) as string[];
   }
 
-  /** `name` is the key or the flag that a value stands under. */
-  hide(value: unknown, name = ""): unknown {
-    if (Array.isArray(value)) {
-      return value.map((item, at) => this.hide(item, flagOver(value, at) ?? name));
-    }
-    if (isRecord(value))
-      return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, this.hide(item, key)]));
-    if (typeof value !== "string") return value;
-    return isSecretName(name) && !value.startsWith("--") ? this.hideWhole(value) : this.hideWithin(value);
-  }
-
-  private hideWhole(value: string): string {
-    this.hideWithin(value);
-    this.learn(value);
-    return HIDDEN;
-  }
-
-  private hideWithin(text: string): string {
-    const hideLast = (match: string, _lead: string, secret: string): string => {
-      this.learn(secret);
-      return match.slice(0, -secret.length) + HIDDEN;
-    };
-    let hidden = text;
-    for (const pattern of NAMED) {
-      hidden = hidden.replace(pattern, (match, name, secret) =>
-        isSecretName(name) ? hideLast(match, name, secret) : match,
-      );
-    }
-    for (const pattern of UNNAMED) hidden = hidden.replace(pattern, hideLast);
-    return hidden;
-  }
-
-  private learn(secret: string | undefined): void {
-    if (!secret || secret === HIDDEN) return;
-    const plain = unescapeLoosely(secret);
-    // Of `user:password`, a server may repeat the password alone, or the header that carried both.
-    const credentials = plain.includes(":")
-      ? [plain.slice(plain.indexOf(":") + 1), Buffer.from(plain).toString("base64")]
-      : [];
-    for (const form of [secret, plain, ...credentials])
-      if (form.length >= MIN_SEARCHED_LENGTH) this.known.add(form);
+  /** One value, under its key or flag. */
+  hide(leaf: unknown, name: string): unknown {
+    if (typeof leaf !== "string" && typeof leaf !== "number") return leaf;
+    // Known values first: a pattern would take only the start of one that holds a quote or a space.
+    const hidden = hideByName(this.scrub(String(leaf)), name);
+    return hidden === String(leaf) ? leaf : hidden;
   }
 }
 
-export const scrubWith = (secrets: string[], text: string): string =>
-  secrets.reduce((scrubbed, secret) => scrubbed.replaceAll(secret, HIDDEN), text);
+/** What may be repeated of a secret. Output is read by the line, and a pattern cannot be of any length. */
+function formsOf(secret: string): string[] {
+  const plain = unescapeLoosely(secret);
+  // Of `user:password`, a server may repeat the password alone, or the header that carried both.
+  const credentials = plain.includes(":")
+    ? [plain.slice(plain.indexOf(":") + 1), Buffer.from(plain).toString("base64")]
+    : [];
+  return [secret, plain, ...credentials].flatMap(
+    (form) => form.trim().match(/\S.{0,200}(.{0,50}$)?/gm) ?? [],
+  );
+}
+
+/** A character as it is, or as JSON, a URL or a page escapes it. */
+function spellingsOf(char: string): string {
+  if (/[a-z\d]/i.test(char)) return char;
+  const escaped = `(?:%[\\da-f]{2}|\\\\{1,2}u[\\da-f]{4}){1,${Buffer.byteLength(char)}}`;
+  return `(?:\\\\{0,3}\\u{${char.codePointAt(0)?.toString(16)}}|${escaped}|&#?\\w{2,6};${char === " " ? "|\\+" : ""})`;
+}
+
+/** Where `clip` has cut a text, perhaps within an escape. */
+const CUT = "(?:[\\\\%&][\\\\#\\w]{0,5})?(?=…)";
+const patterns = new Map<string, RegExp>();
+
+function patternOf(secret: string): RegExp {
+  const body = [...secret]
+    .map(spellingsOf)
+    .map((char, at) => (at < MIN_VAR_LENGTH ? char : `(?:${CUT}|${char})`))
+    .join("");
+  // Without regard to case, which a URL's host name loses.
+  return new RegExp(secret.length < MIN_LENGTH ? `(?<![a-z\\d])${body}(?![a-z\\d])` : body, "giu");
+}
+
+export function scrubWith(secrets: string[], text: string): string {
+  return secrets.reduce((scrubbed, secret) => {
+    const pattern = patterns.get(secret) ?? patternOf(secret);
+    patterns.set(secret, pattern);
+    return scrubbed.replace(pattern, HIDDEN);
+  }, text);
+}

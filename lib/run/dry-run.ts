@@ -128,6 +128,6 @@ class Script {
   }
 
   private step(label: string, text: string): void {
-    this.lines.push(`${label.padEnd(6)} ${text}`);
+    this.lines.push(`${label.padEnd(6)} ${this.prepared.secrets.scrub(text)}`);
   }
 }

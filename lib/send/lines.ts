@@ -15,6 +15,7 @@ import { formatLine } from "../schema/write-line.js";
 import { now } from "../util/clock.js";
 
 const SIMULATED_HEADER = "x-streambench-simulated";
+const SERVERS_WORDS = ["error", "served_model"] as const;
 const ALWAYS_RECORDED = ["server-timing"];
 
 /** Gives every line of a run the same keys, in the same order, each of one type. */
@@ -70,7 +71,7 @@ export class LineFormat {
       const line: Record<string, unknown> = { ...common };
       for (const [name, value] of Object.entries(measured)) line[name] = value ?? null;
       for (const name of headers) line[`header_${name}`] = this.scrub(meter.headers.get(name));
-      line.error = this.scrub(measured.error);
+      for (const name of SERVERS_WORDS) line[name] = this.scrub(measured[name]);
       line.sent_at = new Date(wallOffsetMs + 1000 * (measured.t_send ?? now())).toISOString();
       line.simulated ||= meter.headers.has(SIMULATED_HEADER);
       return line as StreamLine;

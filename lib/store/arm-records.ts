@@ -1,7 +1,7 @@
 import { CELL_KEY_SETTINGS, type Cell, markOf, type Settings, type SettingValues } from "../plan/cell.js";
 import { essenceOf } from "../plan/keys.js";
 import type { Plan } from "../plan/plan.js";
-import type { Secrets } from "../plan/secrets.js";
+import { type Secrets, withoutNamedSecrets } from "../plan/secrets.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, RunFile } from "../schema/run-file.js";
 import { isOriginal, isSettingName, SETTINGS, settingsWhere } from "../schema/settings.js";
@@ -35,7 +35,7 @@ export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
     return promptHashes.get(path) as string;
   };
   const comparable = (settings: Settings): SettingValues => ({
-    ...prepared.secrets.hideSettings(settings),
+    ...withoutNamedSecrets(settings),
     // Only their hash is kept.
     headers: Object.entries(settings.headers)
       .filter(([name]) => !isSecretName(name))
@@ -101,7 +101,7 @@ export function refuseChanges(
   if (changes.length === 0) return;
   const shown = [...changes.slice(0, 8), ...(changes.length > 8 ? [`… and ${changes.length - 8} more`] : [])];
   throw new UsageError(
-    `${folder} cannot be resumed, as settings have changed:\n  ${shown.join("\n  ")}\n` +
+    `${folder} cannot be resumed, as settings have changed:\n  ${prepared.secrets.scrub(shown.join("\n  "))}\n` +
       "Set them as they were, give the changed arm a new name, or give another --out.",
   );
 }

@@ -16,6 +16,7 @@ export class Manifest {
   readonly run: RunFile;
   /** Why a cell was given up, by its id. */
   readonly reasons = new Map<string, string>();
+  private readonly secrets: Prepared["secrets"];
 
   constructor(
     private readonly folder: string,
@@ -27,6 +28,7 @@ export class Manifest {
     readonly rounds: RoundLine[],
   ) {
     const { plan, shard, cells } = prepared;
+    this.secrets = prepared.secrets;
     const planned = new Set(plan.cells.map(idOf));
     const done = this.roundsByCell();
     const arms = mergeArms(earlier?.arms ?? [], armRecords(prepared, cells), (arm, cell) =>
@@ -65,6 +67,7 @@ export class Manifest {
 
   setServer(arm: string, server: ServerRecord): void {
     const record = this.run.arms.find((own) => own.arm === arm);
+    server.url &&= this.secrets.scrub(server.url);
     if (!record || canonicalJson(record.server) === canonicalJson(server)) return;
     record.server = server;
     this.save();
