@@ -1,5 +1,7 @@
 import { clip, isRecord } from "../util/text.js";
 
+export { parseJson } from "../util/text.js";
+
 // Servers send anything, so each reader gives undefined for a value of the wrong type.
 const NOTHING: Record<string, unknown> = {};
 export const record = (value: unknown): Record<string, unknown> => (isRecord(value) ? value : NOTHING);
@@ -12,14 +14,6 @@ export const amount = (value: unknown): number | undefined =>
 export const count = (value: unknown): number | undefined =>
   Number.isSafeInteger(value) ? amount(value) : undefined;
 export const isFilled = (value: unknown): boolean => Array.isArray(value) && value.length > 0;
-
-export function parseJson(data: string): unknown {
-  try {
-    return JSON.parse(data);
-  } catch {
-    return undefined;
-  }
-}
 
 /** The words of an error, in any of the shapes that servers give it. */
 export function errorText(payload: unknown): string {

@@ -1,5 +1,5 @@
 import type { StreamLine } from "../schema/stream-line.js";
-import { clip } from "../util/text.js";
+import { clip, parseJson } from "../util/text.js";
 import type { Ending, Failure, ReplyReader } from "../wire/link.js";
 import { errorText } from "./loose.js";
 import type { Recording } from "./speech/track.js";
@@ -72,12 +72,9 @@ export abstract class Meter implements ReplyReader {
   }
 
   private refusal(): Failure {
-    let words = clip(this.errorBody.trim(), 300);
-    try {
-      words = errorText(JSON.parse(this.errorBody));
-    } catch {
-      // A proxy's error is a page, which stands as it is.
-    }
+    const payload = parseJson(this.errorBody);
+    // A proxy's error is a page, which stands as it is.
+    let words = payload === undefined ? clip(this.errorBody.trim(), 300) : errorText(payload);
     const location = this.headers.get("location");
     if (location) words = `redirected to ${location}. Use that as url`;
     return { kind: "http", message: `HTTP ${this.status}${words && `: ${words}`}` };

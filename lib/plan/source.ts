@@ -15,7 +15,8 @@ import { isSettingName, SETTINGS } from "../schema/settings.js";
 import { refuseSplitNumber } from "../schema/values.js";
 import { describeError, UsageError } from "../util/errors.js";
 import { snakeCase } from "../util/spelling.js";
-import { readTextFile, withoutWrapping } from "../util/text.js";
+import { withoutWrapping } from "../util/text.js";
+import { readTextFile } from "../util/text-file.js";
 
 export type Path = (string | number)[];
 

@@ -1,6 +1,8 @@
-import { appendFileSync, closeSync, existsSync, openSync, readSync, truncateSync } from "node:fs";
+import { appendFileSync, closeSync, existsSync, openSync, readSync, statSync, truncateSync } from "node:fs";
 import { UsageError } from "../util/errors.js";
-import { isRecord, MIB } from "../util/text.js";
+import { MIB } from "../util/text.js";
+import { parseObject } from "./parse-pieces.js";
+import { LineSplitter } from "./split-json.js";
 
 const NEWLINE = 10;
 
@@ -10,32 +12,18 @@ export interface OwnLine {
   value: Record<string, unknown>;
 }
 
-/** A file's lines, the last perhaps without its newline. */
-export function* rawLines(path: string): Generator<Buffer> {
+/** A file's lines, the last perhaps without its newline. Latin-1 carries each byte through unchanged. */
+function* rawLines(path: string): Generator<Buffer> {
   if (!existsSync(path)) return;
-  const fd = openSync(path, "r");
+  const [fd, block, lines] = [openSync(path, "r"), Buffer.allocUnsafe(MIB), new LineSplitter()];
   try {
-    let rest = Buffer.alloc(0);
-    const block = Buffer.allocUnsafe(MIB);
     for (let length = readSync(fd, block); length > 0; length = readSync(fd, block)) {
-      rest = Buffer.concat([rest, block.subarray(0, length)]);
-      for (let end = rest.indexOf(NEWLINE); end >= 0; end = rest.indexOf(NEWLINE)) {
-        yield rest.subarray(0, end + 1);
-        rest = rest.subarray(end + 1);
-      }
+      for (const { text } of lines.push(block.toString("latin1", 0, length)))
+        yield Buffer.from(`${text}\n`, "latin1");
     }
-    if (rest.length > 0) yield rest;
+    if (lines.pending.text) yield Buffer.from(lines.pending.text, "latin1");
   } finally {
     closeSync(fd);
-  }
-}
-
-function parse(bytes: Buffer): Record<string, unknown> | undefined {
-  try {
-    const value = JSON.parse(bytes.toString());
-    return isRecord(value) ? value : undefined;
-  } catch {
-    return undefined;
   }
 }
 
@@ -44,7 +32,7 @@ export function* ownLines(path: string): Generator<OwnLine> {
   let number = 0;
   for (const bytes of rawLines(path)) {
     number++;
-    const value = parse(bytes);
+    const value = parseObject(bytes.toString());
     if (value) yield { bytes, value };
     else if (bytes.at(-1) === NEWLINE && bytes.toString().trim()) {
       throw new UsageError(
@@ -56,14 +44,13 @@ export function* ownLines(path: string): Generator<OwnLine> {
 
 /** Makes a file end at a line's end, so that appending to it is safe. Returns the torn text that it cut off. */
 export function mendTail(path: string): string | null {
-  let size = 0;
   let last: Buffer = Buffer.from("\n");
-  for (last of rawLines(path)) size += last.length;
+  for (const line of rawLines(path)) last = line;
   if (last.at(-1) === NEWLINE) return null;
-  if (parse(last)) {
+  if (parseObject(last.toString())) {
     appendFileSync(path, "\n");
     return null;
   }
-  truncateSync(path, size - last.length);
+  truncateSync(path, statSync(path).size - last.length);
   return last.toString();
 }

@@ -1,5 +1,6 @@
 import { UsageError } from "../util/errors.js";
-import { clip, isRecord } from "../util/text.js";
+import { clip, isRecord, parseJson } from "../util/text.js";
+import { notText } from "../util/text-file.js";
 import { ObjectSplitter, type Piece } from "./split-json.js";
 
 export type JsonObject = Record<string, unknown>;
@@ -61,6 +62,7 @@ export class PieceParser {
   }
 
   private refusal({ text, line }: Piece): UsageError {
+    if (line === 1 && text.includes("\0")) return notText(this.name);
     return new UsageError(
       `${this.name}:${line}: not a JSON object: ${JSON.stringify(clip(text, 60))}\n` +
         "Results are JSON Lines, one object a stream. Mend or delete this line.",
@@ -89,12 +91,7 @@ function nanToNull(text: string): string {
   });
 }
 
-function parseObject(text: string): JsonObject | null {
-  if (text.length < 2) return null;
-  try {
-    const value: unknown = JSON.parse(text);
-    return isRecord(value) ? value : null;
-  } catch {
-    return null;
-  }
+export function parseObject(text: string): JsonObject | null {
+  const value = text.length < 2 ? null : parseJson(text);
+  return isRecord(value) ? value : null;
 }

@@ -41,7 +41,7 @@ async function* readPieces(path: string, { signal, onWarning }: ReadOptions): As
   const onCut = () => onWarning?.(`${name}: the gzip data ends early; reading what is there.`);
   let splitter: Splitter | null = null;
   let head = "";
-  for await (const chunk of readText(bytes, onCut)) {
+  for await (const chunk of readText(name, bytes, onCut)) {
     if (splitter) yield splitter.push(chunk);
     else {
       head += chunk;
@@ -54,9 +54,5 @@ async function* readPieces(path: string, { signal, onWarning }: ReadOptions): As
       );
     }
   }
-  if (!splitter) {
-    splitter = new LineSplitter();
-    yield splitter.push(head);
-  }
-  yield [splitter.pending];
+  yield splitter ? [splitter.pending] : LineSplitter.all(head);
 }

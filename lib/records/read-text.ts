@@ -1,22 +1,22 @@
 import { pipeline, Readable } from "node:stream";
-import { StringDecoder } from "node:string_decoder";
 import { createGunzip } from "node:zlib";
 import { errorCode } from "../util/errors.js";
+import { decoderFor } from "../util/text-file.js";
 
 type Bytes = AsyncIterable<Buffer>;
 const SNIFFED_BYTES = 4;
 // Large reads are cheap, but the text and objects made from one should be few enough to die young.
 const SLICE_BYTES = 1 << 16;
 
-/** A file's text, whether it is gzipped or not, in UTF-8 or UTF-16. `onCut` hears of a gzip with no end. */
-export async function* readText(source: Bytes, onCut: () => void): AsyncGenerator<string> {
+/** A file's text, whether it is gzipped or not. `onCut` hears of a gzip with no end. */
+export async function* readText(name: string, source: Bytes, onCut: () => void): AsyncGenerator<string> {
   let [head, bytes] = await peek(source);
   if (head[0] === 0x1f && head[1] === 0x8b) [head, bytes] = await peek(gunzip(bytes, onCut));
-  const decode = decoderFor(head);
+  // It is never flushed: a character that the end cuts off belongs to a torn line.
+  const decode = decoderFor(name, head);
   for await (const chunk of bytes) {
     for (let at = 0; at < chunk.length; at += SLICE_BYTES) yield decode(chunk.subarray(at, at + SLICE_BYTES));
   }
-  yield decode();
 }
 
 async function peek(source: Bytes): Promise<[head: Buffer, whole: Bytes]> {
@@ -48,21 +48,4 @@ async function* gunzip(bytes: Bytes, onCut: () => void): Bytes {
     if (errorCode(error) !== "Z_BUF_ERROR") throw error;
     onCut();
   }
-}
-
-function decoderFor(head: Buffer): (chunk?: Buffer) => string {
-  const encoding = utf16Encoding(head);
-  if (encoding) {
-    const decoder = new TextDecoder(encoding);
-    return (chunk) => decoder.decode(chunk, { stream: chunk !== undefined });
-  }
-  const decoder = new StringDecoder("utf8");
-  return (chunk) => (chunk ? decoder.write(chunk) : decoder.end());
-}
-
-// JSON starts with ASCII, so a zero byte gives UTF-16 away even without a byte-order mark.
-function utf16Encoding([first, second]: Buffer): string | null {
-  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) return "utf-16le";
-  if ((first === 0xfe && second === 0xff) || (first === 0 && second !== 0)) return "utf-16be";
-  return null;
 }

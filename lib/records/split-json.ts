@@ -10,7 +10,7 @@ export interface Splitter {
   readonly pending: Piece;
 }
 
-/** Splits JSON Lines. */
+/** Splits text into numbered lines, as it arrives. */
 export class LineSplitter implements Splitter {
   pending: Piece = { text: "", line: 1 };
 
@@ -20,6 +20,10 @@ export class LineSplitter implements Splitter {
     const pieces = texts.map((text, index) => ({ text, line: this.pending.line + index }));
     this.pending = pieces.pop() as Piece;
     return pieces;
+  }
+
+  static all(text: string): Piece[] {
+    return new LineSplitter().push(`${text}\n`);
   }
 }
 

@@ -311,7 +311,7 @@ export const isDefault = (name: SettingName, value: unknown): boolean =>
 export function meaningOf(name: SettingName, backends: string[]): string {
   const { help, schema, only } = SETTINGS[name];
   const choices = name === "backend" ? backends : schema instanceof z.ZodEnum ? schema.options : null;
-  return `${help}${choices ? `: ${choices.join(", ")}` : ""}${only === "speech" ? " (speech only)" : ""}`;
+  return `${help}${choices ? `: ${choices.join(", ")}` : ""}${only === "speech" ? "; speech only" : ""}`;
 }
 
 export function helpOf(name: SettingName, backends: string[]): string {

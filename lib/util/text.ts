@@ -1,6 +1,4 @@
 import { createHash } from "node:crypto";
-import { readFileSync, statSync } from "node:fs";
-import { describeError, errorCode, UsageError } from "./errors.js";
 
 export const MIB = 1024 * 1024;
 
@@ -23,27 +21,13 @@ export function canonicalJson(value: unknown): string {
   );
 }
 
-/** Reads a user's text file: UTF-8, or UTF-16 as PowerShell writes it. `what` names it in errors. */
-export function readTextFile(path: string, what: string, maxMib: number): string {
-  let bytes: Buffer;
+/** Undefined for what is not JSON. */
+export function parseJson(text: string): unknown {
   try {
-    if (statSync(path).size > maxMib * MIB) {
-      throw new UsageError(`${path}: the ${what} is over the limit of ${maxMib} MiB. Use a smaller one.`);
-    }
-    bytes = readFileSync(path);
-  } catch (error) {
-    if (error instanceof UsageError) throw error;
-    const reasons: Record<string, string> = { ENOENT: "there is no such file", EISDIR: "it is a folder" };
-    const reason = reasons[errorCode(error) ?? ""] ?? describeError(error);
-    throw new UsageError(`${path}: cannot read the ${what}: ${reason}. Check the path.`);
-  }
-  try {
-    const text = new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes);
-    if (!text.includes("\0")) return text;
+    return JSON.parse(text);
   } catch {
-    // Told below, together with binary files.
+    return undefined;
   }
-  throw new UsageError(`${path}: the ${what} is not UTF-8 or UTF-16 text. Save it as UTF-8, uncompressed.`);
 }
 
 /** Structured text without what copying from a page or a chat adds: a code fence, `//` lines. Line numbers stay. */
@@ -52,8 +36,3 @@ export const withoutWrapping = (text: string): string =>
     .replace(/\r\n?/g, "\n")
     .replace(/^(\s*)```\w*(\n[\s\S]*\n)```\s*$/, "$1$2")
     .replace(/^\/\/.*/gm, "");
-
-function encodingOf([first, second]: Buffer): string {
-  if ((first === 0xff && second === 0xfe) || (first && second === 0)) return "utf-16le";
-  return (first === 0xfe && second === 0xff) || (first === 0 && second) ? "utf-16be" : "utf-8";
-}

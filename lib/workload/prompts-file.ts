@@ -1,6 +1,8 @@
 import { extname } from "node:path";
+import { LineSplitter } from "../records/split-json.js";
 import { describeError, UsageError } from "../util/errors.js";
-import { isRecord, plural, readTextFile, withoutWrapping } from "../util/text.js";
+import { isRecord, parseJson, plural, withoutWrapping } from "../util/text.js";
+import { readTextFile } from "../util/text-file.js";
 import type { Message, Prompt } from "./prompt.js";
 
 const MAX_PROMPTS_FILE_MIB = 256;
@@ -40,34 +42,28 @@ export function readPromptsFile(path: string, onWarning?: (message: string) => v
 type Entry<Content> = [place: string, content: Content];
 
 const linesOf = (text: string, path: string): Entry<string>[] =>
-  text
-    .split(/\r\n|\n|\r/)
-    .flatMap((line, index): Entry<string>[] => (line.trim() ? [[`${path}:${index + 1}`, line.trim()]] : []));
+  LineSplitter.all(text.replace(/\r\n?/g, "\n"))
+    .filter((piece) => piece.text.trim())
+    .map((piece) => [`${path}:${piece.line}`, piece.text.trim()]);
 
 function entriesOf(text: string, path: string): Entry<unknown>[] {
   const looksLikeJson = /^\s*(\{\s*"(prompt|messages|conversations|id)"|\[\s*[{"])/.test(text);
   if (!/^\.(json|jsonl|ndjson)$/i.test(extname(path)) && !looksLikeJson) return linesOf(text, path);
   const json = withoutWrapping(text);
-  try {
-    return [JSON.parse(json)].flat().map((entry, index) => [`${path}: record ${index + 1}`, entry]);
-  } catch (error) {
-    if (json.trimStart().startsWith("[")) throw notJson(path, error);
-    return linesOf(json, path).map(([place, line]) => [place, parseLine(place, line)]);
-  }
+  const whole = json.trimStart().startsWith("[") ? parseRecord(path, json) : parseJson(json);
+  if (whole === undefined)
+    return linesOf(json, path).map(([place, line]) => [place, parseRecord(place, line)]);
+  return [whole].flat().map((entry, index) => [`${path}: record ${index + 1}`, entry]);
 }
 
-function parseLine(place: string, line: string): unknown {
+function parseRecord(place: string, json: string): unknown {
   try {
-    return JSON.parse(line);
+    return JSON.parse(json);
   } catch (error) {
-    throw notJson(place, error);
+    const cause = describeError(error).replace(/\s+/g, " ");
+    throw new UsageError(`${place}: not valid JSON (${cause}). Mend or remove that record.`);
   }
 }
-
-const notJson = (place: string, error: unknown): UsageError =>
-  new UsageError(
-    `${place}: not valid JSON (${describeError(error).replace(/\s+/g, " ")}). Mend or remove that record.`,
-  );
 
 /** Null for a ShareGPT conversation without a question, of which the published sets have many. */
 function promptOf(entry: unknown): Prompt | null {

@@ -33,7 +33,6 @@ test.each(
     "CR alone": TEXT.replaceAll("\n", "\r"),
     "UTF-16 LE": Buffer.from(`\ufeff${TEXT}`, "utf16le"),
     "UTF-16 BE": Buffer.from(`\ufeff${TEXT}`, "utf16le").swap16(),
-    "UTF-16 with no BOM": Buffer.from(TEXT, "utf16le"),
     "blank lines": `\n \n${TEXT.replaceAll("\n", "\n\n")}`,
     "trailing commas": TEXT.replaceAll("}\n", ",},\n"),
     "no last newline": TEXT.trimEnd(),
@@ -52,6 +51,22 @@ test.each(
   }),
 )("%s reads as the clean file", async (_, content) => {
   expect(await read(writeFile(content))).toEqual(await read(writeFile(TEXT)));
+});
+
+test.each(
+  Object.entries({
+    "Latin-1": Buffer.from(TEXT.replaceAll('"arm":"', '"arm":"é'), "latin1"),
+    "UTF-16 LE with no BOM": Buffer.from(TEXT, "utf16le"),
+    "UTF-16 BE with no BOM": Buffer.from(TEXT, "utf16le").swap16(),
+    "a zip archive": Buffer.from("PK\x03\x04\x14\0\0\0"),
+  }),
+)("%s is refused, with its cause", async (_, content) => {
+  await expect(read(writeFile(content))).rejects.toThrow(/results.jsonl is not UTF-8 text.*Save it as UTF-8/);
+});
+
+test("a file that ends within a character has only a torn line", async () => {
+  const { warnings } = await read(writeFile(Buffer.from(`${TEXT}{"arm":"中`).subarray(0, -1)));
+  expect(warnings).toEqual([expect.stringContaining("torn")]);
 });
 
 test("figures that old lines lack are worked out from their stamps", async () => {
@@ -218,14 +233,15 @@ test("lines may come as any iterable, and are left as they were", async () => {
 test("the way bytes are split into reads changes nothing", async () => {
   const objects = [{ a: '中}"\\' }, { b: { c: ["😀{"] } }];
   const text = JSON.stringify(objects, null, 1);
-  const encoded = fc.constantFrom(Buffer.from(text), Buffer.from(text, "utf16le"), gzipSync(text));
+  const encoded = fc.constantFrom(Buffer.from(text), Buffer.from(`\ufeff${text}`, "utf16le"), gzipSync(text));
   const property = fc.asyncProperty(encoded, fc.integer({ min: 1, max: 9 }), async (bytes, size) => {
     async function* reads() {
       for (let at = 0; at < bytes.length; at += size) yield bytes.subarray(at, at + size);
     }
     const splitter = new ObjectSplitter();
     const pieces = [];
-    for await (const chunk of readText(reads(), expect.unreachable)) pieces.push(...splitter.push(chunk));
+    for await (const chunk of readText("file", reads(), expect.unreachable))
+      pieces.push(...splitter.push(chunk));
     expect(pieces.map((piece) => [JSON.parse(piece.text), piece.line])).toEqual([
       [objects[0], 2],
       [objects[1], 5],
