@@ -111,5 +111,7 @@ export type StillAccepted = [
   Accepts<Now.ServerFacts, Old.ServerFacts>,
   Accepts<Now.LoadedModel, Old.LoadedModel>,
   Accepts<Now.Prompt, Old.Prompt>,
+  Accepts<Now.Settings, Old.Settings>,
+  Accepts<Now.StreamLine, Old.StreamLine>,
   Accepts<Now.RunOptions, Omit<Old.RunOptions, "backends" | "onLine" | "onProgress">>,
 ];
