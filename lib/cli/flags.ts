@@ -16,7 +16,7 @@ export interface Flag extends Value {
 export const flagName = (key: string): string => key.replaceAll("_", "-");
 
 /** The last value of a flag that was given more than once. */
-export const lastValue = <Item>(value: Item | Item[]): Item => [value].flat().at(-1) as Item;
+const lastValue = <Item>(value: Item | Item[]): Item => [value].flat().at(-1) as Item;
 
 export const TEXT_FLAG = { type: "string", requiresArg: true, coerce: lastValue } as const;
 

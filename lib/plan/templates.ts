@@ -8,7 +8,7 @@ import { isRecord } from "../util/text.js";
 import { SettingError } from "./cell.js";
 
 export type Scope = Map<string, Scalar>;
-export type WrittenCommand = string | (string | number)[];
+type WrittenCommand = string | (string | number)[];
 
 // In order: a shell's ${X}, which stays; the escape {{x}}; a name.
 const TEMPLATE = /\$\{[^}]*\}|\{(\{[A-Za-z_]\w*\})\}|\{([A-Za-z_]\w*)\}/g;

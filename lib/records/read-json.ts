@@ -2,7 +2,7 @@ import { createReadStream } from "node:fs";
 import { describeError, errorCode, UsageError } from "../util/errors.js";
 import { MIB } from "../util/text.js";
 import { type Located, PieceParser } from "./parse-pieces.js";
-import { readText } from "./read-text.js";
+import { readTextChunks } from "./read-text.js";
 import { LineSplitter, type Piece, type Splitter, splitterFor } from "./split-json.js";
 
 export interface ReadOptions {
@@ -41,7 +41,7 @@ async function* readPieces(path: string, { signal, onWarning }: ReadOptions): As
   const onCut = () => onWarning?.(`${name}: the gzip data ends early; reading what is there.`);
   let splitter: Splitter | null = null;
   let head = "";
-  for await (const chunk of readText(name, bytes, onCut)) {
+  for await (const chunk of readTextChunks(name, bytes, onCut)) {
     if (splitter) yield splitter.push(chunk);
     else {
       head += chunk;

@@ -48,7 +48,6 @@ async function readObjects(
   sink: ResultsSink,
   options: ReadOptions,
 ): Promise<string[]> {
-  const name = "the input";
   const check = streamChecker("line", options);
   sink.source("line", false);
   let line = 0;
@@ -57,7 +56,7 @@ async function readObjects(
     // Checking works in place, and these objects are the caller's.
     sink.stream(check({ value: { ...value }, line: ++line }), line);
   }
-  return [name];
+  return ["the input"];
 }
 
 async function readFiles(files: ResultFiles, sink: ResultsSink, options: ReadOptions): Promise<void> {

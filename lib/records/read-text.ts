@@ -9,7 +9,11 @@ const SNIFFED_BYTES = 4;
 const SLICE_BYTES = 1 << 16;
 
 /** A file's text, whether it is gzipped or not. `onCut` hears of a gzip with no end. */
-export async function* readText(name: string, source: Bytes, onCut: () => void): AsyncGenerator<string> {
+export async function* readTextChunks(
+  name: string,
+  source: Bytes,
+  onCut: () => void,
+): AsyncGenerator<string> {
   let [head, bytes] = await peek(source);
   if (head[0] === 0x1f && head[1] === 0x8b) [head, bytes] = await peek(gunzip(bytes, onCut));
   // It is never flushed: a character that the end cuts off belongs to a torn line.

@@ -21,6 +21,7 @@ const ALWAYS_RECORDED = ["server-timing"];
 /** Gives every line of a run the same keys, in the same order, each of one type. */
 export class LineFormat {
   private readonly blank: Record<string, Scalar>;
+  private readonly settingNames: (keyof Settings)[];
   private readonly floats = floatFields(streamLineSchema.shape);
   private readonly textVars = new Set<string>();
 
@@ -46,6 +47,8 @@ export class LineFormat {
       ...Object.keys(addedFields),
     ];
     this.blank = Object.fromEntries(names.map((name) => [name, null]));
+    const settingNames = Object.keys({ ...settingFields, ...(speaks && speechSettingFields) });
+    this.settingNames = ["arm", "concurrency", ...settingNames] as (keyof Settings)[];
   }
 
   /** Does once for a round all that its lines have in common. */
@@ -55,13 +58,7 @@ export class LineFormat {
       schema: 1,
       ...this.ids,
       host: hostname(),
-      arm: settings.arm,
-      concurrency: settings.concurrency,
-      ...Object.fromEntries(
-        Object.keys({ ...settingFields, ...speechSettingFields })
-          .filter((name) => name in this.blank)
-          .map((name) => [name, settings[name as keyof Settings]]),
-      ),
+      ...Object.fromEntries(this.settingNames.map((name) => [name, settings[name] ?? null])),
       ...this.varFields(settings),
       ...round,
     };

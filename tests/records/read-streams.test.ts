@@ -6,7 +6,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { summarize } from "../../lib/api/summarize.js";
 import { readStreams } from "../../lib/records/read-streams.js";
-import { readText } from "../../lib/records/read-text.js";
+import { readTextChunks } from "../../lib/records/read-text.js";
 import { ObjectSplitter } from "../../lib/records/split-json.js";
 import { tempFolder } from "../helpers/cli.js";
 import { bare, failure, jsonl, waves, writeFile, writeRun } from "../helpers/results.js";
@@ -240,7 +240,7 @@ test("the way bytes are split into reads changes nothing", async () => {
     }
     const splitter = new ObjectSplitter();
     const pieces = [];
-    for await (const chunk of readText("file", reads(), expect.unreachable))
+    for await (const chunk of readTextChunks("file", reads(), expect.unreachable))
       pieces.push(...splitter.push(chunk));
     expect(pieces.map((piece) => [JSON.parse(piece.text), piece.line])).toEqual([
       [objects[0], 2],
