@@ -2,7 +2,7 @@ export type { CellComparison, CompareOptions, Comparison, MetricComparison, Verd
 export { compare } from "./api/compare.js";
 export { type Figure, type Report, type ReportOptions, report } from "./api/report.js";
 export type { Run } from "./api/run.js";
-export { run } from "./api/run.js";
+export { type CheckOptions, type CheckResult, check, dryRun, type PlanOptions, run } from "./api/run.js";
 export type {
   CellSummary,
   Distribution,
@@ -15,6 +15,7 @@ export type {
   Sweep,
 } from "./api/summarize.js";
 export { summarize } from "./api/summarize.js";
+export { type Verification, verify } from "./api/verify.js";
 export type { Backend, BackendRequest, LoadedModel, ServerFacts, StreamEvent } from "./backends/backend.js";
 export type { Control } from "./backends/control.js";
 export type { Settings } from "./plan/cell.js";

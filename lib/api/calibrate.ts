@@ -3,10 +3,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { quantile } from "simple-statistics";
 import { ownLines } from "../records/own-lines.js";
-import { launch } from "../run/launch.js";
-import type { RunOptions } from "../run/options.js";
 import { FILES } from "../schema/files.js";
 import type { StreamLine } from "../schema/stream-line.js";
+import { type RunOptions, run } from "./run.js";
 
 /** What a level may be off by, to be trusted. The p99 of TTFT may be ten times the median's limit. */
 const DECODE_TOLERANCE_PCT = 0.5;
@@ -91,7 +90,7 @@ async function measureLevel(
       prompt_length: 128,
       max_tokens: Math.max(2, Math.round(decodeTokS * SECONDS_A_STREAM)),
     };
-    await launch({ backend: "sim", sim, client, ...workload, repeats: 3, probe: false }, { out, signal });
+    await run({ backend: "sim", sim, client, ...workload, repeats: 3, probe: false }, { out, signal });
     signal?.throwIfAborted();
     const read = <Line>(path: string): Line[] => Array.from(ownLines(path), ({ value }) => value as Line);
     return { concurrency, ...errorsOf(read<StreamLine>(join(out, FILES.streams)), read<Truth>(log)) };

@@ -1,6 +1,17 @@
 import { EventEmitter, on } from "node:events";
-import type { RunConfig, RunOptions, RunResult } from "../run/options.js";
+import type { CheckResult } from "../run/check.js";
+import type { CheckOptions, PlanOptions, RunConfig, RunOptions, RunResult } from "../run/options.js";
 import type { StreamLine } from "../schema/stream-line.js";
+
+export type {
+  CheckOptions,
+  PlanOptions,
+  Progress,
+  RunConfig,
+  RunOptions,
+  RunResult,
+} from "../run/options.js";
+export type { CheckResult };
 
 /** A run, which starts when it is first awaited or iterated. Iterate it for its measured lines; await it for its result. */
 export interface Run extends Promise<RunResult>, AsyncIterable<StreamLine> {}
@@ -16,17 +27,14 @@ export function run(config: RunConfig, options: RunOptions = {}): Run {
   let result: Promise<RunResult> | undefined;
 
   const start = async (): Promise<RunResult> => {
-    const { launch, stopperFor } = await import("../run/launch.js");
-    const { stopper, detach } = stopperFor(options.signal);
-    leaver.signal.addEventListener("abort", () => stopper.abort());
+    const { launch } = await import("../run/launch.js");
+    const signal = AbortSignal.any([leaver.signal, options.signal ?? []].flat());
     const onLine = (line: StreamLine, text: string): void => {
       options.onLine?.(line, text);
       events.emit("line", line);
     };
     // A line that has been handed over cannot be taken back.
-    return launch(config, { redoRounds: !isIterated, ...options, signal: stopper.signal, onLine }).finally(
-      detach,
-    );
+    return launch(config, { redoRounds: !isIterated, ...options, signal, onLine });
   };
   const started = (): Promise<RunResult> => {
     result ??= start();
@@ -52,4 +60,14 @@ export function run(config: RunConfig, options: RunOptions = {}): Run {
       }
     },
   };
+}
+
+/** What `run` would do, in order, a step a line, and the counts. It starts, writes and asks nothing. */
+export async function dryRun(config: RunConfig, options: PlanOptions = {}): Promise<string[]> {
+  return (await import("../run/dry-run.js")).dryRun(config, options);
+}
+
+/** Tries every server, model, context, cap, right and limit of a plan once, and keeps nothing. */
+export async function check(config: RunConfig, options: CheckOptions = {}): Promise<CheckResult> {
+  return (await import("../run/check.js")).check(config, options);
 }

@@ -67,6 +67,12 @@ export interface Backend extends BackendTraits {
   closesAfterStream?: boolean;
   /** Matches the names of the server's own processes on a GPU. */
   processName?: RegExp;
+  /** Each request says how much context to hold, as `context_length`. */
+  setsContext?: boolean;
+  /** What makes a managed server listen at `url`. */
+  serverEnv?(url: URL): Record<string, string>;
+  /** The server's models, the best first choice first, if it is of this kind. For `init`. */
+  recognize?(control: Control): Promise<string[] | undefined>;
   inspect?(control: Control, settings: Settings): Promise<ServerFacts>;
   loaded?(control: Control, settings: Settings): Promise<LoadedModel | null>;
   /** Resolves once the model is gone from memory. */

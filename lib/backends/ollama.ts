@@ -80,6 +80,13 @@ async function inspect({ ollama: client }: Control, settings: Settings): Promise
   };
 }
 
+async function recognize({ ollama: client }: Control): Promise<string[] | undefined> {
+  const tags = (await optional(client.list()))?.models;
+  if (!Array.isArray(tags)) return undefined;
+  const bySize = records(tags).toSorted((a, b) => Number(a.size) - Number(b.size));
+  return bySize.map(({ name }) => String(name));
+}
+
 async function loaded({ ollama: client }: Control, settings: Settings): Promise<LoadedModel | null> {
   const entry = entryOf((await client.ps()).models, settings);
   if (!entry) return null;
@@ -112,6 +119,9 @@ export const ollama: Backend = {
   healthPath: "/api/version",
   listsEveryModel: true,
   processName: /ollama|llama-server/i,
+  setsContext: true,
+  serverEnv: ({ host }) => ({ OLLAMA_HOST: host }),
+  recognize,
   request,
   decode,
   inspect,

@@ -1,4 +1,4 @@
-import type { Progress } from "../run/options.js";
+import type { Progress } from "../api/run.js";
 import { Appender } from "../util/appender.js";
 import { painter, printable, widthOf } from "../util/terminal.js";
 

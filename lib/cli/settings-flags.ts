@@ -1,5 +1,5 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import type { RunConfig } from "../run/options.js";
+import type { RunConfig } from "../api/run.js";
 import {
   ARM_SETTINGS,
   isPlain,

@@ -1,195 +1,128 @@
 import { accessSync, constants, existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
+import { fileLimitProblem } from "../host/machine.js";
 import type { Cell } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";
 import { orderRounds } from "../plan/order.js";
-import { LineFormat } from "../send/lines.js";
-import { GiveUp } from "../send/setbacks.js";
+import { GiveUp } from "../send/failures.js";
+import { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
 import { describeError, UsageError } from "../util/errors.js";
 import { groupMap } from "../util/group-map.js";
-import type { Log } from "../util/log.js";
-import { estimateSeconds, type Trial } from "./estimate.js";
-import { stopperFor } from "./launch.js";
-import { type LaunchContext, Machine } from "./launch-context.js";
-import type { PlanOptions, RunConfig } from "./options.js";
-import { perform } from "./perform.js";
-import { assignGpus, fileLimitProblem, takeGpus } from "./preflight.js";
-import { checkApiKeys, type Prepared, prepare } from "./prepare.js";
-import { Stage } from "./stage.js";
-import { Visitor } from "./visit.js";
+import { type Estimate, estimate, timingKey } from "./estimate.js";
+import { Executor } from "./executor.js";
+import { stoppable } from "./launch.js";
+import { checkApiKeys, type LoadedPlan, loadPlan } from "./load-plan.js";
+import type { CheckOptions, RunConfig } from "./options.js";
+import { openingSteps, plannedSteps, stepsToStop, stepsToTry, stepsToUnload } from "./steps.js";
 
 export interface CheckResult {
   arms: { arm: string; ok: boolean }[];
   problems: string[];
   /** The run's time, from one stream of each workload; null where one could not be tried. */
-  estimate: { least_s: number; most_s: number } | null;
+  estimate: Estimate | null;
 }
 
-/** Tries every server, model, context, cap, right and limit of a plan once, and keeps nothing. */
-export async function check(
-  config: RunConfig,
-  options: PlanOptions & { onArm?(arm: string): void } = {},
-): Promise<CheckResult> {
-  const prepared = prepare(config, options);
-  const { stopper, detach } = stopperFor(options.signal);
+export async function check(config: RunConfig, options: CheckOptions): Promise<CheckResult> {
+  const plan = loadPlan(config, options);
+  const { signal, stop } = stoppable(options.signal);
   const scratch = mkdtempSync(join(tmpdir(), "streambench-check-"));
-  const context = contextFor(prepared, options, scratch, stopper.signal);
   try {
-    return await new Check(context, options).run();
+    const store = await RunStore.open(
+      scratch,
+      { ...plan, shard: null },
+      { signal, onLog: options.onLog, onFailure: stop },
+    );
+    // By these a hook can tell a check from a run.
+    Object.assign(store.ids, { run_id: "run-check", launch_id: "launch-check" });
+    const checking = new Check(plan, new Executor(plan, store, signal), signal);
+    return await checking.run(options).finally(() => store.discard(() => "", false));
   } finally {
-    await context.machine.release();
     rmSync(scratch, { recursive: true, force: true });
-    detach();
   }
-}
-
-function contextFor(
-  prepared: Prepared,
-  { onLog }: PlanOptions,
-  scratch: string,
-  signal: AbortSignal,
-): LaunchContext {
-  const { plan, secrets } = prepared;
-  const log: Log = {
-    info: (text) => onLog?.("info", secrets.scrub(text)),
-    warn: (text) => onLog?.("warn", secrets.scrub(text)),
-  };
-  const ids = { run_id: "run-check", launch_id: "launch-check" };
-  const ignore = (): void => {};
-  const recorder = {
-    format: new LineFormat(
-      plan.cells.map((cell) => cell.settings),
-      ids,
-      secrets,
-    ),
-    facts: { ...ids, name: plan.name, out: scratch },
-    serverOutput: (name: string) => join(scratch, `${name}.log`),
-    line: ignore,
-    event: ignore,
-    server: ignore,
-    step: ignore,
-  };
-  return { prepared, machine: new Machine(prepared, log, signal), recorder, log, signal };
 }
 
 class Check {
   /** The arms that each problem concerns. */
   private readonly problems = new Map<string, Set<string>>();
-  private readonly trials = new Map<Cell, Trial>();
+  private readonly seconds = new Map<string, number>();
+  private readonly triedArms = new Set<string>();
   private readonly deadServers = new Map<string, string>();
-  private readonly stage: Stage;
-  private readonly visitor: Visitor;
 
   constructor(
-    private readonly context: LaunchContext,
-    private readonly options: PlanOptions & { onArm?(arm: string): void },
-  ) {
-    this.stage = new Stage(context);
-    this.visitor = new Visitor(context, this.stage, 0);
-  }
+    private readonly plan: LoadedPlan,
+    private readonly executor: Executor,
+    private readonly signal: AbortSignal,
+  ) {}
 
-  async run(): Promise<CheckResult> {
-    const { context } = this;
-    const { cells, plan } = context.prepared;
-    for (const problem of [fileLimitProblem(cells), folderProblem(this.options.out ?? "out")])
-      if (problem) this.note(problem);
-    for (const cell of cells) {
-      for (const problem of await assignGpus(context, [cell])) this.note(problem, cell);
-      // Its server and model can still be tried.
-      if (!context.machine.assignments.has(cell.settings.arm))
-        context.machine.assignments.set(cell.settings.arm, { gpus: [], capW: null });
+  async run({ out = "out", onArm }: CheckOptions): Promise<CheckResult> {
+    const { cells, plan, backendOf } = this.plan;
+    const { executor } = this;
+    for (const problem of [fileLimitProblem(cells), folderProblem(out)]) if (problem) this.note(problem);
+    try {
+      for (const [arm, problem] of await executor.machine.assignGpus(cells)) this.note(problem, arm);
+      await this.attempt(undefined, () => executor.machine.takeGpus(cells));
+      await this.attempt(undefined, () => this.tryArms(onArm));
+    } finally {
+      if (!(await executor.close())) this.note("Cleaning up failed; see above.");
     }
-    await this.attempt(undefined, () => takeGpus(context, cells));
-    const tryAll = (): Promise<void> => this.tryArms(cells);
-    await this.attempt(undefined, () =>
-      perform(context, this.stage, cells, tryAll, () => this.note("Cleaning up failed; see above.")),
-    );
 
     const blamed = new Set([...this.problems.values()].flatMap((arms) => [...arms]));
-    const tried = new Set([...this.trials.keys()].map(({ settings }) => settings.arm));
+    const arms = [...new Set(cells.map(({ settings }) => settings.arm))];
     return {
-      arms: [...new Set(cells.map(({ settings }) => settings.arm))].map((arm) => ({
-        arm,
-        ok: tried.has(arm) && !blamed.has(arm),
-      })),
-      problems: [...this.problems].map(([text, arms]) => {
-        const [first] = arms;
-        return first ? `${first}${arms.size > 1 ? ` and ${arms.size - 1} more` : ""}: ${text}` : text;
-      }),
-      estimate: estimateSeconds(orderRounds(cells, plan.order, 0), this.trials),
+      arms: arms.map((arm) => ({ arm, ok: this.triedArms.has(arm) && !blamed.has(arm) })),
+      problems: [...this.problems].map(([text, [first, ...others]]) =>
+        first ? `${first}${others.length > 0 ? ` and ${others.length} more` : ""}: ${text}` : text,
+      ),
+      estimate: estimate(plannedSteps(orderRounds(cells, plan.order, 0), backendOf), this.seconds),
     };
   }
 
-  private async tryArms(cells: Cell[]): Promise<void> {
-    const known = new Map<string, Trial>();
+  private async tryArms(onArm: CheckOptions["onArm"]): Promise<void> {
+    const { cells, backendOf } = this.plan;
+    await this.executor.execute(openingSteps(cells));
     for (const own of groupMap(cells, ({ settings }) => serverKey(settings) + settings.arm).values()) {
-      this.options.onArm?.(own[0]?.settings.arm ?? "");
+      onArm?.(own[0]?.settings.arm ?? "");
       for (const cell of own) {
         const dead = this.deadServers.get(serverKey(cell.settings));
-        if (dead) this.note(dead, cell);
-        else await this.attempt(cell, () => this.tryCell(cell, known));
+        if (dead) this.note(dead, cell.settings.arm);
+        else await this.attempt(cell, () => this.tryCell(cell));
       }
     }
-    // The run that follows may start with another.
-    await this.stage.leaveModel();
+    // The run that follows may start with another model.
+    await this.executor.execute(stepsToUnload(this.executor.state, backendOf));
   }
 
-  private async tryCell(cell: Cell, known: Map<string, Trial>): Promise<void> {
+  private async tryCell(cell: Cell): Promise<void> {
     checkApiKeys([cell]);
     // One stream stands for every load, and under every cap.
-    const load = {
-      concurrency: null,
-      rate: null,
-      load: null,
-      duration_s: null,
-      warm_state: null,
-      repeats: null,
-    };
-    const workload = { ...cell.settings, ...load, power_cap_w: null, clock_mhz: null };
-    const [inArm, anywhere] = [JSON.stringify(workload), JSON.stringify({ ...workload, arm: null })];
-    let trial = known.get(inArm);
-    if (!trial) {
-      const station = await this.stage.enter(cell);
-      trial = known.get(anywhere);
-      if (!trial) {
-        const started = now();
-        const prompts = await this.visitor.promptsFor(station);
-        const measured = await station.target.ask(prompts(0));
-        if (!measured.ok)
-          throw new GiveUp(
-            "cell",
-            measured.error_kind === "http" ? station.explain(measured) : `a stream failed: ${measured.error}`,
-          );
-        const streamS = measured.total_s ?? 0;
-        trial = {
-          streamS,
-          setupS: now() - started - streamS,
-          startS: (this.stage.slot.managed?.startMs ?? 0) / 1000,
-        };
-      }
+    const isTried = this.seconds.has(timingKey({ kind: "try", cell }));
+    for (const step of stepsToTry(this.executor.state, cell, isTried, this.plan.backendOf)) {
+      const started = now();
+      await this.executor.execute([step]);
+      this.seconds.set(timingKey(step), now() - started);
     }
-    known.set(inArm, trial).set(anywhere, trial);
-    this.trials.set(cell, trial);
+    this.triedArms.add(cell.settings.arm);
   }
 
   private async attempt(cell: Cell | undefined, work: () => Promise<void>): Promise<void> {
     try {
       await work();
     } catch (error) {
-      this.context.signal.throwIfAborted();
-      this.note(describeError(error), cell);
+      this.signal.throwIfAborted();
+      this.note(describeError(error), cell?.settings.arm);
       if (cell && error instanceof GiveUp && error.scope === "server")
         this.deadServers.set(serverKey(cell.settings), error.message);
-      if (!(error instanceof GiveUp || error instanceof UsageError)) await this.stage.stopServer();
+      if (!(error instanceof GiveUp || error instanceof UsageError))
+        await this.executor.execute(stepsToStop(this.executor.state));
     }
   }
 
-  private note(problem: string, cell?: Cell): void {
-    const text = this.context.prepared.secrets.scrub(problem);
+  private note(problem: string, arm?: string): void {
+    const text = this.plan.secrets.scrub(problem);
     const arms = this.problems.get(text) ?? new Set();
-    this.problems.set(text, cell ? arms.add(cell.settings.arm) : arms);
+    this.problems.set(text, arm ? arms.add(arm) : arms);
   }
 }
 

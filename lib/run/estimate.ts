@@ -1,52 +1,43 @@
-import { type Cell, isManaged } from "../plan/cell.js";
-import { serverKey } from "../plan/keys.js";
-import type { PlannedRound } from "../plan/order.js";
-import { Warmth } from "../server/warmth.js";
+import { requestKey, serverKey, sizingKey } from "../plan/keys.js";
+import { PROBE_TOKENS } from "../workload/workload.js";
+import { PROBES } from "./send-steps.js";
+import type { Step } from "./steps.js";
 
-/** What `check` saw of a workload, in seconds. */
-export interface Trial {
-  streamS: number;
-  /** Loading the model and sizing the prompt. */
-  setupS: number;
-  startS: number;
+export interface Estimate {
+  least_s: number;
+  most_s: number;
+}
+
+/** Steps with one key take the same time, so `check` need time only one of them. */
+export function timingKey({ kind, cell: { settings } }: Step): string {
+  if (kind === "start") return kind + serverKey(settings);
+  return kind + (kind === "size" ? sizingKey(settings) : requestKey(settings));
 }
 
 /**
+ * Prices a run's steps from the seconds that `check` took, by `timingKey`; null if a workload could not be tried.
  * One stream cannot tell how a server batches, so this gives both ends: a wave that takes as long as one
  * stream, and a wave that is served one stream at a time.
  */
-export function estimateSeconds(
-  rounds: PlannedRound[],
-  trials: Map<Cell, Trial>,
-): { least_s: number; most_s: number } | null {
-  const warmth = new Warmth();
-  const setUp = new Set<Trial>();
+export function estimate(steps: Iterable<Step>, seconds: Map<string, number>): Estimate | null {
   const total = { least_s: 0, most_s: 0 };
-  let previous: Cell | undefined;
-  let starts = 0;
-  for (const { cell } of rounds) {
-    const trial = trials.get(cell);
-    if (!trial) return null;
-    const { settings } = cell;
-    const isCold = settings.warm_state === "cold";
-    const startsServer =
-      !previous ||
-      serverKey(previous.settings) !== serverKey(settings) ||
-      (isCold && settings.backend !== "ollama");
-    if (startsServer) starts++;
-    if (isCold) warmth.forget();
-    const warmUps = !isCold && warmth.needsWarmUp(cell, starts) ? settings.warmup : 0;
-    const changesGpu =
-      previous?.settings.arm !== settings.arm && (settings.power_cap_w ?? settings.clock_mhz) !== null;
-    const fixed =
-      (startsServer && isManaged(settings) ? trial.startS : 0) +
-      (setUp.has(trial) && !isCold ? 0 : trial.setupS) +
-      (changesGpu ? settings.settle_s : 0) +
-      (settings.duration_s ?? 0);
-    total.least_s += fixed + (1 + warmUps) * trial.streamS;
-    total.most_s += fixed + (1 + warmUps) * trial.streamS * (settings.concurrency ?? 1);
-    setUp.add(trial);
-    previous = cell;
+  const add = (fixedS: number, waveS = 0, lanes = 1): void => {
+    total.least_s += fixedS + waveS;
+    total.most_s += fixedS + waveS * lanes;
+  };
+  for (const step of steps) {
+    const { cell } = step;
+    const { concurrency, max_tokens, warmup, duration_s, settle_s } = cell.settings;
+    const timeOf = (kind: "try" | "size"): number | undefined => seconds.get(timingKey({ kind, cell }));
+    const streamS = timeOf("try");
+    if (streamS === undefined) return null;
+    if (step.kind === "measure") add(duration_s ?? 0, streamS, concurrency ?? 1);
+    else if (step.kind === "warm") add(0, warmup * streamS, concurrency ?? 1);
+    else if (step.kind === "probe") add(PROBES * streamS * Math.min(1, PROBE_TOKENS / (max_tokens ?? 1)));
+    else if (step.kind === "cap") add(settle_s);
+    // Sizing sent the first request, so its time holds the model's load.
+    else if (step.kind === "unload") add(step.isForColdRound ? (timeOf("size") ?? 0) : 0);
+    else if (step.kind === "start" || step.kind === "size") add(seconds.get(timingKey(step)) ?? 0);
   }
   return total;
 }

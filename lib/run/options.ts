@@ -25,6 +25,10 @@ export interface PlanOptions {
   onLog?(level: "info" | "warn", message: string): void;
 }
 
+export interface CheckOptions extends PlanOptions {
+  onArm?(arm: string): void;
+}
+
 export interface RunOptions extends PlanOptions {
   /** False keeps a round in which a managed server crashed, for a reader that cannot take lines back. */
   redoRounds?: boolean;

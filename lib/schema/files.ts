@@ -13,3 +13,7 @@ export const FILES = {
 } as const;
 
 export const shardFolder = (index: number, count: number): string => `shard-${index}-of-${count}`;
+
+/** A name as part of a file's name. */
+export const slug = (name: string): string =>
+  [...name.replace(/[^\p{L}\p{N}_.-]+/gu, "_").replace(/^[.-]/, "_")].slice(0, 50).join("");

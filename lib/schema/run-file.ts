@@ -87,6 +87,7 @@ export const runFileSchema = z.object({
   actual: countsSchema.extend({ ok: count, failed: count }),
   not_run: z.array(z.object({ arm: z.string(), cell: z.string(), rounds: count, reason: z.string() })),
   files: z.record(z.string(), z.object({ bytes: count, sha256: z.string() })),
+  altered: z.array(z.string()).optional().describe("Files that a launch found changed since the one before"),
 });
 
 export type RunFile = z.infer<typeof runFileSchema>;

@@ -12,17 +12,19 @@ import { Links } from "../wire/links.js";
 import { type Address, serialize } from "../wire/request.js";
 import { SdkLink } from "../wire/sdk-link.js";
 import { WireLink } from "../wire/wire-link.js";
-import { type Prompt, promptText } from "../workload/prompt.js";
+import { promptText } from "../workload/prompt.js";
+import type { Request } from "../workload/workload.js";
 
 /** A stream with all its work done but the sending. */
 export interface ReadyStream {
-  request: Outgoing;
+  request: Request;
+  outgoing: Outgoing;
   meter: Meter;
   promptSha256: string;
 }
 
-/** A server, and the settings under which streams are sent to it. */
-export class Target {
+/** Sends one cell's requests to its server: the backend words them, a link carries them, a meter reads the reply. */
+export class Client {
   readonly address: Address;
   readonly links: Links;
   private readonly poolKey: string | null;
@@ -30,9 +32,9 @@ export class Target {
   constructor(
     readonly settings: Settings & { url: string },
     readonly backend: Backend,
-    private readonly signal: AbortSignal,
+    readonly signal: AbortSignal,
     /** Its open connections are taken over, where they may be reused. */
-    previous?: Target,
+    previous?: Client,
   ) {
     this.address = addressOf(settings, settings.url);
     const reuses = settings.connection === "reuse" && !(backend.closesAfterStream && settings.stream);
@@ -41,24 +43,20 @@ export class Target {
       reuses && previous?.poolKey === this.poolKey ? previous.links : new Links(() => this.open(), reuses);
   }
 
-  /** The same server under other settings. */
-  with(changes: Partial<Omit<Settings, "url">>, previous: Target = this): Target {
-    const limit = changes.max_tokens;
-    const extra_body = limit ? limitTokens(this.settings.extra_body, limit) : this.settings.extra_body;
-    return new Target({ ...this.settings, extra_body, ...changes }, this.backend, this.signal, previous);
-  }
-
   get control(): Control {
     return Control.for(this.address, this.settings, this.signal);
   }
 
-  prepare(prompt: Prompt): ReadyStream {
-    const { backend, settings } = this;
-    const { path, body } = backend.request(settings, prompt);
+  prepare(request: Request): ReadyStream {
+    const { backend } = this;
+    const { messages } = request;
+    const settings = this.settingsFor(request);
+    const { path, body } = backend.request(settings, messages);
     return {
-      request: serialize(this.address, path, mergeBody(body, settings.extra_body)),
-      meter: backend.meter?.(settings, prompt) ?? new TextMeter(backend, settings.stream),
-      promptSha256: sha256(promptText(prompt)),
+      request,
+      outgoing: serialize(this.address, path, mergeBody(body, settings.extra_body)),
+      meter: backend.meter?.(settings, messages) ?? new TextMeter(backend, settings.stream),
+      promptSha256: sha256(promptText(messages)),
     };
   }
 
@@ -68,7 +66,7 @@ export class Target {
   }
 
   /** Sends before it returns, if the link is open. */
-  async send({ request, meter, promptSha256 }: ReadyStream, opened: Link | Failure): Promise<Measured> {
+  async send({ outgoing, meter, promptSha256 }: ReadyStream, opened: Link | Failure): Promise<Measured> {
     const link = "kind" in opened || opened.usable ? opened : await this.replace(opened);
     if ("kind" in link) {
       const t = now();
@@ -76,7 +74,7 @@ export class Target {
     }
     const { connectMs } = link;
     const { timeout_s, idle_timeout_s, load } = this.settings;
-    const ending = await link.exchange(request, meter, {
+    const ending = await link.exchange(outgoing, meter, {
       timeout_s,
       idle_timeout_s,
       isUrgent: load === "closed",
@@ -85,15 +83,25 @@ export class Target {
     return { ...meter.result(ending), prompt_sha256: promptSha256, connect_ms: connectMs };
   }
 
-  /** One stream outside any round. */
-  async ask(prompt: Prompt): Promise<Measured> {
-    const close = (): void => this.links.closeAll();
+  /** One stream outside any round, on a connection of its own. */
+  async ask(
+    request: Request,
+    how: Partial<Pick<Settings, "stream" | "client" | "timeout_s">> = {},
+  ): Promise<Measured> {
+    const own = new Client({ ...this.settings, ...how, connection: "fresh" }, this.backend, this.signal);
+    const close = (): void => own.links.closeAll();
     this.signal.addEventListener("abort", close);
-    const measured = await this.send(this.prepare(prompt), await this.connect());
+    const measured = await own.send(own.prepare(request), await own.connect());
     this.signal.removeEventListener("abort", close);
-    close();
     this.signal.throwIfAborted();
     return measured;
+  }
+
+  /** Backends take a request's limit as the setting. */
+  private settingsFor({ maxTokens }: Request): Settings {
+    const { settings } = this;
+    if (maxTokens === null || maxTokens === settings.max_tokens) return settings;
+    return { ...settings, max_tokens: maxTokens, extra_body: limitTokens(settings.extra_body, maxTokens) };
   }
 
   /** The server closed it before anything was sent, so this is no retry. */

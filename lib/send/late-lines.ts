@@ -1,9 +1,8 @@
 import { mkdir, open } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { Measured, Meter } from "../backends/meter.js";
-import { FILES } from "../schema/files.js";
+import { FILES, slug } from "../schema/files.js";
 import type { StreamLine } from "../schema/stream-line.js";
-import { slug } from "../store/locate.js";
 import { describeError } from "../util/errors.js";
 
 /** With more than this waiting, as for a slow disk, a stream's sender waits too. */

@@ -1,10 +1,9 @@
 import { MAX_CONCURRENCY } from "../schema/settings.js";
 import { now } from "../util/clock.js";
-import type { Random } from "../util/random.js";
 import { sleep } from "../util/wait.js";
 import { ownTurn } from "../wire/later.js";
 import type { Failure, Link } from "../wire/link.js";
-import { arrivals } from "../workload/arrivals.js";
+import type { Request, Workload } from "../workload/workload.js";
 import type { ReadyStream } from "./client.js";
 import type { Round } from "./round.js";
 
@@ -20,11 +19,9 @@ const TOO_MANY_OPEN: Failure = {
   message: `${MAX_CONCURRENCY} streams are open, which is the limit. The server cannot keep up: lower rate`,
 };
 
-export function sendLoad(round: Round, random: Random): Promise<void> {
-  const { load, concurrency, rate, duration_s } = round.target.settings;
-  if (load === "wave") return sendWaves(round, concurrency ?? 1, duration_s ?? 0);
-  if (load === "closed") return keepInFlight(round, concurrency ?? 1, duration_s ?? 0);
-  return sendOnSchedule(round, arrivals(load, rate ?? 1, duration_s ?? 0, random));
+export function sendLoad(round: Round, { shape, lanes, durationS, requests }: Workload): Promise<void> {
+  if (shape === "schedule") return sendOnSchedule(round, requests);
+  return (shape === "wave" ? sendWaves : keepInFlight)(round, lanes, durationS);
 }
 
 /** Prepares and connects all streams first, then starts each in a turn of its own, so that early tokens are not kept waiting. */
@@ -33,11 +30,11 @@ async function burst<Result>(
   size: number,
   start: (stream: ReadyStream, link: Link | Failure) => Promise<Result>,
 ): Promise<Result[]> {
-  const streams = Array.from({ length: size }, () => round.prepare());
-  const links = streams.map(() => round.target.connect());
+  const streams = Array.from({ length: size }, () => round.prepareNext());
+  const links = streams.map(() => round.client.connect());
   await whileAnySettles(links, CONNECT_PATIENCE_S);
   await sleep(acceptingTime(size));
-  round.client.resume();
+  round.clientLoad.resume();
   let firstSend: number | undefined;
   const started: Promise<Result>[] = [];
   for (const [at, stream] of streams.entries()) {
@@ -46,7 +43,7 @@ async function burst<Result>(
     started.push(
       opening.then((link) => {
         firstSend ??= now();
-        round.client.noteSpread(now() - firstSend);
+        round.clientLoad.noteSpread(now() - firstSend);
         return start(stream, link);
       }),
     );
@@ -75,7 +72,7 @@ async function sendWaves(round: Round, size: number, durationS: number): Promise
     const results = await burst(round, size, (stream, link) =>
       round.send(stream, link, { wave, round_size: size }),
     );
-    round.client.pause();
+    round.clientLoad.pause();
     if (durationS > 0 && !results.includes(true)) await sleep(PAUSE_AFTER_FAILURE_S);
   }
 }
@@ -87,24 +84,25 @@ async function keepInFlight(round: Round, lanes: number, durationS: number): Pro
       const sending = round.send(stream, link, {});
       // The next request is made ready while this one is open, and in a turn of its own.
       await ownTurn();
-      stream = round.prepare();
+      stream = round.prepareNext();
       if (!(await sending)) await sleep(PAUSE_AFTER_FAILURE_S);
       if (isOver()) return;
-      link = await round.target.connect();
+      link = await round.client.connect();
       if (isOver()) return;
     }
   });
 }
 
-async function sendOnSchedule(round: Round, offsets: Iterable<number>): Promise<void> {
+async function sendOnSchedule(round: Round, requests: Iterable<Request>): Promise<void> {
   const origin = now() + CONNECT_AHEAD_S;
   const open = new Set<Promise<unknown>>();
-  round.client.resume();
-  for (const offset of offsets) {
-    await reach(origin + offset - CONNECT_AHEAD_S, round);
+  round.clientLoad.resume();
+  for (const request of requests) {
+    const t = origin + (request.dueS ?? 0);
+    await reach(t - CONNECT_AHEAD_S, round);
     await ownTurn();
     if (round.stopped) break;
-    const sending = sendAt(round, origin + offset, open.size >= MAX_CONCURRENCY).finally(() =>
+    const sending = sendAt(round, request, t, open.size >= MAX_CONCURRENCY).finally(() =>
       open.delete(sending),
     );
     open.add(sending);
@@ -112,11 +110,11 @@ async function sendOnSchedule(round: Round, offsets: Iterable<number>): Promise<
   await Promise.all(open);
 }
 
-async function sendAt(round: Round, t: number, isOverLimit: boolean): Promise<void> {
-  const stream = round.prepare();
-  const link = isOverLimit ? TOO_MANY_OPEN : await round.target.connect();
+async function sendAt(round: Round, request: Request, t: number, isOverLimit: boolean): Promise<void> {
+  const stream = round.client.prepare(request);
+  const link = isOverLimit ? TOO_MANY_OPEN : await round.client.connect();
   await reach(t, round);
-  round.client.noteLateness(now() - t);
+  round.clientLoad.noteLateness(now() - t);
   await round.send(stream, link, { t_scheduled: t });
 }
 

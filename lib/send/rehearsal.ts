@@ -4,7 +4,8 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Backend } from "../backends/backend.js";
 import { BACKENDS } from "../backends/index.js";
 import type { Settings } from "../plan/cell.js";
-import { Target } from "./client.js";
+import { probeWorkload } from "../workload/workload.js";
+import { Client } from "./client.js";
 import type { LineFormat } from "./lines.js";
 import { Round } from "./round.js";
 
@@ -44,22 +45,20 @@ export async function rehearse(
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const wave = {
-    load: "wave",
-    concurrency: STREAMS,
-    duration_s: null,
+  const plain = {
+    url,
     stream: true,
     connection: "fresh",
+    headers: {},
+    api_key_env: null,
+    extra_body: {},
   } as const;
-  const anonymous = { headers: {}, api_key_env: null, extra_body: {} };
   try {
     await new Round({
-      target: new Target({ ...settings, ...wave, ...anonymous, url }, backend, signal),
-      prompts: () => [{ role: "user", content: "a" }],
+      client: new Client({ ...settings, ...plain }, backend, signal),
+      workload: probeWorkload(settings, STREAMS),
       format,
-      labels: { cell: "", repeat: 0, purpose: "warmup", simulated: true },
-      random: Math.random,
-      signal,
+      labels: { round_id: "", cell: "", repeat: 0, simulated: true },
       isServerLost: async () => false,
       onLine: (line) => format.text(line),
     }).run();

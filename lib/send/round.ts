@@ -1,11 +1,10 @@
-import { blamesServer } from "../run/canary.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import { now } from "../util/clock.js";
-import { type Random, randomId } from "../util/random.js";
 import type { Failure, Link } from "../wire/link.js";
-import type { PromptSource } from "../workload/workload.js";
-import type { ReadyStream, Target } from "./client.js";
+import type { Workload } from "../workload/workload.js";
+import type { Client, ReadyStream } from "./client.js";
 import { type ClientFigures, ClientLoad } from "./client-load.js";
+import { blamesServer } from "./failures.js";
 import { LateLines } from "./late-lines.js";
 import type { LineFormat } from "./lines.js";
 import { sendLoad } from "./loads.js";
@@ -14,13 +13,10 @@ import { sendLoad } from "./loads.js";
 const FAILURES_BEFORE_DOUBT = 4;
 
 export interface RoundSetup {
-  target: Target;
-  prompts: PromptSource;
+  client: Client;
+  workload: Workload;
   format: LineFormat;
-  labels: Pick<StreamLine, "cell" | "repeat" | "purpose" | "simulated">;
-  /** Drives arrival times. */
-  random: Random;
-  signal: AbortSignal;
+  labels: Pick<StreamLine, "round_id" | "cell" | "repeat" | "simulated">;
   /** Where `save_audio` keeps its files. */
   folder?: string;
   /** `inDepth` also asks whether it can still generate. */
@@ -28,112 +24,107 @@ export interface RoundSetup {
   onLine(line: StreamLine): void;
 }
 
-export interface RoundOutcome extends ClientFigures {
-  round_id: string;
-  t_start: number;
-  t_end: number;
-  streams: number;
-  ok: number;
-  failed: number;
+export interface RoundOutcome {
+  counts: {
+    t_start: number;
+    t_end: number;
+    streams: number;
+    ok: number;
+    failed: number;
+    server_lost: boolean;
+  };
+  clientFigures: ClientFigures;
   lastFailure: StreamLine | null;
-  serverLost: boolean;
 }
 
 /** One attempt at a round. The load shape says when to send; this sends, and accounts for every stream. */
 export class Round {
-  readonly client = new ClientLoad();
-  readonly target: Target;
-  private readonly id = randomId("round");
+  readonly clientLoad = new ClientLoad();
+  readonly client: Client;
   private readonly lineOf: ReturnType<LineFormat["forRound"]>;
   private readonly lines: LateLines;
-  private readonly seen = {
+  private readonly counts = {
+    t_start: Number.POSITIVE_INFINITY,
+    t_end: 0,
+    streams: 0,
     ok: 0,
     failed: 0,
-    lastFailure: null as StreamLine | null,
-    serverLost: false,
+    server_lost: false,
   };
-  private tStart = Number.POSITIVE_INFINITY;
-  private tEnd = 0;
-  private prepared = 0;
-  private sent = 0;
+  private lastFailure: StreamLine | null = null;
   private failuresInARow = 0;
   private doubt: Promise<void> | null = null;
 
   constructor(private readonly setup: RoundSetup) {
-    this.target = setup.target;
-    this.lines = new LateLines(setup.onLine, setup.folder);
-    this.lineOf = setup.format.forRound(setup.target.settings, { ...setup.labels, round_id: this.id });
+    const { client, workload, format, labels, onLine, folder } = setup;
+    this.client = client;
+    this.lines = new LateLines(onLine, folder);
+    this.lineOf = format.forRound(client.settings, { ...labels, purpose: workload.purpose });
   }
 
   get stopped(): boolean {
-    return this.setup.signal.aborted || this.seen.serverLost;
+    return this.client.signal.aborted || this.counts.server_lost;
   }
 
   get elapsedS(): number {
-    return now() - this.tStart;
+    return now() - this.counts.t_start;
   }
 
   /** Rejects when the run is stopped, after every open stream has written its line. */
   async run(): Promise<RoundOutcome> {
-    const { signal, random } = this.setup;
-    const close = (): void => this.target.links.closeAll();
+    const { counts } = this;
+    const { signal, links } = this.client;
+    const close = (): void => links.closeAll();
     signal.addEventListener("abort", close);
     try {
-      await sendLoad(this, random);
+      await sendLoad(this, this.setup.workload);
     } finally {
       signal.removeEventListener("abort", close);
-      this.client.pause();
+      this.clientLoad.pause();
       if (signal.aborted) close();
     }
     await this.lines.drain();
     await this.doubt;
-    if (this.seen.failed > 0 && !this.stopped) await this.checkServer(this.seen.ok === 0);
+    if (counts.failed > 0 && !this.stopped) await this.checkServer(counts.ok === 0);
     signal.throwIfAborted();
-    return {
-      ...this.seen,
-      ...this.client.figures(),
-      round_id: this.id,
-      t_start: this.tStart,
-      t_end: this.tEnd,
-      streams: this.sent,
-    };
+    return { counts, clientFigures: this.clientLoad.figures(), lastFailure: this.lastFailure };
   }
 
-  prepare(): ReadyStream {
-    const { prompts, labels, target } = this.setup;
-    return target.prepare(prompts(labels.repeat * (target.settings.concurrency ?? 1) + this.prepared++));
+  prepareNext(): ReadyStream {
+    return this.client.prepare(this.setup.workload.requests.next().value);
   }
 
   /** Resolves to whether the stream succeeded. */
   async send(stream: ReadyStream, link: Link | Failure, place: Partial<StreamLine>): Promise<boolean> {
     if (this.stopped) return false;
-    const stream_index = this.sent++;
-    this.tStart = Math.min(this.tStart, now());
-    const measured = await this.target.send(stream, link);
-    const line = this.lineOf({ ...measured, ...place, stream_index }, stream.meter);
+    const stream_index = this.counts.streams++;
+    this.counts.t_start = Math.min(this.counts.t_start, now());
+    const measured = await this.client.send(stream, link);
+    const line = this.lineOf({ ...measured, ...stream.request.labels, ...place, stream_index }, stream.meter);
     this.account(line);
     await this.lines.add(line, stream.meter);
     return line.ok;
   }
 
   private account(line: StreamLine): void {
-    if (line.stream_index === 0) this.tStart = line.t_send;
-    this.tEnd = Math.max(this.tEnd, (line.ok ? line.t_last_token : line.t_end) ?? 0);
+    const { counts } = this;
+    if (line.stream_index === 0) counts.t_start = line.t_send;
+    counts.t_end = Math.max(counts.t_end, (line.ok ? line.t_last_token : line.t_end) ?? 0);
+    counts[line.ok ? "ok" : "failed"]++;
     this.failuresInARow = line.ok ? 0 : this.failuresInARow + 1;
-    this.seen[line.ok ? "ok" : "failed"]++;
     if (line.ok) return;
-    this.seen.lastFailure = line;
-    const isStillSending = this.target.settings.duration_s !== null && !this.stopped;
+    this.lastFailure = line;
+    const isStillSending = this.setup.workload.durationS > 0 && !this.stopped;
     if (!isStillSending || this.failuresInARow < FAILURES_BEFORE_DOUBT) return;
     // Behind a long queue, a request of ours would time out on a sound server too.
     this.doubt ??= this.checkServer(line.error_kind !== "timeout");
   }
 
   private async checkServer(nothingSucceeds: boolean): Promise<void> {
-    const failure = this.seen.lastFailure ?? {};
-    const isLost = await this.setup.isServerLost(nothingSucceeds && blamesServer(failure)).catch(() => false);
+    const inDepth = nothingSucceeds && blamesServer(this.lastFailure ?? {});
+    const isLost = await this.setup.isServerLost(inDepth).catch(() => false);
     // When the client is out of sockets, it cannot ask either.
-    this.seen.serverLost = isLost && this.seen.lastFailure?.error_kind !== "client_limit";
+    this.counts.server_lost = isLost && this.lastFailure?.error_kind !== "client_limit";
     this.failuresInARow = 0;
     this.doubt = null;
   }

@@ -1,47 +1,28 @@
-import { isListening } from "../host/ports.js";
-import type { Target } from "../send/client.js";
-import { GiveUp } from "../send/setbacks.js";
-import { showUrl } from "../util/url.js";
-import { waitUntil } from "../util/wait.js";
+import type { Client } from "../send/client.js";
+import { blamesServer } from "../send/failures.js";
+import { uniquePrefix } from "../workload/unique-prefix.js";
 
-/** Long enough for a dying server to finish dying, and for a busy one to answer. */
-const GRACE_S = 2;
 const NOT_IMPLEMENTED = 501;
+const TRIES = 4;
+const PATIENCE_S = 120;
 
 /** Asks in a way that generates nothing. A 404 or a 401 is an answer too. */
-export async function isHealthy(target: Target): Promise<boolean> {
-  const status = await target.control.status(target.backend.healthPath ?? "/").catch(() => null);
+export async function isHealthy({ control, backend }: Client): Promise<boolean> {
+  const status = await control.status(backend.healthPath ?? "/").catch(() => null);
   return status !== null && (status < 500 || status === NOT_IMPLEMENTED);
 }
 
-/** Watches a server that may have no working health check at all. */
-export class Health {
-  private constructor(
-    private readonly target: Target,
-    private readonly hasCheck: boolean,
-  ) {}
-
-  static ofReady(target: Target): Health {
-    return new Health(target, true);
-  }
-
-  /** First contact with a server that is not ours. */
-  static async reach(target: Target): Promise<Health> {
-    const link = await target.connect();
-    target.links.closeAll();
-    if (!("kind" in link)) return new Health(target, await isHealthy(target));
-    const { backend, url } = target.settings;
-    throw new GiveUp(
-      "arm",
-      `no ${backend} server answers at ${showUrl(url)} (${link.message}). Start it, or set url.`,
+/** A server's engine can die or hang behind a health check that still passes. This asks for one token, a few times. */
+export async function cannotGenerate(client: Client): Promise<boolean> {
+  const { max_tokens, timeout_s } = client.settings;
+  for (let tries = 0; tries < TRIES; tries++) {
+    const measured = await client.ask(
+      { messages: [{ role: "user", content: `${uniquePrefix()}Hello.` }], maxTokens: max_tokens && 1 },
+      { timeout_s: Math.min(timeout_s, PATIENCE_S) },
     );
+    if (!blamesServer(measured)) return false;
+    // Waiting is dear, so a timeout counts double.
+    if (measured.error_kind === "timeout") tries++;
   }
-
-  isUp(): Promise<boolean> {
-    return this.hasCheck ? isHealthy(this.target) : isListening(this.target.settings.url);
-  }
-
-  async isLost(signal: AbortSignal): Promise<boolean> {
-    return !(await waitUntil(() => this.isUp(), GRACE_S, signal));
-  }
+  return true;
 }

@@ -1,10 +1,11 @@
-import type { ServerFacts } from "../backends/backend.js";
+import type { Backend, ServerFacts } from "../backends/backend.js";
 import type { Gpu } from "../host/gpu/gpus.js";
+import { thisMachine } from "../host/provenance.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import type { ServerRecord } from "../schema/run-file.js";
-import type { Target } from "../send/client.js";
-import { GiveUp } from "../send/setbacks.js";
-import { thisMachine } from "../store/provenance.js";
+import type { Client } from "../send/client.js";
+import { GiveUp } from "../send/failures.js";
+import type { Log } from "../util/log.js";
 import { isOnThisMachine, showUrl } from "../util/url.js";
 
 export function modelList({ models }: ServerFacts): string {
@@ -13,15 +14,20 @@ export function modelList({ models }: ServerFacts): string {
 }
 
 /** Checks a cell's labels against what the server says of itself, and fills in those that were left out. */
-export function reconcile(cell: Cell, target: Target, facts: ServerFacts): Partial<Settings> {
+export function reconcile(
+  cell: Cell,
+  url: string,
+  backend: Backend,
+  facts: ServerFacts,
+): Pick<Settings, "model" | "quantization" | "context_length"> {
   return {
-    model: modelOf(target, facts),
+    model: modelOf(cell.settings, url, backend, facts),
     quantization: quantizationOf(cell.settings, facts),
-    context_length: contextOf(cell, facts),
+    context_length: contextOf(cell, backend, facts),
   };
 }
 
-function modelOf({ settings: { model, url }, backend }: Target, facts: ServerFacts): string | null {
+function modelOf({ model }: Settings, url: string, backend: Backend, facts: ServerFacts): string | null {
   const { models } = facts;
   if (model === null && models && models.length > 1) {
     throw new GiveUp(
@@ -50,13 +56,16 @@ function quantizationOf(
   );
 }
 
-function contextOf({ settings, contextIsDefault }: Cell, { contextLimit }: ServerFacts): number | null {
-  const { context_length: asked, prompt_length, max_tokens, backend } = settings;
-  const setsContext = backend === "ollama";
+function contextOf(
+  { settings, contextIsDefault }: Cell,
+  { setsContext }: Backend,
+  { contextLimit }: ServerFacts,
+): number | null {
+  const { context_length: asked, prompt_length, max_tokens } = settings;
   if (setsContext && !contextIsDefault && asked && contextLimit && asked > contextLimit) {
     throw new GiveUp(
       "arm",
-      `context_length ${asked} is above the model's ${contextLimit}, to which Ollama would cut it. Lower it.`,
+      `context_length ${asked} is above the model's ${contextLimit}, to which the server would cut it. Lower it.`,
     );
   }
   const held = setsContext && asked ? Math.min(asked, contextLimit ?? asked) : contextLimit;
@@ -70,8 +79,8 @@ function contextOf({ settings, contextIsDefault }: Cell, { contextLimit }: Serve
   return setsContext ? (held ?? null) : asked;
 }
 
-export function serverRecord({ settings }: Target, facts: ServerFacts, gpus: Gpu[]): ServerRecord {
-  const { url, nvidia_smi, backend, context_length } = settings;
+export function serverRecord({ settings, backend }: Client, facts: ServerFacts, gpus: Gpu[]): ServerRecord {
+  const { url, nvidia_smi, context_length } = settings;
   // A local port may be a tunnel's end, of which a command that goes through ssh is the sign.
   const isLocal = isOnThisMachine(url) && !nvidia_smi?.some((word) => /(^|\/)ssh$/.test(word));
   return {
@@ -81,8 +90,45 @@ export function serverRecord({ settings }: Target, facts: ServerFacts, gpus: Gpu
     model: settings.model,
     model_digest: facts.modelDigest ?? null,
     quantization: facts.quantization ?? null,
-    context_length: backend === "ollama" ? context_length : (facts.contextLimit ?? null),
+    context_length: backend.setsContext ? context_length : (facts.contextLimit ?? null),
     slots: facts.slots ?? null,
     gpus: gpus.map((gpu) => gpu.record),
   };
+}
+
+const identityOf = ({
+  model,
+  model_digest,
+  quantization,
+  version,
+  gpus,
+}: ServerRecord): Record<string, string | null | undefined> => ({
+  model,
+  "model digest": model_digest,
+  quantization,
+  version,
+  GPU: [...new Set(gpus.map(({ name }) => name))].join(" and "),
+});
+
+/**
+ * The record of an arm's server, now that it has been seen again. Rounds from before and after an upgrade,
+ * a new pull or a move to other hardware would be pooled under one name, so those are refused.
+ */
+export function sameServer(arm: string, before: ServerRecord, now: ServerRecord, log: Log): ServerRecord {
+  const was = identityOf(before);
+  for (const [name, is] of Object.entries(identityOf(now))) {
+    if (!is || !was[name] || is === was[name]) continue;
+    throw new GiveUp(
+      "arm",
+      `the server's ${name} was ${was[name]} in the earlier rounds, and is now ${is}. Give another --out.`,
+    );
+  }
+  const added = now.gpus.filter(({ uuid }) => !before.gpus.some((gpu) => gpu.uuid === uuid));
+  const real = added.filter(({ simulated }) => !simulated);
+  if (real.length > 0 && before.gpus.length > 0) {
+    log.warn(
+      `${arm} now runs on ${real[0]?.uuid}, and its earlier rounds on another card of that kind. Cards differ by a few percent.`,
+    );
+  }
+  return { ...now, gpus: real.length > 0 || added.length === 0 ? [...before.gpus, ...added] : now.gpus };
 }

@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { hostname } from "node:os";
+import type { Writable } from "node:stream";
 import type { Custody } from "../host/cleanup/custody.js";
 import { stateFolder } from "../host/cleanup/journal.js";
 import {
@@ -13,36 +14,37 @@ import {
   startGroup,
   tailOf,
 } from "../host/command.js";
-import type { Gpu } from "../host/gpu/gpus.js";
+import type { Assignment } from "../host/gpu/rack.js";
 import { acquireLock, LockHeld } from "../host/lock.js";
 import { isListening } from "../host/ports.js";
 import { isGroupAlive, ownScript, stopGroup } from "../host/processes.js";
 import type { ServerSettings } from "../plan/cell.js";
+import type { Client } from "../send/client.js";
+import { GiveUp } from "../send/failures.js";
 import { now } from "../util/clock.js";
 import type { Log } from "../util/log.js";
 import { randomId } from "../util/random.js";
 import { withFile } from "../util/replace-file.js";
 import { isOnThisMachine, portOf, showUrl } from "../util/url.js";
-import { sleep, waitUntil } from "../util/wait.js";
+import { waitUntil, within } from "../util/wait.js";
+import { isHealthy } from "./health.js";
 
 const STOP_GRACE_S = 10;
 const STOP_COMMAND_TIMEOUT_S = 120;
 const FREE_TIMEOUT_S = 30;
 const MEMORY_SLACK_MIB = 256;
 
-export interface ServerLaunch {
-  settings: ServerSettings;
-  url: string;
-  gpus: Gpu[];
+export interface ProcessSetup {
+  /** Has the arm's settings and the server's address, and asks whether it is ready. */
+  client: Client;
+  assignment: Assignment;
   outputPath: string;
   secrets: string[];
-  isReady(): Promise<boolean>;
+  custody: Custody;
 }
 
-export class ServerWontStart extends Error {}
-
 /** One start of a server that this run manages. */
-export class ManagedServer {
+export class ServerProcess {
   readonly id = randomId("start");
   /** From spawn to ready. */
   startMs: number | null = null;
@@ -52,12 +54,18 @@ export class ManagedServer {
   private relayEnded: Promise<unknown> | undefined;
   private stopper: { command: Command; strike(): void } | undefined;
   private memoryBefore: (number | null)[] = [];
+  private readonly settings: ServerSettings;
+  private readonly url: string;
+  private readonly custody: Custody;
 
   constructor(
-    private readonly launch: ServerLaunch,
-    private readonly custody: Custody,
+    private readonly setup: ProcessSetup,
     private readonly log: Log,
-  ) {}
+  ) {
+    this.settings = serverSettings(setup.client, setup.assignment);
+    this.url = setup.client.settings.url;
+    this.custody = setup.custody;
+  }
 
   get group(): number | undefined {
     return this.child?.leader.pid;
@@ -71,11 +79,24 @@ export class ManagedServer {
     return handedOver ? null : this.exit;
   }
 
-  /** Call `stop` afterwards, also when this rejects. */
-  async start(signal: AbortSignal): Promise<void> {
-    const { settings, url, isReady } = this.launch;
+  async start(): Promise<void> {
+    await this.begin().catch(async (error) => {
+      await this.stop();
+      throw error;
+    });
+  }
+
+  async stop(): Promise<void> {
+    await this.end().finally(this.releasePort);
+  }
+
+  private async begin(): Promise<void> {
+    const { settings, url } = this;
+    const { client } = this.setup;
+    const { signal } = client;
     if (!(await this.claimPort(signal)) || (await isListening(url))) {
-      throw new ServerWontStart(
+      throw new GiveUp(
+        "server",
         `something already holds the port of ${showUrl(url)}. Stop it, give the server another port, or remove "server" to measure it.`,
       );
     }
@@ -91,7 +112,7 @@ export class ManagedServer {
     }
     const started = this.spawn();
     const settled = await waitUntil(
-      async () => this.death !== null || (await isReady()),
+      async () => this.death !== null || (await isHealthy(client)),
       settings.ready_timeout_s,
       signal,
     );
@@ -102,16 +123,12 @@ export class ManagedServer {
     const cause =
       this.death ??
       `was not ready at ${showUrl(url)} within ${settings.ready_timeout_s} s (see url and server.ready_timeout_s)`;
-    throw new ServerWontStart(`the server ${settings.command[0]} ${cause}. ${await this.lastWords()}`);
-  }
-
-  async stop(): Promise<void> {
-    await this.end().finally(this.releasePort);
+    throw new GiveUp("server", `the server ${settings.command[0]} ${cause}. ${await this.lastWords()}`);
   }
 
   /** Two runs that start servers at once would both find the port free, and one would measure the other's. */
   private async claimPort(signal: AbortSignal): Promise<boolean> {
-    const url = new URL(this.launch.url);
+    const url = new URL(this.url);
     const host = isOnThisMachine(url.href) ? hostname() : url.hostname;
     const name = `port-${host}-${portOf(url)}`.replace(/[^\w-]/g, "_");
     try {
@@ -133,8 +150,8 @@ export class ManagedServer {
     if (await stopGroup(this.child.leader, STOP_GRACE_S)) this.child.forget();
     else
       this.log.warn(`Process group ${this.group} did not end. If it runs as another user, add server.stop.`);
-    await this.flushOutput();
-    const { url } = this.launch;
+    await within(1, this.relayEnded);
+    const { url } = this;
     if (!(await waitUntil(async () => !(await isListening(url)), FREE_TIMEOUT_S))) {
       this.log.warn(
         `${showUrl(url)} still answers after its server was stopped. For Docker or systemd, add server.stop.`,
@@ -147,9 +164,9 @@ export class ManagedServer {
     }
   }
 
-  async lastWords(): Promise<string> {
-    await this.flushOutput();
-    const { outputPath } = this.launch;
+  private async lastWords(): Promise<string> {
+    await within(1, this.relayEnded);
+    const { outputPath } = this.setup;
     const lines = withFile(outputPath, "r", 0, (fd) => tailOf(fd, 1500))
       .trim()
       .split("\n")
@@ -159,7 +176,8 @@ export class ManagedServer {
 
   /** Returns the time at which the command was let go. */
   private spawn(): number {
-    const { settings, outputPath, secrets } = this.launch;
+    const { settings } = this;
+    const { outputPath, secrets } = this.setup;
     const fd = openSync(outputPath, "a");
     const [node = "", ...script] = ownScript("server/scrub-relay.js");
     const relay =
@@ -169,7 +187,7 @@ export class ManagedServer {
       relay?.stdin?.on("error", () => {}).write(`${JSON.stringify(secrets)}\n`);
       this.relayEnded = relay && once(relay, "exit").catch(() => {});
       // Passed as a descriptor, or execa would carry the output through this process.
-      const sink = relay ? (relay.stdin as unknown as { _handle: { fd: number } })._handle.fd : fd;
+      const sink = relay ? (relay.stdin as Writable & { _handle: { fd: number } })._handle.fd : fd;
       this.child = startGroup(
         settings.command,
         { env: settings.env, ...outputTo(sink) },
@@ -186,15 +204,11 @@ export class ManagedServer {
     return now();
   }
 
-  private async flushOutput(): Promise<void> {
-    const patience = new AbortController();
-    await Promise.race([this.relayEnded, sleep(1, patience.signal).catch(() => {})]);
-    patience.abort();
-  }
-
   private gpuMemory(): Promise<(number | null)[]> {
+    const { gpus, simulatedIn } = this.setup.assignment;
+    // The built-in GPU's memory is free the moment that its server ends.
     return Promise.all(
-      this.launch.gpus.map(({ smi, uuid }) => smi.number(uuid, "memory.used").catch(() => null)),
+      (simulatedIn ? [] : gpus).map(({ smi, uuid }) => smi.number(uuid, "memory.used").catch(() => null)),
     );
   }
 
@@ -204,4 +218,24 @@ export class ManagedServer {
       (before, at) => before === null || (used[at] ?? 0) <= before + MEMORY_SLACK_MIB,
     );
   }
+}
+
+function serverSettings({ settings, backend }: Client, { gpus, simulatedIn }: Assignment): ServerSettings {
+  const { server, sim, gpu } = settings;
+  const url = new URL(settings.url);
+  if (!server) {
+    const setup = { port: Number(url.port), options: sim ?? {}, gpu_dir: simulatedIn };
+    const command = [...ownScript("simulator/entry.js"), JSON.stringify(setup)];
+    return {
+      command,
+      env: {},
+      stop: null,
+      ready_timeout_s: 60 + (sim?.start_ms ?? 0) / 1000,
+      max_restarts: 3,
+    };
+  }
+  const implied = { ...backend.serverEnv?.(url) };
+  // CUDA numbers cards in another order than nvidia-smi, so only a UUID puts the server on the capped one.
+  if (gpu && gpus.length > 0) implied.CUDA_VISIBLE_DEVICES = gpus.map(({ uuid }) => uuid).join(",");
+  return { ...server, env: { ...implied, ...server.env } };
 }

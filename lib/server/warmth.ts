@@ -1,37 +1,29 @@
-import type { Cell, Settings } from "../plan/cell.js";
-import { canonicalJson } from "../util/text.js";
+import type { Settings } from "../plan/cell.js";
+import { modelKey, warmUpKey } from "../plan/keys.js";
 
-/** What a server is warmed for does not depend on the arm's name, cap or clock. */
-const workloadOf = (settings: Settings): string =>
-  canonicalJson({ ...settings, arm: null, power_cap_w: null, clock_mhz: null, repeats: null });
-
-/** Remembers which workloads the server has served since it last lost its model. */
-export class Warmth {
-  private readonly warmed = new Set<string>();
-  private residence = "";
-  private last = "";
-
-  /** `generation` counts restarts and hooks. Another model or context size means a load too. */
-  needsWarmUp({ settings }: Cell, generation: number): boolean {
-    const residence = canonicalJson([generation, settings.model, settings.context_length]);
-    if (residence !== this.residence) this.forget();
-    this.residence = residence;
-    const workload = workloadOf(settings);
-    // Any other cell's prompts may have pushed this one's out of the prefix cache.
-    const countsOnCache = settings.prefix_cache === "shared" || settings.prefix_cache === "reuse";
-    const isWarm = countsOnCache ? this.last === workload : this.warmed.has(workload);
-    this.warmed.add(workload);
-    this.last = workload;
-    return !isWarm;
-  }
-
-  /** Some other prompt has been sent. */
-  disturbCache(): void {
-    this.last = "";
-  }
-
-  forget(): void {
-    this.warmed.clear();
-    this.last = "";
-  }
+/** The workloads that a server has served since it last loaded a model. */
+export interface Warmth {
+  readonly model: string;
+  readonly served: ReadonlySet<string>;
+  /** Whose prompts it was sent last, if those were a workload's. */
+  readonly last: string | null;
 }
+
+export const COLD: Warmth = { model: "", served: new Set(), last: null };
+
+export function isWarm({ model, served, last }: Warmth, settings: Settings): boolean {
+  // Any other prompts may have pushed this cell's out of the prefix cache.
+  const countsOnCache = settings.prefix_cache === "shared" || settings.prefix_cache === "reuse";
+  const key = warmUpKey(settings);
+  return model === modelKey(settings) && (countsOnCache ? last === key : served.has(key));
+}
+
+export function afterServing(warmth: Warmth, settings: Settings): Warmth {
+  const [model, last] = [modelKey(settings), warmUpKey(settings)];
+  const { served } = model === warmth.model ? warmth : COLD;
+  return { model, last, served: served.has(last) ? served : new Set(served).add(last) };
+}
+
+/** After prompts that are no workload's, such as a probe. They too may load another model. */
+export const afterOtherPrompts = (warmth: Warmth, settings: Settings): Warmth =>
+  warmth.model === modelKey(settings) ? { ...warmth, last: null } : COLD;

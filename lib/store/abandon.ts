@@ -5,48 +5,37 @@ import { FILES } from "../schema/files.js";
 import type { RoundLine } from "../schema/round-line.js";
 import { writeFailure } from "../util/appender.js";
 import { replaceFile, withFile } from "../util/replace-file.js";
+import { readRounds } from "./integrity.js";
 
-export const readRounds = (folder: string): RoundLine[] =>
-  Array.from(ownLines(join(folder, FILES.rounds)), ({ value }) => value as RoundLine);
-
-function* bytesWhere(path: string, isKept: (line: OwnLine["value"]) => boolean): Generator<Buffer> {
-  for (const { bytes, value } of ownLines(path)) if (isKept(value)) yield bytes;
-}
-
-/** Takes back the commit of each round that is to be redone, which leaves its lines to `abandonUncommitted`. */
-export function uncommit(folder: string, rounds: RoundLine[]): void {
-  const ids = new Set<unknown>(rounds.map((round) => round.round_id));
-  const path = join(folder, FILES.rounds);
-  if (ids.size > 0)
-    replaceFile(
-      path,
-      bytesWhere(path, (line) => !ids.has(line.round_id)),
-    );
+function* bytesOf(path: string, roundIds: Set<unknown>): Generator<Buffer> {
+  for (const { bytes, value } of ownLines(path)) if (roundIds.has(value.round_id)) yield bytes;
 }
 
 /**
- * Moves the lines of uncommitted rounds to abandoned.jsonl, and returns how many there were. They are
+ * Moves the lines of all rounds but `kept` to abandoned.jsonl, and returns how many there were. They are
  * synced there before they leave streams.jsonl, and never added twice, so a crash at any point is harmless.
  */
-export function abandonUncommitted(folder: string): number {
-  const committed = new Set<unknown>(readRounds(folder).map((round) => round.round_id));
+export function abandonAllBut(folder: string, kept: RoundLine[]): number {
+  const keptIds = new Set<unknown>(kept.map((round) => round.round_id));
+  const keepIn = (name: string): void => {
+    const path = join(folder, name);
+    replaceFile(path, bytesOf(path, keptIds));
+  };
+  // The commit goes first, or a crash would leave a round without its lines.
+  if (readRounds(folder).length > kept.length) keepIn(FILES.rounds);
   const [streams, abandoned] = [join(folder, FILES.streams), join(folder, FILES.abandoned)];
   const keyOf = (line: OwnLine["value"]): string => `${line.round_id} ${line.stream_index}`;
   const moved = new Set(Array.from(ownLines(abandoned), ({ value }) => keyOf(value)));
   let count = 0;
   withFile(abandoned, "a", 0o666, (fd) => {
     for (const { bytes, value } of ownLines(streams)) {
-      if (committed.has(value.round_id)) continue;
+      if (keptIds.has(value.round_id)) continue;
       count++;
       if (!moved.has(keyOf(value))) writing(abandoned, () => writeFileSync(fd, bytes));
     }
     writing(abandoned, () => fsyncSync(fd));
   });
-  if (count > 0)
-    replaceFile(
-      streams,
-      bytesWhere(streams, (line) => committed.has(line.round_id)),
-    );
+  if (count > 0) keepIn(FILES.streams);
   return count;
 }
 

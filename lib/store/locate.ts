@@ -1,31 +1,26 @@
-import { randomInt } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
-import { join, resolve } from "node:path";
-import type { PlanOptions } from "../run/options.js";
-import type { Prepared } from "../run/prepare.js";
-import { FILES, shardFolder } from "../schema/files.js";
+import { join } from "node:path";
+import type { Shard } from "../plan/plan.js";
+import { FILES, shardFolder, slug } from "../schema/files.js";
 import { type RunFile, runFileSchema } from "../schema/run-file.js";
 import { describeError, UsageError } from "../util/errors.js";
-import { randomId, seedOf } from "../util/random.js";
-import { sha256 } from "../util/text.js";
 
 const DEFAULT_PARENT = "out";
-
-/** A name as part of a file's name. */
-export const slug = (name: string): string =>
-  [...name.replace(/[^\p{L}\p{N}_.-]+/gu, "_").replace(/^[.-]/, "_")].slice(0, 50).join("");
+const SHARD = /^shard-\d+-of-\d+$/;
 
 /** Where the run's files go. Nothing is made yet. */
-export function locateFolder({ plan, shard }: Prepared, { out, resume }: PlanOptions): string {
-  if (out === undefined) return resume ? newestRun(plan.name) : unusedFolder(plan.name);
+export function locateFolder(
+  name: string,
+  shard: Shard | null,
+  { out, resume }: { out?: string; resume?: boolean },
+): string {
+  if (out === undefined) return resume ? newestRun(name) : unusedFolder(name);
   if (!out || (existsSync(out) && !statSync(out).isDirectory())) {
     throw new UsageError(
       `--out takes a folder, and "${out}" is not one. To get the lines in a file: --out - > FILE`,
     );
   }
-  const other = foldersIn(out).find(
-    (name) => /^shard-\d+-of-\d+$/.test(name) && !name.endsWith(`-of-${shard?.count}`),
-  );
+  const other = foldersIn(out).find((entry) => SHARD.test(entry) && !entry.endsWith(`-of-${shard?.count}`));
   if (other) {
     throw new UsageError(
       `${out} holds ${other}. Resume it with the same number of shards, or give another --out.`,
@@ -80,16 +75,8 @@ export function readRunFile(folder: string): RunFile | null {
   }
 }
 
-export type Identity = Pick<RunFile, "run_id" | "plan_seed">;
-
-/** Shards cannot talk to each other, so they derive these from what they share: the name and the folder. */
-export function identityOf(
-  { plan, shard }: Prepared,
-  { out }: PlanOptions,
-  earlier: RunFile | null,
-): Identity {
-  if (earlier) return { run_id: earlier.run_id, plan_seed: earlier.plan_seed };
-  if (!shard) return { run_id: randomId("run"), plan_seed: plan.planSeed ?? randomInt(2 ** 28) };
-  const common = `${plan.name}\n${resolve(out ?? "")}`;
-  return { run_id: `run-${sha256(common).slice(0, 12)}`, plan_seed: plan.planSeed ?? seedOf(common) };
+/** The id that the shards which are already in `parent` have. */
+export function idOfShards(parent: string, name: string): string | undefined {
+  const shards = foldersIn(parent).filter((entry) => SHARD.test(entry));
+  return shards.map((entry) => readRunFile(join(parent, entry))).find((run) => run?.name === name)?.run_id;
 }

@@ -1,32 +1,271 @@
-import { existsSync, mkdirSync, statSync } from "node:fs";
-import { join } from "node:path";
-import pino from "pino";
-import { acquireLock, LockHeld } from "../host/lock.js";
-import type { Secrets } from "../plan/secrets.js";
+import { existsSync, mkdirSync, readdirSync, rmdirSync, rmSync, statSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { acquireLock, LockHeld, waitForLock } from "../host/lock.js";
+import { describeLaunch } from "../host/provenance.js";
 import { mendTail } from "../records/own-lines.js";
-import type { PlanOptions } from "../run/options.js";
 import { floatFields } from "../schema/fields.js";
-import { FILES } from "../schema/files.js";
+import { FILES, slug } from "../schema/files.js";
 import { type RoundLine, roundLineSchema } from "../schema/round-line.js";
+import type { LaunchRecord, RunEvent, RunFile, ServerRecord } from "../schema/run-file.js";
 import { formatLine } from "../schema/write-line.js";
 import { Appender } from "../util/appender.js";
 import { describeError, errorCode, UsageError } from "../util/errors.js";
-import type { Log } from "../util/log.js";
-import { plural } from "../util/text.js";
-import { abandonUncommitted, uncommit } from "./abandon.js";
+import { randomId } from "../util/random.js";
+import { replaceFile } from "../util/replace-file.js";
+import { canonicalJson, plural } from "../util/text.js";
+import { abandonAllBut } from "./abandon.js";
+import { configHash } from "./arm-records.js";
+import { type History, readHistory, type Selection } from "./history.js";
+import { changedFiles, describeEdited, digestFiles, digestWithLine, roundDigest } from "./integrity.js";
+import { type OnLog, RunLog } from "./run-log.js";
+import { actualCounts, notRun, runRecord } from "./run-record.js";
 
 const ROUND_FLOATS = floatFields(roundLineSchema.shape);
 const APPENDED = ["streams", "rounds", "warmup", "log"] as const;
 type Appended = (typeof APPENDED)[number];
 
-/** Takes a run's folder for this process alone, and resolves to its release. */
-export async function lockFolder(path: string, signal: AbortSignal): Promise<() => void> {
-  const streams = join(path, FILES.streams);
-  if (!existsSync(join(path, FILES.run)) && existsSync(streams) && statSync(streams).size > 0) {
-    throw new UsageError(
-      `${path} holds results but no ${FILES.run}, so they cannot be resumed. Give another --out.`,
+export interface StoreOptions {
+  signal: AbortSignal;
+  onLog?: OnLog;
+  /** Hears that a file can no longer be written. */
+  onFailure(error: Error): void;
+}
+
+/** A run's folder, held by one launch: the only writer of its lines and its `run.json`. */
+export class RunStore {
+  readonly run: RunFile;
+  /** The committed rounds. */
+  readonly rounds: RoundLine[];
+  readonly ids: { run_id: string; launch_id: string };
+  readonly log: RunLog;
+  /** This launch has written a measured line. */
+  hasMeasured = false;
+  private readonly files = new Map<Appended, { appender: Appender; inode: bigint }>();
+  private digestOfOpenRound = "";
+
+  private constructor(
+    readonly path: string,
+    private readonly selection: Selection,
+    readonly history: History,
+    private readonly launch: LaunchRecord,
+    private readonly options: StoreOptions,
+    /** The folder's entries before this launch; null if it made the folder. */
+    private readonly found: string[] | null,
+    private readonly unlock: () => void,
+  ) {
+    this.run = runRecord(selection, history, launch);
+    this.rounds = [...history.rounds];
+    this.ids = { run_id: history.run_id, launch_id: launch.launch_id };
+    const write = (line: string): void => this.files.get("log")?.appender.append(line);
+    this.log = new RunLog(launch.launch_id, write, (text) => selection.secrets.scrub(text), options.onLog);
+  }
+
+  /** Locks the folder, and leaves in it only whole lines of finished rounds. Call `close` or `discard` afterwards. */
+  static async open(path: string, selection: Selection, options: StoreOptions): Promise<RunStore> {
+    const found = existsSync(path) ? readdirSync(path) : null;
+    const unlock = await lockFolder(path, options.signal);
+    let unlockShards: (() => void) | undefined;
+    try {
+      const launch = await describeLaunch(randomId("launch"), configHash(selection), path);
+      // Of shards that start together, one names the run, and the others find its run.json.
+      if (selection.shard && !found?.includes(FILES.run))
+        unlockShards = await waitForLock(dirname(path), "shards", options.signal);
+      const store = new RunStore(
+        path,
+        selection,
+        readHistory(path, selection),
+        launch,
+        options,
+        found,
+        unlock,
+      );
+      await store.takeOver();
+      return store;
+    } catch (error) {
+      unlock();
+      throw error;
+    } finally {
+      unlockShards?.();
+    }
+  }
+
+  append(file: "streams" | "warmup", text: string): void {
+    this.appender(file).append(text);
+    if (file !== "streams") return;
+    this.hasMeasured = true;
+    this.digestOfOpenRound = digestWithLine(this.digestOfOpenRound, text);
+  }
+
+  /** A round counts as done only once its lines are on the disk. */
+  async commit(round: RoundLine): Promise<void> {
+    const line = { ...round, sha256: roundDigest(this.digestOfOpenRound, round) };
+    this.digestOfOpenRound = "";
+    await this.appender("streams").sync();
+    this.requireInPlace();
+    this.appender("rounds").append(formatLine(line, ROUND_FLOATS));
+    await this.appender("rounds").sync();
+    this.rounds.push(line);
+  }
+
+  /** Moves aside the lines of a round that will not be committed. */
+  async abandon(): Promise<void> {
+    this.digestOfOpenRound = "";
+    await this.appender("streams").sync();
+    this.requireInPlace();
+    const count = abandonAllBut(this.path, this.rounds);
+    await this.appender("streams").close();
+    this.openFile("streams");
+    this.tellAbandoned(count);
+  }
+
+  /** The folder is still at its path, and is not one that another run has made there. */
+  get isInPlace(): boolean {
+    return this.files.size === 0 || APPENDED.some((name) => this.isOwn(name));
+  }
+
+  /** Appending to a file that has been deleted or replaced succeeds, and keeps nothing. */
+  requireInPlace(): void {
+    const lost = APPENDED.find((name) => name !== "log" && !this.isOwn(name));
+    if (!lost) return;
+    throw new Error(
+      `${this.pathOf(lost)} was deleted, moved or replaced while the run was writing it. ` +
+        "To go on, repeat the command with --out at what is left of the folder, or at a new one.",
     );
   }
+
+  serverOutput(arm: string): string {
+    this.requireInPlace();
+    mkdirSync(join(this.path, FILES.servers), { recursive: true });
+    return join(this.path, FILES.servers, `${slug(arm)}.log`);
+  }
+
+  /** The server that the arm's finished rounds were measured on. */
+  serverOf(arm: string): ServerRecord | null {
+    const server = this.run.arms.find((record) => record.arm === arm)?.server ?? null;
+    return this.rounds.some((round) => round.arm === arm) ? server : null;
+  }
+
+  setServer(arm: string, server: ServerRecord): void {
+    const record = this.run.arms.find((own) => own.arm === arm);
+    if (!record || canonicalJson(record.server) === canonicalJson(server)) return;
+    record.server = server;
+    this.save();
+  }
+
+  addEvent({ message, ...event }: Pick<RunEvent, "kind" | "arm"> & Partial<RunEvent>): void {
+    const blank = { cell: null, round_id: null, start_ms: null };
+    const text = message ? this.selection.secrets.scrub(message) : null;
+    const when = { at: new Date().toISOString(), launch_id: this.launch.launch_id };
+    this.run.events.push({ ...when, ...blank, message: text, ...event });
+    this.save();
+  }
+
+  /** Records how the launch ended, with the files' digests. `status` is for one that ended early. */
+  async close(reasonFor: (cellId: string) => string, status?: "interrupted" | "failed"): Promise<void> {
+    try {
+      await this.closeFiles();
+      this.run.not_run = notRun(this.run.arms, this.rounds, reasonFor);
+      this.run.status = status ?? (this.run.not_run.length === 0 ? "complete" : "incomplete");
+      this.launch.ended_at = new Date().toISOString();
+      this.run.files = await digestFiles(this.path);
+      this.save();
+    } finally {
+      this.unlock();
+    }
+  }
+
+  /** Ends a launch whose settings measured nothing, so that its plan does not show as missing work. */
+  async discard(reasonFor: (cellId: string) => string, keepsServerOutput: boolean): Promise<void> {
+    const { earlier } = this.history;
+    if (earlier) {
+      const { arms, planned, config_sha256, slo, name } = earlier;
+      Object.assign(this.run, { arms, planned, config_sha256, slo, name });
+      return this.close(reasonFor);
+    }
+    await this.closeFiles();
+    const made = Object.values(FILES).filter((name) => !this.found?.includes(name));
+    for (const name of made.filter((each) => each !== FILES.servers || !keepsServerOutput))
+      rmSync(join(this.path, name), { recursive: true, force: true });
+    this.unlock();
+    if (!this.found && readdirSync(this.path).length === 0) rmdirSync(this.path);
+  }
+
+  private async takeOver(): Promise<void> {
+    const { earlier, short, edited } = this.history;
+    const torn = Object.values(FILES).flatMap((name) => {
+      const text = name.endsWith(".jsonl") ? mendTail(join(this.path, name)) : null;
+      return text === null ? [] : { name, text };
+    });
+    // A round's own digest tells a lost line, which can be measured again, from an edited one.
+    const vouchedFor: string[] = this.rounds.every((round) => round.sha256)
+      ? [FILES.streams, FILES.rounds]
+      : [];
+    const changes = earlier ? [...(await changedFiles(this.path, earlier))] : [];
+    const altered = changes.filter(([name]) => !vouchedFor.includes(name));
+    this.run.altered = [...new Set([...(this.run.altered ?? []), ...altered.map(([name]) => name)])];
+    // Without digests while the files are rewritten, and then with them, in case this launch is killed.
+    this.save();
+    const abandoned = abandonAllBut(this.path, this.rounds);
+    if (earlier) {
+      this.run.files = await digestFiles(this.path);
+      this.save();
+    }
+    for (const name of APPENDED) this.openFile(name);
+
+    for (const { name, text } of torn) {
+      this.log.warn(`${name} ended in a torn line, which is now in ${FILES.log}.`);
+      this.log.info(`The torn line: ${text}`);
+    }
+    for (const [name, problem] of altered) this.log.warn(`${name} ${problem}, so verify will go on failing.`);
+    if (edited.length > 0) {
+      const remedy = `To have a round redone, delete its line from ${FILES.rounds}`;
+      this.log.warn(`${describeEdited(edited)}, so verify will go on failing. ${remedy}.`);
+    }
+    if (short.length > 0)
+      this.log.warn(
+        `${FILES.streams} lacks lines of ${plural(short.length, "finished round")}, to be redone.`,
+      );
+    this.tellAbandoned(abandoned);
+  }
+
+  private tellAbandoned(count: number): void {
+    if (count > 0)
+      this.log.warn(`Moved ${plural(count, "line")} of unfinished rounds to ${FILES.abandoned}.`);
+  }
+
+  private save(): void {
+    if (!this.isInPlace) this.requireInPlace();
+    this.run.actual = actualCounts(this.rounds);
+    replaceFile(join(this.path, FILES.run), [`${JSON.stringify(this.run, null, 2)}\n`]);
+  }
+
+  private pathOf(name: Appended): string {
+    return join(this.path, FILES[name]);
+  }
+
+  private inodeOf(name: Appended): bigint | undefined {
+    return statSync(this.pathOf(name), { bigint: true, throwIfNoEntry: false })?.ino;
+  }
+
+  private isOwn(name: Appended): boolean {
+    return this.inodeOf(name) === this.files.get(name)?.inode;
+  }
+
+  private appender(name: Appended): Appender {
+    return this.files.get(name)?.appender as Appender;
+  }
+
+  private openFile(name: Appended): void {
+    const appender = Appender.open(this.pathOf(name), this.options.onFailure);
+    this.files.set(name, { appender, inode: this.inodeOf(name) as bigint });
+  }
+
+  private async closeFiles(): Promise<void> {
+    for (const { appender } of this.files.values()) await appender.close();
+  }
+}
+
+async function lockFolder(path: string, signal: AbortSignal): Promise<() => void> {
   try {
     return await acquireLock(path, "runner", { signal });
   } catch (error) {
@@ -37,81 +276,5 @@ export async function lockFolder(path: string, signal: AbortSignal): Promise<() 
     }
     if (!errorCode(error) || signal.aborted) throw error;
     throw new UsageError(`Cannot write to ${path}: ${describeError(error)}. Give another --out.`);
-  }
-}
-
-/** The files that a launch appends to. */
-export class RunFolder {
-  readonly log: Log;
-  private readonly files: Record<Appended, Appender>;
-
-  constructor(
-    readonly path: string,
-    launchId: string,
-    secrets: Secrets,
-    onLog: PlanOptions["onLog"],
-    private readonly onFailure: (error: Error) => void,
-  ) {
-    const names = [...APPENDED, "abandoned", "telemetry"] as const;
-    const torn = names.map((name) => [FILES[name], mendTail(join(path, FILES[name]))]);
-    this.files = Object.fromEntries(APPENDED.map((name) => [name, this.open(name)])) as Record<
-      Appended,
-      Appender
-    >;
-    const logger = pino(
-      { base: { launch_id: launchId }, timestamp: pino.stdTimeFunctions.isoTime },
-      { write: (line) => this.files.log.append(line) },
-    );
-    const at =
-      (level: "info" | "warn") =>
-      (text: string): void => {
-        const message = secrets.scrub(text);
-        logger[level](message);
-        onLog?.(level, message);
-      };
-    this.log = { info: at("info"), warn: at("warn") };
-    for (const [name, text] of torn) {
-      if (text === null) continue;
-      this.log.warn(`${name} ended in a torn line, which is now in ${FILES.log}.`);
-      this.log.info(`The torn line: ${text}`);
-    }
-  }
-
-  append(file: "streams" | "warmup", text: string): void {
-    this.files[file].append(text);
-  }
-
-  /** A round counts as done only once its lines are on the disk. */
-  async commit(round: RoundLine): Promise<void> {
-    await this.files.streams.sync();
-    this.files.rounds.append(formatLine(round, ROUND_FLOATS));
-    await this.files.rounds.sync();
-  }
-
-  /** Moves aside the lines of the given rounds, and of all that were never committed. */
-  async abandon(committed: RoundLine[] = []): Promise<void> {
-    await this.files.streams.sync();
-    uncommit(this.path, committed);
-    const count = abandonUncommitted(this.path);
-    // Both files may have been replaced under their descriptors.
-    for (const name of ["streams", "rounds"] as const) {
-      await this.files[name].close();
-      this.files[name] = this.open(name);
-    }
-    if (count > 0)
-      this.log.warn(`Moved ${plural(count, "line")} of unfinished rounds to ${FILES.abandoned}.`);
-  }
-
-  serverOutput(name: string): string {
-    mkdirSync(join(this.path, FILES.servers), { recursive: true });
-    return join(this.path, FILES.servers, `${name}.log`);
-  }
-
-  async close(): Promise<void> {
-    for (const file of Object.values(this.files)) await file.close();
-  }
-
-  private open(name: Appended): Appender {
-    return Appender.open(join(this.path, FILES[name]), this.onFailure);
   }
 }

@@ -7,12 +7,11 @@ const STEP = 256;
 const TEMPLATE_ALLOWANCE = 256;
 
 /**
- * Sets Ollama's `num_ctx` to the most that any cell on that server and model needs. It must be the
- * same on every request, since a change reloads the model.
+ * For cells whose requests set the context: the most that any cell on that server and model needs. It must be
+ * the same on every request, since a change reloads the model.
  */
 export function setDefaultContexts(cells: Cell[], ownPrompts: (settings: Settings) => Prompt[] | null): void {
-  const ollama = cells.filter(({ settings }) => settings.backend === "ollama");
-  for (const group of groupMap(ollama, ({ settings }) => `${settings.url} ${settings.model}`).values()) {
+  for (const group of groupMap(cells, ({ settings }) => `${settings.url} ${settings.model}`).values()) {
     const most = group.reduce((max, { settings }) => Math.max(max, need(settings, ownPrompts(settings))), 0);
     for (const cell of group.filter(({ settings }) => settings.context_length === null)) {
       cell.settings.context_length = Math.max(2 * STEP, Math.ceil(most / STEP) * STEP);

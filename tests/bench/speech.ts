@@ -9,7 +9,7 @@ import { monitorEventLoopDelay } from "node:perf_hooks";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { wavHeader } from "../../lib/backends/speech/wav.js";
-import { launch } from "../../lib/run/launch.js";
+import { run } from "../../lib/index.js";
 
 const FORMAT = { sampleRate: 24_000, channels: 1, bits: 16, isFloat: false };
 const [AUDIO_S, STREAMS, ROUND_S, SYNTHESIS_MS] = [60, 8, 6, 400];
@@ -56,7 +56,7 @@ async function measure(url, name, settings) {
     delay.enable();
     peak = Math.max(peak, process.memoryUsage.rss());
   };
-  const { failed } = await launch({ backend: "speech", url, ...load, ...settings }, { out: folder, onLine });
+  const { failed } = await run({ backend: "speech", url, ...load, ...settings }, { out: folder, onLine });
   delay.disable();
   rmSync(folder, { recursive: true });
   // The histogram holds the time between two ticks of a 1 ms timer.

@@ -1,12 +1,10 @@
-import { appendFileSync, existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { summarize } from "../../lib/api/summarize.js";
-import { seededRandom } from "../../lib/util/random.js";
 import { BIN, streambench, tempFolder } from "../helpers/cli.js";
-import { cardsIn, managedServer } from "../helpers/managed.js";
+import { expectToSurviveKills, wholeLines } from "../helpers/kills.js";
 import {
   BRIEF,
   eventually,
@@ -18,48 +16,9 @@ import {
   startRun,
 } from "../helpers/runs.js";
 
-const wholeLines = (path) => (existsSync(path) ? readFileSync(path, "utf8").split("\n").slice(0, -1) : []);
-
-test("killed at 20 seeded moments and resumed, a sweep loses and doubles nothing", {
-  timeout: 400_000,
-}, async () => {
-  const cwd = tempFolder();
-  const cards = await cardsIn(cwd);
+test("killed at seeded moments and resumed, a sweep loses and doubles nothing", async () => {
   // One slot, so that a round's lines are written one by one and a kill falls between them.
-  const managed = await managedServer({ slots: 1, ttft_ms: 25 }, cards.folder);
-  const sweep = { power_cap_w: [200, 300], concurrency: [2, 5], repeats: 12, settle_s: 0, warmup: 1 };
-  const config = { backend: "vllm", model: "sim", ...managed, nvidia_smi: cards.nvidia_smi, ...sweep };
-  const [streamsPath, abandonedPath] = ["streams", "abandoned"].map((name) =>
-    join(cwd, "run", `${name}.jsonl`),
-  );
-  const everWritten = new Set();
-  const random = seededRandom("kills");
-
-  for (let kill = 0; kill < 20; kill++) {
-    const runner = startRun(cwd, config);
-    // Two kills in three come after this launch's first line; the others anywhere in its start and its recovery.
-    if (kill % 3)
-      await eventually(() =>
-        expect(wholeLines(streamsPath).some((line) => !everWritten.has(line))).toBe(true),
-      );
-    await sleep(random() * (kill % 3 ? 300 : 1500));
-    runner.kill("SIGKILL");
-    expect((await runner).signal).toBe("SIGKILL");
-    for (const line of wholeLines(streamsPath)) everWritten.add(line);
-  }
-  expect((await startRun(cwd, config)).exitCode).toBe(0);
-
-  const { streams, abandoned } = readRun(join(cwd, "run"));
-  const kept = [...wholeLines(streamsPath), ...wholeLines(abandonedPath)];
-  expect(streams).toHaveLength(2 * 7 * 12);
-  expect(new Set(streams.map(keyOf)).size).toBe(streams.length);
-  expect(abandoned.length).toBeGreaterThan(0);
-  expect([...everWritten].filter((line) => !kept.includes(line))).toEqual([]);
-  expect(new Set(kept).size).toBe(kept.length);
-  expect(new Set([...streams, ...abandoned].map((line) => line.prompt_sha256)).size).toBe(kept.length);
-  expect(processesIn(cwd)).toEqual([]);
-  expect(await cards.limits()).toEqual([333]);
-  expect((await streambench(["verify", "run"], { cwd })).exitCode).toBe(0);
+  await expectToSurviveKills(tempFolder(), { url: (await simulator({ slots: 1, ttft_ms: 25 })).url }, 3);
 });
 
 async function finishedRun(more = {}) {

@@ -5,7 +5,7 @@ import { Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { summarize } from "../../lib/api/summarize.js";
-import { prepare } from "../../lib/run/prepare.js";
+import { loadPlan as prepare } from "../../lib/run/load-plan.js";
 import { SPEECH_TEXTS } from "../../lib/workload/speech-texts.js";
 import { needSharedData, ROOT, SHARED_DATA, tempFolder } from "../helpers/cli.js";
 import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";

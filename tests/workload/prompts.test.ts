@@ -2,11 +2,11 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { promptAt } from "../../lib/workload/cell-prompts.js";
 import { fitLength, tolerance } from "../../lib/workload/fit-length.js";
 import { promptText } from "../../lib/workload/prompt.js";
 import { readPromptsFile } from "../../lib/workload/prompts-file.js";
 import { prose } from "../../lib/workload/prose.js";
-import { promptSource } from "../../lib/workload/workload.js";
 import { tempFolder } from "../helpers/cli.js";
 
 const TOKENIZERS = {
@@ -50,7 +50,7 @@ describe("sizing", () => {
 describe("cache modes", () => {
   const draw = (settings, own = null, shared = 0) =>
     Array.from({ length: 200 }, (_, at) =>
-      promptSource({ system_prompt: null, ...settings }, own, { own: 900, shared })(at),
+      promptAt({ settings: { system_prompt: null, ...settings }, own, sizes: { own: 900, shared } }, at),
     );
   const distinct = (texts) => new Set(texts).size;
 

@@ -1,5 +1,5 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import type { CheckResult } from "../../run/check.js";
+import { type CheckResult, check } from "../../api/run.js";
 import { printable } from "../../util/terminal.js";
 import { plural } from "../../util/text.js";
 import { printResult } from "../analysis-io.js";
@@ -21,7 +21,6 @@ export function builder(yargs: Argv): Argv {
 
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const { config, ...selection } = planArguments(args, ["out"]);
-  const { check } = await import("../../run/check.js");
   return withDisplay({}, async (display, signal) => {
     const out = args.out as string | undefined;
     const onArm = (arm: string): void => display.say(`Trying ${arm}`);

@@ -1,11 +1,9 @@
 import { writeFileSync } from "node:fs";
 import { stringify } from "yaml";
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { normalizeUrl } from "../../plan/url.js";
-import { discover, type FoundServer, usualUrls } from "../../server/discover.js";
+import { discover, type FoundServer } from "../../api/discover.js";
 import { describeError, errorCode, UsageError } from "../../util/errors.js";
 import { printable } from "../../util/terminal.js";
-import { showUrl } from "../../util/url.js";
 import { EXIT } from "../command.js";
 
 const MAX_OTHERS_NAMED = 10;
@@ -22,8 +20,7 @@ export function builder(yargs: Argv): Argv {
 
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const file = String(args.file);
-  const urls = (args.url as string[] | undefined)?.map((url) => showUrl(normalizeUrl(url))) ?? usualUrls();
-  const found = await discover(urls);
+  const { urls, found } = await discover(args.url as string[] | undefined);
   const usable = found.filter(({ models }) => models.length > 0);
   try {
     writeFileSync(file, armsFile(usable), { flag: "wx" });

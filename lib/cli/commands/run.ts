@@ -1,7 +1,7 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import type { Analysis } from "../../analysis/analyze.js";
+import { dryRun, type RunConfig, type RunOptions, type RunResult, run } from "../../api/run.js";
 import { FORMATS, type Format } from "../../report/text/format.js";
-import type { RunConfig, RunOptions, RunResult } from "../../run/options.js";
 import { FILES } from "../../schema/files.js";
 import { Appender } from "../../util/appender.js";
 import { describeError } from "../../util/errors.js";
@@ -43,12 +43,8 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const out = printsLines ? undefined : (args.out as string | undefined);
   const options = { ...selection, out, resume: !!args.resume, shard: args.shard as string | undefined };
   if (args.dryRun) {
-    const { dryRun } = await import("../../run/dry-run.js");
-    await printResult(
-      `${dryRun(config, { ...options, onLog: (_level, text) => printWarning(text) })
-        .map(printable)
-        .join("\n")}\n`,
-    );
+    const lines = await dryRun(config, { ...options, onLog: (_level, text) => printWarning(text) });
+    await printResult(`${lines.map(printable).join("\n")}\n`);
     return EXIT.done;
   }
   return withDisplay({ quiet: !!args.quiet, verbose: !!args.verbose }, async (display, signal) => {
@@ -70,15 +66,14 @@ async function runShown(
   display: Display,
   printsLines: boolean,
 ): Promise<RunResult> {
-  const { launch, stopperFor } = await import("../../run/launch.js");
-  const { stopper } = stopperFor(options.signal);
+  const stopper = new AbortController();
   const stdout = new Appender(1, "stdout", (error) => {
     display.say(`Stopping: ${error.message}`);
     stopper.abort(error);
   });
-  const result = await launch(config, {
+  const result = await run(config, {
     ...options,
-    signal: stopper.signal,
+    signal: AbortSignal.any([options.signal, stopper.signal]),
     // A line that has been printed cannot be taken back.
     redoRounds: !printsLines,
     onLog: display.log,

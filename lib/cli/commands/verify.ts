@@ -1,5 +1,5 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { verify } from "../../store/verify.js";
+import { verify } from "../../api/verify.js";
 import { printable } from "../../util/terminal.js";
 import { printResult } from "../analysis-io.js";
 import { EXIT } from "../command.js";

@@ -12,7 +12,7 @@ import { readPromptsFile } from "../workload/prompts-file.js";
 import type { PlanOptions, RunConfig } from "./options.js";
 
 /** A checked plan, with all that it reads from disk. Making one touches nothing. */
-export interface Prepared {
+export interface LoadedPlan {
   plan: Plan;
   /** The cells that this process is to run. */
   cells: Cell[];
@@ -22,8 +22,9 @@ export interface Prepared {
   ownPrompts(settings: Settings): Prompt[] | null;
 }
 
-export function prepare(config: RunConfig, options: PlanOptions): Prepared {
+export function loadPlan(config: RunConfig, options: PlanOptions): LoadedPlan {
   const backends = { ...BACKENDS, ...options.backends };
+  const backendOf = (settings: Settings): Backend => backends[settings.backend] as Backend;
   const source = typeof config === "string" ? fileSource(config) : objectSource(config);
   const hasOnlyFlags = typeof config === "object" && Object.keys(config ?? {}).length === 0;
   const plan = makePlan(
@@ -53,13 +54,16 @@ export function prepare(config: RunConfig, options: PlanOptions): Prepared {
   };
   for (const { settings } of plan.cells) ownPrompts(settings);
   // Over the whole plan, so that --only and --shard change no arm's settings.
-  setDefaultContexts(plan.cells, ownPrompts);
+  setDefaultContexts(
+    plan.cells.filter(({ settings }) => backendOf(settings).setsContext),
+    ownPrompts,
+  );
   return {
     plan,
     cells: selectCells(plan.cells, [options.only ?? []].flat(), shard),
     shard,
     secrets: new Secrets(plan.cells.map((cell) => cell.settings)),
-    backendOf: (settings) => backends[settings.backend] as Backend,
+    backendOf,
     ownPrompts,
   };
 }

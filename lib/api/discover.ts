@@ -2,7 +2,8 @@ import { addressOf, Control, optional } from "../backends/control.js";
 import { BACKENDS } from "../backends/index.js";
 import { records } from "../backends/loose.js";
 import { isListening } from "../host/ports.js";
-import { isOnThisMachine } from "../util/url.js";
+import { normalizeUrl } from "../plan/url.js";
+import { isOnThisMachine, showUrl } from "../util/url.js";
 
 export interface FoundServer {
   backend: string;
@@ -14,29 +15,33 @@ export interface FoundServer {
 const OTHER_USUAL_URL = "http://127.0.0.1:1234";
 const ANONYMOUS = { headers: {}, api_key_env: null, timeout_s: 2, idle_timeout_s: 2 };
 
-export function usualUrls(): string[] {
+function usualUrls(): string[] {
   const urls = Object.values(BACKENDS).flatMap((backend) => backend.defaultUrl?.() ?? []);
   return [...new Set([...urls, OTHER_USUAL_URL])].filter(isOnThisMachine);
 }
 
 /** Asks each address what it is. The port is no proof: anything may listen on 8000. */
-export async function discover(urls: string[]): Promise<FoundServer[]> {
-  return (await Promise.all(urls.map(identify))).filter((server) => server !== null);
+export async function discover(given?: string[]): Promise<{ urls: string[]; found: FoundServer[] }> {
+  const urls = given?.map((url) => showUrl(normalizeUrl(url))) ?? usualUrls();
+  return { urls, found: (await Promise.all(urls.map(identify))).filter((server) => server !== null) };
 }
 
 async function identify(url: string): Promise<FoundServer | null> {
   if (!(await isListening(url))) return null;
   const control = Control.for(addressOf(ANONYMOUS, url), ANONYMOUS, new AbortController().signal);
-  const tags = (await optional(control.ollama.list()))?.models;
+  const found = (backend: string, models: string[]): FoundServer => ({
+    backend,
+    url,
+    models: models.filter((name) => !/embed|minilm|bge-/i.test(name)),
+  });
   const listed = records((await optional(control.openai.models.list()))?.data);
+  const ids = listed.map(({ id }) => String(id));
+  // First, as a server that names itself may also answer on another's routes.
   const owner = String(listed[0]?.owned_by);
-  const isOllama = Array.isArray(tags) && owner !== "llamacpp";
-  const models = isOllama
-    ? records(tags)
-        .toSorted((a, b) => Number(a.size) - Number(b.size))
-        .map(({ name }) => String(name))
-    : listed.map(({ id }) => String(id));
-  if (!isOllama && models.length === 0) return null;
-  const backend = isOllama ? "ollama" : ["vllm", "sglang", "llamacpp"].includes(owner) ? owner : "openai";
-  return { backend, url, models: models.filter((name) => !/embed|minilm|bge-/i.test(name)) };
+  if (Object.hasOwn(BACKENDS, owner)) return found(owner, ids);
+  for (const [name, backend] of Object.entries(BACKENDS)) {
+    const models = await backend.recognize?.(control);
+    if (models) return found(name, models);
+  }
+  return ids.length > 0 ? found("openai", ids) : null;
 }

@@ -1,0 +1,89 @@
+import type { Cell, Settings } from "../plan/cell.js";
+import { UsageError } from "../util/errors.js";
+import type { Log } from "../util/log.js";
+import { showUrl } from "../util/url.js";
+import { Custody } from "./cleanup/custody.js";
+import { Caps } from "./gpu/caps.js";
+import { type Assignment, Rack } from "./gpu/rack.js";
+import { HookRunner, hookEnvironment } from "./hooks.js";
+import { readProc } from "./processes.js";
+import type { SamplerSetup } from "./telemetry/protocol.js";
+import { Sampler } from "./telemetry/sampler.js";
+
+/** Descriptors that the process needs besides its streams' sockets. */
+const OWN_FILES = 64;
+
+/** All that a launch may change on this machine, and the order in which it is let go. */
+export class Machine {
+  readonly custody = new Custody();
+  readonly caps: Caps;
+  readonly hooks: HookRunner;
+  readonly sampler: Sampler;
+  private readonly rack: Rack;
+  /** By arm. */
+  private readonly assignments = new Map<string, Assignment>();
+
+  constructor(cells: Cell[], telemetry: SamplerSetup, log: Log, signal: AbortSignal) {
+    this.rack = new Rack(
+      cells.map((cell) => cell.settings),
+      this.custody,
+      log,
+      signal,
+    );
+    this.caps = new Caps(this.custody, log, signal);
+    this.hooks = new HookRunner(this.custody, log, signal);
+    this.sampler = new Sampler(telemetry, this.custody, log);
+  }
+
+  /** Finds each arm's GPUs, and checks its cap against their range. Resolves to the problems, by arm. */
+  async assignGpus(cells: Cell[]): Promise<Map<string, string>> {
+    const problems = new Map<string, string>();
+    for (const settings of armsOf(cells)) {
+      try {
+        this.assignments.set(settings.arm, await this.rack.assign(settings));
+      } catch (error) {
+        if (!(error instanceof UsageError)) throw error;
+        problems.set(settings.arm, error.message);
+      }
+    }
+    return problems;
+  }
+
+  takeGpus(cells: Cell[]): Promise<void> {
+    return this.caps.take(armsOf(cells).map((settings) => this.demandOf(settings)));
+  }
+
+  /** An arm whose GPUs were not found has none, so that `check` can still try its server. */
+  demandOf({ arm, clock_mhz }: Settings): Assignment & { clockMhz: number | null } {
+    return { gpus: [], capW: null, ...this.assignments.get(arm), clockMhz: clock_mhz };
+  }
+
+  /** What a hook is told of its arm, with `more`. */
+  environmentOf(settings: Settings, more: Record<string, unknown>): Record<string, string> {
+    const { capW, gpus } = this.demandOf(settings);
+    return hookEnvironment(settings, {
+      power_cap_w: capW ?? settings.power_cap_w,
+      url: settings.url && showUrl(settings.url),
+      gpu_uuids: gpus.map(({ uuid }) => uuid),
+      ...more,
+    });
+  }
+
+  /** The locks go last: until the guard has left, it may still be restoring a GPU. */
+  async release(): Promise<void> {
+    this.rack.close();
+    await this.custody.close();
+    this.caps.unlock();
+  }
+}
+
+const armsOf = (cells: Cell[]): Settings[] => [
+  ...new Map(cells.map(({ settings }) => [settings.arm, settings])).values(),
+];
+
+export function fileLimitProblem(cells: Cell[]): string | null {
+  const limit = Number(/^Max open files\s+(\d+)/m.exec(readProc("self/limits") ?? "")?.[1]);
+  const widest = cells.reduce((most, { settings }) => Math.max(most, settings.concurrency ?? 0), 0);
+  if (!(widest + OWN_FILES > limit)) return null;
+  return `Concurrency ${widest} needs about ${widest + OWN_FILES} open files, but the limit is ${limit}. Raise it with ulimit -n.`;
+}

@@ -1,0 +1,259 @@
+import { join } from "node:path";
+import { coolDown } from "../host/gpu/cooldown.js";
+import { Machine } from "../host/machine.js";
+import { type Cell, isManaged, type Settings } from "../plan/cell.js";
+import { serverKey } from "../plan/keys.js";
+import type { PlannedRound } from "../plan/order.js";
+import { FILES } from "../schema/files.js";
+import type { Client } from "../send/client.js";
+import { Server } from "../server/server.js";
+import { COLD } from "../server/warmth.js";
+import type { RunStore } from "../store/run-store.js";
+import { describeError } from "../util/errors.js";
+import { showUrl } from "../util/url.js";
+import { sleep } from "../util/wait.js";
+import type { LoadedPlan } from "./load-plan.js";
+import type { RunOptions } from "./options.js";
+import { type ReadyCell, SendSteps, type SentRound } from "./send-steps.js";
+import { AT_REST, after, type State } from "./state.js";
+import { closingSteps, type Step } from "./steps.js";
+
+/** The last stream's draw is in a real sensor's mean for a second. */
+const MIN_REST_S = 1.5;
+/** These count even when they fail: what was entered is owed its leaving, and nothing is left twice. */
+const COUNTS_ONCE_BEGUN: Step["kind"][] = ["before", "after", "stop", "unload", "cap"];
+
+export interface Listeners extends Pick<RunOptions, "onLine"> {
+  /** Hears what is happening, such as "warming up". */
+  onActivity?(activity: string): void;
+  /** Gets a round before its after-hook runs, so that a slow or failing hook cannot cost it. */
+  onRound?(cell: Cell, round: SentRound): Promise<void>;
+}
+
+/** Carries out steps, and keeps the state that they lead to. */
+export class Executor {
+  state: State = AT_REST;
+  readonly machine: Machine;
+  readonly sending: SendSteps;
+  private readonly servers = new Map<string, Server>();
+  private readonly afterHooks: (() => Promise<void>)[] = [];
+  private described: Client | undefined;
+  /** The cell whose next round follows a warm-up that failed. */
+  private unwarmed: Cell | null = null;
+  private mustSettle = false;
+  private restoreFailed = false;
+
+  constructor(
+    private readonly plan: LoadedPlan,
+    private readonly store: RunStore,
+    private readonly signal: AbortSignal,
+    private readonly listeners: Listeners = {},
+  ) {
+    const telemetry = { path: join(store.path, FILES.telemetry), ...store.ids };
+    this.machine = new Machine(plan.cells, telemetry, store.log, signal);
+    this.sending = new SendSteps(plan, store, this.machine, listeners.onLine);
+  }
+
+  serverOf({ settings }: Cell): Server {
+    const key = serverKey(settings);
+    const server = this.servers.get(key) ?? new Server(this.plan.backendOf, this.store.log, this.signal);
+    this.servers.set(key, server);
+    return server;
+  }
+
+  async execute(steps: Step[]): Promise<void> {
+    for (const step of steps) {
+      const isRunWide = step.kind === "restore" || ("scope" in step && step.scope === "run");
+      this.store.log.subject = isRunWide ? {} : { arm: step.cell.settings.arm, cell: step.cell.key };
+      const next = after(this.state, step);
+      if (COUNTS_ONCE_BEGUN.includes(step.kind)) this.state = next;
+      // A step that fails may have sent anything, or found the model gone.
+      this.state = { ...this.state, warmth: COLD };
+      this.state = (await this.perform(step)) === false ? { ...next, warmth: COLD } : next;
+    }
+  }
+
+  /** Puts the machine back. Every step is tried, whatever became of the one before. False if one failed. */
+  async close(): Promise<boolean> {
+    const { machine, store } = this;
+    const steps = closingSteps(this.state, this.plan.cells).map((step) => () => this.execute([step]));
+    let isClean = true;
+    for (const work of [() => machine.sampler.stop(), ...steps, () => machine.release()]) {
+      await work().catch((error) => {
+        store.log.warn(`While cleaning up: ${describeError(error)}`);
+        isClean = false;
+      });
+    }
+    store.log.subject = {};
+    return isClean && !this.restoreFailed && !machine.hooks.failedAfterwards;
+  }
+
+  /** Resolves to false if the server is not as warm as the step was to leave it. */
+  private async perform(step: Step): Promise<unknown> {
+    const { machine, store, sending } = this;
+    const { cell } = step;
+    const { settings } = cell;
+    const server = this.serverOf(cell);
+    switch (step.kind) {
+      case "before": {
+        const round = step.scope === "round" && { cell: cell.key, repeat: step.repeat };
+        const facts = { ...store.ids, name: store.run.name, out: store.path, ...round };
+        const hooks = machine.hooks.scope(step.scope, settings, machine.environmentOf(settings, facts));
+        this.afterHooks.push(hooks.leave);
+        return hooks.enter();
+      }
+      case "after":
+        return this.afterHooks.pop()?.();
+      case "start":
+        return isManaged(settings) ? this.start(server, settings) : this.reach(server, settings);
+      case "wait":
+        return server.awaitReturn(readyTimeout(settings));
+      case "identify":
+        return this.ready(cell);
+      case "stop":
+        machine.sampler.watch({ hz: 0, gpus: null, server: null });
+        return server.stop();
+      case "unload":
+        return server.unload(step.isForColdRound);
+      case "cap":
+        return this.proveCap(await this.ready(cell), step.mayBeLost);
+      case "restore":
+        if (!(await machine.caps.restore())) this.restoreFailed = true;
+        return;
+      case "size":
+        return sending.size(await this.ready(cell, "sizing prompts"));
+      case "probe":
+        return sending.probe(await this.ready(cell, "probing"));
+      case "try":
+        return sending.tryOne(await this.ready(cell));
+      case "idle":
+        return this.sampleIdle(await this.ready(cell));
+      case "warm":
+        return this.warmUp(await this.ready(cell));
+      case "cool":
+        return this.coolDown(await this.ready(cell));
+      case "measure":
+        return this.measure(await this.ready(cell), step);
+    }
+  }
+
+  private async start(server: Server, settings: Settings): Promise<void> {
+    const { machine, store, plan } = this;
+    this.listeners.onActivity?.("starting the server");
+    await server.start(settings, {
+      assignment: machine.demandOf(settings),
+      outputPath: store.serverOutput(settings.arm),
+      secrets: settings.server ? plan.secrets.values : [],
+      custody: machine.custody,
+    });
+    const start_ms = server.process?.startMs ?? 0;
+    store.log.info(`Started the server of ${settings.arm} in ${Math.round(start_ms)} ms.`);
+    store.addEvent({ kind: "server_started", arm: settings.arm, start_ms });
+  }
+
+  private reach(server: Server, settings: Settings): Promise<void> {
+    // Such a hook may have just started the server.
+    const { before_run, before_arm, before_round } = settings.hooks;
+    const patienceS = before_run || before_arm || before_round ? readyTimeout(settings) : 0;
+    if (patienceS > 0) this.listeners.onActivity?.(`waiting for ${showUrl(String(settings.url))}`);
+    return server.reach(settings, patienceS);
+  }
+
+  /** Checks the cell against its server, and has the sampler watch both. */
+  private async ready(cell: Cell, activity?: string): Promise<ReadyCell> {
+    const { machine, store } = this;
+    const { arm, telemetry_hz: hz, server: command } = cell.settings;
+    const server = this.serverOf(cell);
+    const assignment = machine.demandOf(cell.settings);
+    const client = await server.clientFor(cell, assignment);
+    if (client !== this.described) {
+      store.setServer(arm, server.describe(client, assignment, store.serverOf(arm)));
+      this.described = client;
+      const { gpus } = assignment;
+      const { process } = server;
+      // The built-in server alone is not worth a sampler.
+      const isWorthSampling = command !== null || gpus.length > 0;
+      machine.sampler.watch({
+        hz,
+        gpus: gpus[0] ? { smi: gpus[0].smi.commands, uuids: gpus.map(({ uuid }) => uuid) } : null,
+        server: process?.group && isWorthSampling ? { id: process.id, group: process.group } : null,
+      });
+    }
+    if (activity) this.listeners.onActivity?.(activity);
+    return { cell, server, client };
+  }
+
+  private async proveCap({ cell }: ReadyCell, mayBeLost: boolean): Promise<void> {
+    if (await this.machine.caps.apply(this.machine.demandOf(cell.settings), mayBeLost))
+      this.mustSettle = true;
+  }
+
+  /** Waits out a change of cap or clock. */
+  private async settle({ cell, server }: ReadyCell): Promise<void> {
+    if (this.mustSettle) await this.pause("settling", server, cell.settings.settle_s);
+    this.mustSettle = false;
+  }
+
+  private async sampleIdle({ cell: { settings }, server }: ReadyCell): Promise<void> {
+    const { sampler } = this.machine;
+    if (!sampler.isWorking) return;
+    const isReal = this.machine.demandOf(settings).gpus.some(({ record }) => !record.simulated);
+    await this.pause("sampling the idle draw", server, Math.max(settings.settle_s, isReal ? MIN_REST_S : 0));
+    this.mustSettle = false;
+    await sampler.takeBaseline(this.signal);
+  }
+
+  private async warmUp(ready: ReadyCell): Promise<boolean> {
+    await this.settle(ready);
+    this.listeners.onActivity?.("warming up");
+    const isWarm = await this.sending.warmUp(ready);
+    this.unwarmed = isWarm ? null : ready.cell;
+    if (!isWarm)
+      this.store.log.warn(`${ready.cell.settings.arm}: the warm-up failed, so the round may start cold.`);
+    return isWarm;
+  }
+
+  /** False if the model had gone, and with it what other cells had warmed. */
+  private async keepWarm(ready: ReadyCell): Promise<boolean> {
+    const { warm_state, warmup } = ready.cell.settings;
+    if (warm_state === "cold" || warmup === 0 || !(await ready.server.hasDroppedModel())) return true;
+    await this.warmUp(ready);
+    return false;
+  }
+
+  private async coolDown(ready: ReadyCell): Promise<boolean> {
+    const { settings } = ready.cell;
+    const wasWarm = await this.keepWarm(ready);
+    await this.pause("cooling down", ready.server, 0);
+    await coolDown(
+      this.machine.demandOf(settings).gpus,
+      settings.cooldown_c ?? 0,
+      this.store.log,
+      this.signal,
+    );
+    return wasWarm;
+  }
+
+  private async measure(ready: ReadyCell, round: PlannedRound): Promise<boolean> {
+    // Both once more, as the steps before may have taken minutes.
+    const wasWarm = await this.keepWarm(ready);
+    await this.proveCap(ready, false);
+    await this.settle(ready);
+    this.store.requireInPlace();
+    this.listeners.onActivity?.("measuring");
+    const sent = await this.sending.measure(ready, round, this.unwarmed === ready.cell);
+    this.unwarmed = null;
+    await this.listeners.onRound?.(ready.cell, sent);
+    // Failures may mean a reloaded model, and have brought requests of ours in between.
+    return wasWarm && sent.line.ok > 0;
+  }
+
+  /** A connection that idles through a pause may be closed just as it is used. */
+  private async pause(activity: string, server: Server, seconds: number): Promise<void> {
+    this.listeners.onActivity?.(activity);
+    server.closeConnections();
+    await sleep(seconds, this.signal);
+  }
+}
+
+const readyTimeout = ({ server, hooks }: Settings): number => server?.ready_timeout_s ?? hooks.timeout_s;

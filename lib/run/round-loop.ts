@@ -1,0 +1,150 @@
+import { HookFailed } from "../host/hooks.js";
+import { type Cell, idOf, isManaged } from "../plan/cell.js";
+import { serverKey } from "../plan/keys.js";
+import type { PlannedRound } from "../plan/order.js";
+import { blamesServer, GiveUp, ServerLost } from "../send/failures.js";
+import type { RunStore } from "../store/run-store.js";
+import { now } from "../util/clock.js";
+import { Executor } from "./executor.js";
+import type { LoadedPlan } from "./load-plan.js";
+import type { RunOptions } from "./options.js";
+import { ProgressMeter } from "./progress.js";
+import type { Schedule } from "./schedule.js";
+import type { SentRound } from "./send-steps.js";
+import { stepsFor, stepsToLeaveRound, stepsToStop } from "./steps.js";
+
+const DEFAULT_MAX_RESTARTS = 3;
+/** So many rounds in a row without one success show that more would only burn through the plan. */
+const HOPELESS_ROUNDS = 3;
+
+/** Schedule → steps → execute, round after round. It decides what a crash or a refusal costs. */
+export class RoundLoop {
+  readonly executor: Executor;
+  /** By the cell's id. */
+  readonly givenUp = new Map<string, GiveUp>();
+  private readonly progress: ProgressMeter;
+  private current: PlannedRound | undefined;
+  /** By arm. */
+  private readonly restarts = new Map<string, number>();
+  /** Rounds in a row without a success, by arm and by the cell's id. */
+  private readonly failedInArm = new Map<string, number>();
+  private readonly failedInCell = new Map<string, number>();
+  private lostRound: string | null = null;
+
+  constructor(
+    private readonly plan: LoadedPlan,
+    private readonly store: RunStore,
+    private readonly schedule: Schedule,
+    private readonly options: Pick<RunOptions, "redoRounds" | "onLine" | "onProgress">,
+    private readonly signal: AbortSignal,
+  ) {
+    this.progress = new ProgressMeter(schedule);
+    this.executor = new Executor(plan, store, signal, {
+      onLine: options.onLine,
+      onRound: (cell, round) => this.keep(cell, round),
+      onActivity: (activity) =>
+        this.current &&
+        options.onProgress?.({ folder: store.path, ...this.progress.at(this.current, activity) }),
+    });
+  }
+
+  async run(): Promise<void> {
+    const { store, schedule, signal } = this;
+    const next = (): PlannedRound | undefined =>
+      schedule.next(store.rounds, (cell) => this.givenUp.has(idOf(cell)));
+    for (let round = next(); round; round = next()) {
+      signal.throwIfAborted();
+      const { cell } = round;
+      const [started, committed] = [now(), store.rounds.length];
+      this.current = round;
+      await this.attempt(round).catch((error) => this.giveUp(cell, error));
+      if (store.rounds.length > committed) this.progress.finished(cell, now() - started);
+    }
+  }
+
+  private async attempt(round: PlannedRound): Promise<void> {
+    const { executor } = this;
+    this.lostRound = null;
+    try {
+      await executor.execute(stepsFor(executor.state, round, this.plan.backendOf));
+    } catch (error) {
+      await executor.execute(stepsToLeaveRound(executor.state));
+      this.signal.throwIfAborted();
+      if (!(error instanceof ServerLost)) throw error;
+      await this.recover(round.cell, error);
+    }
+  }
+
+  /** Commits the round, unless its server crashed and it can be redone. Then judges whether to go on. */
+  private async keep(cell: Cell, { line, lastFailure }: SentRound): Promise<void> {
+    const isRedone = line.server_lost && this.options.redoRounds !== false && this.mayRestart(cell);
+    if (!isRedone) {
+      await this.store.commit(line);
+      this.store.log.info(
+        `${line.arm}, ${line.cell}, repeat ${line.repeat}: ${line.ok} of ${line.streams} ok.`,
+      );
+    }
+    const error = lastFailure?.error ?? "";
+    if (line.server_lost) {
+      this.lostRound = line.round_id;
+      throw new ServerLost(error);
+    }
+    // What the server does wrong, it will do to every cell of the arm. A refusal may be this cell's alone.
+    const inArm = countInARow(this.failedInArm, line.arm, line.ok === 0 && blamesServer(lastFailure ?? {}));
+    const inCell = countInARow(this.failedInCell, idOf(cell), line.ok === 0);
+    if (Math.max(inArm, inCell) < HOPELESS_ROUNDS) return;
+    const reason = `no stream succeeded in ${HOPELESS_ROUNDS} rounds in a row. The last error: ${error}`;
+    throw new GiveUp(inArm >= HOPELESS_ROUNDS ? "arm" : "cell", reason, false);
+  }
+
+  private mayRestart({ settings }: Cell): boolean {
+    const limit = settings.server?.max_restarts ?? DEFAULT_MAX_RESTARTS;
+    return isManaged(settings) && (this.restarts.get(settings.arm) ?? 0) < limit;
+  }
+
+  private async recover(cell: Cell, lost: ServerLost): Promise<void> {
+    const { executor, store } = this;
+    const { arm } = cell.settings;
+    const death = executor.serverOf(cell).process?.death;
+    const message = death ? `the server ${death}` : `the server stopped answering (${lost.message})`;
+    store.addEvent({ kind: "server_crashed", arm, cell: cell.key, round_id: this.lostRound, message });
+    await executor.execute(stepsToStop(executor.state));
+    store.log.subject = { arm, cell: cell.key, round_id: this.lostRound ?? undefined };
+    const restarts = this.restarts.get(arm) ?? 0;
+    if (!this.mayRestart(cell)) {
+      const remedy = isManaged(cell.settings)
+        ? `, after ${restarts} restarts. See its output in servers/.`
+        : ". Start it again, then resume.";
+      throw new GiveUp("arm", message + remedy, false);
+    }
+    this.restarts.set(arm, restarts + 1);
+    store.log.warn(`${arm}: ${message}. Restarting it.`);
+    await store.abandon();
+  }
+
+  private giveUp(cell: Cell, error: unknown): void {
+    this.signal.throwIfAborted();
+    const cause = error instanceof HookFailed ? new GiveUp("arm", error.message, false) : error;
+    if (!(cause instanceof GiveUp)) throw error;
+    const { scope, message } = cause;
+    const { arm } = cell.settings;
+    const scopeOf = (other: Cell): unknown =>
+      ({ cell: other, arm: other.settings.arm, server: serverKey(other.settings) })[scope];
+    for (const other of this.plan.cells.filter((each) => scopeOf(each) === scopeOf(cell))) {
+      this.givenUp.set(idOf(other), cause);
+      this.progress.givenUp(other);
+    }
+    const subject = { cell: `${arm} at ${cell.key}`, arm, server: `${arm} and all arms on its server` }[
+      scope
+    ];
+    this.store.log.warn(`Giving up ${subject}: ${message}`);
+    this.store.addEvent({ kind: "arm_given_up", arm, cell: scope === "cell" ? cell.key : null, message });
+  }
+}
+
+/** How often in a row something has now been so. */
+function countInARow(counts: Map<string, number>, key: string, isSo: boolean): number {
+  const count = isSo ? (counts.get(key) ?? 0) + 1 : 0;
+  counts.set(key, count);
+  return count;
+}

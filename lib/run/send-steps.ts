@@ -1,0 +1,197 @@
+import { otherTenants } from "../host/gpu/tenants.js";
+import type { Machine } from "../host/machine.js";
+import { type Cell, isSimulated } from "../plan/cell.js";
+import { sizingKey } from "../plan/keys.js";
+import type { PlannedRound } from "../plan/order.js";
+import type { RoundLine } from "../schema/round-line.js";
+import type { StreamLine } from "../schema/stream-line.js";
+import type { Client } from "../send/client.js";
+import { GiveUp, ServerLost, whileBusy } from "../send/failures.js";
+import { LineFormat } from "../send/lines.js";
+import { Round, type RoundOutcome } from "../send/round.js";
+import type { Server } from "../server/server.js";
+import { sizePrompts } from "../server/sizing.js";
+import type { RunStore } from "../store/run-store.js";
+import { now } from "../util/clock.js";
+import { randomId, seededRandom } from "../util/random.js";
+import { type CellPrompts, promptAt, type Sizes } from "../workload/cell-prompts.js";
+import {
+  firstPrompt,
+  measuredWorkload,
+  probeWorkload,
+  type Workload,
+  warmUpWorkload,
+} from "../workload/workload.js";
+import type { LoadedPlan } from "./load-plan.js";
+import type { RunOptions } from "./options.js";
+
+export const PROBES = 2;
+
+/** A cell whose server is up. */
+export interface ReadyCell {
+  cell: Cell;
+  server: Server;
+  client: Client;
+}
+
+/** A round that has been sent, and is yet to be committed. */
+export interface SentRound {
+  line: RoundLine;
+  lastFailure: StreamLine | null;
+}
+
+/** The steps that send requests: sizing, probes, warm-ups, trials and rounds. */
+export class SendSteps {
+  readonly format: LineFormat;
+  private readonly sizes = new Map<string, Sizes>();
+  private readonly reportedStarts = new Set<string>();
+
+  constructor(
+    private readonly plan: LoadedPlan,
+    private readonly store: RunStore,
+    private readonly machine: Machine,
+    private readonly onLine: RunOptions["onLine"],
+  ) {
+    this.format = new LineFormat(
+      plan.plan.cells.map((cell) => cell.settings),
+      store.ids,
+      plan.secrets,
+    );
+  }
+
+  async size({ cell, server, client }: ReadyCell): Promise<void> {
+    this.sizes.set(sizingKey(cell.settings), await sizePrompts(server, client, this.store.log));
+  }
+
+  async probe(ready: ReadyCell): Promise<void> {
+    for (let repeat = 0; repeat < PROBES; repeat++)
+      await this.unmeasured(ready, probeWorkload(ready.client.settings), repeat);
+  }
+
+  /** False if the server answered none of it, so that its first real answer is still to come. */
+  async warmUp(ready: ReadyCell): Promise<boolean> {
+    const prompts = this.promptsOf(ready);
+    let isWarm = false;
+    for (let repeat = 0; repeat < ready.cell.settings.warmup; repeat++) {
+      const wave = async (): Promise<Partial<StreamLine>> => {
+        const { counts, lastFailure } = await this.unmeasured(ready, warmUpWorkload(prompts, repeat), repeat);
+        // A model that had nothing to say has run all the same.
+        isWarm ||= counts.ok > 0 || lastFailure?.error_kind === "empty";
+        return isWarm ? {} : (lastFailure ?? {});
+      };
+      const { error_kind } = await whileBusy(wave, ready.client.signal);
+      // Once more, whatever the failure, but for one that is dear to wait for.
+      if (!isWarm && error_kind !== "timeout") await wave();
+      if (!isWarm) break;
+    }
+    await ready.server.loadedModel();
+    return isWarm;
+  }
+
+  async tryOne(ready: ReadyCell): Promise<void> {
+    const { client, server } = ready;
+    const request = { messages: promptAt(this.promptsOf(ready), 0), maxTokens: client.settings.max_tokens };
+    const measured = await client.ask(request);
+    if (measured.ok) return;
+    throw new GiveUp(
+      "cell",
+      measured.error_kind === "http" ? server.explain(measured) : `a stream failed: ${measured.error}`,
+    );
+  }
+
+  async measure(
+    ready: ReadyCell,
+    { repeat, interleaveId }: PlannedRound,
+    warmUpFailed: boolean,
+  ): Promise<SentRound> {
+    const { cell, server, client } = ready;
+    const { store, machine } = this;
+    const prompts = this.promptsOf(ready);
+    const first = firstPrompt(prompts, repeat, () => this.roundsWithPromptsOf(cell));
+    // The same arrivals for every arm, so that luck in the schedule cannot pass for an effect.
+    const workload = measuredWorkload(prompts, first, seededRandom(store.run.plan_seed, cell.key, repeat));
+    const round_id = randomId("round");
+    store.log.subject.round_id = round_id;
+    const { counts, clientFigures, lastFailure } = await this.send(ready, workload, repeat, round_id);
+
+    const { process } = server;
+    const { gpus } = machine.demandOf(cell.settings);
+    const loaded = counts.server_lost ? undefined : await server.loadedModel();
+    const isFirstOfStart = process && !this.reportedStarts.has(process.id);
+    if (process) this.reportedStarts.add(process.id);
+    // A finished round is worth more than this note, so no failure or signal gets in its way.
+    const others = otherTenants(
+      machine.sampler.isWorking ? gpus : [],
+      process?.group,
+      client.backend.processName,
+    );
+    const line: RoundLine = {
+      schema: 1,
+      ...store.ids,
+      round_id,
+      arm: cell.settings.arm,
+      cell: cell.key,
+      repeat,
+      started_at: new Date(Date.now() - 1000 * (now() - counts.t_start)).toISOString(),
+      ...counts,
+      interleave_id: interleaveId,
+      server_start_id: process?.id ?? null,
+      server_start_ms: isFirstOfStart ? process.startMs : null,
+      gpu_uuids: gpus.map(({ uuid }) => uuid).join(",") || null,
+      gpu_other_processes: await others.catch(() => null),
+      model_gpu_share: loaded?.gpuShare ?? null,
+      ...clientFigures,
+      warmup_failed: warmUpFailed,
+      first_prompt: cell.settings.prompts_file ? first : null,
+    };
+    return { line, lastFailure };
+  }
+
+  private promptsOf({ cell, client: { settings } }: ReadyCell): CellPrompts {
+    const sizes = this.sizes.get(sizingKey(cell.settings)) ?? { shared: 0, own: 0 };
+    return { settings, own: this.plan.ownPrompts(settings), sizes };
+  }
+
+  private roundsWithPromptsOf({ key, settings }: Cell): RoundLine[] {
+    const alike = this.plan.plan.cells.filter(
+      (other) => other.settings.prompts_file === settings.prompts_file,
+    );
+    const arms = new Set(alike.map((other) => other.settings.arm));
+    return this.store.rounds.filter((round) => round.cell === key && arms.has(round.arm));
+  }
+
+  private async unmeasured(ready: ReadyCell, workload: Workload, repeat: number): Promise<RoundOutcome> {
+    const outcome = await this.send(ready, workload, repeat, randomId("round"));
+    const { counts, lastFailure } = outcome;
+    if (counts.server_lost) throw new ServerLost(lastFailure?.error ?? "");
+    if (lastFailure?.http_status === 404 && ready.server.lacksModel)
+      throw new GiveUp("arm", ready.server.explain(lastFailure));
+    return outcome;
+  }
+
+  private send(
+    { cell, server, client }: ReadyCell,
+    workload: Workload,
+    repeat: number,
+    round_id: string,
+  ): Promise<RoundOutcome> {
+    const { store, format } = this;
+    const isMeasured = workload.purpose === "measured";
+    const { gpus } = this.machine.demandOf(cell.settings);
+    const simulated = isSimulated(cell.settings) || gpus.some(({ record }) => record.simulated);
+    return new Round({
+      client,
+      workload,
+      format,
+      labels: { round_id, cell: cell.key, repeat, simulated },
+      folder: isMeasured ? store.path : undefined,
+      isServerLost: (inDepth) => server.isLost(inDepth),
+      onLine: (line) => {
+        const text = format.text(line);
+        server.hasServed ||= line.ok;
+        store.append(isMeasured ? "streams" : "warmup", text);
+        if (isMeasured) this.onLine?.(line, text);
+      },
+    }).run();
+  }
+}

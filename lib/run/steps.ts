@@ -1,0 +1,162 @@
+import type { Backend } from "../backends/backend.js";
+import type { HookScope } from "../host/hooks.js";
+import { type Cell, isManaged, type Settings } from "../plan/cell.js";
+import { serverKey, sizingKey } from "../plan/keys.js";
+import type { PlannedRound } from "../plan/order.js";
+import { isWarm } from "../server/warmth.js";
+import { groupMap } from "../util/group-map.js";
+import { canonicalJson } from "../util/text.js";
+import { AT_REST, after, type State } from "./state.js";
+
+/** One thing that a launch does. `run` and `check` execute steps, the dry run prints them, the estimate prices them. */
+export type Step = { cell: Cell } & (
+  | { kind: "before" | "after"; scope: HookScope; repeat?: number }
+  // A server that is not ours is reached and left, in place of started and stopped.
+  | { kind: "start" | "wait" | "identify" | "stop" }
+  | { kind: "unload"; isForColdRound: boolean }
+  | { kind: "cap"; from: Settings | null; mayBeLost: boolean }
+  | { kind: "size" | "probe" | "idle" | "warm" | "cool" | "try" | "restore" }
+  | ({ kind: "measure" } & PlannedRound)
+);
+
+export type BackendOf = (settings: Settings) => Pick<Backend, "unload">;
+
+/** The steps so far, and the state to which they lead. */
+class StepList {
+  readonly steps: Step[] = [];
+
+  constructor(public state: State) {}
+
+  add(step: Step): void {
+    this.steps.push(step);
+    this.state = after(this.state, step);
+  }
+
+  enter(scope: HookScope, cell: Cell, repeat?: number): void {
+    const { hooks } = cell.settings;
+    if (hooks[`before_${scope}`] || hooks[`after_${scope}`])
+      this.add({ kind: "before", scope, cell, repeat });
+  }
+
+  leave(scope: HookScope): void {
+    for (const open of this.state.scopes.toReversed())
+      if (open.scope === scope) this.add({ kind: "after", scope, cell: open.cell });
+  }
+
+  stop(): void {
+    if (this.state.server) this.add({ kind: "stop", cell: this.state.server });
+  }
+
+  unload(backendOf: BackendOf): void {
+    const cell = this.state.model;
+    if (cell && backendOf(cell.settings).unload) this.add({ kind: "unload", cell, isForColdRound: false });
+  }
+
+  /** Leads to the cell's arm, with its server up and its cap set. */
+  arrive(cell: Cell, backendOf: BackendOf): void {
+    const { settings } = cell;
+    const { server, model, scopes } = this.state;
+    const isSameServer = !!server && serverKey(server.settings) === serverKey(settings);
+    const isSameArm = scopes.some((open) => open.scope === "arm" && open.cell.settings.arm === settings.arm);
+    const isSameModel = isSameServer && model?.settings.model === settings.model;
+    if (!isSameModel) this.unload(backendOf);
+    if (!isSameArm) this.leave("arm");
+    if (!isSameServer) this.stop();
+    if (!isSameArm) this.enter("arm", cell);
+    if (!isSameServer) this.add({ kind: "start", cell });
+    else if (this.state.mayHaveRestarted) this.add({ kind: "wait", cell });
+    if (!isSameModel) this.add({ kind: "identify", cell });
+    // After the server is up: while none runs, the driver may unload and forget the cap.
+    const { gpusSetFor: from, mayHaveLostCap: mayBeLost } = this.state;
+    const isSet = from?.arm === settings.arm && !mayBeLost;
+    if (setsGpu(settings) ? !isSet : from && setsGpu(from)) this.add({ kind: "cap", cell, from, mayBeLost });
+  }
+
+  size(cell: Cell): void {
+    const { settings } = cell;
+    const isGenerated = settings.prompt_length !== null || settings.shared_prefix_length !== null;
+    if (isGenerated && !this.state.sized.has(sizingKey(settings))) this.add({ kind: "size", cell });
+  }
+}
+
+export const setsGpu = ({ power_cap_w, clock_mhz }: Settings): boolean => (power_cap_w ?? clock_mhz) !== null;
+
+function listed(state: State, write: (list: StepList) => void): Step[] {
+  const list = new StepList(state);
+  write(list);
+  return list.steps;
+}
+
+/** All that one round needs, in the order that keeps a warm round warm and a cold one cold. */
+export const stepsFor = (state: State, round: PlannedRound, backendOf: BackendOf): Step[] =>
+  listed(state, (list) => {
+    const { cell, repeat } = round;
+    const { settings } = cell;
+    const isCold = settings.warm_state === "cold";
+    list.arrive(cell, backendOf);
+    list.size(cell);
+    if (!list.state.introduced.has(settings.arm)) {
+      if (settings.probe) list.add({ kind: "probe", cell });
+      list.add({ kind: "idle", cell });
+    }
+    if (isCold && backendOf(settings).unload) list.add({ kind: "unload", cell, isForColdRound: true });
+    else if (isCold) list.stop();
+    list.enter("round", cell, repeat);
+    list.arrive(cell, backendOf);
+    if (!isCold && settings.warmup > 0 && !isWarm(list.state.warmth, settings))
+      list.add({ kind: "warm", cell });
+    if (settings.cooldown_c !== null) list.add({ kind: "cool", cell });
+    list.add({ kind: "measure", ...round });
+    list.leave("round");
+  });
+
+/** For `check`: as far as the cell's cap, and then one stream unless its request has been tried. */
+export const stepsToTry = (state: State, cell: Cell, isTried: boolean, backendOf: BackendOf): Step[] =>
+  listed(state, (list) => {
+    list.arrive(cell, backendOf);
+    if (isTried) return;
+    list.size(cell);
+    list.add({ kind: "try", cell });
+  });
+
+export const stepsToUnload = (state: State, backendOf: BackendOf): Step[] =>
+  listed(state, (list) => list.unload(backendOf));
+export const stepsToStop = (state: State): Step[] => listed(state, (list) => list.stop());
+export const stepsToLeaveRound = (state: State): Step[] => listed(state, (list) => list.leave("round"));
+
+/** Each distinct pair of run hooks runs once. */
+export const openingSteps = (cells: Cell[]): Step[] =>
+  listed(AT_REST, (list) => {
+    const pairOf = ({ settings: { hooks } }: Cell): string =>
+      canonicalJson([hooks.before_run, hooks.after_run]);
+    for (const [cell] of groupMap(cells, pairOf).values()) list.enter("run", cell as Cell);
+  });
+
+/** Puts the machine back, from wherever a launch has got to. */
+export const closingSteps = (state: State, cells: Cell[]): Step[] =>
+  listed(state, (list) => {
+    const cell = cells.find(({ settings }) => setsGpu(settings));
+    list.leave("round");
+    // Before the slow steps, in case the next signal is a kill.
+    if (cell) list.add({ kind: "restore", cell });
+    list.leave("arm");
+    list.stop();
+    // The driver may have unloaded with the server, and taken the limit with it.
+    if (cell && state.server && isManaged(state.server.settings)) list.add({ kind: "restore", cell });
+    list.leave("run");
+  });
+
+/** The steps of a launch in which nothing goes wrong. */
+export function* plannedSteps(rounds: PlannedRound[], backendOf: BackendOf): Generator<Step> {
+  const cells = cellsOf(rounds);
+  let state = AT_REST;
+  function* follow(steps: Step[]): Generator<Step> {
+    state = steps.reduce(after, state);
+    yield* steps;
+  }
+  yield* follow(openingSteps(cells));
+  for (const round of rounds) yield* follow(stepsFor(state, round, backendOf));
+  yield* closingSteps(state, cells);
+}
+
+export const cellsOf = (rounds: PlannedRound[]): Cell[] => [...new Set(rounds.map(({ cell }) => cell))];

@@ -1,0 +1,168 @@
+import type { Backend, LoadedModel, ServerFacts } from "../backends/backend.js";
+import { optional } from "../backends/control.js";
+import type { Measured } from "../backends/meter.js";
+import type { Assignment } from "../host/gpu/rack.js";
+import { freePort, isListening } from "../host/ports.js";
+import type { Cell, Settings } from "../plan/cell.js";
+import type { ServerRecord } from "../schema/run-file.js";
+import { Client } from "../send/client.js";
+import { GiveUp, ServerLost } from "../send/failures.js";
+import { describeError } from "../util/errors.js";
+import type { Log } from "../util/log.js";
+import { showUrl } from "../util/url.js";
+import { waitUntil } from "../util/wait.js";
+import { cannotGenerate, isHealthy } from "./health.js";
+import { modelList, reconcile, sameServer, serverRecord } from "./identity.js";
+import { type ProcessSetup, ServerProcess } from "./process.js";
+
+/** Long enough for a dying server to finish dying, and for a busy one to answer. */
+const GRACE_S = 2;
+
+/** One server, over all its starts in a launch: is it up, is it the same, does it still hold its model. */
+export class Server {
+  /** Null while it is stopped, and for a server that is not ours. */
+  process: ServerProcess | null = null;
+  /** A stream has succeeded, before or after any restart. */
+  hasServed = false;
+  private url = "";
+  private isUp = async (): Promise<boolean> => false;
+  /** By arm. */
+  private readonly facts = new Map<string, ServerFacts>();
+  private current: { cell: Cell | null; client: Client; facts: ServerFacts } | null = null;
+  private wasLoaded = false;
+
+  constructor(
+    private readonly backendOf: (settings: Settings) => Backend,
+    private readonly log: Log,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  /** Starts a managed server, and resolves when it is ready. */
+  async start(settings: Settings, setup: Omit<ProcessSetup, "client">): Promise<void> {
+    this.url = settings.url ?? `http://127.0.0.1:${await freePort()}`;
+    const client = this.clientOf(settings);
+    const process = new ServerProcess({ ...setup, client }, this.log);
+    await process.start();
+    this.process = process;
+    this.isUp = () => isHealthy(client);
+  }
+
+  /** First contact with a server that is not ours, and that may have no working health check. */
+  async reach(settings: Settings, patienceS: number): Promise<void> {
+    this.url = String(settings.url);
+    const client = this.clientOf(settings);
+    const hasCheck = patienceS > 0 && (await waitUntil(() => isHealthy(client), patienceS, this.signal));
+    const link = await client.connect();
+    client.links.closeAll();
+    if ("kind" in link) {
+      const reason = `no ${settings.backend} server answers at ${showUrl(this.url)} (${link.message})`;
+      throw new GiveUp("arm", `${reason}. Start it, or set url.`);
+    }
+    this.isUp = hasCheck || (await isHealthy(client)) ? () => isHealthy(client) : () => isListening(this.url);
+  }
+
+  /** After a hook, which may have restarted it, or put another in its place. */
+  async awaitReturn(patienceS: number): Promise<void> {
+    this.facts.clear();
+    if (this.current) this.current.cell = null;
+    const isBack = await waitUntil(() => !!this.process?.death || this.isUp(), patienceS, this.signal);
+    if (!isBack || this.process?.death) throw new ServerLost("the server did not come back after a hook");
+  }
+
+  async stop(): Promise<void> {
+    const { process } = this;
+    this.closeConnections();
+    this.process = this.current = null;
+    this.facts.clear();
+    await process?.stop();
+  }
+
+  closeConnections(): void {
+    this.current?.client.links.closeAll();
+  }
+
+  /** The cell's client, under labels that have been checked against what the server says of itself. */
+  async clientFor(cell: Cell, { capW }: Assignment): Promise<Client> {
+    if (this.process?.death) throw new ServerLost(`the server ${this.process.death}`);
+    if (this.current?.cell === cell) return this.current.client;
+    const { settings } = cell;
+    const { backend, control } = this.clientOf(settings);
+    const facts =
+      this.facts.get(settings.arm) ??
+      (await optional(Promise.resolve(backend.inspect?.(control, settings)))) ??
+      {};
+    this.signal.throwIfAborted();
+    this.facts.set(settings.arm, facts);
+    const previous = this.current?.client;
+    const labels = { power_cap_w: capW, ...reconcile(cell, this.url, backend, facts) };
+    const client = this.clientOf({ ...settings, ...labels }, previous);
+    if (previous?.links !== client.links) this.closeConnections();
+    this.current = { cell, client, facts };
+    return client;
+  }
+
+  /** What it says of itself. Gives the arm up if that is not what its `earlier` rounds were measured on. */
+  describe(client: Client, { gpus }: Assignment, earlier: ServerRecord | null): ServerRecord {
+    const record = serverRecord(client, this.current?.facts ?? {}, gpus);
+    return earlier ? sameServer(client.settings.arm, earlier, record, this.log) : record;
+  }
+
+  /** `inDepth` also asks whether it still generates, which only a server that has served can have stopped doing. */
+  async isLost(inDepth = false): Promise<boolean> {
+    if (this.process?.death || !(await waitUntil(this.isUp, GRACE_S, this.signal))) return true;
+    return inDepth && this.hasServed && !!this.current && cannotGenerate(this.current.client);
+  }
+
+  /** Undefined where the server cannot tell. */
+  async loadedModel(): Promise<LoadedModel | null | undefined> {
+    const client = this.current?.client;
+    const asking = client?.backend.loaded?.(client.control, client.settings);
+    const loaded = asking && (await optional(asking));
+    this.wasLoaded = !!loaded;
+    return loaded;
+  }
+
+  /** A server may drop a model that has been idle, or whose worker has crashed. */
+  async hasDroppedModel(): Promise<boolean> {
+    return this.wasLoaded && (await this.loadedModel()) === null;
+  }
+
+  /** A cold round depends on it. Otherwise the model would only keep its GPU memory while the next arm is measured. */
+  async unload(isForColdRound: boolean): Promise<void> {
+    const client = this.current?.client;
+    this.closeConnections();
+    this.wasLoaded = false;
+    await client?.backend.unload?.(client.control, client.settings).catch(async (error) => {
+      this.signal.throwIfAborted();
+      const cause = describeError(error);
+      if (!isForColdRound)
+        return this.log.warn(
+          `${client.settings.model} could not be unloaded, and may still hold GPU memory: ${cause}`,
+        );
+      if (await this.isLost()) throw new ServerLost(cause);
+      throw new GiveUp("cell", `the model cannot be unloaded for a cold round: ${cause}`, false);
+    });
+  }
+
+  /** The current cell's model is not among those that it lists. */
+  get lacksModel(): boolean {
+    const model = this.current?.client.settings.model;
+    return !!model && this.current?.facts.models?.includes(model) === false;
+  }
+
+  /** Words for a refusal, with whatever the server's facts add to them. */
+  explain({ error, http_status: status }: Measured): string {
+    const variable = this.current?.client.settings.api_key_env;
+    const keyHint = variable
+      ? `Check the key in ${variable}.`
+      : "Name the variable that holds its key in api_key_env.";
+    const notFoundHint = status === 404 ? "Check url and backend." : "";
+    const otherHint = this.lacksModel ? modelList(this.current?.facts ?? {}) : notFoundHint;
+    const hint = status === 401 || status === 403 ? keyHint : otherHint;
+    return `${showUrl(this.url)} refused the request: ${error?.replace(/\.$/, "")}. ${hint}`.trim();
+  }
+
+  private clientOf(settings: Settings, previous?: Client): Client {
+    return new Client({ ...settings, url: this.url }, this.backendOf(settings), this.signal, previous);
+  }
+}

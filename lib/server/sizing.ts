@@ -1,0 +1,66 @@
+import type { Measured } from "../backends/meter.js";
+import type { Client } from "../send/client.js";
+import { GiveUp, isBusy, isRefusal, ServerLost, whileBusy } from "../send/failures.js";
+import type { Log } from "../util/log.js";
+import { promptAt, type Sizes, sharedText } from "../workload/cell-prompts.js";
+import { type CountTokens, fitLength, tolerance } from "../workload/fit-length.js";
+import type { Prompt } from "../workload/prompt.js";
+import { uniquePrefix } from "../workload/unique-prefix.js";
+import type { Server } from "./server.js";
+
+const TRIES = 3;
+
+/** Sizes generated prompts by asking the server how many tokens it counts, so no tokenizer is needed. */
+export async function sizePrompts(server: Server, client: Client, log: Log): Promise<Sizes> {
+  const { settings } = client;
+  const count = counter(server, client);
+  const sizeOf = async (wanted: number, countChars: CountTokens): Promise<number> => {
+    const { chars, tokens, truncated } = await fitLength(wanted, countChars);
+    if (truncated) {
+      throw new GiveUp(
+        "cell",
+        `the server cuts prompts off at ${tokens} tokens, short of ${wanted}. Raise its context, or lower prompt_length.`,
+      );
+    }
+    const doubt =
+      tokens === null
+        ? `the server gives no usable token count, so a prompt of ${wanted} tokens is an estimate.`
+        : Math.abs(tokens - wanted) > tolerance(wanted) &&
+          `the nearest that a prompt can come to ${wanted} tokens is ${tokens}, with its template, system prompt and prefix.`;
+    if (doubt) log.warn(`${settings.arm}: ${doubt}`);
+    return chars;
+  };
+
+  let shared = 0;
+  if (settings.shared_prefix_length) {
+    // On top of a prompt without the shared text, as the chat template is no part of it.
+    const countWith = (text: string): Promise<number | null> =>
+      count([{ role: "user", content: `${uniquePrefix()}${text}Go` }]);
+    const bare = await countWith("");
+    shared = await sizeOf(settings.shared_prefix_length, async (chars) => {
+      const tokens = await countWith(sharedText(chars));
+      return tokens === null || bare === null ? null : tokens - bare;
+    });
+  }
+  const countOwn: CountTokens = (own) => count(promptAt({ settings, own: null, sizes: { shared, own } }, 0));
+  return { shared, own: settings.prompt_length ? await sizeOf(settings.prompt_length, countOwn) : 0 };
+}
+
+/** Asks for one token. Some servers count only in a whole reply, others only in a stream. */
+function counter(server: Server, client: Client): (prompt: Prompt) => Promise<number | null> {
+  let stream = false;
+  return async (messages) => {
+    const ask = (): Promise<Measured> => client.ask({ messages, maxTokens: 1 }, { stream, client: "sdk" });
+    let measured: Measured = {};
+    for (let tries = 0; tries < TRIES; tries++) {
+      measured = await whileBusy(ask, client.signal);
+      if (measured.prompt_tokens) return measured.prompt_tokens;
+      if (!measured.ok && (await server.isLost())) throw new ServerLost(measured.error ?? "");
+      const isFinal = tries > 0 && (measured.ok || isRefusal(measured));
+      if (isFinal || isBusy(measured) || measured.error_kind === "timeout") break;
+      stream = !stream;
+    }
+    if (!isRefusal(measured)) return null;
+    throw new GiveUp(measured.http_status === 400 ? "cell" : "arm", server.explain(measured));
+  };
+}

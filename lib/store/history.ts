@@ -1,0 +1,69 @@
+import { randomInt } from "node:crypto";
+import { existsSync, statSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { type Cell, cellId, idOf } from "../plan/cell.js";
+import type { Shard } from "../plan/plan.js";
+import { FILES } from "../schema/files.js";
+import type { RoundLine } from "../schema/round-line.js";
+import type { RunFile } from "../schema/run-file.js";
+import { UsageError } from "../util/errors.js";
+import { randomId, seedOf } from "../util/random.js";
+import { type Recordable, refuseChanges } from "./arm-records.js";
+import { auditRounds } from "./integrity.js";
+import { idOfShards, readRunFile } from "./locate.js";
+
+/** A plan, and the part of it that one launch is to run. */
+export interface Selection extends Recordable {
+  cells: Cell[];
+  shard: Shard | null;
+}
+
+/** What a folder holds of a run. */
+export interface History extends Pick<RunFile, "run_id" | "plan_seed"> {
+  earlier: RunFile | null;
+  /** The rounds that are done. Any other lines are to be abandoned. */
+  rounds: RoundLine[];
+  /** As the audit found them. Short rounds are redone; edited ones are kept. */
+  short: RoundLine[];
+  edited: RoundLine[];
+}
+
+/** Reads a folder without changing it, and refuses one that this plan cannot go on with. */
+export function readHistory(folder: string, selection: Selection): History {
+  const { plan, cells, shard } = selection;
+  const earlier = readRunFile(folder);
+  refuseUnreadable(folder, earlier);
+  const { rounds: committed, short, edited } = auditRounds(folder);
+  if (earlier) refuseChanges(selection, earlier, committed, folder);
+
+  const repeats = new Map(cells.map((cell) => [idOf(cell), cell.settings.repeats]));
+  const lacksLines = new Set(short);
+  const isRedone = (round: RoundLine): boolean =>
+    lacksLines.has(round) ||
+    (round.server_lost && round.repeat < (repeats.get(cellId(round.arm, round.cell)) ?? 0));
+  const parent = resolve(dirname(folder));
+  // Shards draw alike before any has started, so that a dry run can show their order.
+  const drawn = shard ? seedOf(`${plan.name}\n${parent}`) : randomInt(2 ** 28);
+  return {
+    earlier,
+    run_id: earlier?.run_id ?? (shard && idOfShards(parent, plan.name)) ?? randomId("run"),
+    plan_seed: plan.planSeed ?? earlier?.plan_seed ?? drawn,
+    rounds: committed.filter((round) => !isRedone(round)),
+    short,
+    edited,
+  };
+}
+
+function refuseUnreadable(folder: string, earlier: RunFile | null): void {
+  const has = (name: string): boolean =>
+    existsSync(join(folder, name)) && statSync(join(folder, name)).size > 0;
+  if (!earlier && (has(FILES.streams) || has(FILES.rounds))) {
+    throw new UsageError(
+      `${folder} holds results but no ${FILES.run}, so they cannot be resumed. Give another --out.`,
+    );
+  }
+  // Its rounds would pass for lost, and be measured again.
+  const packed = [FILES.streams, FILES.rounds].find((name) => has(`${name}.gz`) && !has(name));
+  if (packed)
+    throw new UsageError(`${join(folder, packed)}.gz is compressed. To resume the run, gunzip its files.`);
+}

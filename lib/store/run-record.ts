@@ -1,0 +1,87 @@
+import { sum } from "simple-statistics";
+import { cellId, idOf } from "../plan/cell.js";
+import type { RoundLine } from "../schema/round-line.js";
+import type { ArmRecord, LaunchRecord, RunFile } from "../schema/run-file.js";
+import { groupMap } from "../util/group-map.js";
+import { armRecords, mergeArms } from "./arm-records.js";
+import type { History, Selection } from "./history.js";
+
+const byCell = (rounds: RoundLine[]): Map<string, RoundLine[]> =>
+  groupMap(rounds, ({ arm, cell }) => cellId(arm, cell));
+
+/** `run.json` as a launch begins. */
+export function runRecord(selection: Selection, history: History, launch: LaunchRecord): RunFile {
+  const { plan, shard, cells } = selection;
+  const { earlier, rounds, run_id, plan_seed } = history;
+  const planned = new Set(plan.cells.map(idOf));
+  const done = byCell(rounds);
+  const arms = mergeArms(structuredClone(earlier?.arms ?? []), armRecords(selection, cells), (arm, cell) =>
+    [planned, done].some((ids) => ids.has(cellId(arm, cell))),
+  );
+  for (const { arm, cells: own } of arms) {
+    for (const entry of own) {
+      const finished = done.get(cellId(arm, entry.cell)) ?? [];
+      // Rounds that were run stay in the plan; those of a cell that has left the arms file are no longer owed.
+      const owed = planned.has(cellId(arm, entry.cell)) ? entry.repeats : 0;
+      entry.repeats = finished.reduce((most, { repeat }) => Math.max(most, repeat + 1), owed);
+    }
+  }
+  return {
+    schema: 1,
+    run_id,
+    plan_seed,
+    name: plan.name,
+    status: "running",
+    order: plan.order,
+    shard,
+    slo: plan.slo,
+    config_sha256: launch.config_sha256,
+    planned: plannedCounts(arms),
+    actual: actualCounts(rounds),
+    not_run: [],
+    launches: [...(earlier?.launches ?? []), launch],
+    events: earlier?.events ?? [],
+    arms,
+    files: {},
+    altered: earlier?.altered ?? [],
+  };
+}
+
+/** The rounds that each cell still lacks, and why. */
+export function notRun(
+  arms: ArmRecord[],
+  rounds: RoundLine[],
+  reasonFor: (id: string) => string,
+): RunFile["not_run"] {
+  const done = byCell(rounds.filter((round) => !round.server_lost));
+  return arms.flatMap(({ arm, cells }) =>
+    cells.flatMap(({ cell, repeats }) => {
+      const id = cellId(arm, cell);
+      const left = repeats - (done.get(id)?.length ?? 0);
+      return left > 0 ? [{ arm, cell, rounds: left, reason: reasonFor(id) }] : [];
+    }),
+  );
+}
+
+function plannedCounts(arms: ArmRecord[]): RunFile["planned"] {
+  const cells = arms.flatMap((arm) => arm.cells);
+  const isTimed = cells.some(({ cell }) => cell.includes("duration_s="));
+  const streams = cells.map(({ cell, repeats }) => repeats * Number(/concurrency=(\d+)/.exec(cell)?.[1]));
+  return {
+    arms: arms.length,
+    cells: cells.length,
+    rounds: sum(cells.map(({ repeats }) => repeats)),
+    streams: isTimed ? null : sum(streams),
+  };
+}
+
+export function actualCounts(rounds: RoundLine[]): RunFile["actual"] {
+  return {
+    arms: new Set(rounds.map(({ arm }) => arm)).size,
+    cells: byCell(rounds).size,
+    rounds: rounds.length,
+    streams: sum(rounds.map(({ streams }) => streams)),
+    ok: sum(rounds.map(({ ok }) => ok)),
+    failed: sum(rounds.map(({ failed }) => failed)),
+  };
+}
