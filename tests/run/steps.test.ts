@@ -27,8 +27,11 @@ esac`;
 
 /** What the lines of a dry run would leave in that file. */
 function traceOf(lines) {
-  let limit = "333";
-  const cap = (watts) => (watts === limit ? [] : [`cap ${(limit = watts)}`]);
+  const limits = ["333"];
+  const cap = (watts) => {
+    limits.unshift(watts);
+    return watts === limits[1] ? [] : [`cap ${watts}`];
+  };
   return lines.flatMap((line) => {
     const [label] = line.split(" ");
     if (label === "cap" || label === "gpu") return cap(/-pl (\d+)/.exec(line)?.[1] ?? "333");
