@@ -21,12 +21,13 @@ export async function freePort() {
 }
 
 /** An arm's `server` setting for an Ollama that keeps all its state in `folder`. */
-export async function ollamaServer({ folder, port, parallel = 1 }) {
+export async function ollamaServer({ folder, port, parallel = 1, maxQueue = 512 }) {
   const env = {
     HOME: join(folder, "home"),
     OLLAMA_MODELS: join(folder, "models"),
     OLLAMA_HOST: `127.0.0.1:${port}`,
     OLLAMA_NUM_PARALLEL: String(parallel),
+    OLLAMA_MAX_QUEUE: String(maxQueue),
     OLLAMA_NO_CLOUD: "1",
   };
   mkdirSync(env.HOME, { recursive: true });
@@ -84,6 +85,12 @@ export async function startOnPort(describe, options, readiness) {
 export const startOllama = (options) => startOnPort(ollamaServer, options, { readyPath: "/api/version" });
 export const startLlamaServer = (options) => startOnPort(llamaServer, options, { readyPath: "/health" });
 
+/** Creates a model from the Modelfile in `folder`, on the Ollama at `url`. */
+export async function ollamaCreate({ folder, url }, ...args) {
+  const env = { OLLAMA_HOST: url, HOME: join(folder, "home") };
+  await execa(await findOllama(), ["create", ...args], { cwd: folder, env });
+}
+
 /** Creates `tiny:q8_0` and `tiny:q4_K_M` for `ollamaServer({folder})`. Returns the GGUF they come from. */
 export async function prepareOllamaModels(folder) {
   mkdirSync(folder, { recursive: true });
@@ -92,10 +99,7 @@ export async function prepareOllamaModels(folder) {
   const { url, stop } = await startOllama({ folder });
   try {
     for (const quantization of TINY_QUANTIZATIONS) {
-      await execa(await findOllama(), ["create", `tiny:${quantization}`, "--quantize", quantization], {
-        cwd: folder,
-        env: { OLLAMA_HOST: url, HOME: join(folder, "home") },
-      });
+      await ollamaCreate({ folder, url }, `tiny:${quantization}`, "--quantize", quantization);
     }
   } finally {
     await stop();

@@ -18,10 +18,11 @@ const CHAT_TEMPLATE =
  * Writes a llama model of random weights that says TINY_WORDS in a loop, one token a word, whatever it is asked.
  * The layers' weights are too small to matter, so the next token depends on the last alone: the n-th word's
  * embedding points along axis n (every other token's along the last word's), and the head maps that axis to word n + 1.
+ * A `script` of distinct tokens takes the place of those words; "</s>" in it ends the reply.
  */
-export function makeTinyModel(path) {
-  const vocabulary = tinyVocabulary();
-  writeFileSync(path, encodeGguf(metadata(vocabulary), tensors(vocabulary)));
+export function makeTinyModel(path, { script, chatTemplate = CHAT_TEMPLATE } = {}) {
+  const vocabulary = tinyVocabulary(script);
+  writeFileSync(path, encodeGguf(metadata(vocabulary, chatTemplate), tensors(vocabulary)));
   return path;
 }
 
@@ -58,7 +59,7 @@ function tensors({ texts, wordIds }) {
   return [embedding, ...layers.flat(), norm("output_norm"), head];
 }
 
-function metadata({ texts, types, scores }) {
+function metadata({ texts, types, scores }, chatTemplate) {
   const { text, count, float, flag, list } = ggufValue;
   return {
     "general.architecture": text("llama"),
@@ -73,7 +74,7 @@ function metadata({ texts, types, scores }) {
     "llama.attention.head_count_kv": count(HEADS),
     "llama.attention.layer_norm_rms_epsilon": float(1e-5),
     "llama.rope.dimension_count": count(WIDTH / HEADS),
-    "tokenizer.chat_template": text(CHAT_TEMPLATE),
+    "tokenizer.chat_template": text(chatTemplate),
     "tokenizer.ggml.model": text("llama"),
     "tokenizer.ggml.tokens": list("STRING", texts),
     "tokenizer.ggml.token_type": list("INT32", types),

@@ -1,4 +1,4 @@
-const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, byte: 6 };
+const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, added: 4, byte: 6 };
 const SPACE = "▁";
 const LETTERS = [..."abcdefghijklmnopqrstuvwxyz"];
 
@@ -22,7 +22,8 @@ function pieces() {
   return [...new Set([...printable, ...pairs, ...words.flatMap((word) => prefixes(SPACE + word))])];
 }
 
-export function tinyVocabulary() {
+/** `script` is what the model will say, a token an entry. Those that the vocabulary lacks are added to it. */
+export function tinyVocabulary(script = TINY_WORDS.map((word) => ` ${word}`)) {
   const byteName = (byte) => `<0x${Buffer.of(byte).toString("hex").toUpperCase()}>`;
   const typed = (type, texts) => texts.map((text) => ({ text, type: TOKEN_TYPE[type] }));
   const tokens = [
@@ -31,12 +32,15 @@ export function tinyVocabulary() {
     ...typed("byte", [...Array(256).keys()].map(byteName)),
     ...typed("normal", pieces()),
   ];
+  const said = script.map((text) => text.replaceAll(" ", SPACE));
+  for (const text of said.filter((text) => !tokens.some((token) => token.text === text)))
+    tokens.push(...typed(text.startsWith("<") ? "added" : "normal", [text]));
   const texts = tokens.map(({ text }) => text);
   return {
     texts,
     types: tokens.map(({ type }) => type),
     // Growing a word's start outranks pairing its later letters, which would leave no way to the whole word.
     scores: texts.map((text) => (text.startsWith(SPACE) ? 0 : -1)),
-    wordIds: TINY_WORDS.map((word) => texts.indexOf(SPACE + word)),
+    wordIds: said.map((text) => texts.indexOf(text)),
   };
 }
