@@ -10,6 +10,11 @@ export default defineConfig({
           exclude: ["tests/real/**"],
           // Most of these tests wait on servers and clocks, so one more than the cores still pays.
           maxWorkers: 3,
+          // A worker loads lib/ and the SDKs once, not for each file. So no test may use vi.mock.
+          isolate: false,
+          setupFiles: ["tests/helpers/setup.ts"],
+          // Reading extra certificates triples the start of each Node process, and these tests stay on loopback.
+          env: { NODE_EXTRA_CA_CERTS: "" },
           testTimeout: 120_000,
           hookTimeout: 60_000,
         },
