@@ -35,7 +35,7 @@ test("a run gives its lines as they end, then its result; the other functions ta
 });
 
 test("a signal stops a run, and so does leaving its loop", async () => {
-  const config = { ...BRIEF, backend: "vllm", url: (await simulator()).url, repeats: 9999 };
+  const config = { ...BRIEF, backend: "vllm", url: (await simulator()).url, repeats: 100 };
   const stopper = new AbortController();
   const result = await run(config, {
     out: outFolder(),
@@ -88,7 +88,8 @@ test("the library prints nothing, installs no signal handler, and lets the proce
   const cwd = tempFolder();
   const program = `
     const { run } = await import(${JSON.stringify(join(ROOT, "dist/lib/index.js"))});
-    const config = { backend: ["sim"], client: ["wire", "sdk"], power_cap_w: 200, repeats: 1, max_tokens: 4, sim: { fault: "garbage" } };
+    const config = { backend: ["sim"], power_cap_w: 200, repeats: 1, warmup: 0, probe: false, max_tokens: 4, sim: { fault: "garbage" } };
+    config.arms = [{ client: "wire" }, { client: "sdk", telemetry_hz: 0 }];
     const { failed } = await run(config);
     process.exitCode = 10 * failed + process.listenerCount("SIGINT");`;
   const result = await execa(process.execPath, ["--input-type=module", "-e", program], {

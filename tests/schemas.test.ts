@@ -1,17 +1,22 @@
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Ajv } from "ajv";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { schemaFiles } from "../lib/api/schemas.js";
-import { needSharedData, ROOT, readLines, SHARED_DATA, streambench, tempFolder } from "./helpers/cli.js";
+import { needSharedData, ROOT, readLines, SHARED_DATA, tempFolder } from "./helpers/cli.js";
 import { bare, streamLine } from "./helpers/results.js";
+import { runBriefly, simulator } from "./helpers/runs.js";
 
 const read = (...parts) => readFileSync(join(...parts), "utf8");
 const schemaOf = (name) => JSON.parse(read(ROOT, "schemas", `${name}.schema.json`));
 
+// Compiling the schema of an arms file takes longer than all its uses.
+const validators = {};
+
 function problems(name, values) {
-  const validate = new Ajv({ allowUnionTypes: true }).compile(schemaOf(name));
+  validators[name] ??= new Ajv({ allowUnionTypes: true, code: { optimize: false } }).compile(schemaOf(name));
+  const validate = validators[name];
   return values.flatMap((value) => (validate(value) ? [] : validate.errors));
 }
 
@@ -21,24 +26,40 @@ test("schemas/ is current; if not, run npm run schemas", () => {
 });
 
 test("a run's files are valid, failures too, and each of their fields is in the schema", async () => {
-  const cwd = tempFolder();
+  const folder = tempFolder();
+  // The sampler gives way to all other work, so on a busy machine a round can end before its first sample.
+  const awaitSample = [
+    "sh",
+    "-c",
+    'until grep -qs GPU- "$0"; do sleep 0.1; done',
+    join(folder, "run/telemetry.jsonl"),
+  ];
+  const [sound, cutting] = [await simulator(), await simulator({ fault: "cut_off", fault_rate: 0.3 })];
   const config = {
-    ...{ backend: "sim", power_cap_w: 262.5, repeats: 1, concurrency: 2, max_tokens: 40, prompt_length: 64 },
+    ...{
+      concurrency: 2,
+      max_tokens: 8,
+      prompt: null,
+      prompt_length: 64,
+      warmup: 1,
+      probe: true,
+      order: "listed",
+    },
     arms: [
-      { arm: "whole", vars: { batch: 8 } },
-      { arm: "cut", sim: { fault: "cut_off", fault_rate: 0.3 } },
-      { arm: "spoken", backend: "speech", text_length: "short", sim: {} },
+      {
+        arm: "whole",
+        backend: "sim",
+        vars: { batch: 8 },
+        power_cap_w: 262.5,
+        telemetry_hz: 10,
+        hooks: { after_round: awaitSample },
+      },
+      { arm: "cut", backend: "vllm", url: cutting.url, concurrency: 8 },
+      { arm: "spoken", backend: "speech", url: sound.url, text_length: "short" },
     ],
   };
-  writeFileSync(join(cwd, "arms.json"), JSON.stringify(config));
-  await streambench(["run", "arms.json", "--out", ".", "--no-report"], { cwd });
-  const linesOf = (name) => readLines(join(cwd, `${name}.jsonl`));
-  const files = {
-    stream: [...linesOf("streams"), ...linesOf("warmup")],
-    round: linesOf("rounds"),
-    telemetry: linesOf("telemetry"),
-    run: [JSON.parse(read(cwd, "run.json"))],
-  };
+  const { streams, warmup, rounds, telemetry, run } = await runBriefly(config, { folder });
+  const files = { stream: [...streams, ...warmup], round: rounds, telemetry, run: [run] };
   expect(new Set(files.stream.map(({ ok }) => ok))).toEqual(new Set([true, false]));
   for (const [name, values] of Object.entries(files)) {
     expect(problems(name, values)).toEqual([]);

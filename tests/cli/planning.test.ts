@@ -1,16 +1,17 @@
 import { appendFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { freePort } from "../../lib/host/ports.js";
+import { run, UsageError } from "../../lib/index.js";
 import { ROOT, streambench, tempFolder } from "../helpers/cli.js";
 import { cardsIn, managedServer } from "../helpers/managed.js";
-import { BRIEF, processesIn, readRun, simulator, startRun } from "../helpers/runs.js";
+import { BRIEF, processesIn, readRun, runBriefly, simulator, startRun, useStateIn } from "../helpers/runs.js";
 
 test("flags alone make a run; commas split only those that sweep; the summary is the only stdout", async () => {
   const cwd = tempFolder();
   const flags =
-    "--backend sim --concurrency 1,2 --max-tokens=4 --repeats 1 --no-probe --prefix-cache reuse --format json --out run";
+    "--backend sim --concurrency 1,2 --max-tokens=4 --repeats 1 --no-probe --prefix-cache reuse --format json --out run --telemetry-hz 0 --no-report";
   const { exitCode, stdout, stderr } = await streambench(["run", ...flags.split(" "), "--prompt", "a, b"], {
     cwd,
   });
@@ -22,9 +23,9 @@ test("flags alone make a run; commas split only those that sweep; the summary is
 
 test("failed streams make the exit code 1, and stand beside the figures", async () => {
   const { exitCode, stdout } = await startRun(tempFolder(), {
-    backend: "sim",
+    backend: "vllm",
+    url: (await simulator({ fault: "in_band_error", fault_after: 4 })).url,
     concurrency: 10,
-    sim: { fault: "in_band_error", fault_after: 4 },
   });
   expect(exitCode).toBe(1);
   expect(stdout).toContain("4/10");
@@ -36,10 +37,7 @@ test.each([
   ["run --backend sim --concurrency 1 4", /4: cannot read the arms file/],
   ["run --backend sim --concurrency 99999999", /from 1 to 10,000/],
   ["run --backend sim --server x", /Put it in an arms file/],
-  ["run --backend sim --shard 0/2", /needs --out/],
   ["run --backend sim --shard 2/2 --out x", /I from 0/],
-  ["run --backend sim --resume", /no run named "run"/],
-  ["run --backend sim --api-key-env NOT_SET_ANYWHERE", /NOT_SET_ANYWHERE, which is not set/],
   ["verify .", /holds no run.json/],
 ])("`%s` exits with 2, and makes nothing", async (line, message) => {
   const cwd = tempFolder();
@@ -48,6 +46,21 @@ test.each([
     stdout: "",
     stderr: expect.stringMatching(message),
   });
+  expect(readdirSync(cwd)).toEqual([]);
+});
+
+test.each([
+  [{}, { shard: "0/2" }, /needs --out/],
+  [{}, { resume: true }, /no run named "run"/],
+  [{ api_key_env: "NOT_SET_ANYWHERE" }, {}, /NOT_SET_ANYWHERE, which is not set/],
+])("%j with %j is bad usage, and makes nothing", async (settings, options, message) => {
+  const [before, cwd] = [process.cwd(), tempFolder()];
+  useStateIn(cwd);
+  process.chdir(cwd);
+  onTestFinished(() => process.chdir(before));
+  const error = await run({ backend: "sim", ...settings }, options).catch((error) => error);
+  expect(error).toBeInstanceOf(UsageError);
+  expect(error.message).toMatch(message);
   expect(readdirSync(cwd)).toEqual([]);
 });
 
@@ -72,8 +85,7 @@ test("a dry run's order is the run's", async () => {
     plan_seed: 5,
   };
   const { stdout } = await startRun(cwd, config, ["--dry-run"]);
-  await startRun(cwd, config);
-  expect(readRun(join(cwd, "run")).rounds.map(({ cell }) => cell)).toEqual(stdout.match(/concurrency=\S+/g));
+  expect((await runBriefly(config)).rounds.map(({ cell }) => cell)).toEqual(stdout.match(/concurrency=\S+/g));
 });
 
 test("check reports all problems together, and leaves nothing behind", async () => {
@@ -121,7 +133,11 @@ test("init writes a file that runs, and overwrites none", async () => {
   const init = (...args) => streambench(["init", ...args], { cwd });
   expect((await init("--url", url)).stderr).toContain(`Found ollama at ${url}`);
   expect(
-    (await streambench(["run", "arms.yaml", "--repeats", "1", "--max-tokens", "4"], { cwd })).exitCode,
+    (
+      await streambench("run arms.yaml --repeats 1 --max-tokens 4 --telemetry-hz 0 --no-report".split(" "), {
+        cwd,
+      })
+    ).exitCode,
   ).toBe(0);
   expect(await init("--url", url)).toMatchObject({
     exitCode: 2,
@@ -139,8 +155,8 @@ test("run.json records where a run came from, and verify notices any change", as
   await git`git add .`;
   await git`git -c user.name=test -c user.email=test@example.com commit -qm start`;
   await startRun(cwd, { backend: "ollama", url: (await simulator()).url, model: "sim", concurrency: 2 });
-  const { run, streams, out } = readRun(join(cwd, "run"));
-  expect(run).toMatchObject({
+  const { run: manifest, streams, out } = readRun(join(cwd, "run"));
+  expect(manifest).toMatchObject({
     status: "complete",
     planned: { rounds: 1, streams: 2 },
     launches: [

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { onTestFinished, vi } from "vitest";
-import { launch } from "../../lib/run/launch.js";
+import { run } from "../../lib/index.js";
 import { startSimulator } from "../../lib/simulator/server.js";
 import { readLines, streambench, tempFolder } from "./cli.js";
 
@@ -31,7 +31,7 @@ export async function runBriefly(config, { folder = tempFolder(), ...options } =
   const out = join(folder, "run");
   const warnings = [];
   const onLog = (level, message) => level === "warn" && warnings.push(message);
-  const result = await launch({ ...BRIEF, ...config }, { out, onLog, ...options });
+  const result = await run({ ...BRIEF, ...config }, { out, onLog, ...options });
   return Object.assign(readRun(out), { result, warnings });
 }
 

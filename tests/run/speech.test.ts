@@ -4,18 +4,19 @@ import { join } from "node:path";
 import { Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { summarize } from "../../lib/api/summarize.js";
-import { prepare } from "../../lib/run/prepare.js";
+import { summarize } from "../../lib/index.js";
 import { SPEECH_TEXTS } from "../../lib/workload/speech-texts.js";
 import { needSharedData, ROOT, SHARED_DATA, tempFolder } from "../helpers/cli.js";
+import { skippingClock } from "../helpers/clock.js";
 import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
+import { settingsOf } from "../helpers/plans.js";
 import { runBriefly, simulator } from "../helpers/runs.js";
 import { AUDIO_DONE, audioEvent, pcm, STREAM_HEADER, tone, wav } from "../helpers/speech.js";
 
 const SECOND = pcm(tone(1));
 const speak = (config, options) => runBriefly({ backend: "speech", ...config }, options);
 const speaker = () => mockServer((reply) => reply.end(wav(SECOND)));
-const plan = (config) => prepare({ backend: "speech", ...config }, {}).cells.map((cell) => cell.settings);
+const plan = (config) => settingsOf({ backend: "speech", ...config });
 
 test("every container, framing and client hears the same audio from the simulator", async () => {
   const { url } = await simulator({ decode_tok_s: 5000 });
@@ -83,14 +84,16 @@ test.each([
   [{ response_format: "wave" }, /must be wav or pcm/],
   [{ extra_body: { response_format: "opus" } }, /out of extra_body.*wav or pcm/],
   [{ warm_state: "cold" }, /Add a server setting/],
-])("%j is refused before anything is sent", (config, message) => {
-  expect(() => plan(config)).toThrow(message);
+])("%j is refused before anything is sent", async (config, message) => {
+  const { url, requests } = await speaker();
+  await expect(speak({ url, ...config })).rejects.toThrow(message);
+  expect(requests).toEqual([]);
 });
 
 test("sim starts the built-in server only for an arm that names no other", () => {
   expect(plan({ sim: {} })).toMatchObject([{ url: null, sim: {} }]);
   expect(plan({ sim: {}, url: "localhost:9" })).toMatchObject([{ sim: null }]);
-  expect(prepare(join(ROOT, "arms/speech.yaml"), {}).cells).toHaveLength(24);
+  expect(settingsOf(readFileSync(join(ROOT, "arms/speech.yaml"), "utf8"))).toHaveLength(24);
 });
 
 test.each([
@@ -217,8 +220,10 @@ test("a load test whose server hangs and then dies scores nothing, and stops ear
   needSharedData(context);
   const levels = JSON.parse(readFileSync(join(SHARED_DATA, "speech/load-levels-dead-server.json"), "utf8"));
   const script = levels.flatMap((level) => level.requests.map(({ error }) => error));
+  const skip = skippingClock();
   const server = await mockServer((_reply, _request, count) => {
-    if (script[count] !== "TIMEOUT") server.close();
+    if (script[count] === "TIMEOUT") skip(600);
+    else server.close();
   });
   const { streams, result, out } = await speak({
     url: server.url,
@@ -228,7 +233,7 @@ test("a load test whose server hangs and then dies scores nothing, and stops ear
     text_length: levels[0].text_category,
     stream: false,
     order: "listed",
-    timeout_s: 1,
+    timeout_s: 600,
   });
   expect(streams.map((line) => line.error_kind)).toEqual(["timeout", "connect"]);
   expect(result.status).toBe("incomplete");

@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { freePort } from "../../lib/host/ports.js";
 import { coreFields, streamLineSchema } from "../../lib/schema/stream-line.js";
 import { formatLine } from "../../lib/schema/write-line.js";
 import { tempFolder } from "../helpers/cli.js";
@@ -132,7 +133,7 @@ test("no secret reaches any file, though the server, its output and a hook repea
     },
     {
       arm: "managed",
-      url: "127.0.0.1:1",
+      url: `127.0.0.1:${await freePort()}`,
       server: { command: "sh serve.sh --api-key=secret-four", env: { HF_TOKEN: "secret-five" } },
     },
   ];

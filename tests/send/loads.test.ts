@@ -1,49 +1,45 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { skippingClock } from "../helpers/clock.js";
 import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
 import { runBriefly } from "../helpers/runs.js";
-
-/** Holds each request for `ms`, and counts how many it has at once. */
-async function holdingServer(ms) {
-  const seen = { open: 0, most: 0 };
-  const server = await mockServer(async (reply) => {
-    seen.most = Math.max(seen.most, ++seen.open);
-    await sleep(ms);
-    seen.open--;
-    reply.end(WHOLE_STREAM);
-  });
-  return { ...server, seen };
-}
 
 const bySend = (lines) => lines.toSorted((a, b) => a.stream_index - b.stream_index);
 
 test("waves repeat until the duration is over, each after the last has ended", async () => {
-  const { url } = await holdingServer(20);
-  const { streams, rounds } = await runBriefly({ backend: "openai", url, concurrency: 3, duration_s: 1 });
+  const skip = skippingClock();
+  const { url } = await mockServer((reply, _request, index) => {
+    if (index === 8) skip(600);
+    reply.end(WHOLE_STREAM);
+  });
+  const { streams, rounds } = await runBriefly({ backend: "openai", url, concurrency: 3, duration_s: 600 });
   const lines = bySend(streams);
-  expect(rounds).toMatchObject([{ streams: lines.length }]);
-  expect(lines.length).toBeGreaterThan(3);
+  expect([rounds.length, rounds[0].streams, lines.length]).toEqual([1, 9, 9]);
   for (const [at, line] of lines.entries()) {
-    expect(line).toMatchObject({ stream_index: at, wave: Math.floor(at / 3), round_size: 3 });
+    expect(line).toMatchObject({ ok: true, stream_index: at, wave: Math.floor(at / 3), round_size: 3 });
     for (const earlier of lines.filter(({ wave }) => wave < line.wave))
       expect(earlier.t_end).toBeLessThan(line.t_send);
   }
 });
 
 test("closed keeps N in flight, stops sending on time, and drains", async () => {
-  const { url, seen } = await holdingServer(50);
+  const skip = skippingClock();
+  const held = [];
+  // One reply ends only when four are open, so a client that lets a lane rest gets no further.
+  const { url } = await mockServer((reply, _request, index) => {
+    if (held.push(reply) < 4) return;
+    if (index === 11) skip(600);
+    for (const one of held.splice(0, index < 11 ? 1 : 4)) one.end(WHOLE_STREAM);
+  });
   const { streams } = await runBriefly({
     backend: "openai",
     url,
     load: "closed",
     concurrency: 4,
-    duration_s: 1,
+    duration_s: 600,
   });
-  const lines = bySend(streams);
-  expect(seen.most).toBe(4);
-  expect(lines.length).toBeGreaterThan(4);
-  expect(lines.every((line) => line.ok && line.wave === null)).toBe(true);
-  expect(lines.at(-1).t_send - lines[0].t_send).toBeLessThan(1.1);
+  const openAt = (t) => streams.filter((line) => line.t_send <= t && t < line.t_end).length;
+  expect(streams).toMatchObject(Array(12).fill({ ok: true, wave: null }));
+  expect(Math.max(...streams.map((line) => openAt(line.t_send)))).toBe(4);
 });
 
 test("a rate is kept whatever the server does, and no send is early", async () => {
@@ -52,12 +48,12 @@ test("a rate is kept whatever the server does, and no send is early", async () =
     if (held.push(reply) === 8) for (const one of held) one.end(WHOLE_STREAM);
   });
   const lines = bySend(
-    (await runBriefly({ backend: "openai", url, load: "constant", rate: 10, duration_s: 0.8 })).streams,
+    (await runBriefly({ backend: "openai", url, load: "constant", rate: 40, duration_s: 0.2 })).streams,
   );
   expect(lines).toHaveLength(8);
   for (const [at, line] of lines.entries()) {
-    expect(line).toMatchObject({ ok: true, concurrency: null, rate: 10 });
-    expect(line.t_scheduled - lines[0].t_scheduled).toBeCloseTo(at / 10, 6);
+    expect(line).toMatchObject({ ok: true, concurrency: null, rate: 40 });
+    expect(line.t_scheduled - lines[0].t_scheduled).toBeCloseTo(at / 40, 6);
     expect(line.t_send).toBeGreaterThanOrEqual(line.t_scheduled);
   }
 });
@@ -70,8 +66,8 @@ test("every arm gets the same Poisson arrivals, which the seed decides", async (
       url,
       model: ["a", "b"],
       load: "poisson",
-      rate: 60,
-      duration_s: 0.3,
+      rate: 200,
+      duration_s: 0.1,
       plan_seed,
     });
     return ["a", "b"].map((model) => {

@@ -1,7 +1,6 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
 import { MAX_BODY_BYTES } from "../../lib/simulator/connection.js";
 import { now } from "../../lib/util/clock.js";
@@ -27,7 +26,8 @@ test("a request is received with its last byte, wherever it is split", async () 
   const request = lastRequest({ content: "中" });
   const split = request.indexOf("中") + 1;
   socket.write(request.subarray(0, split));
-  await sleep(20);
+  // By the time it has answered a later request, the server has read the first part.
+  await fetch(`${sim.url}/health`);
   const completed = now();
   socket.write(request.subarray(split));
   await text(socket);

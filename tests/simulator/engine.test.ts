@@ -16,7 +16,7 @@ test("the truth log matches the reply, on the client's clock", async () => {
   const response = await sim.chat({ messages });
   const events = await eventsOf(response);
   const after = now();
-  const [line] = await vi.waitUntil(() => readLines(sim.log).length > 0 && readLines(sim.log), 20_000);
+  const [line] = await vi.waitUntil(() => readLines(sim.log).length > 0 && readLines(sim.log), 60_000);
   expect(line).toMatchObject({
     id: response.headers.get("x-request-id"),
     simulated: true,

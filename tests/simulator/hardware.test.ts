@@ -1,20 +1,22 @@
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { openHardware } from "../../lib/simulator/hardware.js";
 import { simOptionsSchema } from "../../lib/simulator/options.js";
 import { needSharedData, SHARED_DATA } from "../helpers/cli.js";
-import { chatBody, eventsOf, simulatedGpu, simulator, spawnEntry, urlOf } from "./helpers.js";
+import { skippingClock } from "../helpers/clock.js";
+import { chatBody, eventsOf, hangs, simulatedGpu, simulator, spawnEntry, urlOf } from "./helpers.js";
 
 /** Busy cards, and what they do after an nvidia-smi command. */
 async function busyCards(gpu = {}, options = {}) {
+  const skip = skippingClock();
   const cards = await simulatedGpu(gpu);
   const hardware = await openHardware(simOptionsSchema.parse(options), cards.dir);
   onTestFinished(() => hardware.close());
   hardware.setBusy(true);
   const after = async (command) => {
     await cards.smi(command.split(" "));
-    await sleep(10);
+    // The hardware reads its cards again only after a moment.
+    skip(1);
     const speed = (hardware.fullSpeed * hardware.relativeSpeed()).toFixed(2);
     return `${speed} tok/s, ${await cards.read("power.draw,clocks.sm,clocks_throttle_reasons.active")}`.replace(
       /0x0+(?=.)/g,
@@ -72,7 +74,10 @@ test("a server is listed and draws power until it is killed", async () => {
   const { dir, smi, read } = await simulatedGpu();
   const child = spawnEntry({ gpu_dir: dir });
   const body = JSON.stringify(chatBody({ max_tokens: 100_000 }));
-  await fetch(`${await urlOf(child)}/v1/chat/completions`, { method: "POST", body });
+  const reply = await fetch(`${await urlOf(child)}/v1/chat/completions`, { method: "POST", body });
+  // The head comes before the work starts, and the first token after.
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let text = ""; !text.includes('"content":" '); ) text += (await reader.read()).value;
   const state = async () => [
     await read("power.draw"),
     (await smi(["--query-compute-apps=pid", "--format=csv,noheader"])).stdout,
@@ -86,5 +91,5 @@ test("a server is listed and draws power until it is killed", async () => {
 test("hang_under_load answers only while the card is idle", async () => {
   expect(await (await simulatedGpu({ fault: "hang_under_load" })).read("index")).toBe("0");
   const { smi } = await busyCards({ fault: "hang_under_load" });
-  expect((await smi(["-L"], { timeout: 1000 })).timedOut).toBe(true);
+  expect(await hangs(smi(["-L"]))).toBe(true);
 });

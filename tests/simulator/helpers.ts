@@ -63,6 +63,15 @@ export function spawnEntry(argument) {
   });
 }
 
+/** Whether a query is still silent after two that were started later, on a sound card, have come and gone. */
+export async function hangs(query) {
+  const sound = await simulatedGpu();
+  for (const _ of [1, 2]) await sound.read("index");
+  query.kill();
+  const { isTerminated, stdout } = await query;
+  return isTerminated && stdout === "";
+}
+
 export async function simulatedGpu(options = {}, dir = tempFolder()) {
   const [file, ...prefix] = await createSimulatedGpu(dir, options);
   const smi = (args, more) => execa(file, [...prefix, ...args], { reject: false, ...more });

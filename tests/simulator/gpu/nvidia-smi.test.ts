@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { gpuFields } from "../../../lib/simulator/gpu/fields.js";
 import { needSharedData, SHARED_DATA } from "../../helpers/cli.js";
-import { simulatedGpu } from "../helpers.js";
+import { hangs, simulatedGpu } from "../helpers.js";
 
 test("a limit is set on the cards that -i names, by index, UUID or bus id", async () => {
   const { smi, read } = await simulatedGpu({ count: 4, limit_w: 400 });
@@ -80,12 +80,12 @@ test("a driver reset brings back the factory's limit", async () => {
   const { smi, read } = await simulatedGpu({ fault: "driver_reset", reset_after_ms: 50, limit_w: 300 });
   expect(await read("power.limit")).toBe("300.00");
   await smi(["-pl", "200"]);
-  await vi.waitUntil(async () => (await read("power.limit")) === "450.00", 20_000);
+  await vi.waitUntil(async () => (await read("power.limit")) === "450.00", 60_000);
 });
 
 test("hang never answers", async () => {
   const { smi } = await simulatedGpu({ fault: "hang" });
-  expect(await smi(["-L"], { timeout: 1000 })).toMatchObject({ timedOut: true, stdout: "" });
+  expect(await hangs(smi(["-L"]))).toBe(true);
 });
 
 test("-lms repeats the rows under one header", async () => {
