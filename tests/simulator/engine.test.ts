@@ -2,7 +2,7 @@
 import { expect, test, vi } from "vitest";
 import { now } from "../../lib/util/clock.js";
 import { readLines } from "../helpers/cli.js";
-import { eventsOf, sha256, simulator } from "./helpers.js";
+import { eventsOf, keepOpen, sha256, simulator } from "./helpers.js";
 
 const ROUNDING_S = 1e-6;
 
@@ -48,7 +48,7 @@ test("a cache hit skips its prefill", async () => {
   const sim = await simulator({ prefill_tok_s: 1 });
   const prompt = "word ".repeat(4096);
   // The first prefill would take over an hour, but its blocks are held from the start.
-  await sim.post("/v1/completions", { prompt: `${prompt}a`, stream: true });
+  await keepOpen(sim.post("/v1/completions", { prompt: `${prompt}a`, stream: true }));
   const { usage } = await (await sim.post("/v1/completions", { prompt: `${prompt}b` })).json();
   expect(usage).toMatchObject({ prompt_tokens: 4097, prompt_tokens_details: { cached_tokens: 4096 } });
 });
@@ -69,7 +69,7 @@ test("one slot serves streams in turn", async () => {
 test("a full queue gives 503, and a client that leaves frees its slot", async () => {
   const sim = await simulator({ slots: 1, max_queue: 1, decode_tok_s: 100 });
   const leaving = new AbortController();
-  await sim.chat({ max_tokens: 100_000 }, leaving.signal);
+  await keepOpen(sim.chat({ max_tokens: 100_000 }, leaving.signal));
   const queued = await sim.chat();
   expect((await sim.chat()).status).toBe(503);
   leaving.abort();
@@ -79,7 +79,7 @@ test("a full queue gives 503, and a client that leaves frees its slot", async ()
 
 test("each further stream slows the others", async () => {
   const sim = await simulator({ decode_tok_s: 1000, batch_slowdown: 10 });
-  for (const _ of [1, 2]) await sim.chat({ max_tokens: 100_000 });
+  for (const _ of [1, 2]) await keepOpen(sim.chat({ max_tokens: 100_000 }));
   await eventsOf(sim.chat());
   const [line, ...others] = await sim.truth();
   expect(line.t_last_token - line.t_received).toBeGreaterThan((7 * 21) / 1000 - ROUNDING_S);

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { readLines, streambench, tempFolder } from "../helpers/cli.js";
-import { chatBody, FAST, simulator, spawnEntry, urlOf } from "./helpers.js";
+import { chatBody, FAST, keepOpen, simulator, spawnEntry, urlOf } from "./helpers.js";
 
 const chat = (url, body) =>
   fetch(`${url}/v1/chat/completions`, { method: "POST", body: JSON.stringify(chatBody(body)) });
@@ -10,7 +10,7 @@ test("SIGTERM flushes the log, streams in flight included", async () => {
   const log = join(tempFolder(), "new/truth.jsonl");
   const child = spawnEntry({ port: 0, options: { log } });
   const url = await urlOf(child);
-  await chat(url, { max_tokens: 100_000 });
+  await keepOpen(chat(url, { max_tokens: 100_000 }));
   await (await chat(url)).text();
   child.kill();
   expect(await child).toMatchObject({ exitCode: 143, stdout: url, stderr: "" });

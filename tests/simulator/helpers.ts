@@ -38,6 +38,11 @@ export async function eventsOf(response) {
     .map((data) => (data === "[DONE]" ? data : JSON.parse(data)));
 }
 
+/** Fetch hangs up on a reply that is garbage-collected unread, unless it has a reader. */
+export async function keepOpen(response) {
+  (await response).body.getReader().closed.catch(() => {});
+}
+
 export async function collect(stream) {
   const items = [];
   for await (const item of await stream) items.push(item);
