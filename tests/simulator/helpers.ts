@@ -38,6 +38,11 @@ export async function eventsOf(response) {
     .map((data) => (data === "[DONE]" ? data : JSON.parse(data)));
 }
 
+/** Fetch hangs up on a reply that is garbage-collected unread, unless it has a reader. */
+export async function keepOpen(response) {
+  (await response).body.getReader().closed.catch(() => {});
+}
+
 export async function collect(stream) {
   const items = [];
   for await (const item of await stream) items.push(item);
@@ -61,6 +66,15 @@ export function spawnEntry(argument) {
   return execa(process.execPath, [join(ROOT, "dist/lib/simulator/entry.js"), JSON.stringify(argument)], {
     reject: false,
   });
+}
+
+/** Whether a query is still silent after two that were started later, on a sound card, have come and gone. */
+export async function hangs(query) {
+  const sound = await simulatedGpu();
+  for (const _ of [1, 2]) await sound.read("index");
+  query.kill();
+  const { isTerminated, stdout } = await query;
+  return isTerminated && stdout === "";
 }
 
 export async function simulatedGpu(options = {}, dir = tempFolder()) {
