@@ -19,6 +19,9 @@ const REPLIES = {
   ndjson: ['{"model":"m","message":{"content":"a"},"done":false}\n', '{"done":true,"eval_count":64}\n'],
 } as const;
 
+/** Compiled code lasts as long as the process. */
+const rehearsed = new Set<string>();
+
 async function reply(socket: Socket, [token, end]: readonly [string, string]): Promise<void> {
   socket.write(HEAD);
   for (let count = 0; count < CHUNKS; count++) {
@@ -39,6 +42,7 @@ export async function rehearse(
   signal: AbortSignal,
 ): Promise<void> {
   const framing = real.framing ?? "sse";
+  if (rehearsed.has(framing + settings.client)) return;
   const backend = BACKENDS[framing === "sse" ? "vllm" : "ollama"] as Backend;
   const server = createServer({ noDelay: true }, (socket) => {
     socket.on("error", () => {}).once("data", () => reply(socket, REPLIES[framing]));
@@ -62,6 +66,7 @@ export async function rehearse(
       isServerLost: async () => false,
       onLine: (line) => format.text(line),
     }).run();
+    rehearsed.add(framing + settings.client);
   } finally {
     server.close();
   }

@@ -1,7 +1,7 @@
 // sdk-loop.ts JOB: the script that anyone would write with the openai SDK. It leaves its records in sdk.jsonl.
 import { join } from "node:path";
 import OpenAI from "openai";
-import { now } from "#built/lib/clock.js";
+import { now } from "#built/lib/util/clock.js";
 import { sha256, writeJsonLines } from "../support/files.js";
 import { prompts } from "./prompts.js";
 

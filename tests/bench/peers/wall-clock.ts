@@ -1,4 +1,4 @@
-import { now } from "#built/lib/clock.js";
+import { now } from "#built/lib/util/clock.js";
 
 /**
  * Returns a function from epoch seconds to the monotonic clock. The two run at one rate, so unless the time was

@@ -1,7 +1,7 @@
 // sample-usage.ts PID: watches a process and its descendants until it ends, then prints what they used as JSON.
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { now } from "#built/lib/clock.js";
+import { now } from "#built/lib/util/clock.js";
 
 const INTERVAL_MS = 50;
 
