@@ -7,7 +7,7 @@ import type { ReadOptions } from "../records/read-json.js";
 import { type ResultsInput, readResults } from "../records/read-results.js";
 import { UsageError } from "../util/errors.js";
 
-export type { Summary } from "../analysis/analyze.js";
+export type { Analysis, Summary } from "../analysis/analyze.js";
 export type { CellSummary } from "../analysis/cell-summary.js";
 export type { Distribution } from "../analysis/distribution.js";
 export type { Finding, FindingCode } from "../analysis/findings/finding.js";

@@ -1,7 +1,7 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
+import type { RunConfig } from "../api/run.js";
 import { BACKEND_NAMES } from "../api/schemas.js";
 import {
-  type ArmsConfig,
   helpOf,
   isPlain,
   isSettingName,
@@ -46,7 +46,7 @@ export function settingFlags(yargs: Argv): Argv {
 }
 
 export interface PlanArguments {
-  config: string | ArmsConfig;
+  config: RunConfig;
   overrides: Record<string, unknown>;
   only: string[];
 }

@@ -4,7 +4,8 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Backend } from "../backends/backend.js";
 import { BACKENDS } from "../backends/index.js";
 import type { Settings } from "../plan/cell.js";
-import { Target } from "./client.js";
+import { probeWorkload } from "../workload/workload.js";
+import { Client } from "./client.js";
 import type { LineFormat } from "./lines.js";
 import { Round } from "./round.js";
 
@@ -17,6 +18,9 @@ const REPLIES = {
   sse: ['data: {"model":"m","choices":[{"index":0,"delta":{"content":"a"}}]}\n\n', "data: [DONE]\n\n"],
   ndjson: ['{"model":"m","message":{"content":"a"},"done":false}\n', '{"done":true,"eval_count":64}\n'],
 } as const;
+
+/** Compiled code lasts as long as the process. */
+const rehearsed = new Set<string>();
 
 async function reply(socket: Socket, [token, end]: readonly [string, string]): Promise<void> {
   socket.write(HEAD);
@@ -38,31 +42,31 @@ export async function rehearse(
   signal: AbortSignal,
 ): Promise<void> {
   const framing = real.framing ?? "sse";
+  if (rehearsed.has(framing + settings.client)) return;
   const backend = BACKENDS[framing === "sse" ? "vllm" : "ollama"] as Backend;
   const server = createServer({ noDelay: true }, (socket) => {
     socket.on("error", () => {}).once("data", () => reply(socket, REPLIES[framing]));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const wave = {
-    load: "wave",
-    concurrency: STREAMS,
-    duration_s: null,
+  const plain = {
+    url,
     stream: true,
     connection: "fresh",
+    headers: {},
+    api_key_env: null,
+    extra_body: {},
   } as const;
-  const anonymous = { headers: {}, api_key_env: null, extra_body: {} };
   try {
     await new Round({
-      target: new Target({ ...settings, ...wave, ...anonymous, url }, backend, signal),
-      prompts: () => [{ role: "user", content: "a" }],
+      client: new Client({ ...settings, ...plain }, backend, signal),
+      workload: probeWorkload(settings, STREAMS),
       format,
-      labels: { cell: "", repeat: 0, purpose: "warmup", simulated: true },
-      random: Math.random,
-      signal,
+      labels: { round_id: "", cell: "", repeat: 0, simulated: true },
       isServerLost: async () => false,
       onLine: (line) => format.text(line),
     }).run();
+    rehearsed.add(framing + settings.client);
   } finally {
     server.close();
   }

@@ -90,6 +90,8 @@ const later = await build(({ inGroup, one, swept, whole, text, choice }) => ({
   ...inGroup("workload", { laps: swept(whole(1, 9), "", { default: 1 }) }),
   ...inGroup("run", { naps: one(whole(0, 9), "", { default: 2 }) }),
 }));
+// Later test files in this worker must not get the changed table.
+vi.resetModules();
 const marksOf = ({ arms, hash }) => [hash, arms.map(({ settings, ...marks }) => marks)];
 
 test.each([{}, { paint: "red", laps: 1, naps: 2 }])(

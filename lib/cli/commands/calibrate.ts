@@ -1,6 +1,5 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import type { Accuracy, Level } from "../../api/calibrate.js";
-import { drawGrid } from "../../report/text/grid.js";
+import { type Accuracy, drawGrid, type Level, measureAccuracy } from "../../api/calibrate.js";
 import { MAX_CONCURRENCY } from "../../schema/settings.js";
 import { choice, decimal, whole } from "../../schema/values.js";
 import { painter, wantsColor, wrap } from "../../util/terminal.js";
@@ -43,7 +42,6 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     toleranceMs: flags.tolerance_ms as number,
     client: flags.client as "wire" | "sdk",
   };
-  const { measureAccuracy } = await import("../../api/calibrate.js");
   return withDisplay({}, async (display, signal) => {
     const onLevel = (concurrency: number): void => display.say(`Trying concurrency ${concurrency}`);
     const accuracy = await measureAccuracy({ ...setup, signal, onLevel });

@@ -1,0 +1,95 @@
+import { existsSync, readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { FILES, shardFolder } from "../schema/files.js";
+import type { RunFile } from "../schema/run-file.js";
+import { auditRounds, changedFiles, describeEdited } from "../store/integrity.js";
+import { readRunFile } from "../store/locate.js";
+import { actualCounts } from "../store/run-record.js";
+import { describeError, UsageError } from "../util/errors.js";
+import { plural } from "../util/text.js";
+
+export interface Verification {
+  folder: string;
+  /** What was found to be right. */
+  checked: string;
+  problems: string[];
+}
+
+/** Checks a run's files against the counts and digests in its `run.json`; likewise each run or shard in a folder of them. */
+export async function verify(path: string): Promise<Verification[]> {
+  const isRun = (folder: string): boolean => existsSync(join(folder, FILES.run));
+  const below =
+    existsSync(path) && statSync(path).isDirectory()
+      ? readdirSync(path)
+          .sort()
+          .map((name) => join(path, name))
+      : [];
+  const folders = isRun(path) ? [path] : below.filter(isRun);
+  if (folders.length === 0)
+    throw new UsageError(`${path} holds no ${FILES.run}. Give a run's folder, or the parent of its shards.`);
+  const verifications: Verification[] = [];
+  const missing = new Set<string>();
+  for (const folder of folders) {
+    const run = readRunFile(folder) as RunFile;
+    const problems = [
+      ...statusProblems(run),
+      ...(await digestProblems(folder, run)),
+      ...countProblems(folder, run),
+    ];
+    const { rounds, streams } = run.actual;
+    const checked = `${plural(Object.keys(run.files).length, "file")}, ${plural(rounds, "round")}, ${plural(streams ?? 0, "stream")}`;
+    verifications.push({ folder, checked, problems });
+    const count = folder === path ? 0 : (run.shard?.count ?? 0);
+    for (let index = 0; index < count; index++) missing.add(join(path, shardFolder(index, count)));
+  }
+  for (const folder of missing) {
+    if (!isRun(folder))
+      verifications.push({ folder, checked: "", problems: ["this shard is missing. Run it."] });
+  }
+  return verifications;
+}
+
+function statusProblems({ status, planned, actual }: RunFile): string[] {
+  if (status === "running")
+    return ["the run is still going, or was killed, so it has no digests yet. Resume it."];
+  return status === "complete"
+    ? []
+    : [`the run is ${status}: ${actual.rounds} of ${plural(planned.rounds, "round")} are done. Resume it.`];
+}
+
+async function digestProblems(folder: string, run: RunFile): Promise<string[]> {
+  // A launch that is at work may be rewriting them.
+  const changes = run.status === "running" ? [] : [...(await changedFiles(folder, run))];
+  return [
+    ...changes.map(([name, problem]) => `${name} ${problem}.`),
+    ...(run.altered ?? []).map((name) => `${name} had been changed when the run was resumed.`),
+  ];
+}
+
+function countProblems(folder: string, { actual, planned, status }: RunFile): string[] {
+  try {
+    const { rounds, short, edited, lines, doubled } = auditRounds(folder);
+    const counted = actualCounts(rounds);
+    const isComplete = status === "complete";
+    return [
+      doubled > 0 && `${FILES.streams} has ${plural(doubled, "line")} twice.`,
+      short.length > 0 &&
+        `${FILES.streams} lacks lines of ${plural(short.length, "round")}, among them ${short[0]?.round_id}.`,
+      edited.length > 0 && `${describeEdited(edited)}.`,
+      status !== "running" &&
+        counted.rounds !== actual.rounds &&
+        `${FILES.rounds} has ${counted.rounds} rounds, but ${actual.rounds} are recorded.`,
+      isComplete &&
+        counted.rounds !== planned.rounds &&
+        `${planned.rounds} rounds were planned, but there are ${counted.rounds}.`,
+      isComplete &&
+        lines !== actual.streams &&
+        `${FILES.streams} has ${lines} lines, but ${actual.streams} are recorded.`,
+      isComplete &&
+        lines !== (planned.streams ?? lines) &&
+        `${planned.streams} streams were planned, but there are ${lines}.`,
+    ].filter((problem) => problem !== false);
+  } catch (error) {
+    return [describeError(error)];
+  }
+}

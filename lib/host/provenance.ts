@@ -1,0 +1,40 @@
+import { arch, cpus, hostname, release, totalmem, type } from "node:os";
+import { relative } from "node:path";
+import { execa } from "execa";
+import type { LaunchRecord, MachineRecord } from "../schema/run-file.js";
+import { MIB } from "../util/text.js";
+import { VERSION } from "../util/version.js";
+
+export const thisMachine = (): MachineRecord => ({
+  host: hostname(),
+  os: `${type()} ${release()}`,
+  arch: arch(),
+  cpu: cpus()[0]?.model ?? null,
+  cores: cpus().length,
+  memory_mib: Math.round(totalmem() / MIB),
+});
+
+export async function describeLaunch(
+  launchId: string,
+  configSha256: string,
+  folder: string,
+): Promise<LaunchRecord> {
+  return {
+    launch_id: launchId,
+    started_at: new Date().toISOString(),
+    ended_at: null,
+    client: { ...thisMachine(), node: process.versions.node, streambench: VERSION },
+    git: await gitState(folder),
+    config_sha256: configSha256,
+  };
+}
+
+/** Of the working folder, which holds the arms file that a paper would cite. The run's own files do not make it dirty. */
+async function gitState(folder: string): Promise<LaunchRecord["git"]> {
+  const own = relative(".", folder);
+  const paths = !own || own.startsWith("..") ? [] : ["--", ":/", `:(exclude,literal)${own}`];
+  const args = ["--no-optional-locks", "status", "--porcelain=v2", "--branch", ...paths];
+  const { stdout, failed } = await execa("git", args, { reject: false, stdin: "ignore", timeout: 20_000 });
+  if (failed) return null;
+  return { commit: /^# branch\.oid ([\da-f]+)$/m.exec(stdout)?.[1] ?? null, dirty: /^[^#]/m.test(stdout) };
+}
