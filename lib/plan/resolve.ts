@@ -74,7 +74,7 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   const usual = speaksToSimulator(given) ? undefined : traits.defaultUrl?.();
   const url = given.url ? fillText("url", given.url, scope) : usual;
   settings.url = define("url", url ? normalizeUrl(url, traits.defaultUrl?.()) : null);
-  refuseSecretLabels(given, settings);
+  refuseSecretName(given, settings);
   const name = given.arm ? fillText("arm", given.arm, scope) : defaultName(settings);
   // Editors differ in how they store an accent, which must not make a second arm.
   settings.arm = define("arm", name.normalize());
@@ -84,19 +84,18 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   if (settings.extra_body.temperature === null) settings.temperature = null;
 }
 
-/** The arm's name and model stand in every line, where hiding a part would make two arms look like one. */
-function refuseSecretLabels(given: Choices, { vars, url }: Settings): void {
-  const fills = (setting: "arm" | "model" | "url", name: string) => given[setting]?.includes(`{${name}}`);
-  const secrets = Object.keys(vars).filter(isSecretName);
-  for (const label of ["arm", "model"] as const) {
-    const secret = secrets.find((name) => fills(label, name) || (fills(label, "url") && fills("url", name)));
-    if (secret)
-      throw new SettingError(
-        label,
-        `${label} would put the var ${secret} into every file. If it is no secret, rename it.`,
-      );
-  }
-  if (fills("arm", "url") && /[@?]/.test(url ?? ""))
+/** The arm's name stands in every line, where hiding a part would make two arms look like one. */
+function refuseSecretName({ arm, url: written }: Choices, { vars, url }: Settings): void {
+  const hasUrl = arm?.includes("{url}");
+  const isFilledIn = (name: string) =>
+    arm?.includes(`{${name}}`) || (hasUrl && written?.includes(`{${name}}`));
+  const secret = Object.keys(vars).filter(isSecretName).find(isFilledIn);
+  if (secret)
+    throw new SettingError(
+      "arm",
+      `arm would put the var ${secret} into every file. If it is no secret, rename it.`,
+    );
+  if (hasUrl && /[@?]/.test(url ?? ""))
     throw new SettingError(
       "arm",
       "arm would put the credentials or query of url into every file. Leave out {url}.",

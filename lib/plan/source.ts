@@ -82,7 +82,8 @@ function readAsWritten(document: Document, text: string, at: (offset: number) =>
   const checkList = (name: string, list: unknown, schema: z.ZodType): void => {
     if (!isSeq(list) || !list.flow || !list.range) return;
     const unquoted = text.slice(list.range[0], list.range[1]).replace(/"[^"]*"|'[^']*'|#.*/g, "");
-    refuseSplitNumber(`${at(list.range[0])}: ${name}`, unquoted, schema);
+    // Brackets say that a list is meant, so only a leading zero gives a number away.
+    refuseSplitNumber(`${at(list.range[0])}: ${name}`, unquoted.replace(/,(?!0\d)/g, ", "), schema);
   };
   visit(document, {
     Pair(_key, { key, value }) {

@@ -15,12 +15,9 @@ describe.each([
     ["max_tokens", "1,024", 1024],
     ["max_tokens", "512,2,048", 2048],
     ["prompt_length", "10,000", 10000],
-    ["prompt_length", "8,192", 8192],
     ["context_length", "131,072", 131072],
     ["concurrency", "1,024", 1024],
-    ["temperature", "0,7", 0.7],
     ["temperature", "1,05", 1.05],
-    ["rate", "0,5", 0.5],
   ])("%s %s is refused as the number %d", (name, list, meant) => {
     expect(() => cells(name, list)).toThrow(`looks like the one number ${meant},`);
     expect(() => cells(name, list)).toThrow(UsageError);
@@ -40,6 +37,19 @@ describe.each([
   ])("%s %s sweeps", (name, list) => {
     expect(cells(name, list).map((cell) => String(cell[name]))).toEqual(list.split(/, ?/));
   });
+});
+
+test.each([
+  ["prompt_length", "8,192", 8192],
+  ["max_tokens", "16,384", 16384],
+  ["temperature", "0,7", 0.7],
+])("%s %s is refused in a flag, but sweeps in a file's brackets", (name, list, meant) => {
+  expect(() => planArguments({ _: [], [name]: list }, [])).toThrow(`looks like the one number ${meant},`);
+  expect(
+    settingsOf(`backend: sim\n${name}: [${list}]`)
+      .map((cell) => cell[name])
+      .join(),
+  ).toBe(list);
 });
 
 test.each([

@@ -61,12 +61,18 @@ test.each([
 });
 
 test.each([
-  { model: "m-{api_key}" },
+  { arm: "m-{api_key}" },
   { arm: "{url}", url: FILLED_IN.url },
   { arm: "{url}", url: "http://me:hunter2@127.0.0.1:1" },
 ])("a secret cannot become a label: %j", (config) => {
   expect(() => written({ vars: { api_key: "hunter2" }, ...config })).toThrow(
     /^(?!.*hunter2).*into every file/,
+  );
+});
+
+test("a var that only sounds secret may name the model", () => {
+  expect(settingsOf({ backend: "vllm", vars: { model_key: "mistral" }, model: "{model_key}" })).toMatchObject(
+    [{ model: "mistral" }],
   );
 });
 
