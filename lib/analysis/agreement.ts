@@ -1,13 +1,10 @@
 import type { ReadLine } from "../records/check-stream.js";
-import type { Cell } from "./cell.js";
-import { countOf, ensure, groupBy, joinRows, keyOf } from "./collections.js";
+import type { MeasuredCell } from "./cell.js";
+import { countOf, ensure, groupBy, joinRows } from "./collections.js";
+import { outputDigest, shortHash } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
-import { outputDigest, shortHash } from "./stream-table.js";
-
-export interface ArmRef {
-  run_id: string | null;
-  arm: string;
-}
+import type { ArmRef } from "./labels.js";
+import { keyOfArm } from "./labels.js";
 
 export interface ArmAgreement extends ArmRef {
   /** Prompts that the arm answered more than once, and those of them that always drew the same text. */
@@ -38,29 +35,24 @@ function record({ byPrompt }: Answers, prompt: number, text: number): void {
   if (answer.text !== text) answer.text = Number.NaN;
 }
 
-const byArm = <Item extends { run_id?: string | null; arm: string }>(items: Item[]) =>
-  groupBy(items, ({ run_id, arm }) => keyOf(run_id, arm));
-
 export function probeAnswers(probes: ReadLine[]): Answers[] {
-  return byArm(probes.filter((line) => line.ok && outputDigest(line) && line.prompt_sha256)).map((lines) => {
+  const answered = probes.filter((line) => line.ok && outputDigest(line) && line.prompt_sha256);
+  return groupBy(answered, keyOfArm).map((lines) => {
     const answers = { run_id: lines[0].run_id ?? null, arm: lines[0].arm, byPrompt: new Map() };
     for (const line of lines) {
-      record(
-        answers,
-        promptKey(shortHash(line.prompt_sha256 as string), line.max_tokens),
-        shortHash(outputDigest(line) as string),
-      );
+      const prompt = promptKey(shortHash(line.prompt_sha256 as string), line.max_tokens);
+      record(answers, prompt, shortHash(outputDigest(line) as string));
     }
     return answers;
   });
 }
 
-export function measuredAnswers(cells: Cell[]): Answers[] {
+export function measuredAnswers(cells: MeasuredCell[]): Answers[] {
   if (!cells[0]) return [];
   const { promptHash, textHash } = cells[0].table;
   const shared = tallyHashes(joinRows(cells), promptHash.read).repeated;
   if (shared.size === 0) return [];
-  const all = byArm(cells).map((group) => {
+  const all = groupBy(cells, keyOfArm).map((group) => {
     const answers = { run_id: group[0].run_id, arm: group[0].arm, byPrompt: new Map() };
     for (const { okRows, settings } of group) {
       for (const row of okRows) {

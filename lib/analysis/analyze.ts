@@ -1,15 +1,20 @@
 import type { RunFile } from "../schema/run-file.js";
-import { type Answers, agreementOf, measuredAnswers, type Outputs, probeAnswers } from "./agreement.js";
+import { plural } from "../util/text.js";
+import type { Answers, Outputs } from "./agreement.js";
+import { agreementOf, measuredAnswers, probeAnswers } from "./agreement.js";
 import { markRepeatedPrompts } from "./cache.js";
-import { type Cell, cellsOf } from "./cell.js";
-import { type CellSummary, type SummarizedCell, summarizeCell } from "./cell-summary.js";
+import type { MeasuredCell } from "./cell.js";
+import { cellsOf } from "./cell.js";
+import type { CellSummary, SummarizedCell } from "./cell-summary.js";
+import { summarizeCell } from "./cell-summary.js";
 import { sumOf } from "./collections.js";
-import type { Dataset } from "./dataset.js";
+import type { Dataset } from "./dataset/dataset.js";
 import { findAll } from "./findings/find.js";
 import type { Finding } from "./findings/finding.js";
-import { type Goodput, goodputAnswers, type Slo } from "./goodput.js";
-import { type Sweep, sweepsOf } from "./sweeps.js";
-import { plural } from "./words.js";
+import type { Goodput, Slo } from "./goodput.js";
+import { goodputAnswers } from "./goodput.js";
+import type { Sweep } from "./sweeps.js";
+import { sweepsOf } from "./sweeps.js";
 
 export interface Summary {
   schema: 1;
@@ -52,12 +57,12 @@ export function analyze(dataset: Dataset, slo?: Slo | null): Analysis {
   return { summary, cells, runs, probes, warnings: warningsOf(dataset, cells) };
 }
 
-function sloFor(cell: Cell, runs: RunFile[], given: Slo | null | undefined): Slo | null {
+function sloFor(cell: MeasuredCell, runs: RunFile[], given: Slo | null | undefined): Slo | null {
   const slo = given ?? runs.find((run) => run.run_id === cell.run_id)?.slo;
   return slo && (slo.ttft_ms !== undefined || slo.decode_tok_s !== undefined) ? slo : null;
 }
 
-function warningsOf(dataset: Dataset, cells: Cell[]): string[] {
+function warningsOf(dataset: Dataset, cells: MeasuredCell[]): string[] {
   const warnings: string[] = [];
   const duplicates = sumOf(cells, (cell) => cell.duplicates.length);
   if (duplicates > 0) {

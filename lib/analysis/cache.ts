@@ -1,7 +1,7 @@
-import type { Cell } from "./cell.js";
+import type { MeasuredCell } from "./cell.js";
 import { countOf, groupBy, joinRows, keyOf } from "./collections.js";
+import type { StreamTable } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
-import type { StreamTable } from "./stream-table.js";
 
 // Chat templates with a built-in system prompt run to about 70 tokens, and are cached in any honest run.
 const TEMPLATE_TOKENS = 96;
@@ -17,8 +17,8 @@ export function isReportedHit({ numbers }: StreamTable, row: number): boolean {
 }
 
 /** Sets each cell's `repeatedPrompts`. A cache outlives a cell, so a run's cells on one model are taken together. */
-export function markRepeatedPrompts(cells: Cell[]): void {
-  const sharingACache = ({ run_id, arm, settings }: Cell) =>
+export function markRepeatedPrompts(cells: MeasuredCell[]): void {
+  const sharingACache = ({ run_id, arm, settings }: MeasuredCell) =>
     keyOf(run_id, settings.backend, settings.model ?? arm, settings.quantization);
   for (const group of groupBy(cells, sharingACache)) {
     const { promptHash } = group[0].table;
@@ -30,20 +30,20 @@ export function markRepeatedPrompts(cells: Cell[]): void {
 }
 
 /** Of the streams with no prompt hash, how many repeat another's answer and token counts, if most do. */
-export function identicalAnswers({ table, okRows }: Cell): { streams: number; texts: number } | null {
+export function identicalAnswers({ table, okRows }: MeasuredCell): { streams: number; texts: number } | null {
   const { prompt_tokens, completion_tokens } = table.numbers;
   const { count: streams, distinct: texts } = tallyHashes(okRows, (row) => {
     const telling =
       Number.isNaN(table.promptHash.at(row)) && completion_tokens.at(row) >= TELLING_TEXT_TOKENS;
     return telling
       ? table.textHash.at(row) - (prompt_tokens.at(row) || 0) * 2 ** 20 - completion_tokens.at(row)
-      : null;
+      : Number.NaN;
   });
   return texts > 0 && streams >= 2 * texts ? { streams, texts } : null;
 }
 
 /** Makes the test of whether a row's prompt was computed afresh, which a prefill rate needs. */
-export function freshPromptTest(cell: Cell): (row: number) => boolean {
+export function freshPromptTest(cell: MeasuredCell): (row: number) => boolean {
   const { table, settings } = cell;
   const asked = settings.prefix_cache === "shared" || settings.prefix_cache === "reuse";
   if (asked || cell.repeatedPrompts > 0 || identicalAnswers(cell)) {

@@ -1,31 +1,24 @@
-import type { Cell } from "./cell.js";
-import { groupBy, sumOf } from "./collections.js";
-import { type Distribution, distributionOf, known, tallyHashes } from "./distribution.js";
-import { type CellGoodput, goodputOf, type Slo } from "./goodput.js";
-import { type Interval, intervalOf } from "./intervals.js";
-import {
-  appliesTo,
-  DISTRIBUTIONS,
-  type DistributionName,
-  HEADLINES,
-  type HeadlineName,
-  mapMetrics,
-  RATES,
-  type RateName,
-} from "./metrics.js";
-import { type Power, powerOf } from "./power.js";
+import type { ComparedName, Metric, MetricName, NameOfShape } from "../schema/metrics.js";
+import { appliesTo, COMPARED_NAMES, metricOf, namesOfShape } from "../schema/metrics.js";
+import type { MeasuredCell } from "./cell.js";
+import { groupBy, recordOf, sumOf } from "./collections.js";
+import { NOT_NUMERIC } from "./dataset/stream-table.js";
+import type { Distribution } from "./distribution.js";
+import { distributionOf, known, tallyHashes } from "./distribution.js";
+import type { CellGoodput, Slo } from "./goodput.js";
+import { goodputOf } from "./goodput.js";
+import type { Interval } from "./intervals.js";
+import { intervalOf } from "./intervals.js";
+import type { CellRef } from "./labels.js";
+import { cellRef } from "./labels.js";
+import type { RoundValues, WholeCellValues } from "./metric-values.js";
+import { rateOf, roundValuesOf, rowReader, wholeCellValues } from "./metric-values.js";
+import type { Power } from "./power.js";
+import { powerOf } from "./power.js";
 import type { CellSettings } from "./settings.js";
-import { type SpeechCounts, speechCounts } from "./speech.js";
-import { NOT_NUMERIC } from "./stream-table.js";
-import { peakOverlap, rateOf, steadyRate } from "./throughput.js";
+import { isInWaves } from "./settings.js";
 
-export interface CellKey {
-  run_id: string | null;
-  arm: string;
-  cell: string;
-}
-
-interface CellFigures extends SpeechCounts {
+interface CellFigures {
   simulated: boolean;
   /** Its streams are audio: `ttft_ms` is to the first audio, and token figures are null. */
   speech: boolean;
@@ -38,77 +31,51 @@ interface CellFigures extends SpeechCounts {
   streams_excluded: number;
   errors: Record<string, number>;
   distinct_texts: number;
-  steady_output_tok_s: number | null;
-  peak_overlap: number | null;
-  drift_pct: number | null;
-  /** From spawning a managed server to its being ready, over the rounds that followed a start. */
-  server_start_ms: Distribution | null;
-  intervals: Record<HeadlineName, Interval | null>;
+  intervals: Record<ComparedName, Interval | null>;
   power: Power | null;
   goodput: CellGoodput | null;
   findings: { code: string; message: string }[];
   [name: `header_${string}`]: Distribution;
 }
 
-export type CellSummary = CellKey &
+export type CellSummary = CellRef &
   CellSettings &
   CellFigures &
-  Record<DistributionName, Distribution | null> &
-  Record<RateName, number | null>;
+  Record<NameOfShape<"streams">, Distribution | null> &
+  Record<NameOfShape<"rate">, number | null> &
+  WholeCellValues;
 
-/** A cell with its figures. `roundValues` holds each headline figure round by round, NaN where unknown, or none where it does not apply. */
-export interface SummarizedCell extends Cell {
+export interface SummarizedCell extends MeasuredCell {
   summary: CellSummary;
-  roundValues: Record<HeadlineName, number[]>;
+  roundValues: RoundValues;
 }
 
-export const cellKey = ({ run_id, arm, cell }: CellKey): CellKey => ({ run_id, arm, cell });
-
-/** Each round's median speed of a stream: tokens a second, or for speech, times real time. */
-export const roundSpeeds = ({
-  speech,
-  roundValues,
-}: Pick<SummarizedCell, "speech" | "roundValues">): number[] =>
-  speech ? roundValues.rtf.map((rtf) => 1 / rtf) : roundValues.decode_tok_s;
-
-export function summarizeCell(cell: Cell, slo: Slo | null): SummarizedCell {
-  const { table, rounds, okRows, settings } = cell;
-  const roundValues = mapMetrics(HEADLINES, ({ ofRound }, name) =>
-    appliesTo(cell, name) ? rounds.map((round) => ofRound(round, cell)) : [],
-  );
+export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCell {
+  const { rounds, okRows, speech } = cell;
+  const roundValues = recordOf(COMPARED_NAMES, (name) => roundValuesOf(cell, name));
   const summary: CellSummary = {
-    ...cellKey(cell),
-    ...settings,
+    ...cellRef(cell),
+    ...cell.settings,
     simulated: cell.simulated,
-    speech: cell.speech,
+    speech,
     ...countsOf(cell),
-    ...mapMetrics(DISTRIBUTIONS, (reader, name) =>
-      appliesTo(cell, name) ? distributionOf(okRows, reader(cell)) : null,
+    ...recordOf(namesOfShape("streams"), (name) =>
+      appliesTo(name, speech) ? distributionOf(okRows, rowReader(cell, name)) : null,
     ),
     ...headerDistributions(cell),
-    ...mapMetrics(RATES, (reader, name) =>
-      appliesTo(cell, name) ? known(rateOf(rounds, reader(cell))) : null,
+    ...recordOf(namesOfShape("rate"), (name) =>
+      appliesTo(name, speech) ? known(rateOf(rounds, rowReader(cell, name))) : null,
     ),
-    ...speechCounts(cell),
-    steady_output_tok_s:
-      cell.speech || (settings.load ?? "wave") === "wave" ? null : known(steadyRate(rounds, table)),
-    peak_overlap: overlapOf(cell),
-    drift_pct: driftOf(roundSpeeds({ ...cell, roundValues })),
-    server_start_ms: distributionOf(rounds, (round) => round.line?.server_start_ms),
-    intervals: mapMetrics(roundValues, intervalOf),
-    power: powerOf(
-      rounds,
-      cell.samples,
-      RATES.output_tok_s(cell),
-      cell.speech ? RATES.audio_s_per_s(cell) : undefined,
-    ),
+    ...wholeCellValues(cell, roundValues),
+    intervals: recordOf(COMPARED_NAMES, (name) => intervalOf(roundValues[name])),
+    power: powerOf(cell),
     goodput: slo && goodputOf(cell, slo),
     findings: [],
   };
   return { ...cell, summary, roundValues };
 }
 
-function countsOf({ table, rounds, rows, okRows, abandoned, cutShort }: Cell) {
+function countsOf({ table, rounds, rows, okRows, abandoned, cutShort }: MeasuredCell) {
   const failures = groupBy(
     rows.filter((row) => !table.isOk(row)),
     (row) => table.errorKind.at(row),
@@ -125,7 +92,7 @@ function countsOf({ table, rounds, rows, okRows, abandoned, cutShort }: Cell) {
   };
 }
 
-function headerDistributions({ table, okRows }: Cell): Record<`header_${string}`, Distribution> {
+function headerDistributions({ table, okRows }: MeasuredCell): Record<`header_${string}`, Distribution> {
   const numeric = [...table.headers].filter(
     ([, column]) => !okRows.some((row) => column.at(row) === NOT_NUMERIC),
   );
@@ -133,15 +100,18 @@ function headerDistributions({ table, okRows }: Cell): Record<`header_${string}`
   return Object.fromEntries(entries.filter(([, distribution]) => distribution !== null));
 }
 
-function overlapOf({ table, rounds, settings }: Cell): number | null {
-  if (settings.stream === false) return null;
-  const { t_first_token: first, t_last_token: last } = table.numbers;
-  return (
-    rounds.reduce((peak, { rows }) => Math.max(peak, peakOverlap(rows, first.read, last.read)), 0) || null
-  );
-}
+const TELLS: Record<NonNullable<Metric["when"]>, (cell: CellSummary) => boolean> = {
+  no_ttft: (cell) => !cell.speech && cell.ttft_ms === null,
+  thinks_first: ({ ttfa_ms, ttft_ms }) => (ttfa_ms?.p50 ?? 0) > 1.01 * (ttft_ms?.p50 ?? 0),
+  cold: (cell) => cell.warm_state === "cold",
+  sustained: (cell) => !isInWaves(cell),
+  stalls: (cell) => Boolean(cell.stalled_share),
+};
 
-function driftOf(decodeRates: number[]): number | null {
-  const rates = decodeRates.filter(Number.isFinite);
-  return rates.length < 2 ? null : known(100 * ((rates.at(-1) as number) / (rates[0] as number) - 1));
+/** A metric's value for tables and charts: null where it is unknown or tells nothing. */
+export function shownValue(cell: CellSummary, name: MetricName): Distribution | number | null {
+  const { shape, when } = metricOf(name);
+  if (when && !TELLS[when](cell)) return null;
+  if (shape === "power") return cell.power?.[name as NameOfShape<"power">] ?? null;
+  return cell[name as Exclude<MetricName, NameOfShape<"power">>];
 }

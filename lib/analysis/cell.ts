@@ -1,20 +1,17 @@
-import { joinRows } from "./collections.js";
-import type { Dataset, RawCell } from "./dataset.js";
-import { gpuRounds } from "./energy.js";
-import type { GpuSamples } from "./gpu-samples.js";
-import type { PoweredRound } from "./power.js";
-import { roundsOf, type Span } from "./rounds.js";
-import type { StreamTable } from "./stream-table.js";
+import { joinRows, unique } from "./collections.js";
+import type { Dataset, RawCell } from "./dataset/dataset.js";
+import type { GpuSamples } from "./dataset/gpu-samples.js";
+import type { StreamTable } from "./dataset/stream-table.js";
+import { keyOfArm } from "./labels.js";
+import type { CellRounds } from "./rounds.js";
+import { roundsOf } from "./rounds.js";
 
 /** A cell with its rows sorted into rounds: what every figure and finding is worked out from. */
-export interface Cell extends Omit<RawCell, "buckets"> {
+export interface MeasuredCell extends Omit<RawCell, "groups">, CellRounds {
   table: StreamTable;
   samples: GpuSamples;
-  rounds: PoweredRound[];
   rows: number[];
   okRows: number[];
-  cutShort: Span[];
-  duplicates: number[];
   /** Ok streams whose prompt the same model also got at another time in the run. */
   repeatedPrompts: number;
 }
@@ -23,11 +20,13 @@ const TEXT_LENGTHS = ["short", "medium", "long"];
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** The dataset's cells: in the plan's order where `run.json` gives it, and by name otherwise. */
-export function cellsOf(dataset: Dataset): Cell[] {
-  const planned = dataset.runs.flatMap(({ run_id, arms }) => arms.map(({ arm }) => `${run_id} ${arm}`));
+export function cellsOf(dataset: Dataset): MeasuredCell[] {
+  const planned = dataset.runs.flatMap(({ run_id, arms }) =>
+    arms.map(({ arm }) => keyOfArm({ run_id, arm })),
+  );
   const places = new Map(planned.map((key, place) => [key, place] as const).reverse());
-  const runs = [...new Set([...dataset.cells.values()].map((cell) => cell.run_id))];
-  const placeOf = (cell: RawCell) => places.get(`${cell.run_id} ${cell.arm}`) ?? planned.length;
+  const runs = unique([...dataset.cells.values()].map((cell) => cell.run_id));
+  const placeOf = (cell: RawCell) => places.get(keyOfArm(cell)) ?? planned.length;
   // The load comes last, so that a table reads down a concurrency or rate sweep.
   const restOf = (cell: RawCell) =>
     cell.cell
@@ -46,22 +45,12 @@ export function cellsOf(dataset: Dataset): Cell[] {
     .map((raw) => cellFrom(raw, dataset));
 }
 
-function cellFrom(raw: RawCell, dataset: Dataset): Cell {
+function cellFrom(raw: RawCell, dataset: Dataset): MeasuredCell {
   const { table, gpus: samples } = dataset;
-  const { buckets, ...identity } = raw;
-  const { rounds, cutShort, duplicates } = roundsOf(raw, dataset);
+  const { groups, ...identity } = raw;
+  const sorted = roundsOf(raw, dataset);
   // The rounds now hold the rows, and a large file has no memory to spare for both.
-  buckets.clear();
-  const rows = joinRows(rounds);
-  return {
-    ...identity,
-    table,
-    samples,
-    rounds: rounds.map((round) => Object.assign(round, { gpus: gpuRounds(round, samples) })),
-    rows,
-    okRows: rows.every(table.isOk) ? rows : rows.filter(table.isOk),
-    cutShort,
-    duplicates,
-    repeatedPrompts: 0,
-  };
+  groups.clear();
+  const rows = joinRows(sorted.rounds);
+  return { ...identity, ...sorted, table, samples, rows, okRows: table.okAmong(rows), repeatedPrompts: 0 };
 }

@@ -1,3 +1,4 @@
+import { sum } from "simple-statistics";
 import { groupMap } from "../util/group-map.js";
 
 /** The value under `key`, which `make` supplies the first time. */
@@ -11,22 +12,23 @@ export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => V
 }
 
 /** Items with the same key, in the order in which each key first appears. */
-export function groupBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => unknown): [Item, ...Item[]][] {
-  return [...groupMap(items, keyOf).values()] as [Item, ...Item[]][];
-}
+export const groupBy = <Item>(items: Iterable<Item>, keyOf: (item: Item) => unknown) => [
+  ...groupMap(items, keyOf).values(),
+];
+
+/** An object with a value for each name. */
+export const recordOf = <Name extends string, Value>(names: readonly Name[], make: (name: Name) => Value) =>
+  Object.fromEntries(names.map((name) => [name, make(name)])) as Record<Name, Value>;
 
 export const keyOf = (...parts: unknown[]): string => JSON.stringify(parts);
 
 export const unique = <Item>(items: Iterable<Item>): Item[] => [...new Set(items)];
 
-export function sumOf<Item>(items: readonly Item[], numberOf: (item: Item) => number): number {
-  let sum = 0;
-  for (const item of items) sum += numberOf(item);
-  return sum;
-}
+export const sumOf = <Item>(items: readonly Item[], numberOf: (item: Item) => number): number =>
+  sum(items.map(numberOf));
 
 export const countOf = <Item>(items: readonly Item[], test: (item: Item) => boolean): number =>
-  sumOf(items, (item) => (test(item) ? 1 : 0));
+  items.reduce((count, item) => (test(item) ? count + 1 : count), 0);
 
 /** The first item with the highest score. Items whose score is null or NaN do not compete. */
 export function bestBy<Item>(

@@ -1,10 +1,10 @@
-import type { Cell } from "./cell.js";
-import type { CellKey, CellSummary } from "./cell-summary.js";
+import type { MeasuredCell } from "./cell.js";
+import type { CellSummary } from "./cell-summary.js";
 import { bestBy, countOf, groupBy, keyOf } from "./collections.js";
 import { known } from "./distribution.js";
-import { DISTRIBUTIONS } from "./metrics.js";
+import type { CellRef } from "./labels.js";
+import { rateOf, rowReader } from "./metric-values.js";
 import { workloadOf } from "./settings.js";
-import { rateOf } from "./throughput.js";
 
 /** What a stream must do to be good: TTFT at most, decode speed at least. */
 export interface Slo {
@@ -33,15 +33,15 @@ export interface Goodput {
     highest_rate: number | null;
   }[];
   /** For each such workload, the arm and cell with the least J/token among those that meet it. */
-  most_efficient: (CellKey & { workload: string; j_per_token: number })[];
+  most_efficient: (CellRef & { workload: string; j_per_token: number })[];
 }
 
 const REQUIRED_SHARE = 0.95;
 
 /** Null when no stream can be judged, as when TTFT is asked of replies that were not streamed. */
-export function goodputOf(cell: Cell, slo: Slo): CellGoodput | null {
+export function goodputOf(cell: MeasuredCell, slo: Slo): CellGoodput | null {
   const { ttft_ms, decode_tok_s, completion_tokens } = cell.table.numbers;
-  const fromSchedule = DISTRIBUTIONS.ttft_from_schedule_ms(cell);
+  const fromSchedule = rowReader(cell, "ttft_from_schedule_ms");
   // How far inside its tightest limit a stream is; NaN when a figure that counts is unknown.
   const margin = (row: number) =>
     Math.min(

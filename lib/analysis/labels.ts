@@ -1,10 +1,24 @@
-import { armNames } from "./arm-names.js";
-import type { CellKey } from "./cell-summary.js";
-import { unique } from "./collections.js";
-import { type CellSettings, WORKLOAD_NAMES, type WorkloadName } from "./settings.js";
+import { plural } from "../util/text.js";
+import { groupBy, keyOf, sumOf, unique } from "./collections.js";
+import type { CellSettings, WorkloadName } from "./settings.js";
+import { WORKLOAD_NAMES } from "./settings.js";
 import { listed } from "./words.js";
 
-type Labelled = CellKey & Partial<CellSettings>;
+export interface ArmRef {
+  run_id: string | null;
+  arm: string;
+}
+
+export interface CellRef extends ArmRef {
+  cell: string;
+}
+
+export const cellRef = ({ run_id, arm, cell }: CellRef): CellRef => ({ run_id, arm, cell });
+export const keyOfArm = ({ run_id, arm }: { run_id?: string | null; arm: string }): string =>
+  keyOf(run_id, arm);
+export const keyOfCell = ({ run_id, arm, cell }: CellRef): string => keyOf(run_id, arm, cell);
+
+type Labelled = CellRef & Partial<CellSettings>;
 
 /** Names cells by what tells them apart, and no more. */
 export class Labels {
@@ -16,16 +30,15 @@ export class Labels {
     this.varying = WORKLOAD_NAMES.filter(
       (name) => unique(cells.map((cell) => cell[name] ?? null)).length > 1,
     );
-    const runArms = unique(cells.map(({ run_id, arm }) => `${run_id} ${arm}`));
-    this.severalRuns = runArms.length > unique(cells.map(({ arm }) => arm)).length;
+    this.severalRuns = unique(cells.map(keyOfArm)).length > unique(cells.map(({ arm }) => arm)).length;
   }
 
   /** The arm, with its run where that name is in several. */
-  arm({ run_id, arm }: { run_id: string | null; arm: string }): string {
+  arm({ run_id, arm }: ArmRef): string {
     return this.severalRuns && run_id !== null ? `${arm} (${run_id})` : arm;
   }
 
-  arms(arms: { run_id: string | null; arm: string }[]): string {
+  arms(arms: ArmRef[]): string {
     const names = unique(arms.map((arm) => this.arm(arm)));
     return this.severalRuns ? listed(names, 2) : armNames(names);
   }
@@ -38,4 +51,38 @@ export class Labels {
     const workload = this.workload(cell);
     return workload ? `${this.arm(cell)} at ${workload}` : this.arm(cell);
   }
+}
+
+const MAX_CHOICES = 8;
+const NUMBER_AND_UNIT = /^(\d+(?:\.\d+)?)([a-z]+)$/i;
+
+/** Many arms in few words, as a shell would write them: `vllm-{awq,fp8}-{250,350}W`. */
+export function armNames(names: string[], most = 2): string {
+  let families = unique(names).map((name) => ({ parts: name.split("-"), arms: 1 }));
+  const longest = Math.max(...families.map(({ parts }) => parts.length));
+  for (let at = longest - 1; at >= 0; at--) {
+    // A name of one part has nothing in common with another.
+    const rest = ({ parts }: { parts: string[] }) =>
+      keyOf(parts.length > 1 && at < parts.length ? parts.with(at, "") : [null, ...parts]);
+    families = groupBy(families, rest).map((group) => {
+      if (group.length === 1) return group[0];
+      const parts = group[0].parts.with(at, choices(group.map((family) => family.parts[at] as string)));
+      return { parts, arms: group.length * group[0].arms };
+    });
+  }
+  const shown = families.slice(0, families.length > most + 1 ? most : undefined);
+  const left = sumOf(families.slice(shown.length), ({ arms }) => arms);
+  const texts = shown.map(({ parts }) => parts.join("-"));
+  return listed(left > 0 ? [...texts, plural(left, "more arm")] : texts, most);
+}
+
+function choices(parts: string[]): string {
+  const [unit, ...otherUnits] = unique(parts.map((part) => NUMBER_AND_UNIT.exec(part)?.[2]));
+  const common = unit !== undefined && otherUnits.length === 0 ? unit : "";
+  const values = parts.map((part) => part.slice(0, part.length - common.length));
+  const shown =
+    values.length > MAX_CHOICES
+      ? [...values.slice(0, 2), `…${values.length - 3} more…`, values.at(-1)]
+      : values;
+  return `{${shown.join(",")}}${common}`;
 }

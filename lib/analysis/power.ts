@@ -1,16 +1,16 @@
+import type { MeasuredCell } from "./cell.js";
 import { groupBy, sumOf } from "./collections.js";
+import type { GpuSamples } from "./dataset/gpu-samples.js";
 import { distributionOf, known, medianOf } from "./distribution.js";
-import type { GpuRound } from "./energy.js";
-import type { GpuSamples } from "./gpu-samples.js";
-import type { Round } from "./rounds.js";
+import type { MeasuredRound, Span } from "./rounds.js";
 
-export interface Range {
+interface Range {
   min: number;
   mean: number;
   max: number;
 }
 
-export interface GpuPower {
+interface GpuPower {
   gpu_uuid: string;
   mean_w: number | null;
   median_w: number | null;
@@ -45,40 +45,32 @@ export interface Power {
   gpus: GpuPower[];
 }
 
-export interface PoweredRound extends Round {
-  gpus: GpuRound[];
-}
-
-export const BINDING_SHARE = 0.97;
+const BINDING_SHARE = 0.97;
 const MIN_MEASURED_SHARE = 0.5;
 
 /** A round's energy on all its GPUs; NaN unless each has enough samples. */
-export const joulesOf = ({ gpus }: PoweredRound): number =>
+export const joulesOf = ({ gpus }: MeasuredRound): number =>
   gpus.length > 0 ? sumOf(gpus, (gpu) => gpu.joules) : Number.NaN;
 
-const secondsOf = (rounds: Round[]): number => sumOf(rounds, (round) => round.seconds);
+const secondsOf = (rounds: MeasuredRound[]): number => sumOf(rounds, (round) => round.seconds);
 
 /** The share of the spans' time that has a reading near it, on the worst-covered GPU of each round. */
-export function coverageOf(rounds: PoweredRound[]): number {
-  const covered = ({ gpus }: PoweredRound) =>
+export function coverageOf(rounds: MeasuredRound[]): number {
+  const covered = ({ gpus }: MeasuredRound) =>
     gpus.length > 0 ? Math.min(...gpus.map((g) => g.coveredSeconds)) : 0;
   return Math.min(1, Number((sumOf(rounds, covered) / secondsOf(rounds)).toFixed(6)));
 }
 
-export function powerOf(
-  rounds: PoweredRound[],
-  samples: GpuSamples,
-  tokensOf: (row: number) => number,
-  audioSecondsOf?: (row: number) => number,
-): Power | null {
+export function powerOf({ rounds, samples, table, speech }: MeasuredCell): Power | null {
   const measured = rounds.filter((round) => !Number.isNaN(joulesOf(round)));
   const seconds = secondsOf(measured);
   if (seconds === 0 || seconds < MIN_MEASURED_SHARE * secondsOf(rounds)) return null;
   const whole = measured.length === rounds.length;
   const joules = sumOf(measured, joulesOf);
   const idleJoules = sumOf(measured, (round) => round.seconds * sumOf(round.gpus, (gpu) => gpu.idleWatts));
-  const output = sumOf(measured, (round) => sumOf(round.okRows, audioSecondsOf ?? tokensOf));
-  const tokens = audioSecondsOf ? Number.NaN : output;
+  const made = table.numbers[speech ? "audio_seconds" : "completion_tokens"];
+  const output = sumOf(measured, (round) => sumOf(round.okRows, made.read));
+  const tokens = speech ? Number.NaN : output;
   const parts = measured.flatMap((round) => round.gpus.map((gpu) => ({ ...gpu, seconds: round.seconds })));
   const gpus = groupBy(parts, (part) => part.uuid).map((group) => gpuPower(group, samples, whole));
   const bindings = gpus.map((gpu) => gpu.cap_binding);
@@ -87,7 +79,7 @@ export function powerOf(
     energy_j: whole ? joules : null,
     j_per_token: known(joules / tokens),
     tok_per_j: known(tokens / joules),
-    j_per_audio_s: audioSecondsOf ? known(joules / output) : null,
+    j_per_audio_s: speech ? known(joules / output) : null,
     cap_binding: bindings.includes(true) || (bindings.includes(null) ? null : false),
     coverage: coverageOf(rounds),
     idle_w: known(idleJoules / seconds),
@@ -128,4 +120,108 @@ function gpuPower(parts: [Part, ...Part[]], { columns }: GpuSamples, whole: bool
     temperature_c: range("temperature_c"),
     clock_sm_mhz: range("clock_sm_mhz"),
   };
+}
+
+/** One GPU in one round. */
+export interface GpuRound {
+  uuid: string;
+  /** The samples inside the round's spans. */
+  samples: number[];
+  /** Of those, the ones that read a draw. */
+  readings: number;
+  /** Time that lies within one sampling interval of a reading. */
+  coveredSeconds: number;
+  /** NaN with too few readings. */
+  joules: number;
+  idleWatts: number;
+  powerField: string | null;
+}
+
+export const MIN_READINGS = 3;
+const MIN_COVERAGE = 0.25;
+const USUAL_INTERVAL_MS = 100;
+
+/** One GPU's energy over a round's spans, which last `seconds` together. */
+export function gpuRound(
+  spans: Span[],
+  seconds: number,
+  gpus: GpuSamples,
+  launch: string,
+  uuid: string,
+): GpuRound {
+  const samples = samplesWithin(spans, gpus, launch, uuid);
+  const readings = samples.filter((row) => !Number.isNaN(gpus.columns.power_w.at(row)));
+  const coveredSeconds = coveredTime(spans, readings, gpus);
+  const enough = readings.length >= MIN_READINGS && coveredSeconds >= MIN_COVERAGE * seconds;
+  return {
+    uuid,
+    samples,
+    readings: readings.length,
+    coveredSeconds,
+    joules: enough ? integrate(spans, powerCurve(readings, gpus)) : Number.NaN,
+    idleWatts: gpus.idleWatts(launch, uuid, (spans[0] as Span).start),
+    powerField: gpus.powerField(launch, uuid),
+  };
+}
+
+// A sample is stamped at the middle of its query. One whose query reaches past the round may have read the idle card.
+function samplesWithin(spans: Span[], gpus: GpuSamples, launch: string, uuid: string): number[] {
+  const { t, query_ms } = gpus.columns;
+  const [first, last] = [spans[0] as Span, spans.at(-1) as Span];
+  return spans
+    .flatMap(({ start, end }) => gpus.between(launch, uuid, start, end))
+    .filter((row) => {
+      const reach = (query_ms.at(row) || 0) / 2000;
+      return t.at(row) - reach >= first.start && t.at(row) + reach <= last.end;
+    });
+}
+
+/** A stretch of time over which a value moves in a straight line. */
+interface Segment {
+  start: number;
+  end: number;
+  valueAt(time: number): number;
+}
+
+// Straight lines join the readings, and the first and last hold out to the round's edges.
+function powerCurve(readings: number[], { columns: { t, power_w } }: GpuSamples): Segment[] {
+  const [first, last] = [readings[0] as number, readings.at(-1) as number];
+  const between = readings.slice(1).map((to, index) => {
+    const from = readings[index] as number;
+    const [start, end] = [t.at(from), t.at(to)];
+    const slope = (power_w.at(to) - power_w.at(from)) / (end - start);
+    return { start, end, valueAt: (time: number) => power_w.at(from) + slope * (time - start) };
+  });
+  return [
+    { start: Number.NEGATIVE_INFINITY, end: t.at(first), valueAt: () => power_w.at(first) },
+    ...between,
+    { start: t.at(last), end: Number.POSITIVE_INFINITY, valueAt: () => power_w.at(last) },
+  ];
+}
+
+function coveredTime(spans: Span[], readings: number[], { columns: { t, interval_ms } }: GpuSamples): number {
+  let reached = Number.NEGATIVE_INFINITY;
+  const near = readings.map((row) => {
+    const reach = (interval_ms.at(row) || USUAL_INTERVAL_MS) / 1000;
+    const start = Math.max(reached, t.at(row) - reach);
+    reached = Math.max(start, t.at(row) + reach);
+    return { start, end: reached, valueAt: () => 1 };
+  });
+  return integrate(spans, near);
+}
+
+/** The area under `segments` inside `spans`. Both are in order. */
+function integrate(spans: Span[], segments: Segment[]): number {
+  let first = 0;
+  return sumOf(spans, (span) => {
+    while ((segments[first]?.end ?? span.end) < span.start) first++;
+    let area = 0;
+    for (let index = first; index < segments.length; index++) {
+      const segment = segments[index] as Segment;
+      if (segment.start >= span.end) break;
+      const [start, end] = [Math.max(span.start, segment.start), Math.min(span.end, segment.end)];
+      if (end > start) area += (end - start) * segment.valueAt((start + end) / 2);
+    }
+    return area;
+  });
 }

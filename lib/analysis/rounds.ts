@@ -1,9 +1,11 @@
 import type { RoundLine } from "../schema/round-line.js";
-import { groupBy, joinRows, sumOf } from "./collections.js";
-import type { Bucket, Dataset, RawCell } from "./dataset.js";
+import { ensure, groupBy, joinRows, sumOf } from "./collections.js";
+import type { Dataset, RawCell, RowGroup } from "./dataset/dataset.js";
+import type { StreamTable } from "./dataset/stream-table.js";
+import type { GpuRound } from "./power.js";
+import { gpuRound } from "./power.js";
 import type { CellSettings } from "./settings.js";
-import { splitBucket } from "./split-bucket.js";
-import type { StreamTable } from "./stream-table.js";
+import { isInWaves } from "./settings.js";
 
 /** A wave, or a whole round under another load shape: from its first send to its last token or failure. */
 export interface Span {
@@ -13,7 +15,7 @@ export interface Span {
 }
 
 /** A round that counts in the figures. */
-export interface Round {
+export interface MeasuredRound {
   repeat: number | null;
   launch: string | null;
   line: RoundLine | null;
@@ -22,10 +24,12 @@ export interface Round {
   okRows: number[];
   /** The sum of the spans. */
   seconds: number;
+  /** Empty when the round's GPUs are unknown. */
+  gpus: GpuRound[];
 }
 
 export interface CellRounds {
-  rounds: Round[];
+  rounds: MeasuredRound[];
   /** Waves and rounds that were cut short, and stay out of the figures. */
   cutShort: Span[];
   duplicates: number[];
@@ -35,26 +39,25 @@ export interface CellRounds {
 export function roundsOf(cell: RawCell, dataset: Dataset): CellRounds {
   const { table } = dataset;
   const found: CellRounds = { rounds: [], cutShort: [], duplicates: [] };
-  const joined = new Map<Round, number>();
-  for (const bucket of cell.buckets.values()) {
-    if (cell.abandoned.has(bucket.id)) continue;
-    const line = dataset.roundLine(cell.run_id, bucket.id);
-    const split = splitBucket(bucket, table, cell.settings.concurrency);
-    for (const row of split.duplicates) found.duplicates.push(row);
-    for (const [nth, rows] of split.rounds.entries()) {
+  const joined = new Map<MeasuredRound, number>();
+  for (const group of cell.groups.values()) {
+    if (cell.abandoned.has(group.id)) continue;
+    const line = dataset.roundLine(cell.run_id, group.id);
+    const split = splitGroup(group, table, cell.settings.concurrency, found.duplicates);
+    for (const [nth, rows] of split.entries()) {
       const isWhole = (span: Span) =>
-        line ? rows.length >= line.streams : looksWhole(span, bucket, cell.settings, table);
+        line ? rows.length >= line.streams : looksWhole(span, group, cell.settings, table);
       const spans = spansOf(rows, table);
       const whole = spans.every(isWhole) ? spans : spans.filter(isWhole);
       if (whole !== spans) for (const span of spans) if (!isWhole(span)) found.cutShort.push(span);
       if (whole.length === 0) continue;
-      const round = roundFrom(whole, bucket, line, table);
+      const round = roundFrom(whole, group, line, dataset);
       found.rounds.push(round);
       if (nth > 0) joined.set(round, nth);
     }
   }
   // Of joined files, all the first one's repeats come before the second one's.
-  const nth = (round: Round) => joined.get(round) ?? 0;
+  const nth = (round: MeasuredRound) => joined.get(round) ?? 0;
   found.rounds.sort((a, b) => nth(a) - nth(b) || (a.repeat ?? 0) - (b.repeat ?? 0));
   return found;
 }
@@ -79,10 +82,9 @@ function spanOf(rows: number[], table: StreamTable): Span {
   return start <= end ? { start, end, rows } : { start: 0, end: 0, rows };
 }
 
-function looksWhole(span: Span, bucket: Bucket, settings: CellSettings, table: StreamTable): boolean {
-  if (bucket.needsCommit || span.rows.some((row) => table.errorKind.at(row) === "aborted")) return false;
-  if ((settings.load ?? "wave") === "wave")
-    return span.rows.length >= (bucket.size ?? settings.concurrency ?? 0);
+function looksWhole(span: Span, group: RowGroup, settings: CellSettings, table: StreamTable): boolean {
+  if (group.needsCommit || span.rows.some((row) => table.errorKind.at(row) === "aborted")) return false;
+  if (isInWaves(settings)) return span.rows.length >= (group.size ?? settings.concurrency ?? 0);
   // Sends are numbered, so a gap is a stream that was still open when the file ended.
   const { stream_index } = table.numbers;
   if (span.rows.some((row) => stream_index.at(row) >= span.rows.length)) return false;
@@ -92,19 +94,67 @@ function looksWhole(span: Span, bucket: Bucket, settings: CellSettings, table: S
 
 function roundFrom(
   spans: Span[],
-  { repeat, launch }: Bucket,
+  { repeat, launch }: RowGroup,
   line: RoundLine | null,
-  table: StreamTable,
-): Round {
+  { table, gpus }: Dataset,
+): MeasuredRound {
   const rows = spans.length === 1 ? (spans[0] as Span).rows : joinRows(spans);
-  const okRows = rows.every(table.isOk) ? rows : rows.filter(table.isOk);
-  return {
-    repeat,
-    launch,
-    line,
-    spans,
-    rows,
-    okRows,
-    seconds: sumOf(spans, ({ start, end }) => end - start),
-  };
+  const seconds = sumOf(spans, ({ start, end }) => end - start);
+  const uuids = line?.gpu_uuids && launch !== null ? line.gpu_uuids.split(",") : [];
+  const powered = uuids.map((uuid) => gpuRound(spans, seconds, gpus, launch as string, uuid.trim()));
+  return { repeat, launch, line, spans, rows, okRows: table.okAmong(rows), seconds, gpus: powered };
+}
+
+// A wave's sends are milliseconds apart, so one this long after all else has ended belongs to another.
+const ROUND_GAP_S = 1;
+
+/** Tells apart the rounds that joined files put under one `repeat`. Lines that were given twice go to `duplicates`. */
+function splitGroup(
+  { rows }: RowGroup,
+  table: StreamTable,
+  concurrency: number | null,
+  duplicates: number[],
+): number[][] {
+  const { stream_index: indices, t_send: sends } = table.numbers;
+  if (new Set(rows.map(indices.read)).size === rows.length) return [rows];
+  const sendsByIndex = new Map<number, Set<number>>();
+  const fresh: number[] = [];
+  for (const row of rows) {
+    const seen = ensure(sendsByIndex, indices.at(row), () => new Set<number>());
+    const identifiable = !Number.isNaN(indices.at(row) + sends.at(row));
+    (identifiable && seen.has(sends.at(row)) ? duplicates : fresh).push(row);
+    seen.add(sends.at(row));
+  }
+  // Time goes first, or a wave that was cut short would be made whole with the next file's lines.
+  const timed = (concurrency ?? 0) > 1 && !fresh.some((row) => Number.isNaN(sends.at(row)));
+  const stretches = timed ? splitByTime(fresh, table) : [fresh];
+  return stretches.flatMap((stretch) => splitByIndex(stretch, table));
+}
+
+/** Keeps the order of the file, both within the stretches and among them. */
+function splitByTime(rows: number[], table: StreamTable): number[][] {
+  const sentAt = table.numbers.t_send.read;
+  const stretchOf = new Map<number, number>();
+  let [stretch, end] = [0, Number.NEGATIVE_INFINITY];
+  for (const row of rows.toSorted((a, b) => sentAt(a) - sentAt(b))) {
+    if (sentAt(row) > end + ROUND_GAP_S) stretch++;
+    stretchOf.set(row, stretch);
+    end = Math.max(end, table.endOf(row));
+  }
+  return groupBy(rows, (row) => stretchOf.get(row));
+}
+
+function splitByIndex(rows: number[], table: StreamTable): number[][] {
+  const rounds: number[][] = [];
+  const seen = new Set<number>();
+  for (const row of rows) {
+    const index = table.numbers.stream_index.at(row);
+    if (rounds.length === 0 || seen.has(index)) {
+      rounds.push([]);
+      seen.clear();
+    }
+    rounds.at(-1)?.push(row);
+    if (index >= 0) seen.add(index);
+  }
+  return rounds;
 }

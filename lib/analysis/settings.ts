@@ -1,6 +1,7 @@
 import type { ReadLine } from "../records/check-stream.js";
 import { type SpeechSettingFields, speechSettingFields } from "../schema/speech-fields.js";
-import { type Scalar, type SettingFields, settingFields } from "../schema/stream-line.js";
+import { type Scalar, type SettingFields, settingFields, workloadFields } from "../schema/stream-line.js";
+import { unique } from "./collections.js";
 
 /** A cell's settings: null where its lines do not tell. */
 export type CellSettings = {
@@ -10,26 +11,18 @@ export type CellSettings = {
     [name: `var_${string}`]: Scalar;
   };
 
-export const SETTING_NAMES = [
+const SETTING_NAMES = [
   "concurrency",
   ...Object.keys({ ...settingFields, ...speechSettingFields }),
 ] as (keyof CellSettings)[];
 
-/** The settings that make a cell; the others make its arm. */
-export const WORKLOAD_NAMES = [
-  "concurrency",
-  "rate",
-  "load",
-  "duration_s",
-  "prompt_length",
-  "max_tokens",
-  "warm_state",
-  "stream",
-  "prefix_cache",
-  "shared_prefix_length",
-  "text_length",
-] as const satisfies (keyof CellSettings)[];
-export type WorkloadName = (typeof WORKLOAD_NAMES)[number];
+export type WorkloadName = "concurrency" | keyof typeof workloadFields;
+const LOAD_NAMES: WorkloadName[] = ["concurrency", "rate", "load", "duration_s"];
+/** The settings that make a cell, its load first; the others make its arm. */
+export const WORKLOAD_NAMES = unique([...LOAD_NAMES, ...(Object.keys(workloadFields) as WorkloadName[])]);
+
+/** Lines that name no load shape are waves. */
+export const isInWaves = ({ load }: { load: string | null }): boolean => (load ?? "wave") === "wave";
 
 /** The setting and `var_` fields of a line or a cell, less those in `except`. */
 export function settingEntries(source: object, except: readonly string[] = []): [string, Scalar][] {

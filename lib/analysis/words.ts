@@ -6,7 +6,7 @@ export function figure(value: number): string {
 }
 
 /** A count or a setting, which is not to gain decimals. */
-export const amount = (value: number): string => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
+export const numeral = (value: number): string => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
 
 export function percent(share: number): string {
   const size = Math.abs(100 * share);
@@ -15,9 +15,10 @@ export function percent(share: number): string {
   return `${(100 * share).toFixed(rough ? 0 : 1)}%`;
 }
 
-export const signedPercent = (share: number): string => `${share < 0 ? "-" : "+"}${percent(Math.abs(share))}`;
+export const ratioText = (ratio: number): string =>
+  ratio < 10 && ratio >= 0.1 ? ratio.toFixed(3) : figure(ratio);
 
-export { plural } from "../util/text.js";
+export const signedPercent = (share: number): string => `${share < 0 ? "-" : "+"}${percent(Math.abs(share))}`;
 
 /** "a, b and c", or "a, b, c and 4 more". */
 export function listed(items: string[], most = 3): string {

@@ -1,4 +1,4 @@
-import { type Comparison, comparisonOf } from "../analysis/compare/comparison.js";
+import { type Comparison, comparisonOf, DEFAULT_THRESHOLD } from "../analysis/compare/comparison.js";
 import { pairArms, pairRuns } from "../analysis/compare/pairs.js";
 import type { ReadOptions } from "../records/read-json.js";
 import { UsageError } from "../util/errors.js";
@@ -6,13 +6,12 @@ import { type ResultsInput, readAndAnalyze } from "./summarize.js";
 
 export type { CellComparison, Comparison } from "../analysis/compare/comparison.js";
 export type { MetricComparison, Verdict } from "../analysis/compare/verdict.js";
+export { DEFAULT_THRESHOLD };
 
 export interface CompareOptions extends ReadOptions {
   /** The least difference that matters, as a share. 0.02 by default. */
   threshold?: number;
 }
-
-export const DEFAULT_THRESHOLD = 0.02;
 
 /** Compares every other arm with the arm named `baseline`, cell by cell. */
 export function compare(

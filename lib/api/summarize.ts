@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { type Analysis, analyze, type Summary } from "../analysis/analyze.js";
-import { Dataset } from "../analysis/dataset.js";
+import { Dataset } from "../analysis/dataset/dataset.js";
 import type { Slo } from "../analysis/goodput.js";
 import { listed } from "../analysis/words.js";
 import type { ReadOptions } from "../records/read-json.js";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { armNames } from "../../lib/analysis/arm-names.js";
+import { armNames } from "../../lib/analysis/labels.js";
 
 test.each([
   ["v-awq-250W v-awq-350W v-fp8-250W v-fp8-350W", "v-{awq,fp8}-{250,350}W"],

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { quantileSorted } from "simple-statistics";
 import { expect, test } from "vitest";
-import { Column } from "../../lib/analysis/column.js";
+import { Column } from "../../lib/analysis/dataset/column.js";
 import { distributionOf } from "../../lib/analysis/distribution.js";
 
 const of = (values) => distributionOf(values, (value) => value);

@@ -2,13 +2,14 @@ import { expect, test } from "vitest";
 import { trendOf } from "../../lib/analysis/findings/drift.js";
 import {
   boundsOf,
+  criticalT,
   holm,
   intervalOf,
   meanEstimate,
   pValueOf,
+  twoSidedP,
   welchEstimate,
 } from "../../lib/analysis/intervals.js";
-import { criticalT, twoSidedP } from "../../lib/analysis/student-t.js";
 
 // Expected values are SciPy's: t.isf, ttest_1samp, ttest_rel, ttest_ind(equal_var=False) and linregress.
 const A = [50.2, 48.7, 51.9, 49.5, 50.8];

@@ -1,16 +1,21 @@
+import type { ComparedName } from "../../schema/metrics.js";
+import { COMPARED_NAMES } from "../../schema/metrics.js";
 import { sameOutput } from "../agreement.js";
-import { countOf, sumOf, unique } from "../collections.js";
+import { countOf, recordOf, sumOf, unique } from "../collections.js";
 import { known } from "../distribution.js";
 import { holm, pValueOf } from "../intervals.js";
 import { Labels } from "../labels.js";
-import { HEADLINES, type HeadlineName, mapMetrics } from "../metrics.js";
-import { type Difference, differencesOf } from "./differences.js";
-import { type Effect, effectOf, unitOf } from "./effect.js";
-import { type Note, notesOf } from "./notes.js";
+import type { Difference } from "./differences.js";
+import { differencesOf } from "./differences.js";
+import type { Effect } from "./effect.js";
+import { effectOf, unitOf } from "./effect.js";
+import type { Note } from "./notes.js";
+import { notesOf } from "./notes.js";
 import type { Pair, Pairing, Side } from "./pairs.js";
-import { judge, type MetricComparison } from "./verdict.js";
+import type { MetricComparison } from "./verdict.js";
+import { judge } from "./verdict.js";
 
-export interface SideSummary {
+interface SideSummary {
   arm: string;
   cell: string;
   run_ids: (string | null)[];
@@ -34,7 +39,7 @@ export interface CellComparison {
   baseline: SideSummary;
   candidate: SideSummary;
   unit: "round" | "run";
-  metrics: Record<HeadlineName, MetricComparison | null>;
+  metrics: Record<ComparedName, MetricComparison | null>;
   /** Whether both sides gave the probe prompt the same text; null if that cannot be told. */
   same_output: boolean | null;
   differences: Difference[];
@@ -57,6 +62,7 @@ export interface Comparison {
   regressions: number;
 }
 
+export const DEFAULT_THRESHOLD = 0.02;
 // With a threshold of 0, one stray failure among thousands should still not fail a build.
 const MIN_FAILURE_GAP = 0.01;
 
@@ -65,18 +71,19 @@ export function comparisonOf(
   baseline: string | null,
   threshold: number,
 ): Comparison {
-  const effects = pairs.map((pair) => mapMetrics(HEADLINES, (_, name) => effectOf(pair, name)));
+  const effects = pairs.map((pair) => recordOf(COMPARED_NAMES, (name) => effectOf(pair, name)));
   const acrossCells = adjustedP(effects.flatMap((each) => Object.values(each)));
   const labels = new Labels(pairs.map(({ candidate }) => candidate.cells[0].summary));
   const cells = pairs.map((pair, index): CellComparison => {
-    const own = effects[index] as Record<HeadlineName, Effect | null>;
+    const own = effects[index] as Record<ComparedName, Effect | null>;
     const withinCell = adjustedP(Object.values(own));
     const sides = { baseline: sideSummary(pair.baseline), candidate: sideSummary(pair.candidate) };
     const survivorsOnly =
       okShare(sides.baseline) - okShare(sides.candidate) > Math.max(threshold, MIN_FAILURE_GAP);
     const worseAudio =
       badShare(sides.candidate) - badShare(sides.baseline) > Math.max(threshold, MIN_FAILURE_GAP);
-    const metrics = mapMetrics(own, (effect, name) => {
+    const metrics = recordOf(COMPARED_NAMES, (name) => {
+      const effect = own[name];
       if (!effect) return null;
       const p = { p_cell: withinCell.get(effect) ?? null, p_all: acrossCells.get(effect) ?? null };
       return judge(name, effect, { ...p, threshold, tests: withinCell.size, survivorsOnly });

@@ -1,9 +1,10 @@
 import { mean } from "simple-statistics";
+import type { ComparedName } from "../../schema/metrics.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { groupBy, unique } from "../collections.js";
-import { type LogEstimate, logsOf, meanEstimate, welchEstimate } from "../intervals.js";
-import type { HeadlineName } from "../metrics.js";
-import type { Round, Span } from "../rounds.js";
+import type { LogEstimate } from "../intervals.js";
+import { logsOf, meanEstimate, welchEstimate } from "../intervals.js";
+import type { MeasuredRound, Span } from "../rounds.js";
 import type { Pair, Side } from "./pairs.js";
 
 /** The log of candidate over baseline, with what it rests on. */
@@ -23,7 +24,7 @@ export const unitOf = ({ baseline, candidate }: Pair): "round" | "run" =>
   baseline.cells.length > 1 || candidate.cells.length > 1 ? "run" : "round";
 
 /** Null when a side lacks the figure, or has a round in which it is 0 or infinite. */
-export function effectOf(pair: Pair, metric: HeadlineName): Effect | null {
+export function effectOf(pair: Pair, metric: ComparedName): Effect | null {
   const byRun = unitOf(pair) === "run";
   const [a, b] = [pair.baseline, pair.candidate].map((side) => unitsOf(side, metric, byRun));
   if (!a?.length || !b?.length) return null;
@@ -33,7 +34,7 @@ export function effectOf(pair: Pair, metric: HeadlineName): Effect | null {
 
 const valuesOf = (units: Unit[]): number[] => units.map(({ value }) => value);
 
-function unitsOf({ cells }: Side, metric: HeadlineName, byRun: boolean): Unit[] | null {
+function unitsOf({ cells }: Side, metric: ComparedName, byRun: boolean): Unit[] | null {
   if (!logsOf(cells.flatMap((cell) => cell.roundValues[metric]))) return null;
   const units = cells.flatMap(({ run_id, rounds, roundValues }): Unit | Unit[] => {
     const values = roundValues[metric];
@@ -81,7 +82,7 @@ function tookTurns({
 
 // Without round lines the stamps tell: both arms finish a repeat before either starts the next.
 function alternateInTime(a: SummarizedCell, b: SummarizedCell): boolean {
-  const startOf = (round: Round) => (round.spans[0] as Span).start;
+  const startOf = (round: MeasuredRound) => (round.spans[0] as Span).start;
   const rounds = [...a.rounds, ...b.rounds].sort((x, y) => startOf(x) - startOf(y));
   return groupBy(rounds, (round) => round.launch).every((launch) =>
     launch.every((round, index) => {

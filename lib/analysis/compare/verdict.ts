@@ -1,7 +1,7 @@
 import { mean } from "simple-statistics";
-import { ALPHA, boundsOf, pValueOf } from "../intervals.js";
-import { HEADLINES, type HeadlineName } from "../metrics.js";
-import { criticalT } from "../student-t.js";
+import type { ComparedName } from "../../schema/metrics.js";
+import { metricOf } from "../../schema/metrics.js";
+import { ALPHA, boundsOf, criticalT, pValueOf } from "../intervals.js";
 import type { Effect } from "./effect.js";
 
 export type Verdict = "better" | "worse" | "equivalent" | "unclear";
@@ -28,7 +28,7 @@ export interface MetricComparison {
   regression: boolean;
 }
 
-export interface Judging {
+interface Judging {
   threshold: number;
   p_cell: number | null;
   p_all: number | null;
@@ -42,7 +42,7 @@ export const MAX_REPEATS = 1000;
 // The normal quantile of 0.8: so many repeats settle the matter four times in five.
 const POWER_Z = 0.8416;
 
-export function judge(metric: HeadlineName, effect: Effect, judging: Judging): MetricComparison {
+export function judge(metric: ComparedName, effect: Effect, judging: Judging): MetricComparison {
   const { p_cell, p_all, survivorsOnly } = judging;
   const [low, high] = boundsOf(effect);
   const plain = verdictOf(metric, effect, judging);
@@ -68,12 +68,12 @@ export function judge(metric: HeadlineName, effect: Effect, judging: Judging): M
 const reaches = (effect: Effect, threshold: number): boolean =>
   Math.abs(Math.expm1(effect.value)) >= threshold;
 
-function verdictOf(metric: HeadlineName, effect: Effect, { threshold, p_cell }: Judging): Verdict {
+function verdictOf(metric: ComparedName, effect: Effect, { threshold, p_cell }: Judging): Verdict {
   const [low, high] = boundsOf(effect);
   if (low === null || p_cell === null) return "unclear";
   if (low >= 1 - threshold && high <= 1 + threshold) return "equivalent";
   if (p_cell >= ALPHA || !reaches(effect, threshold)) return "unclear";
-  return effect.value > 0 === (HEADLINES[metric].better === "higher") ? "better" : "worse";
+  return effect.value > 0 === (metricOf(metric).better === "higher") ? "better" : "worse";
 }
 
 function repeatsNeeded(effect: Effect, { threshold, tests }: Judging): number | null {

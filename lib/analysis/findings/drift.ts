@@ -1,8 +1,11 @@
 import { mean } from "simple-statistics";
-import { roundSpeeds, type SummarizedCell } from "../cell-summary.js";
-import { groupBy, keyOf, sumOf } from "../collections.js";
-import { boundsOf, type LogEstimate } from "../intervals.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import { groupBy, sumOf } from "../collections.js";
+import type { LogEstimate } from "../intervals.js";
+import { boundsOf } from "../intervals.js";
 import type { Labels } from "../labels.js";
+import { keyOfArm } from "../labels.js";
+import { roundSpeeds } from "../metric-values.js";
 import { signedPercent } from "../words.js";
 import type { WideObservation } from "./finding.js";
 
@@ -12,9 +15,9 @@ const RUN_ALPHA = 0.025;
 
 /** Arms whose decode speed has a trend from their first rounds to their last. */
 export function driftObservations(cells: SummarizedCell[], labels: Labels): WideObservation[] {
-  const arms = groupBy(cells, ({ run_id, arm }) => keyOf(run_id, arm));
+  const arms = groupBy(cells, keyOfArm);
   return arms.flatMap((arm) => {
-    const trend = trendOf(arm.map(roundSpeeds));
+    const trend = trendOf(arm.map((cell) => roundSpeeds(cell.speech, cell.roundValues)));
     const change = Math.expm1(trend?.value ?? 0);
     if (!trend || Math.abs(change) <= MIN_DRIFT) return [];
     const [low, high] = boundsOf(trend, RUN_ALPHA / arms.length);

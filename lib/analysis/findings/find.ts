@@ -1,10 +1,10 @@
 import type { RunFile } from "../../schema/run-file.js";
-import { cellKey, type SummarizedCell } from "../cell-summary.js";
+import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, groupBy, keyOf, unique } from "../collections.js";
-import { Labels } from "../labels.js";
-import { amount } from "../words.js";
+import { cellRef, Labels } from "../labels.js";
+import { numeral } from "../words.js";
 import { driftObservations } from "./drift.js";
-import type { Checks, Finding, FindingCode, WideObservation } from "./finding.js";
+import type { CellChecks, Finding, FindingCode, WideObservation } from "./finding.js";
 import { GPU_CHECKS } from "./gpu.js";
 import { MEASUREMENT_CHECKS } from "./measurement.js";
 import { CUT_SHORT_CHECKS, runObservations } from "./missing-work.js";
@@ -12,7 +12,7 @@ import { SERVING_CHECKS } from "./serving.js";
 import { SPEECH_CHECKS } from "./speech.js";
 import { WORKLOAD_CHECKS } from "./workload.js";
 
-const TEXT_CHECKS: Checks = {
+const TEXT_CHECKS: CellChecks = {
   ...CUT_SHORT_CHECKS,
   ...SERVING_CHECKS,
   ...WORKLOAD_CHECKS,
@@ -20,7 +20,7 @@ const TEXT_CHECKS: Checks = {
   ...GPU_CHECKS,
 };
 /** A speech cell has no tokens, so the checks of the prompt and the answer's length see nothing in it. */
-const AUDIO_CHECKS: Checks = { ...TEXT_CHECKS, ...SPEECH_CHECKS };
+const AUDIO_CHECKS: CellChecks = { ...TEXT_CHECKS, ...SPEECH_CHECKS };
 const CODES = Object.keys(AUDIO_CHECKS) as FindingCode[];
 
 /** `ofOneCell` marks evidence that does not itself say where it was seen. */
@@ -55,11 +55,11 @@ function merge(group: [Seen, ...Seen[]], labels: Labels, cellCount: number): Fin
   const evidence = [
     ...wide.slice(0, 2).map((seen) => seen.evidence),
     ...(wide.length > 2
-      ? [`There ${wide.length === 3 ? "is" : "are"} ${amount(wide.length - 2)} more like this.`]
+      ? [`There ${wide.length === 3 ? "is" : "are"} ${numeral(wide.length - 2)} more like this.`]
       : []),
     ...(local.length > 0 ? [localEvidence(local, labels, cellCount)] : []),
   ].join(" ");
-  const cells = unique(group.flatMap((seen) => seen.cells)).map(cellKey);
+  const cells = unique(group.flatMap((seen) => seen.cells)).map(cellRef);
   return { code, message: `${evidence} ${remedy}`, evidence, remedy, cells };
 }
 
@@ -72,8 +72,8 @@ function localEvidence(group: Seen[], labels: Labels, cellCount: number): string
   const arms = labels.arms(group.map(summaryOf));
   const where =
     group.length === cellCount
-      ? `all ${amount(cellCount)} cells`
-      : `${amount(group.length)} cells of ${arms}`;
+      ? `all ${numeral(cellCount)} cells`
+      : `${numeral(group.length)} cells of ${arms}`;
   const oneArm = unique(group.map((seen) => labels.arm(summaryOf(seen)))).length === 1;
   return `In ${where}. ${oneArm ? `At ${labels.workload(summaryOf(worst)) || summaryOf(worst).cell}` : `For example, in ${place}`}: ${worst.evidence}`;
 }

@@ -1,4 +1,5 @@
-import type { CellKey, SummarizedCell } from "../cell-summary.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import type { CellRef } from "../labels.js";
 
 export type FindingCode =
   | "failures"
@@ -34,7 +35,7 @@ export interface Finding {
   message: string;
   evidence: string;
   remedy: string;
-  cells: CellKey[];
+  cells: CellRef[];
 }
 
 /** What a check saw. Those with one code and remedy have one cause, and the one of most `weight` speaks for all. */
@@ -50,8 +51,8 @@ export interface WideObservation extends Observation {
   cells: SummarizedCell[];
 }
 
-export type Check = (cell: SummarizedCell) => Observation | null;
-export type Checks = Partial<Record<FindingCode, Check>>;
+export type CellCheck = (cell: SummarizedCell) => Observation | null;
+export type CellChecks = Partial<Record<FindingCode, CellCheck>>;
 
 export const waitName = ({ speech }: { speech: boolean }): string => (speech ? "first-audio time" : "TTFT");
 

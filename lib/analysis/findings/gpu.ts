@@ -1,10 +1,10 @@
+import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, countOf, groupBy, sumOf, unique } from "../collections.js";
 import { quantileOf } from "../distribution.js";
-import { MIN_READINGS } from "../energy.js";
-import { coverageOf } from "../power.js";
-import { amount, figure, listed, percent, plural, quoted } from "../words.js";
-import type { Check, Checks, Observation } from "./finding.js";
+import { coverageOf, MIN_READINGS } from "../power.js";
+import { figure, listed, numeral, percent, quoted } from "../words.js";
+import type { CellCheck, CellChecks, Observation } from "./finding.js";
 
 const THERMAL_BITS = 0x20 | 0x40;
 const LIMIT_TOLERANCE_W = 1;
@@ -19,7 +19,7 @@ interface Gpu {
 
 /** Runs a check on each of the cell's GPUs, and gives the worst. */
 const onEachGpu =
-  (check: (gpu: Gpu, cell: SummarizedCell) => Observation | null): Check =>
+  (check: (gpu: Gpu, cell: SummarizedCell) => Observation | null): CellCheck =>
   (cell) => {
     const parts = cell.rounds.flatMap((round) => round.gpus);
     const seen = groupBy(parts, ({ uuid }) => uuid).flatMap(
@@ -39,9 +39,9 @@ function capChanged(
   const expected = settings.power_cap_w ?? (limits[0] as number);
   const others = limits.filter((limit) => Math.abs(limit - expected) > LIMIT_TOLERANCE_W);
   if (others.length === 0) return null;
-  const watts = listed(unique(others).map((limit) => `${amount(limit)} W`));
+  const watts = listed(unique(others).map((limit) => `${numeral(limit)} W`));
   return {
-    evidence: `The limit of ${uuid} was ${watts}, not ${amount(expected)} W, in ${amount(others.length)} of ${plural(limits.length, "sample")}. The figures do not belong to one cap, and stay out of the sweep.`,
+    evidence: `The limit of ${uuid} was ${watts}, not ${numeral(expected)} W, in ${numeral(others.length)} of ${plural(limits.length, "sample")}. The figures do not belong to one cap, and stay out of the sweep.`,
     remedy:
       "Find what else sets the limit (another tool, a driver reload; nvidia-smi -pm 1 prevents the latter), then run the arm again.",
     weight: others.length / limits.length,
@@ -52,7 +52,7 @@ function capNotBinding({ summary: { power, power_cap_w: cap } }: SummarizedCell)
   if (cap === null || power?.cap_binding !== false) return null;
   const draw = Math.max(...power.gpus.map((gpu) => gpu.median_w ?? 0));
   return {
-    evidence: `The median draw was ${figure(draw)} W under a cap of ${amount(cap)} W, so the cap did not limit the GPU.`,
+    evidence: `The median draw was ${figure(draw)} W under a cap of ${numeral(cap)} W, so the cap did not limit the GPU.`,
     remedy:
       "Read such caps as one and the same setting. To see an effect, sweep lower caps or raise the load.",
     weight: 1 - draw / cap,
@@ -64,7 +64,7 @@ function thermalThrottle({ uuid, rows }: Gpu, { samples: { columns } }: Summariz
   if (hot === 0 || hot < 0.01 * rows.length) return null;
   const hottest = quantileOf(rows, columns.temperature_c.read, 1);
   return {
-    evidence: `${uuid} slowed itself for heat in ${percent(hot / rows.length)} of the samples${hottest ? `, at up to ${amount(hottest)} °C` : ""}.`,
+    evidence: `${uuid} slowed itself for heat in ${percent(hot / rows.length)} of the samples${hottest ? `, at up to ${numeral(hottest)} °C` : ""}.`,
     remedy: "Improve the cooling, or set cooldown_c so that rounds start from the same temperature.",
     weight: hot / rows.length,
   };
@@ -79,7 +79,7 @@ function gpuIdle({ uuid, rows }: Gpu, { samples: { columns }, summary }: Summari
   if (!(Number.isNaN(busy) ? draw <= 1.05 * idleWatts : busy < IDLE_UTILIZATION_PCT)) return null;
   const seen = Number.isNaN(busy)
     ? `it drew ${figure(draw)} W, as at rest`
-    : `its utilization was ${amount(busy)}%`;
+    : `its utilization was ${numeral(busy)}%`;
   return {
     evidence: `${uuid} stayed idle while streams ran: ${seen} (p90). Its cap and energy say nothing about this work.`,
     remedy:
@@ -92,7 +92,7 @@ function gpuShared({ rounds }: SummarizedCell): Observation | null {
   const others = rounds.flatMap(({ line }) => line?.gpu_other_processes || []);
   if (others.length === 0) return null;
   return {
-    evidence: `Another process was on the GPU in ${amount(others.length)} of ${plural(rounds.length, "round")}: ${listed(
+    evidence: `Another process was on the GPU in ${numeral(others.length)} of ${plural(rounds.length, "round")}: ${listed(
       unique(others).map((text) => quoted(text)),
       2,
     )}. Its work slows the streams, and its energy counts as theirs.`,
@@ -109,7 +109,7 @@ function lowCoverage({ rounds, summary: { power, ok } }: SummarizedCell): Observ
   const readings = sumOf(sampled, ({ gpus }) => Math.min(...gpus.map((gpu) => gpu.readings)));
   const seconds = sumOf(rounds, (round) => round.seconds) / rounds.length;
   const outcome = power
-    ? `Energy rests on ${amount(power.rounds)} of them`
+    ? `Energy rests on ${numeral(power.rounds)} of them`
     : "That is too few for an energy figure";
   return {
     evidence: `${plural(readings, "power sample")} cover${readings === 1 ? "s" : ""} ${percent(coverage || 0)} of ${plural(rounds.length, "round")} of about ${figure(seconds)} s. ${power?.rounds === rounds.length ? "The gaps are interpolated" : outcome}.`,
@@ -121,7 +121,7 @@ function lowCoverage({ rounds, summary: { power, ok } }: SummarizedCell): Observ
   };
 }
 
-export const GPU_CHECKS: Checks = {
+export const GPU_CHECKS: CellChecks = {
   cap_changed: onEachGpu(capChanged),
   thermal_throttle: onEachGpu(thermalThrottle),
   gpu_idle: onEachGpu(gpuIdle),

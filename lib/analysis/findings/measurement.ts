@@ -1,9 +1,11 @@
+import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy } from "../collections.js";
 import { medianOf, quantileOf } from "../distribution.js";
-import type { Round } from "../rounds.js";
-import { amount, figure, percent, plural } from "../words.js";
-import { type Checks, type Observation, waitName } from "./finding.js";
+import type { MeasuredRound } from "../rounds.js";
+import { figure, numeral, percent } from "../words.js";
+import type { CellChecks, Observation } from "./finding.js";
+import { waitName } from "./finding.js";
 import { TELLING_CHUNKS } from "./serving.js";
 import { affected } from "./workload.js";
 
@@ -70,7 +72,7 @@ function networkLatency({
 
 /** The round's worst sign of a busy client. A `weight` over 1 could have moved a figure. */
 function strainOf(
-  { line, seconds, spans }: Round,
+  { line, seconds, spans }: MeasuredRound,
   ttftMs: number,
 ): { weight: number; seen: () => string } | undefined {
   if (!line) return undefined;
@@ -97,7 +99,7 @@ function clientSaturated({ rounds, summary }: SummarizedCell): Observation | nul
   const worst = bestBy(strains, ({ weight }) => weight);
   if (!worst || strains.length < rounds.length / 3) return null;
   return {
-    evidence: `The client was too busy in ${amount(strains.length)} of ${plural(rounds.length, "round")}: ${worst.seen()}, against a median ${summary.ttft_ms ? waitName(summary) : "reply time"} of ${figure(ttftMs)} ms. Its own delay counts as the server's.`,
+    evidence: `The client was too busy in ${numeral(strains.length)} of ${plural(rounds.length, "round")}: ${worst.seen()}, against a median ${summary.ttft_ms ? waitName(summary) : "reply time"} of ${figure(ttftMs)} ms. Its own delay counts as the server's.`,
     remedy:
       summary.client === "sdk"
         ? "Use client: wire, which costs far less than the SDKs."
@@ -106,7 +108,7 @@ function clientSaturated({ rounds, summary }: SummarizedCell): Observation | nul
   };
 }
 
-export const MEASUREMENT_CHECKS: Checks = {
+export const MEASUREMENT_CHECKS: CellChecks = {
   tokens_estimated: tokensEstimated,
   buffered,
   network_latency: networkLatency,

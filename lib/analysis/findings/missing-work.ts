@@ -1,10 +1,12 @@
 import { shardFolder } from "../../schema/files.js";
 import type { RunFile } from "../../schema/run-file.js";
-import { armNames } from "../arm-names.js";
+import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { groupBy, sumOf, unique } from "../collections.js";
-import { amount, listed, plural, quoted } from "../words.js";
-import type { Checks, Observation, WideObservation } from "./finding.js";
+import { armNames } from "../labels.js";
+import { isInWaves } from "../settings.js";
+import { listed, numeral, quoted } from "../words.js";
+import type { CellChecks, Observation, WideObservation } from "./finding.js";
 
 const RESUME =
   "If the run has stopped, give the same command with --resume, or the same --out, to do what is missing.";
@@ -13,7 +15,7 @@ const CRASH_REMEDY =
 
 function cutShort({ cutShort: spans, summary }: SummarizedCell): Observation | null {
   if (spans.length === 0) return null;
-  const unit = (summary.load ?? "wave") === "wave" ? "wave" : "round";
+  const unit = isInWaves(summary) ? "wave" : "round";
   return {
     evidence: `${plural(spans.length, unit)} ${spans.length === 1 ? "is" : "are"} unfinished. What ends first is fastest, so the figures leave out ${plural(summary.streams_excluded, "line")}.`,
     remedy:
@@ -22,7 +24,7 @@ function cutShort({ cutShort: spans, summary }: SummarizedCell): Observation | n
   };
 }
 
-export const CUT_SHORT_CHECKS: Checks = { incomplete: cutShort };
+export const CUT_SHORT_CHECKS: CellChecks = { incomplete: cutShort };
 
 /** What `run.json` tells: crashes, work that was not done, and shards that are not here. */
 export function runObservations(files: RunFile[], cells: SummarizedCell[]): WideObservation[] {
@@ -48,7 +50,7 @@ function crashes(shards: RunFile[], cells: SummarizedCell[]): WideObservation | 
     code: "server_crashed",
     cells: hit,
     evidence:
-      `The server stopped answering ${events.length === 1 ? "once" : `${amount(events.length)} times`} ` +
+      `The server stopped answering ${events.length === 1 ? "once" : `${numeral(events.length)} times`} ` +
       `under ${armNames(events.map(({ arm }) => arm))}${message ? `: ${quoted(message)}` : ""}.` +
       (redone > 0
         ? ` The figures leave out ${plural(redone, "abandoned round")}, and show the server only when it lived.`
@@ -74,7 +76,7 @@ function notRun(shards: RunFile[], cells: SummarizedCell[]): WideObservation | n
   const done = sumOf(cells, (cell) => cell.summary.rounds);
   if (done >= planned) return null;
   const status = unfinished ? `, and its status is "${unfinished.status}"` : "";
-  const evidence = `${shards[0]?.run_id} has ${amount(done)} of ${plural(planned, "planned round")}${status}.`;
+  const evidence = `${shards[0]?.run_id} has ${numeral(done)} of ${plural(planned, "planned round")}${status}.`;
   return { ...seen, evidence, weight: planned - done };
 }
 

@@ -1,9 +1,11 @@
+import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, countOf, sumOf } from "../collections.js";
 import { medianOf } from "../distribution.js";
-import { peakOverlap } from "../throughput.js";
-import { amount, figure, listed, percent, plural, quoted } from "../words.js";
-import { type Checks, type Observation, remedyFor, waitName } from "./finding.js";
+import { peakOverlap } from "../metric-values.js";
+import { figure, listed, numeral, percent, quoted } from "../words.js";
+import type { CellChecks, Observation } from "./finding.js";
+import { remedyFor, waitName } from "./finding.js";
 
 // With fewer chunks than this, a stream's decoding is too brief to show overlap or buffering.
 export const TELLING_CHUNKS = 8;
@@ -38,8 +40,8 @@ function failures({
   const example = errorTexts.get(commonest);
   return {
     evidence:
-      `${amount(failed)} of ${plural(streams, "stream")} failed ` +
-      `(${kinds.map(([kind, count]) => `${kind}: ${amount(count)}`).join(", ")})` +
+      `${numeral(failed)} of ${plural(streams, "stream")} failed ` +
+      `(${kinds.map(([kind, count]) => `${kind}: ${numeral(count)}`).join(", ")})` +
       `${example ? `, as in ${quoted(example)}` : ""}.` +
       (ok > 0 ? " Latencies cover only the rest, which may be the easy ones." : ""),
     remedy:
@@ -65,7 +67,7 @@ function serialServing(cell: SummarizedCell): Observation | null {
   if (peak > (2 / 3) * open || !decodes || !waited) return null;
   return {
     evidence:
-      `At most ${amount(peak)} of ${amount(open)} open streams ${peak === 1 ? "was" : "were"} generating at once. ` +
+      `At most ${numeral(peak)} of ${numeral(open)} open streams ${peak === 1 ? "was" : "were"} generating at once. ` +
       `The rest waited, so ${waitName(cell)} includes queueing (median ${figure(ttft.p50)} ms, fastest ${figure(ttft.min)} ms), ` +
       (cell.speech
         ? "and so does rtf."
@@ -130,7 +132,7 @@ function cpuOffload({ rounds }: SummarizedCell): Observation | null {
   };
 }
 
-export const SERVING_CHECKS: Checks = {
+export const SERVING_CHECKS: CellChecks = {
   failures,
   wrong_model: wrongModel,
   serial_serving: serialServing,

@@ -1,8 +1,8 @@
 import type { SummarizedCell } from "../cell-summary.js";
 import { groupBy } from "../collections.js";
 import { medianOf, tallyHashes } from "../distribution.js";
-import { amount, figure } from "../words.js";
-import type { Check, Checks, Observation } from "./finding.js";
+import { figure, numeral } from "../words.js";
+import type { CellCheck, CellChecks, Observation } from "./finding.js";
 import { affected } from "./workload.js";
 
 /** Three times the pace of ordinary speech. */
@@ -13,7 +13,7 @@ const LEAST_SHARE_OF_USUAL = 0.6;
 const TELLING_AUDIO_S = 5;
 
 const audioCheck =
-  (verdict: "warn" | "fail", minShare: number, outcome: string): Check =>
+  (verdict: "warn" | "fail", minShare: number, outcome: string): CellCheck =>
   (cell) => {
     const { audio_verdict, audio_problems } = cell.table.texts;
     const found = affected(cell, minShare, (row) => audio_verdict.at(row) === verdict);
@@ -21,7 +21,7 @@ const audioCheck =
     const problems = groupBy(
       found.rows.flatMap((row) => audio_problems.at(row)?.split(",") ?? []),
       (name) => name,
-    ).map((group) => `${group[0].slice(0, 20)}: ${amount(group.length)}`);
+    ).map((group) => `${group[0].slice(0, 20)}: ${numeral(group.length)}`);
     return {
       evidence: `The audio of ${found.count} ${outcome}${problems.length > 0 ? ` (${problems.slice(0, 6).join(", ")})` : ""}. They count in the figures.`,
       remedy: "Run with save_audio: true and listen. If all of it is noise, check response_format.",
@@ -44,7 +44,7 @@ function shortAudio(cell: SummarizedCell): Observation | null {
   const [seconds, chars] = [medianOf(short.rows, audio_seconds.read), medianOf(short.rows, input_chars.read)];
   const against = seconds < LEAST_SHARE_OF_USUAL * usual ? `, where ${figure(usual)} s is usual` : "";
   return {
-    evidence: `${short.count} had too little audio for the text: a median of ${figure(seconds)} s${chars ? ` for ${amount(chars)} characters` : ""}${against}.`,
+    evidence: `${short.count} had too little audio for the text: a median of ${figure(seconds)} s${chars ? ` for ${numeral(chars)} characters` : ""}${against}.`,
     remedy:
       "Some servers skip what they fail to synthesize: read the log, and listen with save_audio: true. If you set sample_rate, check it.",
     weight: short.weight,
@@ -69,7 +69,7 @@ function notStreamed(cell: SummarizedCell): Observation | null {
 }
 
 /** These take the place of the text checks that have the same code. */
-export const SPEECH_CHECKS: Checks = {
+export const SPEECH_CHECKS: CellChecks = {
   bad_audio: audioCheck("fail", 0, "failed its checks"),
   doubtful_audio: audioCheck("warn", 0.25, "drew a warning"),
   short_output: shortAudio,

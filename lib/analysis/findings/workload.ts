@@ -1,8 +1,10 @@
+import { plural } from "../../util/text.js";
 import { identicalAnswers, isReportedHit } from "../cache.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { medianOf } from "../distribution.js";
-import { amount, plural } from "../words.js";
-import { type Checks, type Observation, remedyFor } from "./finding.js";
+import { numeral } from "../words.js";
+import type { CellChecks, Observation } from "./finding.js";
+import { remedyFor } from "./finding.js";
 
 // Where the limit is unknown, an answer this short gives no decode speed worth the name.
 const SHORT_TOKENS = 16;
@@ -12,7 +14,7 @@ export function affected({ okRows }: SummarizedCell, minShare: number, test: (ro
   const rows = okRows.filter(test);
   const weight = rows.length / okRows.length;
   if (rows.length === 0 || weight < minShare) return null;
-  return { rows, weight, count: `${amount(rows.length)} of ${plural(okRows.length, "stream")}` };
+  return { rows, weight, count: `${numeral(rows.length)} of ${plural(okRows.length, "stream")}` };
 }
 
 function cacheEvidence(cell: SummarizedCell): { seen: string; weight: number } | null {
@@ -21,14 +23,14 @@ function cacheEvidence(cell: SummarizedCell): { seen: string; weight: number } |
   const hits = settings.prefix_cache !== "shared" && affected(cell, 0, (row) => isReportedHit(table, row));
   if (hits) {
     const [cached, whole] = [cached_tokens, prompt_tokens].map(({ read }) => medianOf(hits.rows, read));
-    const size = `${amount(cached as number)}${whole ? ` of ${amount(whole)}` : ""} prompt tokens`;
+    const size = `${numeral(cached as number)}${whole ? ` of ${numeral(whole)}` : ""} prompt tokens`;
     return { seen: `The server took ${size} from its cache in ${hits.count}`, weight: hits.weight };
   }
   // The server's own word outranks a suspicion, and a lone stream after a cold start finds an empty cache.
   if (okRows.every((row) => cached_tokens.at(row) >= 0 && !isReportedHit(table, row))) return null;
   if (settings.warm_state === "cold" && settings.concurrency === 1) return null;
   if (repeatedPrompts > 0) {
-    const count = `${amount(repeatedPrompts)} of ${plural(okRows.length, "stream")}`;
+    const count = `${numeral(repeatedPrompts)} of ${plural(okRows.length, "stream")}`;
     return {
       seen: `${count} sent a prompt that the run also sent at another time`,
       weight: repeatedPrompts / okRows.length,
@@ -36,8 +38,8 @@ function cacheEvidence(cell: SummarizedCell): { seen: string; weight: number } |
   }
   const same = identicalAnswers(cell);
   if (!same) return null;
-  const texts = same.texts === 1 ? "the same text" : `only ${amount(same.texts)} different texts`;
-  const seen = `${amount(same.streams)} streams gave ${texts} with the same token counts, so the prompt was very likely repeated and cached`;
+  const texts = same.texts === 1 ? "the same text" : `only ${numeral(same.texts)} different texts`;
+  const seen = `${numeral(same.streams)} streams gave ${texts} with the same token counts, so the prompt was very likely repeated and cached`;
   return { seen, weight: 1 - same.texts / same.streams };
 }
 
@@ -68,10 +70,10 @@ function promptTruncated(cell: SummarizedCell): Observation | null {
   if (!cut) return null;
   const against =
     sent === null
-      ? `just what a context of ${amount(context as number)} is cut to`
-      : `where ${amount(sent)} were sent`;
+      ? `just what a context of ${numeral(context as number)} is cut to`
+      : `where ${numeral(sent)} were sent`;
   return {
-    evidence: `In ${cut.count} the server counted about ${amount(medianOf(cut.rows, tokens))} prompt tokens, ${against}.`,
+    evidence: `In ${cut.count} the server counted about ${numeral(medianOf(cut.rows, tokens))} prompt tokens, ${against}.`,
     remedy: remedyFor(cell, {
       ollama: "Raise context_length, within the model's own limit, or shorten the prompt.",
       other: "Raise the server's context size, or shorten the prompt.",
@@ -92,7 +94,7 @@ function shortOutput(cell: SummarizedCell): Observation | null {
   if (!short) return null;
   const median = plural(medianOf(short.rows, numbers.completion_tokens.read), "token");
   return {
-    evidence: `${short.count} stopped early, at a median of ${median}${limit === null ? "" : ` of ${amount(limit)}`}. Less work was measured than meant, and arms may not have done the same.`,
+    evidence: `${short.count} stopped early, at a median of ${median}${limit === null ? "" : ` of ${numeral(limit)}`}. Less work was measured than meant, and arms may not have done the same.`,
     remedy: remedyFor(cell, {
       ollama: "Ollama has no ignore_eos: use a prompt that draws a longer answer, or lower max_tokens.",
       other:
@@ -109,7 +111,7 @@ function longOutput(cell: SummarizedCell): Observation | null {
     limit !== null && affected(cell, 0, (row) => cell.table.numbers.completion_tokens.at(row) > limit + 1);
   if (!long || !tokens) return null;
   return {
-    evidence: `${long.count} ran past the limit of ${plural(limit, "token")}, to as many as ${amount(tokens.max)}.`,
+    evidence: `${long.count} ran past the limit of ${plural(limit, "token")}, to as many as ${numeral(tokens.max)}.`,
     remedy:
       "The server ignores the limit as it was sent. Check backend, or give the field that it wants in extra_body.",
     weight: long.weight,
@@ -130,7 +132,7 @@ function noAnswer(cell: SummarizedCell): Observation | null {
   );
 }
 
-export const WORKLOAD_CHECKS: Checks = {
+export const WORKLOAD_CHECKS: CellChecks = {
   prefix_cache: prefixCache,
   prompt_truncated: promptTruncated,
   short_output: shortOutput,

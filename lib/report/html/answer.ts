@@ -1,18 +1,22 @@
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { bestBy, sumOf, unique } from "../../analysis/collections.js";
-import { amount, figure, plural } from "../../analysis/words.js";
+import { figure, numeral } from "../../analysis/words.js";
+import { plural } from "../../util/text.js";
 import type { Section } from "../text/sections.js";
 import { summarySections } from "../text/summary-sentences.js";
-import { folded, html, type Markup } from "./markup.js";
-import { boundsIn, capitalized, METRICS, type Metric, valueLabel } from "./metrics.js";
-import { mainWorkload, type Scene } from "./scene.js";
+import type { Markup } from "./markup.js";
+import { folded, html } from "./markup.js";
+import type { ChartedMetric } from "./metrics.js";
+import { boundsIn, CHARTED_METRICS, capitalized, valueLabel } from "./metrics.js";
+import type { Scene } from "./scene.js";
+import { mainWorkload } from "./scene.js";
 
 const MAX_OPEN_SENTENCES = 10;
 
 /** The leading arm by each figure under the main workload, and the summary's own answers. */
 export function answer(scene: Scene): Markup {
   const cells = mainWorkload(scene.summary.cells);
-  const tiles = METRICS.filter(({ isOftenZero }) => !isOftenZero).flatMap(
+  const tiles = CHARTED_METRICS.filter(({ percent }) => !percent).flatMap(
     (metric) => tile(scene, cells, metric) ?? [],
   );
   if (!cells[0] || tiles.length === 0)
@@ -22,7 +26,7 @@ export function answer(scene: Scene): Markup {
 }
 
 /** The cells that may lead: a simulator does not beat hardware, nor does an arm by failing its slow streams. */
-function contenders(cells: CellSummary[], metric: Metric): CellSummary[] {
+function contenders(cells: CellSummary[], metric: ChartedMetric): CellSummary[] {
   const prefer = (all: CellSummary[], test: (cell: CellSummary) => boolean) =>
     all.some(test) ? all.filter(test) : all;
   const measured = cells.filter((cell) => cell.ok > 0 && metric.value(cell) !== null);
@@ -32,7 +36,7 @@ function contenders(cells: CellSummary[], metric: Metric): CellSummary[] {
   );
 }
 
-function tile(scene: Scene, cells: CellSummary[], metric: Metric): Markup | null {
+function tile(scene: Scene, cells: CellSummary[], metric: ChartedMetric): Markup | null {
   const rivals = contenders(cells, metric);
   const sign = metric.better === "higher" ? 1 : -1;
   const best = bestBy(rivals, (cell) => sign * (metric.value(cell) as number));
@@ -40,7 +44,7 @@ function tile(scene: Scene, cells: CellSummary[], metric: Metric): Markup | null
   const superlative = rivals.length > 1 ? `${metric.better === "higher" ? "highest" : "lowest"} ` : "";
   const passedOver = cells.filter((cell) => cell.failed > 0 && !rivals.includes(cell)).length;
   const remarks = [
-    best.failed > 0 && `${amount(best.failed)} of its ${plural(best.streams, "stream")} failed.`,
+    best.failed > 0 && `${numeral(best.failed)} of its ${plural(best.streams, "stream")} failed.`,
     rivals.length > 1 && closeness(best, rivals, metric),
     passedOver > 0 && `Leaves out ${plural(passedOver, "arm")} with failures.`,
   ];
@@ -51,7 +55,7 @@ function tile(scene: Scene, cells: CellSummary[], metric: Metric): Markup | null
 <div class="remark">${remarks.filter(Boolean).join(" ")}${codes.length > 0 && html` See <a href="#findings">${codes.join(", ")}</a>.`}</div></div>`;
 }
 
-function closeness(best: CellSummary, rivals: CellSummary[], metric: Metric): string | false {
+function closeness(best: CellSummary, rivals: CellSummary[], metric: ChartedMetric): string | false {
   const { low, high } = boundsIn(best, metric);
   if (low === null || high === null || rivals.some((cell) => boundsIn(cell, metric).low === null))
     return "Not every arm has an interval, so the lead may be chance.";

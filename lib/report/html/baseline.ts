@@ -1,9 +1,7 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
-import { type Comparison, comparisonOf } from "../../analysis/compare/comparison.js";
+import type { Comparison } from "../../analysis/compare/comparison.js";
+import { comparisonOf, DEFAULT_THRESHOLD } from "../../analysis/compare/comparison.js";
 import { pairArms } from "../../analysis/compare/pairs.js";
-import type { MetricComparison } from "../../analysis/compare/verdict.js";
-import { figure } from "../../analysis/words.js";
-import { DEFAULT_THRESHOLD } from "../../api/compare.js";
 import { UsageError } from "../../util/errors.js";
 
 const NAMED_AS_BASELINE = /(^|[^a-z])(baseline|control)([^a-z]|$)/i;
@@ -26,9 +24,3 @@ function defaultBaseline({ cells, sweeps }: Summary): string | undefined {
   const sweep = sweeps.find((each) => each.arms.includes(arms[0] as string));
   return arms.find((arm) => NAMED_AS_BASELINE.test(arm)) ?? sweep?.arms.at(-1) ?? arms[0];
 }
-
-export const ratioText = (ratio: number): string =>
-  ratio < 10 && ratio >= 0.1 ? ratio.toFixed(3) : figure(ratio);
-
-export const intervalText = ({ low, high }: MetricComparison): string | null =>
-  low === null || high === null ? null : `${ratioText(low)} to ${ratioText(high)}`;

@@ -1,8 +1,8 @@
 import type { Summary } from "../../analysis/analyze.js";
-import { armNames } from "../../analysis/arm-names.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { ensure, groupBy, keyOf, unique } from "../../analysis/collections.js";
-import { Labels } from "../../analysis/labels.js";
+import { ensure, groupBy, unique } from "../../analysis/collections.js";
+import type { ArmRef } from "../../analysis/labels.js";
+import { armNames, keyOfArm, Labels } from "../../analysis/labels.js";
 import type { SweepPoint } from "../../analysis/sweeps.js";
 import { printable } from "../../util/terminal.js";
 
@@ -29,9 +29,6 @@ export interface Series {
   page: number;
 }
 
-type Arm = Pick<CellSummary, "run_id" | "arm">;
-export const armKey = ({ run_id, arm }: Arm): string => keyOf(run_id, arm);
-
 /** Each arm's name, colour and shape, which are the same in every chart. */
 export class Legend {
   readonly labels: Labels;
@@ -42,14 +39,14 @@ export class Legend {
 
   constructor({ cells, sweeps }: Summary) {
     this.labels = new Labels(cells);
-    const arms = groupBy(cells, armKey).map(([cell]) => cell);
+    const arms = groupBy(cells, keyOfArm).map(([cell]) => cell);
     const mixed = cells.some((cell) => !cell.simulated);
     const mark = (cell: CellSummary) => (mixed && cell.simulated ? " [simulated]" : "");
     const [armName, seriesName] = [namer(), namer()];
-    for (const arm of arms) this.names.set(armKey(arm), armName(this.labels.arm(arm)) + mark(arm));
+    for (const arm of arms) this.names.set(keyOfArm(arm), armName(this.labels.arm(arm)) + mark(arm));
     this.grouped = arms.length > COLORS.length;
     const families = familiesOf(this.grouped ? sweeps.map(({ points }) => points) : []);
-    for (const [index, group] of groupBy(arms, (arm) => families.get(armKey(arm)) ?? arm).entries()) {
+    for (const [index, group] of groupBy(arms, (arm) => families.get(keyOfArm(arm)) ?? arm).entries()) {
       const page = Math.floor(index / COLORS.length);
       const series = {
         name: seriesName(this.familyName(group)) + mark(group[0]),
@@ -57,20 +54,20 @@ export class Legend {
         shape: SHAPES[(index + page) % SHAPES.length] as string,
         page,
       };
-      for (const arm of group) this.byArm.set(armKey(arm), series);
+      for (const arm of group) this.byArm.set(keyOfArm(arm), series);
     }
   }
 
-  name(arm: Arm): string {
-    return this.names.get(armKey(arm)) as string;
+  name(arm: ArmRef): string {
+    return this.names.get(keyOfArm(arm)) as string;
   }
 
-  series(arm: Arm): Series {
-    return this.byArm.get(armKey(arm)) as Series;
+  series(arm: ArmRef): Series {
+    return this.byArm.get(keyOfArm(arm)) as Series;
   }
 
   /** The series of these arms, in the legend's order. */
-  seriesAmong(arms: Arm[]): Series[] {
+  seriesAmong(arms: ArmRef[]): Series[] {
     const wanted = new Set(arms.map((arm) => this.series(arm)));
     return unique(this.byArm.values()).filter((series) => wanted.has(series));
   }
@@ -86,7 +83,7 @@ export class Legend {
 /** Gives the arms of one power sweep one token, whatever the workload. */
 function familiesOf(sweeps: SweepPoint[][]): Map<string, object> {
   const families = new Map<string, object>();
-  for (const keys of sweeps.toSorted((a, b) => b.length - a.length).map((points) => points.map(armKey))) {
+  for (const keys of sweeps.toSorted((a, b) => b.length - a.length).map((points) => points.map(keyOfArm))) {
     const family = keys.map((key) => families.get(key)).find(Boolean) ?? {};
     for (const key of keys) ensure(families, key, () => family);
   }

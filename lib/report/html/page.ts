@@ -4,8 +4,8 @@ import type { Analysis } from "../../analysis/analyze.js";
 import { groupBy, sumOf, unique } from "../../analysis/collections.js";
 import type { Comparison } from "../../analysis/compare/comparison.js";
 import type { Finding } from "../../analysis/findings/finding.js";
-import { amount, listed, plural } from "../../analysis/words.js";
-import { clip } from "../../util/text.js";
+import { listed, numeral } from "../../analysis/words.js";
+import { clip, plural } from "../../util/text.js";
 import { VERSION } from "../../util/version.js";
 import { comparisonSections } from "../text/comparison-sentences.js";
 import { simulatedNotice } from "../text/sections.js";
@@ -19,7 +19,8 @@ import { distributionCharts } from "./charts/distributions.js";
 import { loadCharts } from "./charts/load.js";
 import { powerCharts } from "./charts/power.js";
 import { timelineCharts } from "./charts/timeline.js";
-import { draw, type Figure } from "./draw.js";
+import type { Figure } from "./draw.js";
+import { draw } from "./draw.js";
 import { folded, html, Markup } from "./markup.js";
 import { methodsParagraph } from "./methods/paragraph.js";
 import { Scene } from "./scene.js";
@@ -119,7 +120,7 @@ function comparisonPart(comparison: Comparison, charts: Markup | false): Markup 
     Object.values(metrics).flatMap((each) => each?.verdict ?? []),
   );
   const tally = groupBy(verdicts.toSorted(), (verdict) => verdict).map(
-    (same) => `${amount(same.length)} ${same[0]}`,
+    (same) => `${numeral(same.length)} ${same[0]}`,
   );
   return html`<p>The baseline is <b>${comparison.baseline}</b>; <code>--baseline</code> names another. ${tally.length > 0 && `Of ${plural(verdicts.length, "figure")}: ${tally.join(", ")}.`}</p>
 ${charts}${folded("The ratios as a table", comparisonTable(comparison))}
@@ -133,7 +134,7 @@ function documentOf({ summary: { cells }, runs }: Analysis, scene: Scene, parts:
     names.length > 0
       ? listed(names)
       : arms.length > 2
-        ? `${amount(arms.length)} arms compared`
+        ? `${numeral(arms.length)} arms compared`
         : listed(arms),
     120,
   );
@@ -145,7 +146,7 @@ function documentOf({ summary: { cells }, runs }: Analysis, scene: Scene, parts:
       sumOf(cells, (cell) => cell.streams),
       "stream",
     ),
-    ...(failed > 0 ? [`${amount(failed)} failed`] : []),
+    ...(failed > 0 ? [`${numeral(failed)} failed`] : []),
   ];
   const notices = [simulatedNotice(cells), scene.omission].map(
     (text) => text && html`<p class="notice">${text}</p>`,

@@ -1,12 +1,14 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
-import type { CellKey, CellSummary, SummarizedCell } from "../../analysis/cell-summary.js";
-import { bestBy, groupBy, keyOf, unique } from "../../analysis/collections.js";
+import type { CellSummary, SummarizedCell } from "../../analysis/cell-summary.js";
+import { bestBy, groupBy, unique } from "../../analysis/collections.js";
+import type { CellRef } from "../../analysis/labels.js";
+import { keyOfArm, keyOfCell } from "../../analysis/labels.js";
 import type { WorkloadName } from "../../analysis/settings.js";
-import { amount, plural } from "../../analysis/words.js";
+import { numeral } from "../../analysis/words.js";
 import { printable } from "../../util/terminal.js";
-import { clip } from "../../util/text.js";
+import { clip, plural } from "../../util/text.js";
 import { settingText } from "../text/summary-columns.js";
-import { armKey, Legend } from "./legend.js";
+import { Legend } from "./legend.js";
 
 // Beyond these a chart cannot be read.
 const MAX_ARMS = 64;
@@ -23,8 +25,6 @@ const WORDS: Partial<Record<WorkloadName, (value: string) => string>> = {
   stream: (value) => (value === "true" ? "streamed" : "not streamed"),
 };
 
-export const cellId = ({ run_id, arm, cell }: CellKey): string => keyOf(run_id, arm, cell);
-
 /** The cells that are charted, and how they are named and coloured. */
 export class Scene {
   readonly summary: Summary;
@@ -37,22 +37,22 @@ export class Scene {
   constructor({ summary, cells }: Analysis, maxCells: number) {
     this.summary = summary;
     this.legend = new Legend(summary);
-    const arms = unique(cells.map(armKey)).slice(0, MAX_ARMS);
-    const ofArms = cells.filter((cell) => arms.includes(armKey(cell)));
+    const arms = unique(cells.map(keyOfArm)).slice(0, MAX_ARMS);
+    const ofArms = cells.filter((cell) => arms.includes(keyOfArm(cell)));
     const most = ofArms.length > maxCells ? Math.max(1, Math.floor(maxCells / arms.length)) : MAX_WORKLOADS;
     const workloads = unique(ofArms.map(({ cell }) => cell)).slice(0, Math.min(most, MAX_WORKLOADS));
     this.cells = ofArms.filter(({ cell }) => workloads.includes(cell));
-    this.byId = new Map(this.cells.map((cell) => [cellId(cell), cell]));
+    this.byId = new Map(this.cells.map((cell) => [keyOfCell(cell), cell]));
     this.omission =
       this.cells.length === cells.length
         ? null
-        : `The charts show ${amount(this.cells.length)} of ${plural(cells.length, "cell")}: the first ` +
-          `${amount(arms.length)} of the arms, under the first ${amount(workloads.length)} of the workloads. ` +
+        : `The charts show ${numeral(this.cells.length)} of ${plural(cells.length, "cell")}: the first ` +
+          `${numeral(arms.length)} of the arms, under the first ${numeral(workloads.length)} of the workloads. ` +
           "To chart the others, report on a file that holds only their lines.";
   }
 
-  find(key: CellKey): SummarizedCell | undefined {
-    return this.byId.get(cellId(key));
+  find(key: CellRef): SummarizedCell | undefined {
+    return this.byId.get(keyOfCell(key));
   }
 
   /** What tells this workload from the others, in words. Where all are alike, its load. */
@@ -72,7 +72,7 @@ export class Scene {
     return [
       this.legend.name(cell),
       this.workload(cell),
-      `${amount(cell.ok)} of ${plural(cell.streams, "stream")} ok, ${plural(cell.rounds, "round")}`,
+      `${numeral(cell.ok)} of ${plural(cell.streams, "stream")} ok, ${plural(cell.rounds, "round")}`,
       unique(cell.findings.map(({ code }) => code)).join(", "),
     ].filter(Boolean);
   }

@@ -1,15 +1,15 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { groupBy } from "../../analysis/collections.js";
-import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
-import { amount } from "../../analysis/words.js";
+import type { Comparison } from "../../analysis/compare/comparison.js";
+import { numeral, ratioText } from "../../analysis/words.js";
 import { clip } from "../../util/text.js";
-import { cellTitle } from "../text/comparison-sentences.js";
+import { cellTitle, intervalText } from "../text/comparison-sentences.js";
 import type { Grid, GridColumn, GridRow } from "../text/grid.js";
 import { summaryGrids } from "../text/summary-grids.js";
 import { legend } from "../text/summary-sentences.js";
-import { intervalText, ratioText } from "./baseline.js";
-import { html, type Markup } from "./markup.js";
-import { isFigureOf, METRICS, type Metric } from "./metrics.js";
+import type { Markup } from "./markup.js";
+import { html } from "./markup.js";
+import { CHARTED_METRICS, comparedIn } from "./metrics.js";
 
 const MAX_ROWS = 1000;
 const MAX_TEXT_CHARS = 200;
@@ -21,9 +21,7 @@ export function summaryTables(summary: Summary): Markup {
 }
 
 export function comparisonTable({ cells }: Comparison): Markup {
-  const resultOf = (metric: Metric, cell: CellComparison) =>
-    metric.headline && isFigureOf(metric, cell) ? cell.metrics[metric.headline] : null;
-  const metrics = METRICS.filter((metric) => cells.some((cell) => resultOf(metric, cell)));
+  const metrics = CHARTED_METRICS.filter((metric) => cells.some((cell) => comparedIn(cell, metric)));
   const mixed = cells.some((cell) => !cell.simulated);
   const columns = metrics.flatMap(({ label: group }): GridColumn[] => [
     { group, title: "ratio", align: "right" },
@@ -32,7 +30,7 @@ export function comparisonTable({ cells }: Comparison): Markup {
   ]);
   const rows = cells.map((cell): GridRow => {
     const figures = metrics.flatMap((metric) => {
-      const result = resultOf(metric, cell);
+      const result = comparedIn(cell, metric);
       return result
         ? [ratioText(result.ratio), intervalText(result) ?? "-", result.verdict]
         : ["-", "-", "-"];
@@ -65,7 +63,7 @@ function table({ columns, rows }: Grid, command: string): Markup {
   });
   const rest =
     rows.length > MAX_ROWS &&
-    html`<p class="notice">These are the first ${amount(MAX_ROWS)} of ${amount(rows.length)} rows. <code>streambench ${command} --format csv</code> gives all.</p>`;
+    html`<p class="notice">These are the first ${numeral(MAX_ROWS)} of ${numeral(rows.length)} rows. <code>streambench ${command} --format csv</code> gives all.</p>`;
   return html`<div class="table"><table><thead><tr class="groups">${groups}</tr><tr>${titles}</tr></thead>
 <tbody>${body}</tbody></table></div>${rest}`;
 }

@@ -1,15 +1,20 @@
-import { armNames } from "../../analysis/arm-names.js";
 import { countOf, groupBy, keyOf, unique } from "../../analysis/collections.js";
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
-import { amount, listed, plural } from "../../analysis/words.js";
+import type { MetricComparison } from "../../analysis/compare/verdict.js";
+import { armNames } from "../../analysis/labels.js";
+import { listed, numeral, ratioText } from "../../analysis/words.js";
+import { plural } from "../../util/text.js";
 import type { Section } from "./sections.js";
 
 export const cellTitle = ({ arm, workload }: CellComparison): string =>
   workload ? `${arm} at ${workload}` : arm;
 
+export const intervalText = ({ low, high }: MetricComparison): string | null =>
+  low === null || high === null ? null : `${ratioText(low)} to ${ratioText(high)}`;
+
 export function preamble({ baseline, threshold }: Comparison): string {
   const sides = baseline === null ? "New results against old" : `Each arm against ${baseline}`;
-  return `${sides}. Differences under ${amount(100 * threshold)}% do not count.`;
+  return `${sides}. Differences under ${numeral(100 * threshold)}% do not count.`;
 }
 
 /** The tally, and what the regression gate makes of it. */
@@ -19,12 +24,12 @@ export function conclusion({ cells, cells_judged, regressions }: Comparison): st
   );
   const tally = ["better", "worse", "equivalent", "unclear"]
     .filter((verdict) => verdicts.some((each) => each === verdict))
-    .map((verdict) => `${amount(countOf(verdicts, (each) => each === verdict))} ${verdict}`);
+    .map((verdict) => `${numeral(countOf(verdicts, (each) => each === verdict))} ${verdict}`);
   const counts = tally.length > 0 ? `${plural(verdicts.length, "figure")}: ${tally.join(", ")}. ` : "";
   if (cells_judged === 0) return `${counts}No cell could be judged.`;
   const regressed = cells.filter((cell) => cell.regression);
   if (regressions > 0)
-    return `${counts}Regression in ${amount(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(({ arm }) => arm)) : listed(regressed.map(cellTitle))}.`;
+    return `${counts}Regression in ${numeral(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(({ arm }) => arm)) : listed(regressed.map(cellTitle))}.`;
   return `${counts}No regression${verdicts.includes("worse") ? " holds up once all cells are allowed for" : " is shown"}.`;
 }
 

@@ -1,12 +1,15 @@
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
-import { MAX_REPEATS, type MetricComparison } from "../../analysis/compare/verdict.js";
-import { HEADLINES, type Headline, type HeadlineName } from "../../analysis/metrics.js";
-import { amount, figure, percent } from "../../analysis/words.js";
+import type { MetricComparison } from "../../analysis/compare/verdict.js";
+import { MAX_REPEATS } from "../../analysis/compare/verdict.js";
+import { figure, numeral, percent, ratioText } from "../../analysis/words.js";
+import type { ComparedName } from "../../schema/metrics.js";
+import { metricOf } from "../../schema/metrics.js";
 import { type Paint, type Style, wrap } from "../../util/terminal.js";
-import { cellTitle, comparisonSections, conclusion, preamble } from "./comparison-sentences.js";
+import { cellTitle, comparisonSections, conclusion, intervalText, preamble } from "./comparison-sentences.js";
 import { toCsv } from "./csv.js";
 import { formatter } from "./format.js";
-import { drawGrid, type Grid, type GridColumn, type GridRow } from "./grid.js";
+import type { Grid, GridColumn, GridRow } from "./grid.js";
+import { drawGrid } from "./grid.js";
 import { escapeMarkdown, markdownTable } from "./markdown.js";
 import { openingLines, openingMarkdown, sectionLines, sectionMarkdown } from "./sections.js";
 
@@ -18,9 +21,7 @@ const COLUMNS: GridColumn[] = [
 ];
 
 const metricsOf = ({ metrics }: CellComparison) =>
-  Object.entries(metrics).filter(([, metric]) => metric) as [HeadlineName, MetricComparison][];
-
-const ratioText = (ratio: number): string => (ratio < 10 && ratio >= 0.1 ? ratio.toFixed(3) : figure(ratio));
+  Object.entries(metrics).filter(([, metric]) => metric) as [ComparedName, MetricComparison][];
 
 function verdictText(
   { verdict, repeats_needed, low }: MetricComparison,
@@ -30,7 +31,7 @@ function verdictText(
   if (low === null) return `unclear: one ${unit} gives no interval`;
   if (notes.some(({ code }) => code === "more_failures")) return "unclear: more streams failed";
   const units = unit === "run" ? "runs" : "repeats";
-  return `unclear: needs ${repeats_needed === null ? `over ${amount(MAX_REPEATS)}` : `about ${repeats_needed}`} ${units}`;
+  return `unclear: needs ${repeats_needed === null ? `over ${numeral(MAX_REPEATS)}` : `about ${repeats_needed}`} ${units}`;
 }
 
 // A share is often 0, which has no ratio, so it is shown and not judged.
@@ -44,11 +45,9 @@ function stallRows({ baseline, candidate }: CellComparison): GridRow[] {
 function rowsOf(cell: CellComparison): GridRow[] {
   const { baseline, candidate } = cell;
   const rows = metricsOf(cell).map(([name, metric]): GridRow => {
-    const { low, high } = metric;
-    const interval = low === null || high === null ? "-" : `${ratioText(low)} to ${ratioText(high)}`;
-    const figures = [figure(metric.baseline), figure(metric.candidate), ratioText(metric.ratio), interval];
-    const { label, speechLabel = label }: Headline = HEADLINES[name];
-    const texts = [`  ${cell.speech ? speechLabel : label}`, ...figures, verdictText(metric, cell)];
+    const figures = [figure(metric.baseline), figure(metric.candidate), ratioText(metric.ratio)];
+    const label = `  ${metricOf(name, cell.speech).compared}`;
+    const texts = [label, ...figures, intervalText(metric) ?? "-", verdictText(metric, cell)];
     return {
       texts,
       styles: texts.map((_, index) =>

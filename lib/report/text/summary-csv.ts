@@ -1,36 +1,25 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { DISTRIBUTIONS } from "../../analysis/metrics.js";
-import { type CsvRow, toCsv } from "./csv.js";
+import { unique } from "../../analysis/collections.js";
+import { namesOfShape } from "../../schema/metrics.js";
+import type { CsvRow } from "./csv.js";
+import { toCsv } from "./csv.js";
 
 const STATISTICS = ["count", "min", "p50", "p90", "p95", "p99", "max", "mean", "stdev", "iqr"];
-const POWER = [
-  "mean_w",
-  "energy_j",
-  "j_per_token",
-  "tok_per_j",
-  "j_per_audio_s",
-  "cap_binding",
-  "coverage",
-  "idle_w",
-  "energy_above_idle_j",
-  "j_per_token_above_idle",
-];
+const POWER = unique([
+  ...["mean_w", "energy_j", "j_per_token", "tok_per_j", "j_per_audio_s", "cap_binding", "coverage", "idle_w"],
+  ...["energy_above_idle_j", "j_per_token_above_idle", ...namesOfShape("power")],
+]);
+const DISTRIBUTIONS = new Set<string>(namesOfShape("streams", "rounds"));
 const GOODPUT = ["streams", "share", "requests_per_s", "output_tok_s", "meets_slo"];
 
 /** One row a cell. A part that is null keeps its columns, so that scripts find the same ones in every file. */
 export const summaryCsv = ({ cells }: Summary): string => toCsv(cells.map(rowOf), ["run_id", "arm", "cell"]);
 
-function rowOf({
-  errors,
-  intervals,
-  power,
-  goodput,
-  findings,
-  audio_verdicts,
-  ...plain
-}: CellSummary): CsvRow {
-  const isDistribution = (name: string) => name in DISTRIBUTIONS || /^(header_|server_start_ms$)/.test(name);
+function rowOf(cell: CellSummary): CsvRow {
+  const { errors, intervals, power, goodput, findings, audio_verdicts, ...plain } = cell;
+  const isDistribution = (name: string) => DISTRIBUTIONS.has(name) || name.startsWith("header_");
+  const failures = Object.entries(errors).map(([kind, count]) => `${kind}=${count}`);
   return Object.fromEntries([
     ...Object.entries(plain).flatMap(([name, value]): [string, unknown][] =>
       isDistribution(name) ? spread(name, value, STATISTICS) : [[name, value]],
@@ -41,12 +30,7 @@ function rowOf({
     ...spread("power", power, POWER),
     ...spread("audio", audio_verdicts, ["pass", "warn", "fail"]),
     ...spread("goodput", goodput, GOODPUT),
-    [
-      "errors",
-      Object.entries(errors)
-        .map(([kind, count]) => `${kind}=${count}`)
-        .join(" "),
-    ],
+    ["errors", failures.join(" ")],
     ["findings", findings.map(({ code }) => code).join(" ")],
   ]);
 }

@@ -1,16 +1,16 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { groupBy, keyOf } from "../../analysis/collections.js";
-import { Labels } from "../../analysis/labels.js";
+import { groupBy } from "../../analysis/collections.js";
+import { keyOfCell, Labels } from "../../analysis/labels.js";
 import type { WorkloadName } from "../../analysis/settings.js";
-import { fits, type Grid, type GridRow } from "./grid.js";
+import type { Grid, GridRow } from "./grid.js";
+import { fits } from "./grid.js";
+import type { FigureColumn } from "./summary-columns.js";
 import {
   extraColumns,
-  type FigureColumn,
-  MAIN_COLUMNS,
+  metricColumns,
   OK_COLUMN,
   SETTING_TITLES,
-  SPEECH_COLUMNS,
   settingText,
   THIN_MARK,
 } from "./summary-columns.js";
@@ -27,7 +27,7 @@ export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
   return groupBy(summary.cells, (cell) => cell.speech).flatMap((cells) => gridsOf(cells, summary, narrow));
 }
 
-function gridsOf(own: CellSummary[], summary: Summary, narrow: boolean): Grid[] {
+function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow: boolean): Grid[] {
   const mixed = summary.cells.some((cell) => !cell.simulated);
   const labels = new Labels(own);
   const loads = (["concurrency", "rate"] as const).filter((name) => own.some((cell) => cell[name] !== null));
@@ -54,19 +54,17 @@ function gridsOf(own: CellSummary[], summary: Summary, narrow: boolean): Grid[] 
     ];
   }
   return [
-    ...grids(own[0]?.speech ? SPEECH_COLUMNS : MAIN_COLUMNS, findingsColumn(summary), true),
-    ...grids(extraColumns(own), [], false),
+    ...grids(metricColumns("main", own[0].speech), findingsColumn(summary), true),
+    ...grids(extraColumns(own, own[0].speech), [], false),
   ];
 }
 
 /** Points each row to the numbered findings that concern it, unless there is only one row to concern. */
 function findingsColumn({ findings, cells }: Summary): FigureColumn[] {
-  const key = ({ run_id, arm, cell }: { run_id: string | null; arm: string; cell: string }) =>
-    keyOf(run_id, arm, cell);
-  const concerned = findings.map((finding) => new Set(finding.cells.map(key)));
+  const concerned = findings.map((finding) => new Set(finding.cells.map(keyOfCell)));
   if (cells.length < 2 || concerned.every((keys) => keys.size === 0)) return [];
   function text(cell: CellSummary): string {
-    const numbers = concerned.flatMap((keys, index) => (keys.has(key(cell)) ? [index + 1] : []));
+    const numbers = concerned.flatMap((keys, index) => (keys.has(keyOfCell(cell)) ? [index + 1] : []));
     return numbers.length > 4 ? `${numbers.slice(0, 3).join(",")},…` : numbers.join(",");
   }
   return [{ title: "see", align: "left", text }];

@@ -3,7 +3,8 @@ import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { groupBy, keyOf, unique } from "../../analysis/collections.js";
 import { Labels } from "../../analysis/labels.js";
-import { amount, figure, percent, plural } from "../../analysis/words.js";
+import { figure, numeral, percent } from "../../analysis/words.js";
+import { plural } from "../../util/text.js";
 import type { Grid } from "./grid.js";
 import type { Section } from "./sections.js";
 import { STREAMS_NEEDED, THIN_MARK } from "./summary-columns.js";
@@ -25,9 +26,9 @@ export function workloadLine(cells: CellSummary[]): string {
   const [prompt, output, seconds] = [common("prompt_length"), common("max_tokens"), common("duration_s")];
   const parts = [
     shapes.map((shape) => (Object.hasOwn(LOAD_SHAPES, shape) ? LOAD_SHAPES[shape] : shape)).join(" and "),
-    `${rounds.length > 1 ? `${rounds[0]} to ` : ""}${plural(rounds.at(-1) ?? 0, "round")}${seconds ? ` of ${amount(seconds)} s` : ""} a cell`,
-    prompt && `${amount(prompt)} tokens in`,
-    output && `up to ${amount(output)} out`,
+    `${rounds.length > 1 ? `${rounds[0]} to ` : ""}${plural(rounds.at(-1) ?? 0, "round")}${seconds ? ` of ${numeral(seconds)} s` : ""} a cell`,
+    prompt && `${numeral(prompt)} tokens in`,
+    output && `up to ${numeral(output)} out`,
     common("text_length") && `the ${common("text_length")} text`,
     common("warm_state") === "cold" && "cold",
     common("stream") === false && "not streamed",
@@ -87,8 +88,8 @@ function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] 
     cells.flatMap((cell) => {
       const { ttft_ms, decode_tok_s } = cell.goodput?.slo ?? {};
       const limits = [
-        ttft_ms && `${cell.speech ? "first audio" : "TTFT"} ≤ ${amount(ttft_ms)} ms`,
-        decode_tok_s && `decode ≥ ${amount(decode_tok_s)} tok/s`,
+        ttft_ms && `${cell.speech ? "first audio" : "TTFT"} ≤ ${numeral(ttft_ms)} ms`,
+        decode_tok_s && `decode ≥ ${numeral(decode_tok_s)} tok/s`,
       ];
       return limits.filter(Boolean).join(" and ") || [];
     }),
@@ -107,7 +108,7 @@ function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] 
     if (concurrency === null && rate === null)
       return `Met at no load that was tried${where(workload)}: ${names}.`;
     const load =
-      concurrency === null ? `${amount(rate as number)} requests/s` : `concurrency ${amount(concurrency)}`;
+      concurrency === null ? `${numeral(rate as number)} requests/s` : `concurrency ${numeral(concurrency)}`;
     return `Met up to ${load}${where(workload)}: ${names}.`;
   });
   const thriftiest = goodput.most_efficient.map((best) => {
@@ -135,7 +136,7 @@ function agreementSentences(
   if (groups.length === 1 && groups[0]) {
     const [group] = groups;
     const who =
-      varying.length === 0 && group.length > 1 ? `All ${amount(group.length)} arms` : labels.arms(group);
+      varying.length === 0 && group.length > 1 ? `All ${numeral(group.length)} arms` : labels.arms(group);
     const steady = group.every((arm) => arm.agrees_with_itself);
     if (steady || group.length > 1)
       sentences.push(`${who} gave the same ${output} to ${prompts}${steady ? " every time" : ""}.`);

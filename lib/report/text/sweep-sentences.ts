@@ -1,8 +1,9 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { groupBy, keyOf } from "../../analysis/collections.js";
 import { Labels } from "../../analysis/labels.js";
-import { energyOf, type Sweep, type SweepPoint, throughputOf } from "../../analysis/sweeps.js";
-import { amount, figure, percent } from "../../analysis/words.js";
+import type { Sweep, SweepPoint } from "../../analysis/sweeps.js";
+import { energyOf, throughputOf } from "../../analysis/sweeps.js";
+import { figure, numeral, percent } from "../../analysis/words.js";
 import type { Section } from "./sections.js";
 
 /** A section for each set of arms, with a sentence for each workload. */
@@ -34,20 +35,20 @@ function inFull(sweep: Sweep): string {
   const [joules, units] = [thriftiest && energyOf(thriftiest), unitsOf(sweep)];
   const lowest = sweep.lowest_cap_within_5pct_w;
   const top = `${figure(throughputOf(fastest))} ${units.speed}`;
-  const speed = `${amount(lowest)} W is the lowest cap within 5% of the best throughput (${lowest === fastest.power_cap_w ? `its own ${top}` : `${top} at ${amount(fastest.power_cap_w)} W`}).`;
+  const speed = `${numeral(lowest)} W is the lowest cap within 5% of the best throughput (${lowest === fastest.power_cap_w ? `its own ${top}` : `${top} at ${numeral(fastest.power_cap_w)} W`}).`;
   if (!thriftiest || !joules)
     return `${speed} Energy was not measured at enough caps to name the most efficient.`;
   const saving = 1 - joules / (energyOf(fastest) ?? joules);
   const trade = saving
-    ? `, ${percent(saving)} less than at ${amount(fastest.power_cap_w)} W for ${percent(1 - throughputOf(thriftiest) / throughputOf(fastest))} less throughput`
+    ? `, ${percent(saving)} less than at ${numeral(fastest.power_cap_w)} W for ${percent(1 - throughputOf(thriftiest) / throughputOf(fastest))} less throughput`
     : "";
-  return `${amount(thriftiest.power_cap_w)} W is the most efficient cap: ${figure(joules)} ${units.energy}${trade}. ${speed}`;
+  return `${numeral(thriftiest.power_cap_w)} W is the most efficient cap: ${figure(joules)} ${units.energy}${trade}. ${speed}`;
 }
 
 function briefly(sweep: Sweep): string {
   const thriftiest = pointAt(sweep, sweep.best_efficiency_cap_w);
   const [joules, units] = [thriftiest && energyOf(thriftiest), unitsOf(sweep)];
-  const speed = `${amount(sweep.lowest_cap_within_5pct_w)} W keeps 95% of the best ${units.speed}.`;
+  const speed = `${numeral(sweep.lowest_cap_within_5pct_w)} W keeps 95% of the best ${units.speed}.`;
   if (!thriftiest || !joules) return speed;
-  return `${amount(thriftiest.power_cap_w)} W is most efficient (${figure(joules)} ${units.energy}); ${speed}`;
+  return `${numeral(thriftiest.power_cap_w)} W is most efficient (${figure(joules)} ${units.energy}); ${speed}`;
 }

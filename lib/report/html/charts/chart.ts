@@ -5,7 +5,7 @@ import type { Series } from "../legend.js";
 /** A part of a Vega-Lite spec. */
 export type Spec = Record<string, unknown>;
 
-export interface Row {
+export interface ChartRow {
   /** What the CSV gets. */
   data: Record<string, unknown>;
   /** What only the drawing needs. */
@@ -23,7 +23,7 @@ export interface Chart {
   /** About how wide it is, in pixels, for wrapping the notes. */
   width: number;
   simulated: boolean;
-  rows: Row[];
+  rows: ChartRow[];
   view: Spec;
   /** The page shows it only on a click, under this name. */
   foldedAs?: string;

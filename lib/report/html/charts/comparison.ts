@@ -1,25 +1,25 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { groupBy, unique } from "../../../analysis/collections.js";
 import type { CellComparison, Comparison } from "../../../analysis/compare/comparison.js";
-import { amount } from "../../../analysis/words.js";
+import { numeral, ratioText } from "../../../analysis/words.js";
 import { printable } from "../../../util/terminal.js";
 import { clip } from "../../../util/text.js";
-import { intervalText, ratioText } from "../baseline.js";
-import { capitalized, isFigureOf, METRICS, type Metric, withUnit } from "../metrics.js";
-import { mainWorkload, type Scene } from "../scene.js";
+import { intervalText } from "../../text/comparison-sentences.js";
+import type { ChartedMetric } from "../metrics.js";
+import { CHARTED_METRICS, capitalized, comparedIn, withUnit } from "../metrics.js";
+import type { Scene } from "../scene.js";
+import { mainWorkload } from "../scene.js";
+import type { Chart, ChartRow, Spec } from "./chart.js";
 import {
   anyFailed,
   anySimulated,
-  type Chart,
   daggers,
   FAILURE_NOTE,
   logarithmic,
   MUTED,
   quantity,
-  type Row,
   rowAxis,
   rowStep,
-  type Spec,
   seriesChannel,
   spansOver,
   TIP,
@@ -61,7 +61,7 @@ function chartOf(scene: Scene, { baseline, threshold }: Comparison, entries: Ent
     // An arm that is in several runs is compared as one.
     (compared.unit === "run" ? `${clip(printable(cell.arm), 52)} (all runs)` : scene.legend.name(cell)) +
     (workloads.length > 1 ? `, ${scene.workload(cell)}` : "");
-  const groups = METRICS.map((metric) => ({
+  const groups = CHARTED_METRICS.map((metric) => ({
     metric,
     rows: entries.flatMap((entry) => rowOf(scene, entry, metric, nameOf(entry))),
   })).filter(({ rows }) => rows.length > 0);
@@ -88,7 +88,7 @@ function chartOf(scene: Scene, { baseline, threshold }: Comparison, entries: Ent
     title: `Each arm against ${clip(printable(baseline ?? ""), 60)}`,
     notes: [
       workloads.length === 1 && `${capitalized(workloads[0] as string)}.`,
-      `Ratios with their 95% intervals. Band: differences under ${amount(100 * threshold)}%, which do not count.`,
+      `Ratios with their 95% intervals. Band: differences under ${numeral(100 * threshold)}%, which do not count.`,
       anyFailed(entries.map(({ cell }) => cell)) && FAILURE_NOTE,
       entries.some(({ compared }) => compared.baseline.ok < compared.baseline.streams) &&
         "Some streams of the baseline failed.",
@@ -100,8 +100,8 @@ function chartOf(scene: Scene, { baseline, threshold }: Comparison, entries: Ent
   };
 }
 
-function rowOf(scene: Scene, { compared, cell }: Entry, metric: Metric, row: string): Row[] {
-  const result = metric.headline && isFigureOf(metric, compared) && compared.metrics[metric.headline];
+function rowOf(scene: Scene, { compared, cell }: Entry, metric: ChartedMetric, row: string): ChartRow[] {
+  const result = comparedIn(compared, metric);
   if (!result) return [];
   const { baseline, candidate, ratio, low, high, verdict } = result;
   const { arm, simulated } = compared;
@@ -135,7 +135,7 @@ function rowOf(scene: Scene, { compared, cell }: Entry, metric: Metric, row: str
   ];
 }
 
-function layersOf(metric: Metric, rows: Row[], threshold: number, shared: Spec): Spec[] {
+function layersOf(metric: ChartedMetric, rows: ChartRow[], threshold: number, shared: Spec): Spec[] {
   const values = [1, ...rows.flatMap(({ data }) => [data.ratio, data.low, data.high])] as (number | null)[];
   const channel = spansOver(values, 8)
     ? logarithmic(values, "Ratio (logarithmic)", 4)

@@ -1,22 +1,14 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { figure } from "../../../analysis/words.js";
 import type { Series } from "../legend.js";
-import { axisTitle, boundsIn, type Metric, valueLabel, withUnit } from "../metrics.js";
+import type { ChartedMetric } from "../metrics.js";
+import { axisTitle, boundsIn, valueLabel, withUnit } from "../metrics.js";
 import type { Scene } from "../scene.js";
-import {
-  cellData,
-  daggers,
-  extentOf,
-  logarithmic,
-  quantity,
-  type Row,
-  type Spec,
-  seriesChannel,
-  TIP,
-} from "./chart.js";
+import type { ChartRow, Spec } from "./chart.js";
+import { cellData, daggers, extentOf, logarithmic, quantity, seriesChannel, TIP } from "./chart.js";
 
 /** A cell as a point with its bar: to the bad tail of a figure that streams have, and otherwise the interval over rounds. */
-export function pointOf(scene: Scene, cell: CellSummary, metric: Metric): Row {
+export function pointOf(scene: Scene, cell: CellSummary, metric: ChartedMetric): ChartRow {
   const value = metric.value(cell) as number;
   const tailName = metric.better === "lower" ? "p90" : "min";
   const tail = metric.distribution && cell[metric.distribution]?.[tailName];
@@ -39,7 +31,7 @@ export function pointOf(scene: Scene, cell: CellSummary, metric: Metric): Row {
 const BAR_REACH = 1.5;
 
 /** Cuts the intervals that would flatten their panel's curves: that of two rounds can be many times its estimate. */
-export function withBarsCut<Point extends Row>(metric: Metric, rows: Point[]): Point[] {
+export function withBarsCut<Point extends ChartRow>(metric: ChartedMetric, rows: Point[]): Point[] {
   if (metric.distribution) return rows;
   return rows.map((row) => {
     const { from, to, panel } = row.look as { from: number; to: number | null; panel: string };
@@ -51,7 +43,7 @@ export function withBarsCut<Point extends Row>(metric: Metric, rows: Point[]): P
   });
 }
 
-export function barNote({ distribution, better }: Metric, rows: Row[]): string | false {
+export function barNote({ distribution, better }: ChartedMetric, rows: ChartRow[]): string | false {
   if (distribution)
     return `Points: median. Bars: ${better === "lower" ? "up to p90" : "down to the slowest stream"}.`;
   const cut = rows.some(({ look }) => look.cut) ? ", dashed where it goes further than drawn" : "";
@@ -60,8 +52,8 @@ export function barNote({ distribution, better }: Metric, rows: Row[]): string |
 
 /** The y channel for any field of the rows. */
 export function valueAxis(
-  metric: Metric,
-  rows: Row[],
+  metric: ChartedMetric,
+  rows: ChartRow[],
   scale: "log" | "zero" | "free",
 ): (field: string) => Spec {
   const values = rows.flatMap(({ look }) => [look.value, look.from, look.to]) as (number | null)[];

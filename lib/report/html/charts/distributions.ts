@@ -1,15 +1,18 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
 import { groupBy, sumOf, unique } from "../../../analysis/collections.js";
-import { type Distribution, quantileOf } from "../../../analysis/distribution.js";
-import { DISTRIBUTIONS, type DistributionName } from "../../../analysis/metrics.js";
+import type { Distribution } from "../../../analysis/distribution.js";
+import { knownValues, quantileOf } from "../../../analysis/distribution.js";
+import { keyOfArm } from "../../../analysis/labels.js";
+import { rowReader } from "../../../analysis/metric-values.js";
 import { figure } from "../../../analysis/words.js";
-import { armKey } from "../legend.js";
-import { axisTitle, capitalized, METRICS, type Metric, withUnit } from "../metrics.js";
+import type { NameOfShape } from "../../../schema/metrics.js";
+import type { ChartedMetric } from "../metrics.js";
+import { axisTitle, CHARTED_METRICS, capitalized, withUnit } from "../metrics.js";
 import type { Scene } from "../scene.js";
+import type { Chart, ChartRow, Spec } from "./chart.js";
 import {
   anyFailed,
   anySimulated,
-  type Chart,
   cellData,
   daggers,
   FAILURE_NOTE,
@@ -18,10 +21,8 @@ import {
   logarithmic,
   panelGrid,
   quantity,
-  type Row,
   rowAxis,
   rowStep,
-  type Spec,
   seriesChannel,
   spansOver,
   TIP,
@@ -33,19 +34,21 @@ const MAX_ROWS_WITH_DOTS = 16;
 // Multiples of the golden ratio spread dots evenly, and the same way every time.
 const GOLDEN = 0.618034;
 
-type PerStream = Metric & { distribution: DistributionName };
+type PerStream = ChartedMetric & { distribution: NameOfShape<"streams"> };
 
 /** A box for each cell, for each figure that streams have. */
 export function distributionCharts(scene: Scene): Chart[] {
-  return METRICS.flatMap((metric) => {
+  return CHARTED_METRICS.flatMap((metric) => {
     const cells = scene.cells.filter(({ summary }) => metric.value(summary) !== null);
-    return metric.distribution && cells.length > 0 ? chartOf(scene, cells, metric as PerStream) : [];
+    return metric.charts.includes("box") && metric.distribution && cells.length > 0
+      ? chartOf(scene, cells, metric as PerStream)
+      : [];
   });
 }
 
 function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Chart {
   const summaries = cells.map(({ summary }) => summary);
-  const oneArm = unique(cells.map(armKey)).length === 1;
+  const oneArm = unique(cells.map(keyOfArm)).length === 1;
   const looks = summaries.map((cell) => ({
     row: oneArm ? scene.workload(cell) : scene.legend.name(cell),
     panel: oneArm ? scene.legend.name(cell) : scene.workload(cell),
@@ -59,7 +62,7 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
     sumOf(summaries, ({ ok }) => ok) <= MAX_DOTS &&
     summaries.every(({ ok }) => ok <= MAX_DOTS_A_CELL);
   const rows = cells.flatMap((cell, index) => {
-    const look = looks[index] as Row["look"];
+    const look = looks[index] as ChartRow["look"];
     return [boxOf(scene, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
   });
   const ends = summaries.flatMap((cell) => [
@@ -103,10 +106,9 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
   };
 }
 
-function boxOf(scene: Scene, cell: SummarizedCell, metric: PerStream, look: Row["look"]): Row {
+function boxOf(scene: Scene, cell: SummarizedCell, metric: PerStream, look: ChartRow["look"]): ChartRow {
   const { count, min, p50, p90, p99, max } = cell.summary[metric.distribution] as Distribution;
-  const quartile = (share: number) =>
-    quantileOf(cell.okRows, DISTRIBUTIONS[metric.distribution](cell), share);
+  const quartile = (share: number) => quantileOf(cell.okRows, rowReader(cell, metric.distribution), share);
   return {
     data: {
       kind: "box",
@@ -129,9 +131,9 @@ function boxOf(scene: Scene, cell: SummarizedCell, metric: PerStream, look: Row[
   };
 }
 
-function dotsOf(cell: SummarizedCell, metric: PerStream, look: Row["look"], step: number): Row[] {
+function dotsOf(cell: SummarizedCell, metric: PerStream, look: ChartRow["look"], step: number): ChartRow[] {
   const { run_id, arm, simulated } = cell;
-  const values = cell.okRows.map(DISTRIBUTIONS[metric.distribution](cell)).filter(Number.isFinite);
+  const values = knownValues(cell.okRows, rowReader(cell, metric.distribution));
   return values.map((value, index) => ({
     data: { kind: "stream", run_id, arm, cell: cell.cell, simulated, value },
     look: { ...look, offset: Math.round(5 * step * (((index * GOLDEN) % 1) - 0.5)) / 10 },

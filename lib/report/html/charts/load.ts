@@ -1,14 +1,15 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { groupBy, keyOf, unique } from "../../../analysis/collections.js";
+import { keyOfArm } from "../../../analysis/labels.js";
 import { workloadOf } from "../../../analysis/settings.js";
-import { amount } from "../../../analysis/words.js";
-import { armKey } from "../legend.js";
-import { capitalized, METRICS, type Metric } from "../metrics.js";
+import { numeral } from "../../../analysis/words.js";
+import type { ChartedMetric } from "../metrics.js";
+import { CHARTED_METRICS, capitalized } from "../metrics.js";
 import type { Scene } from "../scene.js";
+import type { Chart } from "./chart.js";
 import {
   anyFailed,
   anySimulated,
-  type Chart,
   FAILURE_NOTE,
   inPanels,
   panelGrid,
@@ -26,7 +27,7 @@ type Load = (typeof LOADS)[number];
 
 /** Each figure against each part of the workload that was swept. */
 export function loadCharts(scene: Scene): Chart[] {
-  const metrics = METRICS.filter(({ against }) => against.includes("load"));
+  const metrics = CHARTED_METRICS.filter(({ charts }) => charts.includes("load"));
   return LOADS.flatMap((load) =>
     metrics.flatMap((metric) => {
       const cells = scene.cells
@@ -34,18 +35,18 @@ export function loadCharts(scene: Scene): Chart[] {
         .filter((cell) => cell[load.name] !== null && metric.value(cell) !== null);
       // An arm with one point still shows beside the others' curves.
       const swept = groupBy(cells, (cell) => workloadOf(cell, [load.name])).filter(
-        (group) => unique(group.map(armKey)).length < group.length,
+        (group) => unique(group.map(keyOfArm)).length < group.length,
       );
-      if (metric.isOftenZero && !cells.some(metric.value)) return [];
+      if (metric.percent && !cells.some(metric.value)) return [];
       return swept.length > 0 ? chartOf(scene, swept.flat(), load, metric) : [];
     }),
   );
 }
 
-function chartOf(scene: Scene, cells: CellSummary[], load: Load, metric: Metric): Chart {
+function chartOf(scene: Scene, cells: CellSummary[], load: Load, metric: ChartedMetric): Chart {
   const points = cells.map((cell) => {
     const { data, look, tip } = pointOf(scene, cell, metric);
-    const line = keyOf(armKey(cell), workloadOf(cell, [load.name]));
+    const line = keyOf(keyOfArm(cell), workloadOf(cell, [load.name]));
     return {
       data: { ...data, [load.name]: cell[load.name] },
       look: { ...look, line, panel: panelOf(scene, cell, load) },
@@ -56,7 +57,7 @@ function chartOf(scene: Scene, cells: CellSummary[], load: Load, metric: Metric)
   const panels = unique(rows.map(({ look }) => look.panel));
   const { columns, width, height } = panelGrid(panels.length);
   const loads = cells.map((cell) => cell[load.name] as number);
-  const [logX, logY] = [spansOver(loads, 7), !metric.isOftenZero && spansOver(cells.map(metric.value), 30)];
+  const [logX, logY] = [spansOver(loads, 7), !metric.percent && spansOver(cells.map(metric.value), 30)];
   const view = {
     width,
     height,
@@ -90,7 +91,7 @@ function panelOf(scene: Scene, cell: CellSummary, load: Load): string {
   const paged = cells.some((each) => legend.series(each).page > 0);
   return [
     scene.workload(cell, load.name),
-    byCap && (cell.power_cap_w === null ? "no cap" : `${amount(cell.power_cap_w)} W cap`),
+    byCap && (cell.power_cap_w === null ? "no cap" : `${numeral(cell.power_cap_w)} W cap`),
     paged && `group ${legend.series(cell).page + 1}`,
   ]
     .filter(Boolean)

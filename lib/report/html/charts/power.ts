@@ -1,21 +1,12 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { groupBy, unique } from "../../../analysis/collections.js";
 import type { Sweep } from "../../../analysis/sweeps.js";
-import { amount, figure } from "../../../analysis/words.js";
-import { capitalized, METRICS, type Metric } from "../metrics.js";
+import { figure, numeral } from "../../../analysis/words.js";
+import type { ChartedMetric } from "../metrics.js";
+import { CHARTED_METRICS, capitalized } from "../metrics.js";
 import type { Scene } from "../scene.js";
-import {
-  anyFailed,
-  anySimulated,
-  type Chart,
-  FAILURE_NOTE,
-  INK,
-  inPanels,
-  panelGrid,
-  type Row,
-  type Spec,
-  triedValues,
-} from "./chart.js";
+import type { Chart, ChartRow, Spec } from "./chart.js";
+import { anyFailed, anySimulated, FAILURE_NOTE, INK, inPanels, panelGrid, triedValues } from "./chart.js";
 import { barNote, curveLayers, pointOf, valueAxis, withBarsCut } from "./curves.js";
 
 /** The cap to ring. What should be low is a cost, such as energy; what should be high is a speed. */
@@ -27,20 +18,20 @@ const BEST = {
   },
 };
 
-interface Point extends Row {
+interface Point extends ChartRow {
   cell: CellSummary;
 }
 
 /** Speed and energy against the power cap, a curve for each sweep. */
 export function powerCharts(scene: Scene): Chart[] {
-  return METRICS.filter(({ against }) => against.includes("cap")).flatMap((metric) => {
+  return CHARTED_METRICS.filter(({ charts }) => charts.includes("cap")).flatMap((metric) => {
     const curves = scene.summary.sweeps.map((sweep, line) => pointsOf(scene, sweep, line, metric));
     const points = curves.filter(({ length }) => length > 1).flat();
     return points.length > 0 ? chartOf(scene, withBarsCut(metric, points), metric) : [];
   });
 }
 
-function pointsOf(scene: Scene, sweep: Sweep, line: number, metric: Metric): Point[] {
+function pointsOf(scene: Scene, sweep: Sweep, line: number, metric: ChartedMetric): Point[] {
   const paged = scene.cells.some((cell) => scene.legend.series(cell).page > 0);
   return sweep.points.flatMap(({ run_id, arm, power_cap_w, mean_w, cap_binding }) => {
     const cell = scene.find({ run_id, arm, cell: sweep.cell })?.summary;
@@ -52,17 +43,17 @@ function pointsOf(scene: Scene, sweep: Sweep, line: number, metric: Metric): Poi
     return {
       cell,
       data: { ...data, power_cap_w, mean_w, cap_binding, best },
-      look: { ...look, line, panel, hollow: cap_binding === false, cap: `${amount(power_cap_w)} W` },
+      look: { ...look, line, panel, hollow: cap_binding === false, cap: `${numeral(power_cap_w)} W` },
       tip: [
         ...tip,
-        `cap ${amount(power_cap_w)} W${draw}${cap_binding === false ? " (not binding)" : ""}`,
+        `cap ${numeral(power_cap_w)} W${draw}${cap_binding === false ? " (not binding)" : ""}`,
         ...(best ? [BEST[metric.better].words] : []),
       ],
     };
   });
 }
 
-function chartOf(scene: Scene, rows: Point[], metric: Metric): Chart {
+function chartOf(scene: Scene, rows: Point[], metric: ChartedMetric): Chart {
   const cells = rows.map(({ cell }) => cell);
   const panels = unique(rows.map(({ look }) => look.panel as string));
   const { columns, width, height } = panelGrid(panels.length);
@@ -100,7 +91,7 @@ function chartOf(scene: Scene, rows: Point[], metric: Metric): Chart {
   };
 }
 
-function ringLayer(y: Spec, labelled: boolean, { better }: Metric): Spec {
+function ringLayer(y: Spec, labelled: boolean, { better }: ChartedMetric): Spec {
   const ring = { mark: { type: "point", size: 210, color: INK, strokeWidth: 1.1, opacity: 1, aria: false } };
   const label = {
     mark: {

@@ -1,9 +1,9 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
 import { known } from "../../../analysis/distribution.js";
-import type { PoweredRound } from "../../../analysis/power.js";
-import type { Span } from "../../../analysis/rounds.js";
-import { amount, figure } from "../../../analysis/words.js";
-import type { Row } from "./chart.js";
+import type { MeasuredRound, Span } from "../../../analysis/rounds.js";
+import { isInWaves } from "../../../analysis/settings.js";
+import { figure, numeral } from "../../../analysis/words.js";
+import type { ChartRow } from "./chart.js";
 
 const MAX_BARS = 128;
 const MAX_READINGS = 400;
@@ -11,7 +11,7 @@ const MAX_READINGS = 400;
 /** The part of a cell that a timeline shows. */
 export interface Excerpt {
   cell: SummarizedCell;
-  round: PoweredRound;
+  round: MeasuredRound;
   span: Span;
   isWave: boolean;
   /** The streams that get a bar, from the top down. */
@@ -23,9 +23,9 @@ export interface Excerpt {
 export function excerptOf(cell: SummarizedCell): Excerpt {
   const { t_send, t_first_token } = cell.table.numbers;
   const byLength = cell.rounds.filter(({ seconds }) => seconds > 0).sort((a, b) => a.seconds - b.seconds);
-  const round = byLength[Math.floor(byLength.length / 2)] as PoweredRound;
+  const round = byLength[Math.floor(byLength.length / 2)] as MeasuredRound;
   const span = round.spans.find(({ start, end }) => end > start) as Span;
-  const isWave = (cell.settings.load ?? "wave") === "wave" && cell.settings.rate === null;
+  const isWave = isInWaves(cell.settings) && cell.settings.rate === null;
   const placeOf = isWave
     ? (row: number) => known(t_first_token.at(row)) ?? cell.table.endOf(row)
     : t_send.read;
@@ -52,7 +52,7 @@ const identity = ({ cell: { run_id, arm, cell, simulated }, round }: Excerpt) =>
 });
 
 /** Up to two rows a stream: its wait, and its decoding or failure. */
-export function streamRows(excerpt: Excerpt): Row[] {
+export function streamRows(excerpt: Excerpt): ChartRow[] {
   const { cell, span, shown } = excerpt;
   const { table } = cell;
   return shown.flatMap((row, place) => {
@@ -66,14 +66,14 @@ export function streamRows(excerpt: Excerpt): Row[] {
     const told = (name: Parameters<typeof value>[0], say: (text: string) => string, show = figure) =>
       value(name) === null ? [] : [say(show(value(name) as number))];
     const tip = [
-      ...told("stream_index", (index) => `Stream ${index}`, amount),
+      ...told("stream_index", (index) => `Stream ${index}`, numeral),
       ...(table.isOk(row) ? [] : [`failed: ${table.errorKind.at(row)}`]),
       ...told("ttft_ms", (ms) => `first ${cell.speech ? "audio" : "token"} after ${ms} ms`),
-      ...told("completion_tokens", (count) => `${count} tokens`, amount),
+      ...told("completion_tokens", (count) => `${count} tokens`, numeral),
       ...told("decode_tok_s", (speed) => `${speed} tok/s`),
       ...told("audio_seconds", (seconds) => `${seconds} s of audio`),
       ...told("rtf", (rtf) => `rtf ${rtf}`),
-      ...told("underruns", (count) => `underruns: ${count}`, amount),
+      ...told("underruns", (count) => `underruns: ${count}`, numeral),
     ];
     return phases.map(([kind, from, to]) => ({
       data: {
@@ -90,7 +90,7 @@ export function streamRows(excerpt: Excerpt): Row[] {
 }
 
 /** The readings of each of the round's GPUs. One that failed leaves a gap in the trace. */
-export function powerRows(excerpt: Excerpt): Row[] {
+export function powerRows(excerpt: Excerpt): ChartRow[] {
   const { cell, round, span, seconds } = excerpt;
   const { t, power_w, enforced_limit_w, power_limit_w } = cell.samples.columns;
   return round.gpus.flatMap(({ uuid, samples }) => {

@@ -1,10 +1,13 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
 import { bestBy, unique } from "../../../analysis/collections.js";
-import { amount } from "../../../analysis/words.js";
+import { numeral } from "../../../analysis/words.js";
 import { capitalized } from "../metrics.js";
-import { mainWorkload, type Scene } from "../scene.js";
-import { ALARM, type Chart, extentOf, INK, MUTED, quantity, type Row, type Spec, TIP } from "./chart.js";
-import { type Excerpt, excerptOf, powerRows, streamRows } from "./timeline-rows.js";
+import type { Scene } from "../scene.js";
+import { mainWorkload } from "../scene.js";
+import type { Chart, ChartRow, Spec } from "./chart.js";
+import { ALARM, extentOf, INK, MUTED, quantity, TIP } from "./chart.js";
+import type { Excerpt } from "./timeline-rows.js";
+import { excerptOf, powerRows, streamRows } from "./timeline-rows.js";
 
 const MAX_TIMELINES = 4;
 const READABLE_CONCURRENCY = 32;
@@ -51,7 +54,7 @@ function chartOf(scene: Scene, excerpt: Excerpt, { seconds, watts, width }: Fram
     });
   const bars = barsView(excerpt, streams, time(power.length === 0), scene.legend.series(cell).color);
   const views = power.length > 0 ? [bars, powerView(time(true), watts)] : [bars];
-  const part = `${amount(shown.length)} of ${amount(span.rows.length)} streams`;
+  const part = `${numeral(shown.length)} of ${numeral(span.rows.length)} streams`;
   return {
     title: `One round of ${scene.legend.name(cell)}`,
     notes: [
@@ -68,7 +71,7 @@ function chartOf(scene: Scene, excerpt: Excerpt, { seconds, watts, width }: Fram
   };
 }
 
-function barsView({ shown }: Excerpt, rows: Row[], x: Spec, decoding: string): Spec {
+function barsView({ shown }: Excerpt, rows: ChartRow[], x: Spec, decoding: string): Spec {
   const colors = Object.entries({ waiting: WAITING, decoding, synthesizing: decoding, failed: ALARM }).filter(
     ([kind]) => rows.some(({ data }) => data.kind === kind),
   );

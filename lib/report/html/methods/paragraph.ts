@@ -2,9 +2,11 @@ import type { Analysis } from "../../../analysis/analyze.js";
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { groupBy, sumOf } from "../../../analysis/collections.js";
 import type { Comparison } from "../../../analysis/compare/comparison.js";
-import { amount, listed, plural } from "../../../analysis/words.js";
+import { listed, numeral } from "../../../analysis/words.js";
 import type { RunFile } from "../../../schema/run-file.js";
-import { joined, type Sentence, told, valuesOf } from "./phrases.js";
+import { plural } from "../../../util/text.js";
+import type { Sentence } from "./phrases.js";
+import { joined, told, valuesOf } from "./phrases.js";
 import { setup } from "./setup.js";
 
 const LOADS = new Map([
@@ -32,7 +34,7 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
     ...definitions(cells),
     comparison !== null &&
       `Configurations were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
-        `with Holm's correction within each cell; differences under ${amount(100 * comparison.threshold)}% were disregarded.`,
+        `with Holm's correction within each cell; differences under ${numeral(100 * comparison.threshold)}% were disregarded.`,
     told(
       valuesOf(findings, ({ code }) => code),
       (codes) => `The analysis raised these findings: ${codes}.`,
@@ -105,11 +107,11 @@ function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
       told(warmups, (list) =>
         list === "0" ? "There was no warm-up." : `Warm-up was ${counted(list, "unmeasured round")}.`,
       ),
-    `Of ${plural(total("streams"), "request")}, ${total("failed") === 0 ? "none" : amount(total("failed"))} failed.`,
+    `Of ${plural(total("streams"), "request")}, ${total("failed") === 0 ? "none" : numeral(total("failed"))} failed.`,
     total("streams_excluded") > 0 &&
       `Rounds that were cut short were left out (${plural(total("streams_excluded"), "request")}).`,
     total("rounds_abandoned") > 0 &&
-      `Interrupted rounds were set aside (${amount(total("rounds_abandoned"))}).`,
+      `Interrupted rounds were set aside (${numeral(total("rounds_abandoned"))}).`,
     told(unfinished, (list) => `The run did not finish (status: ${list}).`),
   ];
 }

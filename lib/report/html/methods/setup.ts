@@ -1,9 +1,11 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { groupBy, unique } from "../../../analysis/collections.js";
-import { listed, plural } from "../../../analysis/words.js";
+import { keyOfArm } from "../../../analysis/labels.js";
+import { listed } from "../../../analysis/words.js";
 import type { MachineRecord, RunFile } from "../../../schema/run-file.js";
-import { armKey } from "../legend.js";
-import { joined, type Sentence, told, valuesOf } from "./phrases.js";
+import { plural } from "../../../util/text.js";
+import type { Sentence } from "./phrases.js";
+import { joined, told, valuesOf } from "./phrases.js";
 
 const BACKENDS = new Map([
   ["ollama", "Ollama"],
@@ -23,10 +25,10 @@ export function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
   const launches = runs.flatMap((run) => run.launches);
   const records = new Map(
     runs.flatMap(({ run_id, arms }) =>
-      arms.map((arm) => [armKey({ run_id, arm: arm.arm }), arm.server] as const),
+      arms.map((arm) => [keyOfArm({ run_id, arm: arm.arm }), arm.server] as const),
     ),
   );
-  const servers = cells.flatMap((cell) => records.get(armKey(cell)) ?? []);
+  const servers = cells.flatMap((cell) => records.get(keyOfArm(cell)) ?? []);
   const systems = groupBy(
     cells.filter(({ backend }) => backend),
     ({ backend }) => backend,
@@ -34,7 +36,7 @@ export function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
     joined([
       BACKENDS.get(own[0].backend as string) ?? (own[0].backend as string),
       told(
-        valuesOf(own, (cell) => records.get(armKey(cell))?.version),
+        valuesOf(own, (cell) => records.get(keyOfArm(cell))?.version),
         (versions) => versions,
       ),
       told(

@@ -1,44 +1,22 @@
-import { ByPosition } from "../records/by-position.js";
-import type { ReadLine } from "../records/check-stream.js";
-import { parseDecimal } from "../records/coerce.js";
-import { Column, columnsFor, TextColumn } from "./column.js";
-import { SERVER_TIMING, serverTimings } from "./server-timing.js";
+import { ByPosition } from "../../records/by-position.js";
+import type { ReadLine } from "../../records/check-stream.js";
+import { parseDecimal } from "../../records/coerce.js";
+import { floatFields } from "../../schema/fields.js";
+import { METRIC_NAMES, metricOf } from "../../schema/metrics.js";
+import { type NumberField, streamLineSchema } from "../../schema/stream-line.js";
+import { recordOf } from "../collections.js";
+import { Column, TextColumn } from "./column.js";
 
-// The fields of a stream line that analysis keeps. A new figure starts by joining one of these lists.
-const EXACT = [
-  "t_send",
-  "t_first_token",
-  "t_last_token",
-  "t_scheduled",
-  "ttft_ms",
-  "ttfa_ms",
-  "decode_tok_s",
-  "total_s",
-  "itl_p50_ms",
-  "itl_max_ms",
-  "server_load_ms",
-  "server_prefill_ms",
-  "audio_seconds",
-  "rtf",
-  "speed_x",
-  "stall_ms",
-  "min_prebuffer_ms",
-] as const;
-const SMALL = [
-  "stream_index",
-  "wave",
-  "prompt_tokens",
-  "completion_tokens",
-  "cached_tokens",
-  "chunks",
-  "reads",
-  "text_chars",
-  "reasoning_chars",
-  "connect_ms",
-  "input_chars",
-  "underruns",
-] as const;
+// Besides the metrics' fields, only those that rounds and findings are told from are kept: each costs memory.
+const EVIDENCE: NumberField[] = ["stream_index", "wave", "cached_tokens", "chunks", "reads", "connect_ms"];
+const STAMPS: NumberField[] = ["t_send", "t_first_token", "t_last_token"];
+const LENGTHS: NumberField[] = ["text_chars", "reasoning_chars", "input_chars"];
+const OF_METRICS = METRIC_NAMES.flatMap<string>((name) => metricOf(name).fields ?? name).filter(
+  (name): name is NumberField => name in streamLineSchema.shape,
+);
+const FLOATS = floatFields(streamLineSchema.shape);
 const TEXTS = ["finish_reason", "token_source", "served_model", "audio_verdict", "audio_problems"] as const;
+const SERVER_TIMING = "header_server-timing";
 const MAX_HEADER_FIELDS = 256;
 
 /** Marks a header's value that is no number. */
@@ -47,11 +25,12 @@ export const NOT_NUMERIC = Number.POSITIVE_INFINITY;
 /** Every measured stream, one row each, in a tenth of the memory that the parsed lines would take. */
 export class StreamTable {
   size = 0;
-  readonly numbers = {
-    ...columnsFor(EXACT, () => new Column(64)),
-    ...columnsFor(SMALL, () => new Column(32)),
-  };
-  readonly texts = columnsFor(TEXTS, () => new TextColumn());
+  /** A field that is not kept has no column. */
+  readonly numbers = recordOf(
+    [...STAMPS, ...EVIDENCE, ...LENGTHS, ...OF_METRICS],
+    (name) => new Column(FLOATS.has(name) && !EVIDENCE.includes(name) ? 64 : 32),
+  );
+  readonly texts = recordOf(TEXTS, () => new TextColumn());
   readonly headers = new Map<string, Column>();
   readonly textHash = new Column();
   readonly promptHash = new Column();
@@ -77,6 +56,11 @@ export class StreamTable {
   }
 
   readonly isOk = (row: number): boolean => Number.isNaN(this.failedAt.at(row));
+
+  /** `rows` itself where none failed, which spares a copy. */
+  okAmong(rows: number[]): number[] {
+    return rows.every(this.isOk) ? rows : rows.filter(this.isOk);
+  }
 
   /** When the stream's last token came, or when it failed. */
   readonly endOf = (row: number): number =>
@@ -125,4 +109,19 @@ export function shortHash(digest: string): number {
     low = Math.imul(((low << 13) | (low >>> 19)) ^ code, 0x85ebca6b);
   }
   return (high >>> 11) * 2 ** 32 + ((low ^ (low >>> 16)) >>> 0);
+}
+
+// A description is quoted, and may hold commas and semicolons.
+const QUOTED = /"((?:[^"\\]|\\.)*)"/g;
+
+/** The milliseconds of each metric in a Server-Timing header. A name that comes twice gets their sum. */
+function serverTimings(header: string): Map<string, number> {
+  const timings = new Map<string, number>();
+  const plain = header.replace(QUOTED, (_, inner: string) => (/^[\d.]+$/.test(inner) ? inner : ""));
+  for (const metric of plain.split(",")) {
+    const name = /^\s*([\w!#$%&'*+.^`|~-]+)\s*;/.exec(metric)?.[1];
+    const ms = parseDecimal(/;\s*dur\s*=([^;]*)/i.exec(metric)?.[1] ?? "");
+    if (name && Number.isFinite(ms)) timings.set(name, (timings.get(name) ?? 0) + ms);
+  }
+  return timings;
 }

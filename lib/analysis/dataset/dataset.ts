@@ -1,16 +1,17 @@
-import type { ReadLine } from "../records/check-stream.js";
-import type { ResultsSink } from "../records/read-results.js";
-import type { RoundLine } from "../schema/round-line.js";
-import type { RunFile } from "../schema/run-file.js";
-import type { TelemetryLine } from "../schema/telemetry-line.js";
-import { ensure, keyOf } from "./collections.js";
+import type { ReadLine } from "../../records/check-stream.js";
+import type { ResultsSink } from "../../records/read-results.js";
+import type { RoundLine } from "../../schema/round-line.js";
+import type { RunFile } from "../../schema/run-file.js";
+import type { TelemetryLine } from "../../schema/telemetry-line.js";
+import { ensure, keyOf } from "../collections.js";
+import type { CellSettings } from "../settings.js";
+import { settingsOf, workloadOf } from "../settings.js";
 import { Column } from "./column.js";
 import { GpuSamples } from "./gpu-samples.js";
-import { type CellSettings, settingsOf, workloadOf } from "./settings.js";
 import { errorKindOf, StreamTable } from "./stream-table.js";
 
 /** The rows that share a `round_id` or, without one, a `repeat`. Joined files can put several rounds in one. */
-export interface Bucket {
+export interface RowGroup {
   id: string | null;
   repeat: number | null;
   launch: string | null;
@@ -28,7 +29,7 @@ export interface RawCell {
   /** Its streams are audio. */
   speech: boolean;
   hosts: Set<string>;
-  buckets: Map<string | number | null, Bucket>;
+  groups: Map<string | number | null, RowGroup>;
   abandoned: Set<string | null>;
   /** The first message of each kind of error. */
   errorTexts: Map<string, string>;
@@ -61,7 +62,7 @@ export class Dataset implements ResultsSink {
     const cell = this.cellOf(line);
     const row = this.table.add(line);
     this.lineNumbers.set(row, lineNumber);
-    this.addToBucket(cell, line, row);
+    this.addToGroup(cell, line, row);
     if (line.audio_seconds) cell.speech = true;
     if (line.simulated) cell.simulated = true;
     if (!line.ok && line.error) ensure(cell.errorTexts, errorKindOf(line), () => line.error as string);
@@ -110,17 +111,17 @@ export class Dataset implements ResultsSink {
       simulated: line.simulated === true || line.backend === "sim",
       speech: line.backend === "speech",
       hosts: new Set(),
-      buckets: new Map(),
+      groups: new Map(),
       abandoned: new Set(),
       errorTexts: new Map(),
     }));
     return this.latest;
   }
 
-  private addToBucket(cell: RawCell, line: ReadLine, row: number): void {
+  private addToGroup(cell: RawCell, line: ReadLine, row: number): void {
     const id = line.round_id ?? null;
-    if (cell.buckets.get(id ?? line.repeat)?.rows.push(row)) return;
-    cell.buckets.set(id ?? line.repeat, {
+    if (cell.groups.get(id ?? line.repeat)?.rows.push(row)) return;
+    cell.groups.set(id ?? line.repeat, {
       id,
       repeat: line.repeat,
       launch: line.launch_id ?? null,

@@ -1,7 +1,7 @@
 import { mean } from "simple-statistics";
-import type { TelemetryLine } from "../schema/telemetry-line.js";
-import { ensure } from "./collections.js";
-import { Column, columnsFor } from "./column.js";
+import type { TelemetryLine } from "../../schema/telemetry-line.js";
+import { ensure, recordOf } from "../collections.js";
+import { Column } from "./column.js";
 
 const FIELDS = [
   "t",
@@ -29,7 +29,7 @@ const BASELINE_GAP_S = 2;
 
 /** GPU telemetry, one row a sample, looked up by launch, GPU and time. */
 export class GpuSamples {
-  readonly columns = columnsFor(FIELDS, () => new Column());
+  readonly columns = recordOf(FIELDS, () => new Column());
   private readonly series = new Map<string, Series>();
   private size = 0;
 

@@ -74,11 +74,3 @@ export class TextColumn {
     return this.texts.filter((_, code) => seen[code]);
   }
 }
-
-/** One column a name. */
-export function columnsFor<Name extends string, Kind>(
-  names: readonly Name[],
-  make: () => Kind,
-): Record<Name, Kind> {
-  return Object.fromEntries(names.map((name) => [name, make()])) as Record<Name, Kind>;
-}

@@ -1,0 +1,149 @@
+import type { ComparedName, NameOfShape } from "../schema/metrics.js";
+import { appliesTo, METRICS, metricOf } from "../schema/metrics.js";
+import type { NumberField } from "../schema/stream-line.js";
+import { freshPromptTest } from "./cache.js";
+import type { MeasuredCell } from "./cell.js";
+import { countOf, recordOf, sumOf } from "./collections.js";
+import type { StreamTable } from "./dataset/stream-table.js";
+import type { Distribution } from "./distribution.js";
+import { distributionOf, known, medianOf, quantileOf } from "./distribution.js";
+import { joulesOf } from "./power.js";
+import type { MeasuredRound } from "./rounds.js";
+import { isInWaves } from "./settings.js";
+
+type RowReader = (row: number) => number;
+type RowMetric = NameOfShape<"streams" | "rate">;
+
+/** What a stream adds to a metric, where that is no field of its line. */
+const COMPUTED: Partial<Record<RowMetric, (cell: MeasuredCell) => RowReader>> = {
+  prefill_tok_s: prefillRate,
+  ttft_from_schedule_ms: ttftFromSchedule,
+  requests_per_s: () => () => 1,
+};
+
+export function rowReader(cell: MeasuredCell, name: RowMetric): RowReader {
+  const [field = name as NumberField] = metricOf(name).fields ?? [];
+  return COMPUTED[name]?.(cell) ?? cell.table.numbers[field].read;
+}
+
+/** Each compared metric round by round: NaN where unknown, and no values where it does not apply. */
+export type RoundValues = Record<ComparedName, number[]>;
+
+/** One value a round, since the streams of a round are not independent. */
+export function roundValuesOf(cell: MeasuredCell, name: ComparedName): number[] {
+  if (!appliesTo(name, cell.speech)) return [];
+  const metric = METRICS[name];
+  const read = rowReader(cell, "per" in metric ? metric.per : (name as RowMetric));
+  return cell.rounds.map((round) => {
+    if (metric.shape === "streams") return medianOf(round.okRows, read);
+    return metric.shape === "rate" ? rateOf([round], read) : joulesOf(round) / sumOf(round.okRows, read);
+  });
+}
+
+/** Each round's median speed of a stream: tokens a second, or for speech, times real time. */
+export const roundSpeeds = (speech: boolean, { rtf, decode_tok_s }: RoundValues): number[] =>
+  speech ? rtf.map((value) => 1 / value) : decode_tok_s;
+
+const AUDIO_VERDICTS = ["pass", "warn", "fail"] as const;
+
+export type WholeCellValues = Record<NameOfShape<"number">, number | null> &
+  Record<NameOfShape<"rounds">, Distribution | null> & {
+    /** Of a speech cell's ok streams. */
+    audio_verdicts: Record<(typeof AUDIO_VERDICTS)[number], number> | null;
+  };
+
+/** The metrics that are worked out for the cell as a whole. */
+export function wholeCellValues(cell: MeasuredCell, roundValues: RoundValues): WholeCellValues {
+  const { table, rounds, settings, speech } = cell;
+  const { underruns, t_first_token: first, t_last_token: last } = table.numbers;
+  const spoken = speech ? cell.okRows : [];
+  const verdicts = recordOf(AUDIO_VERDICTS, (verdict) =>
+    countOf(spoken, (row) => table.texts.audio_verdict.at(row) === verdict),
+  );
+  const overlap = rounds.reduce(
+    (peak, { rows }) => Math.max(peak, peakOverlap(rows, first.read, last.read)),
+    0,
+  );
+  const speeds = roundSpeeds(speech, roundValues).filter(Number.isFinite);
+  return {
+    stalled_share: known(
+      countOf(spoken, (row) => underruns.at(row) > 0) / countOf(spoken, (row) => underruns.at(row) >= 0),
+    ),
+    audio_verdicts: Object.values(verdicts).some(Boolean) ? verdicts : null,
+    steady_output_tok_s: speech || isInWaves(settings) ? null : known(steadyRate(rounds, table)),
+    peak_overlap: settings.stream === false ? null : overlap || null,
+    drift_pct:
+      speeds.length < 2 ? null : known(100 * ((speeds.at(-1) as number) / (speeds[0] as number) - 1)),
+    server_start_ms: distributionOf(rounds, (round) => round.line?.server_start_ms),
+  };
+}
+
+function ttftFromSchedule({ table: { numbers } }: MeasuredCell): RowReader {
+  return (row) => numbers.ttft_ms.at(row) + 1000 * (numbers.t_send.at(row) - numbers.t_scheduled.at(row));
+}
+
+function prefillRate(cell: MeasuredCell): RowReader {
+  const { prompt_tokens, cached_tokens, server_prefill_ms, ttft_ms } = cell.table.numbers;
+  const isFresh = freshPromptTest(cell);
+  // Beside other streams TTFT holds a queue, and in a cold round the model's loading.
+  const ttftIsPrefill = cell.settings.concurrency === 1 && cell.settings.warm_state !== "cold";
+  return (row) => {
+    const ms = server_prefill_ms.at(row) || (ttftIsPrefill ? ttft_ms.at(row) : Number.NaN);
+    return isFresh(row) ? (1000 * (prompt_tokens.at(row) - (cached_tokens.at(row) || 0))) / ms : Number.NaN;
+  };
+}
+
+/** A total over the ok streams, a second of the spans. NaN when a stream's amount is unknown. */
+export function rateOf(rounds: MeasuredRound[], amountOf: RowReader): number {
+  if (rounds.length === 0) return Number.NaN;
+  const total = sumOf(rounds, (round) => sumOf(round.okRows, amountOf));
+  return total === 0 ? 0 : total / sumOf(rounds, (round) => round.seconds);
+}
+
+/** The most rows that lie between their `from` and `to` at one instant. 0 when none has both. */
+export function peakOverlap(rows: number[], from: RowReader, to: RowReader): number {
+  let lastStart = Number.NEGATIVE_INFINITY;
+  let firstEnd = Number.POSITIVE_INFINITY;
+  for (const row of rows) {
+    lastStart = Math.max(lastStart, from(row));
+    firstEnd = Math.min(firstEnd, to(row));
+  }
+  // In a healthy wave all streams overlap, which needs no sorting.
+  if (lastStart < firstEnd) return rows.length;
+  const lasting = rows.filter((row) => to(row) > from(row));
+  const [starts, ends] = [Float64Array.from(lasting, from).sort(), Float64Array.from(lasting, to).sort()];
+  let peak = rows.some((row) => to(row) === from(row)) ? 1 : 0;
+  let ended = 0;
+  for (let started = 0; started < starts.length; started++) {
+    while ((ends[ended] as number) <= (starts[started] as number)) ended++;
+    peak = Math.max(peak, started + 1 - ended);
+  }
+  return peak;
+}
+
+/**
+ * Tokens a second between ramp-up and drain: from one median stream's time after a round's first send, to its
+ * last send. A stream's tokens count as spread evenly from its first to its last. NaN when that leaves too little.
+ */
+function steadyRate(rounds: MeasuredRound[], table: StreamTable): number {
+  const { t_send, t_first_token, t_last_token, total_s, completion_tokens, ttft_ms } = table.numbers;
+  let [tokens, seconds] = [0, 0];
+  for (const round of rounds) {
+    // A round with no success has no ramp-up to leave out, and all its time counts.
+    const lifetime = round.okRows.length > 0 ? medianOf(round.okRows, total_s.read) : 0;
+    const start = quantileOf(round.rows, t_send.read, 0) + lifetime;
+    const end = quantileOf(round.rows, t_send.read, 1);
+    if (end - start < lifetime / 2) return Number.NaN;
+    seconds += end - start;
+    tokens += sumOf(round.okRows, (row) => {
+      const first = Number.isNaN(ttft_ms.at(row)) ? t_send.at(row) : t_first_token.at(row);
+      return completion_tokens.at(row) * shareWithin(first, t_last_token.at(row), start, end);
+    });
+  }
+  return tokens / seconds;
+}
+
+function shareWithin(first: number, last: number, start: number, end: number): number {
+  if (last === first) return first > start && first <= end ? 1 : 0;
+  return Math.max(0, Math.min(last, end) - Math.max(first, start)) / (last - first);
+}
