@@ -1,7 +1,7 @@
 import type { ComparedName, Metric, MetricName, NameOfShape } from "../schema/metrics.js";
 import { appliesTo, COMPARED_NAMES, metricOf, namesOfShape } from "../schema/metrics.js";
 import type { MeasuredCell } from "./cell.js";
-import { groupBy, recordOf, sumOf } from "./collections.js";
+import { recordOf, sumOf, tally } from "./collections.js";
 import { NOT_NUMERIC } from "./dataset/stream-table.js";
 import type { Distribution } from "./distribution.js";
 import { distributionOf, known, tallyHashes } from "./distribution.js";
@@ -76,10 +76,7 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
 }
 
 function countsOf({ table, rounds, rows, okRows, abandoned, cutShort }: MeasuredCell) {
-  const failures = groupBy(
-    rows.filter((row) => !table.isOk(row)),
-    (row) => table.errorKind.at(row),
-  );
+  const kinds = rows.filter((row) => !table.isOk(row)).map((row) => table.errorKind.at(row));
   return {
     rounds: rounds.length,
     rounds_abandoned: abandoned.size,
@@ -87,7 +84,7 @@ function countsOf({ table, rounds, rows, okRows, abandoned, cutShort }: Measured
     ok: okRows.length,
     failed: rows.length - okRows.length,
     streams_excluded: sumOf(cutShort, (span) => span.rows.length),
-    errors: Object.fromEntries(failures.map((group) => [table.errorKind.at(group[0]), group.length])),
+    errors: Object.fromEntries(tally(kinds)),
     distinct_texts: tallyHashes(okRows, table.textHash.read).distinct,
   };
 }

@@ -30,6 +30,10 @@ export const sumOf = <Item>(items: readonly Item[], numberOf: (item: Item) => nu
 export const countOf = <Item>(items: readonly Item[], test: (item: Item) => boolean): number =>
   items.reduce((count, item) => (test(item) ? count + 1 : count), 0);
 
+/** How often each item occurs, in the order in which each first appears. */
+export const tally = <Item>(items: Item[]): [Item, number][] =>
+  groupBy(items, (item) => item).map((same) => [same[0], same.length]);
+
 /** The first item with the highest score. Items whose score is null or NaN do not compete. */
 export function bestBy<Item>(
   items: Iterable<Item>,

@@ -20,13 +20,19 @@ type NumberOf<Item> = (item: Item) => number | null | undefined;
 export const known = (value: number | null | undefined): number | null =>
   Number.isFinite(value) ? (value as number) : null;
 
-export function knownValues<Item>(items: readonly Item[], numberOf: NumberOf<Item>): number[] {
-  const values: number[] = [];
+// One array serves every call. A fresh one for each figure of a large cell would raise the peak of memory.
+const scratch: number[] = [];
+
+/** The known values of `items`, which last until the next call. `numberOf` must not itself ask for a quantile. */
+function knownValues<Item>(items: readonly Item[], numberOf: NumberOf<Item>): number[] {
+  let count = 0;
   for (const item of items) {
     const value = numberOf(item);
-    if (Number.isFinite(value)) values.push(value as number);
+    if (Number.isFinite(value)) scratch[count++] = value as number;
   }
-  return values;
+  if (count === 0) return [];
+  scratch.length = count;
+  return scratch;
 }
 
 /** Exact, and interpolated linearly as NumPy's is. NaN when no value is known. */

@@ -1,6 +1,6 @@
 import { plural } from "../util/text.js";
 import { groupBy, keyOf, sumOf, unique } from "./collections.js";
-import type { CellSettings, WorkloadName } from "./settings.js";
+import type { CellSettings, SettingKey } from "./settings.js";
 import { WORKLOAD_NAMES } from "./settings.js";
 import { listed } from "./words.js";
 
@@ -23,7 +23,7 @@ type Labelled = CellRef & Partial<CellSettings>;
 /** Names cells by what tells them apart, and no more. */
 export class Labels {
   /** The workload settings that differ among the cells. */
-  readonly varying: WorkloadName[];
+  readonly varying: SettingKey[];
   private readonly severalRuns: boolean;
 
   constructor(cells: Labelled[]) {
@@ -43,7 +43,7 @@ export class Labels {
     return this.severalRuns ? listed(names, 2) : armNames(names);
   }
 
-  workload(cell: Partial<CellSettings>, names: readonly WorkloadName[] = this.varying): string {
+  workload(cell: Partial<CellSettings>, names: readonly SettingKey[] = this.varying): string {
     return names.flatMap((name) => (cell[name] == null ? [] : [`${name}=${cell[name]}`])).join(" ");
   }
 

@@ -1,6 +1,5 @@
-import type { ComparedName, NameOfShape } from "../schema/metrics.js";
+import type { ComparedName, NameOfShape, NumberField } from "../schema/metrics.js";
 import { appliesTo, METRICS, metricOf } from "../schema/metrics.js";
-import type { NumberField } from "../schema/stream-line.js";
 import { freshPromptTest } from "./cache.js";
 import type { MeasuredCell } from "./cell.js";
 import { countOf, recordOf, sumOf } from "./collections.js";

@@ -1,4 +1,8 @@
-import type { NumberField } from "./stream-line.js";
+import type { StreamLine } from "./stream-line.js";
+
+export type NumberField = keyof {
+  [Name in keyof StreamLine as NonNullable<StreamLine[Name]> extends number ? Name : never]: Name;
+};
 
 export type Quantile = "min" | "p50" | "p90" | "p99";
 

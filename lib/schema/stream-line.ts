@@ -52,7 +52,7 @@ const identityFields = {
     .meta({ description: "Only warmup.jsonl has the last two" }),
 };
 
-const armFields = {
+export const settingFields = {
   backend: text("The kind of server"),
   model: text("The model that was asked for").nullable(),
   quantization: text("As given, or as Ollama reports it").nullable(),
@@ -64,10 +64,6 @@ const armFields = {
   temperature: float("Sampling temperature").nullable(),
   power_cap_w: float("The proven power cap in watts; null when none was asked for").nullable(),
   clock_mhz: integer("The locked GPU clock").nullable(),
-};
-
-/** The settings that make a cell, with `concurrency`. */
-export const workloadFields = {
   prompt_length: integer("Target tokens of a generated prompt; null for the user's own").nullable(),
   max_tokens: integer("The output limit").nullable(),
   load: text("wave, closed, poisson or constant"),
@@ -79,8 +75,6 @@ export const workloadFields = {
   shared_prefix_length: integer("Tokens common to all prompts").nullable(),
   text_length: text("Which built-in speech text").nullable(),
 };
-
-export const settingFields = { ...armFields, ...workloadFields };
 
 const measuredFields = {
   sent_at: text("ISO wall time of t_send"),
@@ -123,8 +117,3 @@ export type StreamLine = CoreFields &
   SettingFields &
   Fields<typeof measuredFields> &
   Partial<SpeechFields> & { [name: `var_${string}` | `header_${string}`]: Scalar };
-
-type LineFields = Required<Fields<typeof streamLineSchema.shape>>;
-export type NumberField = {
-  [Name in keyof LineFields]: LineFields[Name] extends number | null ? Name : never;
-}[keyof LineFields];

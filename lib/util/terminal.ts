@@ -1,9 +1,10 @@
+import colors from "picocolors";
 import stringWidth from "string-width";
+import wrapAnsi from "wrap-ansi";
 
 export const WIDTH = 100;
 
-const CODES = { bold: [1, 22], dim: [2, 22], red: [31, 39], green: [32, 39], yellow: [33, 39] } as const;
-export type Style = keyof typeof CODES;
+export type Style = "bold" | "dim" | "red" | "green" | "yellow";
 export type Paint = (style: Style | undefined, text: string) => string;
 
 /** Colour goes to a terminal only, and never under NO_COLOR. */
@@ -11,8 +12,8 @@ export const wantsColor = (): boolean =>
   !process.env.NO_COLOR && process.env.TERM !== "dumb" && process.stdout.isTTY === true;
 
 export function painter(color: boolean): Paint {
-  return (style, text) =>
-    color && style && text ? `\x1b[${CODES[style][0]}m${text}\x1b[${CODES[style][1]}m` : text;
+  const styles = colors.createColors(color);
+  return (style, text) => (style && text ? styles[style](text) : text);
 }
 
 const CONTROLS = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
@@ -29,35 +30,14 @@ export function pad(text: string, width: number, align: "left" | "right"): strin
   return align === "left" ? text + space : space + text;
 }
 
-// A space, but not one between a number and its unit.
-const BREAK = /(?<!\d) | (?!(?:W|ms|s|tok\/s|J\/token|°C)(?![\w-]))/;
+// A space between a number and its unit, or one that begins a name.
+const UNBREAKABLE = /^ |(?<=\d) (?=(?:W|ms|s|tok\/s|J\/token|°C)(?![\w-]))/g;
+// Stands in for such a space. It is one column wide, and printable text never holds it.
+const FIRM_SPACE = "\u2028";
 
 /** Breaks text into printable lines that fit, at spaces where it can. */
 export function wrap(text: string, indent = "", firstIndent = indent): string[] {
   const room = WIDTH - Math.max(indent.length, widthOf(firstIndent));
-  const words = printable(text)
-    .split(BREAK)
-    .flatMap((word) => (widthOf(word) > room ? cut(word, room) : word));
-  const lines = fill(words, " ", room);
-  return lines.map((line, index) => (index === 0 ? firstIndent : indent) + line);
-}
-
-function cut(word: string, room: number): string[] {
-  const graphemes = Array.from(new Intl.Segmenter().segment(word), ({ segment }) => segment);
-  return fill(graphemes, "", room);
-}
-
-function fill(parts: string[], separator: string, room: number): string[] {
-  const lines: string[] = [];
-  let used = Number.POSITIVE_INFINITY;
-  for (const part of parts) {
-    const width = widthOf(part);
-    used += separator.length + width;
-    if (used <= room) lines[lines.length - 1] += separator + part;
-    else {
-      lines.push(part);
-      used = width;
-    }
-  }
-  return lines;
+  const lines = wrapAnsi(printable(text).replace(UNBREAKABLE, FIRM_SPACE), room, { hard: true }).split("\n");
+  return lines.map((line, index) => (index === 0 ? firstIndent : indent) + line.replaceAll(FIRM_SPACE, " "));
 }

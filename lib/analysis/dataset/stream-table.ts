@@ -2,8 +2,9 @@ import { ByPosition } from "../../records/by-position.js";
 import type { ReadLine } from "../../records/check-stream.js";
 import { parseDecimal } from "../../records/coerce.js";
 import { floatFields } from "../../schema/fields.js";
+import type { NumberField } from "../../schema/metrics.js";
 import { METRIC_NAMES, metricOf } from "../../schema/metrics.js";
-import { type NumberField, streamLineSchema } from "../../schema/stream-line.js";
+import { streamLineSchema } from "../../schema/stream-line.js";
 import { recordOf } from "../collections.js";
 import { Column, TextColumn } from "./column.js";
 

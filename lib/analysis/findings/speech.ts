@@ -1,5 +1,5 @@
 import type { SummarizedCell } from "../cell-summary.js";
-import { groupBy } from "../collections.js";
+import { tally } from "../collections.js";
 import { medianOf, tallyHashes } from "../distribution.js";
 import { figure, numeral } from "../words.js";
 import type { CellCheck, CellChecks, Observation } from "./finding.js";
@@ -18,10 +18,8 @@ const audioCheck =
     const { audio_verdict, audio_problems } = cell.table.texts;
     const found = affected(cell, minShare, (row) => audio_verdict.at(row) === verdict);
     if (!found) return null;
-    const problems = groupBy(
-      found.rows.flatMap((row) => audio_problems.at(row)?.split(",") ?? []),
-      (name) => name,
-    ).map((group) => `${group[0].slice(0, 20)}: ${numeral(group.length)}`);
+    const named = found.rows.flatMap((row) => audio_problems.at(row)?.split(",") ?? []);
+    const problems = tally(named).map(([name, count]) => `${name.slice(0, 20)}: ${numeral(count)}`);
     return {
       evidence: `The audio of ${found.count} ${outcome}${problems.length > 0 ? ` (${problems.slice(0, 6).join(", ")})` : ""}. They count in the figures.`,
       remedy: "Run with save_audio: true and listen. If all of it is noise, check response_format.",

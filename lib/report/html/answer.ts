@@ -2,27 +2,27 @@ import type { CellSummary } from "../../analysis/cell-summary.js";
 import { bestBy, sumOf, unique } from "../../analysis/collections.js";
 import { figure, numeral } from "../../analysis/words.js";
 import { plural } from "../../util/text.js";
-import type { Section } from "../text/sections.js";
+import type { Section } from "../text/layout.js";
 import { summarySections } from "../text/summary-sentences.js";
+import type { ChartedCells } from "./charted-cells.js";
+import { mainWorkload } from "./charted-cells.js";
 import type { Markup } from "./markup.js";
 import { folded, html } from "./markup.js";
 import type { ChartedMetric } from "./metrics.js";
 import { boundsIn, CHARTED_METRICS, capitalized, valueLabel } from "./metrics.js";
-import type { Scene } from "./scene.js";
-import { mainWorkload } from "./scene.js";
 
 const MAX_OPEN_SENTENCES = 10;
 
 /** The leading arm by each figure under the main workload, and the summary's own answers. */
-export function answer(scene: Scene): Markup {
-  const cells = mainWorkload(scene.summary.cells);
+export function answer(chosen: ChartedCells): Markup {
+  const cells = mainWorkload(chosen.summary.cells);
   const tiles = CHARTED_METRICS.filter(({ percent }) => !percent).flatMap(
-    (metric) => tile(scene, cells, metric) ?? [],
+    (metric) => tile(chosen, cells, metric) ?? [],
   );
   if (!cells[0] || tiles.length === 0)
     return html`<p class="notice">No stream succeeded, so there are no figures.</p>`;
-  return html`<p class="lead">At ${scene.workload(cells[0]) || "the one workload"}:</p>
-<div class="tiles">${tiles}</div>${sections(summarySections(scene.summary))}`;
+  return html`<p class="lead">At ${chosen.workload(cells[0]) || "the one workload"}:</p>
+<div class="tiles">${tiles}</div>${sections(summarySections(chosen.summary))}`;
 }
 
 /** The cells that may lead: a simulator does not beat hardware, nor does an arm by failing its slow streams. */
@@ -36,7 +36,7 @@ function contenders(cells: CellSummary[], metric: ChartedMetric): CellSummary[] 
   );
 }
 
-function tile(scene: Scene, cells: CellSummary[], metric: ChartedMetric): Markup | null {
+function tile(chosen: ChartedCells, cells: CellSummary[], metric: ChartedMetric): Markup | null {
   const rivals = contenders(cells, metric);
   const sign = metric.better === "higher" ? 1 : -1;
   const best = bestBy(rivals, (cell) => sign * (metric.value(cell) as number));
@@ -51,7 +51,7 @@ function tile(scene: Scene, cells: CellSummary[], metric: ChartedMetric): Markup
   const codes = unique(best.findings.map(({ code }) => code));
   return html`<div class="tile"><div class="what">${capitalized(superlative + valueLabel(metric))}</div>
 <div class="value">${figure(metric.value(best) as number)} <small>${metric.unit}</small></div>
-<div class="who"><i style="background:${scene.legend.series(best).color}"></i>${scene.legend.name(best)}</div>
+<div class="who"><i style="background:${chosen.legend.series(best).color}"></i>${chosen.legend.name(best)}</div>
 <div class="remark">${remarks.filter(Boolean).join(" ")}${codes.length > 0 && html` See <a href="#findings">${codes.join(", ")}</a>.`}</div></div>`;
 }
 
@@ -71,10 +71,8 @@ function closeness(best: CellSummary, rivals: CellSummary[], metric: ChartedMetr
 /** Titled lists of sentences, which are folded when they would push all else off the screen. */
 export function sections(all: Section[]): Markup[] {
   const long = sumOf(all, ({ sentences }) => sentences.length) > MAX_OPEN_SENTENCES;
-  return all
-    .filter(({ sentences }) => sentences.length > 0)
-    .map(({ title, sentences }) => {
-      const list = html`<ul>${sentences.map((sentence) => html`<li>${sentence}</li>`)}</ul>`;
-      return long && sentences.length > 1 ? folded(title, list) : html`<h3>${title}</h3>${list}`;
-    });
+  return all.map(({ title, sentences }) => {
+    const list = html`<ul>${sentences.map((sentence) => html`<li>${sentence}</li>`)}</ul>`;
+    return long && sentences.length > 1 ? folded(title, list) : html`<h3>${title}</h3>${list}`;
+  });
 }

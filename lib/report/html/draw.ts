@@ -65,7 +65,7 @@ const THEME = {
 };
 
 export async function draw(chart: Chart): Promise<Figure> {
-  const title = chart.simulated ? `SIMULATED: ${chart.title}` : chart.title;
+  const title = chart.rows.some(({ data }) => data.simulated) ? `SIMULATED: ${chart.title}` : chart.title;
   const notes = chart.notes.filter(Boolean).join(" ");
   const spec = {
     $schema: "https://vega.github.io/schema/vega-lite/v6.json",
@@ -109,20 +109,18 @@ const compacted = (svg: string): string =>
       ),
   );
 
-interface TextItem {
-  fontSize?: number;
-  fontWeight?: string;
-}
+/** Vega exports it, but does not declare it. */
+type TextMetrics = { width(item: { fontSize?: number; fontWeight?: string }, text: unknown): number };
 
 // With no canvas to measure on, Vega takes every letter for 0.8 em, which leaves margins half empty.
-const { textMetrics } = vega as unknown as { textMetrics: { width(item: TextItem, text: unknown): number } };
+const { textMetrics } = vega as typeof vega & { textMetrics: TextMetrics };
 const vegasWidth = textMetrics.width;
 let drawing = 0;
 
 async function withTextWidths<Result>(work: () => Promise<Result>): Promise<Result> {
   drawing++;
   textMetrics.width = ({ fontSize = 11, fontWeight }, text) =>
-    widthOf(String(text ?? ""), fontSize) * (fontWeight === "bold" ? 1.08 : 1);
+    pixelsOf(String(text ?? ""), fontSize) * (fontWeight === "bold" ? 1.08 : 1);
   try {
     return await work();
   } finally {
@@ -139,7 +137,7 @@ const EMS: [RegExp, number][] = [
 ];
 
 /** A little more than the text takes in Helvetica. */
-function widthOf(text: string, fontSize: number): number {
+function pixelsOf(text: string, fontSize: number): number {
   let ems = 0;
   for (const char of text) ems += EMS.find(([chars]) => chars.test(char))?.[1] ?? 0.65 * stringWidth(char);
   return ems * fontSize;
@@ -149,7 +147,7 @@ function wrapped(text: string, width: number): string[] {
   const lines: string[] = [];
   for (const word of text.split(" ")) {
     const longer = `${lines.at(-1)} ${word}`;
-    if (lines.length > 0 && widthOf(longer, NOTE_SIZE) <= width) lines[lines.length - 1] = longer;
+    if (lines.length > 0 && pixelsOf(longer, NOTE_SIZE) <= width) lines[lines.length - 1] = longer;
     else lines.push(word);
   }
   return lines;

@@ -19,7 +19,7 @@ export interface ChartedMetric extends Required<Pick<Metric, "label" | "unit" | 
   percent?: true;
 }
 
-function charted(name: MetricName, speech: boolean): ChartedMetric[] {
+function chartedAs(name: MetricName, speech: boolean): ChartedMetric[] {
   const { label, unit, better, charts, percent, file, of } = metricOf(name, speech);
   if (!charts || !better || !appliesTo(name, speech)) return [];
   function value(cell: CellSummary): number | null {
@@ -34,7 +34,7 @@ function charted(name: MetricName, speech: boolean): ChartedMetric[] {
 
 /** Text comes before speech, and throughput leads each. */
 export const CHARTED_METRICS = [false, true].flatMap((speech) =>
-  unique([...namesOfShape("rate"), ...METRIC_NAMES]).flatMap((name) => charted(name, speech)),
+  unique([...namesOfShape("rate"), ...METRIC_NAMES]).flatMap((name) => chartedAs(name, speech)),
 );
 
 export const comparedIn = (cell: CellComparison, { headline, speech }: ChartedMetric) =>

@@ -1,18 +1,19 @@
 import { createHash } from "node:crypto";
 import { setImmediate } from "node:timers/promises";
 import type { Analysis } from "../../analysis/analyze.js";
-import { groupBy, sumOf, unique } from "../../analysis/collections.js";
+import { sumOf, tally, unique } from "../../analysis/collections.js";
 import type { Comparison } from "../../analysis/compare/comparison.js";
 import type { Finding } from "../../analysis/findings/finding.js";
 import { listed, numeral } from "../../analysis/words.js";
 import { clip, plural } from "../../util/text.js";
 import { VERSION } from "../../util/version.js";
-import { comparisonSections } from "../text/comparison-sentences.js";
-import { simulatedNotice } from "../text/sections.js";
+import { comparisonSections, verdictsOf } from "../text/comparison-sentences.js";
+import { joined, simulatedNotice } from "../text/layout.js";
 import { workloadLine } from "../text/summary-sentences.js";
 import { answer, sections } from "./answer.js";
 import { SCRIPT, STYLE } from "./assets.js";
 import { comparisonFor } from "./baseline.js";
+import { ChartedCells } from "./charted-cells.js";
 import type { Chart } from "./charts/chart.js";
 import { comparisonCharts } from "./charts/comparison.js";
 import { distributionCharts } from "./charts/distributions.js";
@@ -23,7 +24,6 @@ import type { Figure } from "./draw.js";
 import { draw } from "./draw.js";
 import { folded, html, Markup } from "./markup.js";
 import { methodsParagraph } from "./methods/paragraph.js";
-import { Scene } from "./scene.js";
 import { comparisonTable, summaryTables } from "./tables.js";
 
 export interface Page {
@@ -53,17 +53,17 @@ const POLICY = `default-src 'none'; img-src data:; style-src 'unsafe-inline'; sc
 export async function pageOf(analysis: Analysis, options: PageOptions): Promise<Page> {
   const comparison = comparisonFor(analysis, options.baseline);
   for (let maxCells = MAX_CHARTED_CELLS; ; maxCells /= 2) {
-    const scene = new Scene(analysis, maxCells);
-    const page = await compose(analysis, scene, comparison, options.signal);
+    const chosen = new ChartedCells(analysis, maxCells);
+    const page = await compose(analysis, chosen, comparison, options.signal);
     if (Buffer.byteLength(page.html) > MAX_BYTES && maxCells > MIN_CHARTED_CELLS) continue;
-    if (scene.omission) options.onWarning?.(scene.omission);
+    if (chosen.omission) options.onWarning?.(chosen.omission);
     return page;
   }
 }
 
 async function compose(
   analysis: Analysis,
-  scene: Scene,
+  chosen: ChartedCells,
   comparison: Comparison | null,
   signal?: AbortSignal,
 ): Promise<Page> {
@@ -86,20 +86,20 @@ async function compose(
   const methods = methodsParagraph(analysis, comparison);
   const parts: Part[] = [
     ["Findings", findingsList(analysis.summary.findings)],
-    ["Distributions", await shown(distributionCharts(scene))],
-    ["Load", await shown(loadCharts(scene))],
-    ["Power", await shown(powerCharts(scene))],
-    ["Timeline", await shown(timelineCharts(scene))],
+    ["Distributions", await shown(distributionCharts(chosen))],
+    ["Load", await shown(loadCharts(chosen))],
+    ["Power", await shown(powerCharts(chosen))],
+    ["Timeline", await shown(timelineCharts(chosen))],
     [
       "Comparison",
-      comparison !== null && comparisonPart(comparison, await shown(comparisonCharts(scene, comparison))),
+      comparison !== null && comparisonPart(comparison, await shown(comparisonCharts(chosen, comparison))),
     ],
     ["Table", analysis.cells.length > 0 && summaryTables(analysis.summary)],
     ["Methods", html`<p>${methods}</p>`],
   ];
   const present = parts.filter(([, content]) => content);
   return {
-    html: documentOf(analysis, scene, present).source,
+    html: documentOf(analysis, chosen, present).source,
     figures,
     methods,
     baseline: comparison?.baseline ?? null,
@@ -116,39 +116,26 @@ function findingsList(findings: Finding[]): Markup {
 }
 
 function comparisonPart(comparison: Comparison, charts: Markup | false): Markup {
-  const verdicts = comparison.cells.flatMap(({ metrics }) =>
-    Object.values(metrics).flatMap((each) => each?.verdict ?? []),
-  );
-  const tally = groupBy(verdicts.toSorted(), (verdict) => verdict).map(
-    (same) => `${numeral(same.length)} ${same[0]}`,
-  );
-  return html`<p>The baseline is <b>${comparison.baseline}</b>; <code>--baseline</code> names another. ${tally.length > 0 && `Of ${plural(verdicts.length, "figure")}: ${tally.join(", ")}.`}</p>
+  const verdicts = verdictsOf(comparison.cells).sort();
+  const counts = tally(verdicts).map(([verdict, count]) => `${numeral(count)} ${verdict}`);
+  return html`<p>The baseline is <b>${comparison.baseline}</b>; <code>--baseline</code> names another. ${counts.length > 0 && `Of ${plural(verdicts.length, "figure")}: ${counts.join(", ")}.`}</p>
 ${charts}${folded("The ratios as a table", comparisonTable(comparison))}
 ${folded("What else differs, and notes", sections(comparisonSections(comparison)))}`;
 }
 
-function documentOf({ summary: { cells }, runs }: Analysis, scene: Scene, parts: Part[]): Markup {
+function documentOf({ summary: { cells }, runs }: Analysis, chosen: ChartedCells, parts: Part[]): Markup {
   const names = unique(runs.map(({ name }) => name));
-  const arms = unique(cells.map((cell) => scene.legend.name(cell)));
-  const title = clip(
-    names.length > 0
-      ? listed(names)
-      : arms.length > 2
-        ? `${numeral(arms.length)} arms compared`
-        : listed(arms),
-    120,
-  );
-  const failed = sumOf(cells, (cell) => cell.failed);
+  const arms = unique(cells.map((cell) => chosen.legend.name(cell)));
+  const ofArms = arms.length > 2 ? `${numeral(arms.length)} arms compared` : listed(arms);
+  const title = clip(names.length > 0 ? listed(names) : ofArms, 120);
+  const total = (name: "streams" | "failed") => sumOf(cells, (cell) => cell[name]);
   const counts = [
     plural(arms.length, "arm"),
     plural(cells.length, "cell"),
-    plural(
-      sumOf(cells, (cell) => cell.streams),
-      "stream",
-    ),
-    ...(failed > 0 ? [`${numeral(failed)} failed`] : []),
+    plural(total("streams"), "stream"),
+    total("failed") > 0 && `${numeral(total("failed"))} failed`,
   ];
-  const notices = [simulatedNotice(cells), scene.omission].map(
+  const notices = [simulatedNotice(cells), chosen.omission].map(
     (text) => text && html`<p class="notice">${text}</p>`,
   );
   return html`<!doctype html>
@@ -159,9 +146,9 @@ function documentOf({ summary: { cells }, runs }: Analysis, scene: Scene, parts:
 <link rel="icon" href="data:,">
 <title>${title} · streambench</title>
 <style>${new Markup(STYLE)}</style></head>
-<body><header><h1>${title}</h1><p>${counts.join(", ")}. ${cells.length > 0 && workloadLine(cells)}</p>
+<body><header><h1>${title}</h1><p>${joined(counts, ", ")}. ${cells.length > 0 && workloadLine(cells)}</p>
 <nav>${parts.map(([name]) => html`<a href="#${name.toLowerCase()}">${name}</a>`)}</nav></header>
-<main>${notices}<section id="answer">${answer(scene)}</section>
+<main>${notices}<section id="answer">${answer(chosen)}</section>
 ${parts.map(([name, content]) => html`<section id="${name.toLowerCase()}"><h2>${name}</h2>\n${content}</section>\n`)}</main>
 <div id="tip" role="tooltip" hidden></div>
 <script>${new Markup(SCRIPT)}</script></body></html>

@@ -1,10 +1,12 @@
-import { countOf, groupBy, keyOf, unique } from "../../analysis/collections.js";
+import { countOf, groupBy, keyOf, tally, unique } from "../../analysis/collections.js";
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
-import type { MetricComparison } from "../../analysis/compare/verdict.js";
+import type { MetricComparison, Verdict } from "../../analysis/compare/verdict.js";
 import { armNames } from "../../analysis/labels.js";
 import { listed, numeral, ratioText } from "../../analysis/words.js";
 import { plural } from "../../util/text.js";
-import type { Section } from "./sections.js";
+import type { Section } from "./layout.js";
+
+const VERDICT_ORDER: Verdict[] = ["better", "worse", "equivalent", "unclear"];
 
 export const cellTitle = ({ arm, workload }: CellComparison): string =>
   workload ? `${arm} at ${workload}` : arm;
@@ -17,15 +19,15 @@ export function preamble({ baseline, threshold }: Comparison): string {
   return `${sides}. Differences under ${numeral(100 * threshold)}% do not count.`;
 }
 
+export const verdictsOf = (cells: CellComparison[]): Verdict[] =>
+  cells.flatMap(({ metrics }) => Object.values(metrics).flatMap((metric) => metric?.verdict ?? []));
+
 /** The tally, and what the regression gate makes of it. */
 export function conclusion({ cells, cells_judged, regressions }: Comparison): string {
-  const verdicts = cells.flatMap(({ metrics }) =>
-    Object.values(metrics).flatMap((metric) => metric?.verdict ?? []),
-  );
-  const tally = ["better", "worse", "equivalent", "unclear"]
-    .filter((verdict) => verdicts.some((each) => each === verdict))
-    .map((verdict) => `${numeral(countOf(verdicts, (each) => each === verdict))} ${verdict}`);
-  const counts = tally.length > 0 ? `${plural(verdicts.length, "figure")}: ${tally.join(", ")}. ` : "";
+  const verdicts = verdictsOf(cells);
+  const each = tally(verdicts).sort(([a], [b]) => VERDICT_ORDER.indexOf(a) - VERDICT_ORDER.indexOf(b));
+  const told = each.map(([verdict, count]) => `${numeral(count)} ${verdict}`).join(", ");
+  const counts = told && `${plural(verdicts.length, "figure")}: ${told}. `;
   if (cells_judged === 0) return `${counts}No cell could be judged.`;
   const regressed = cells.filter((cell) => cell.regression);
   if (regressions > 0)
@@ -45,13 +47,11 @@ export function comparisonSections({ cells, unmatched }: Comparison): Section[] 
     });
   }
   const findings = (["baseline", "candidate"] as const).flatMap((side) => {
-    const sides = groupBy(cells, (cell) => keyOf(cell[side].arm, cell[side].cell)).map(
-      ([cell]) => cell[side],
+    const compared = cells.map((cell) => cell[side]);
+    const sides = groupBy(compared, ({ arm, cell }) => keyOf(arm, cell)).map(([first]) => first);
+    const codes = tally(sides.flatMap((each) => each.findings)).map(([code, count]) =>
+      sides.length > 1 ? `${code} (${plural(count, "cell")})` : code,
     );
-    const codes = groupBy(
-      sides.flatMap((each) => each.findings),
-      (code) => code,
-    ).map((group) => (sides.length > 1 ? `${group[0]} (${plural(group.length, "cell")})` : group[0]));
     return codes.length > 0 ? `${side}: ${codes.join(", ")}` : [];
   });
   const alone = groupBy(unmatched, ({ side, arm }) => keyOf(side, arm)).map(
@@ -67,12 +67,9 @@ export function comparisonSections({ cells, unmatched }: Comparison): Section[] 
     },
     { title: "Output", sentences: told(outputSentence) },
     { title: "Notes", sentences: told(({ notes }) => notes.map(({ message }) => message)) },
-    {
-      title: "Findings, which summarize explains",
-      sentences: findings,
-    },
+    { title: "Findings, which summarize explains", sentences: findings },
     { title: "Not compared, for want of a counterpart", sentences: alone },
-  ];
+  ].filter(({ sentences }) => sentences.length > 0);
 }
 
 function outputSentence({ same_output, speech }: CellComparison): string[] {

@@ -4,14 +4,13 @@ import { MAX_REPEATS } from "../../analysis/compare/verdict.js";
 import { figure, numeral, percent, ratioText } from "../../analysis/words.js";
 import type { ComparedName } from "../../schema/metrics.js";
 import { metricOf } from "../../schema/metrics.js";
-import { type Paint, type Style, wrap } from "../../util/terminal.js";
+import type { Style } from "../../util/terminal.js";
 import { cellTitle, comparisonSections, conclusion, intervalText, preamble } from "./comparison-sentences.js";
 import { toCsv } from "./csv.js";
 import { formatter } from "./format.js";
-import type { Grid, GridColumn, GridRow } from "./grid.js";
-import { drawGrid } from "./grid.js";
-import { escapeMarkdown, markdownTable } from "./markdown.js";
-import { openingLines, openingMarkdown, sectionLines, sectionMarkdown } from "./sections.js";
+import type { GridColumn, GridRow } from "./grid.js";
+import type { Layout } from "./layout.js";
+import { simulatedNotice } from "./layout.js";
 
 const VERDICT_STYLES: Record<string, Style> = { better: "green", worse: "red", unclear: "dim" };
 const COLUMNS: GridColumn[] = [
@@ -42,21 +41,16 @@ function stallRows({ baseline, candidate }: CellComparison): GridRow[] {
   return shares.every((share) => share === "-") ? [] : [{ texts: ["  stalled", ...shares, "", "", ""] }];
 }
 
-function rowsOf(cell: CellComparison): GridRow[] {
+function rowsOf(cell: CellComparison, heading: string): GridRow[] {
   const { baseline, candidate } = cell;
   const rows = metricsOf(cell).map(([name, metric]): GridRow => {
     const figures = [figure(metric.baseline), figure(metric.candidate), ratioText(metric.ratio)];
     const label = `  ${metricOf(name, cell.speech).compared}`;
     const texts = [label, ...figures, intervalText(metric) ?? "-", verdictText(metric, cell)];
-    return {
-      texts,
-      styles: texts.map((_, index) =>
-        index === texts.length - 1 ? VERDICT_STYLES[metric.verdict] : undefined,
-      ),
-    };
+    return { texts, styles: [...new Array(texts.length - 1), VERDICT_STYLES[metric.verdict]] };
   });
   const counts = [baseline, candidate].map(({ ok, streams }) => `${ok}/${streams}`);
-  return [{ texts: ["  ok/total", ...counts, "", "", ""] }, ...rows, ...stallRows(cell)];
+  return [{ heading, texts: ["  ok/total", ...counts, "", "", ""] }, ...rows, ...stallRows(cell)];
 }
 
 function headingOf(cell: CellComparison, { cells }: Comparison): string {
@@ -70,33 +64,13 @@ function headingOf(cell: CellComparison, { cells }: Comparison): string {
   return `${cellTitle(cell)}${mark} (${basis})`;
 }
 
-function table(comparison: Comparison, paint: Paint): string[][] {
-  const rows = comparison.cells.flatMap((cell) =>
-    rowsOf(cell).map((row, index) => (index === 0 ? { ...row, heading: headingOf(cell, comparison) } : row)),
-  );
-  const style = comparison.regressions > 0 ? "red" : "bold";
+function blocksOf(comparison: Comparison, layout: Layout): string[] {
+  const rows = comparison.cells.flatMap((cell) => rowsOf(cell, headingOf(cell, comparison)));
   return [
-    openingLines(comparison.cells, preamble(comparison), paint),
-    drawGrid({ columns: COLUMNS, rows }, paint),
-    ...comparisonSections(comparison).map((section) => sectionLines(section, paint)),
-    wrap(conclusion(comparison)).map((line) => paint(style, line)),
-  ];
-}
-
-function md(comparison: Comparison): string[] {
-  const grid: Grid = {
-    columns: [{ title: "cell", align: "left" }, ...COLUMNS],
-    rows: comparison.cells.flatMap((cell) =>
-      rowsOf(cell).map(({ texts }, index) => ({
-        texts: [index === 0 ? headingOf(cell, comparison) : "", ...texts],
-      })),
-    ),
-  };
-  return [
-    ...openingMarkdown(comparison.cells, preamble(comparison)),
-    markdownTable(grid),
-    ...comparisonSections(comparison).flatMap(sectionMarkdown),
-    `**${escapeMarkdown(conclusion(comparison))}**`,
+    layout.opening(simulatedNotice(comparison.cells), preamble(comparison)),
+    layout.grids([{ columns: COLUMNS, rows }], ""),
+    ...comparisonSections(comparison).map(layout.section),
+    layout.conclusion(conclusion(comparison), comparison.regressions > 0 ? "red" : "bold"),
   ];
 }
 
@@ -124,19 +98,8 @@ function csv({ cells }: Comparison): string {
       notes: cell.notes.map(({ code }) => code).join(" "),
     }));
   });
-  return toCsv(rows, [
-    "arm",
-    "cell",
-    "baseline_arm",
-    "metric",
-    "baseline",
-    "candidate",
-    "ratio",
-    "low",
-    "high",
-    "verdict",
-  ]);
+  return toCsv(rows, "arm cell baseline_arm metric baseline candidate ratio low high verdict".split(" "));
 }
 
 /** A comparison as a table within 100 columns, JSON, CSV or Markdown. */
-export const formatComparison = formatter<Comparison>({ table, md, csv });
+export const formatComparison = formatter(blocksOf, csv);

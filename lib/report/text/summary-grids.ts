@@ -2,9 +2,10 @@ import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { groupBy } from "../../analysis/collections.js";
 import { keyOfCell, Labels } from "../../analysis/labels.js";
-import type { WorkloadName } from "../../analysis/settings.js";
+import type { SettingKey } from "../../analysis/settings.js";
 import type { Grid, GridRow } from "./grid.js";
 import { fits } from "./grid.js";
+import { joined } from "./layout.js";
 import type { FigureColumn } from "./summary-columns.js";
 import {
   extraColumns,
@@ -16,9 +17,9 @@ import {
 } from "./summary-columns.js";
 
 /** Which labels are columns. The others go in a heading above the rows that share them. */
-interface Layout {
+interface LabelPlaces {
   arm: boolean;
-  settings: WorkloadName[];
+  settings: SettingKey[];
 }
 
 /** The tables of a summary. With `narrow`, labels move into headings and columns into further tables until all fit. */
@@ -32,7 +33,7 @@ function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow:
   const labels = new Labels(own);
   const loads = (["concurrency", "rate"] as const).filter((name) => own.some((cell) => cell[name] !== null));
   const others = labels.varying.filter((name) => name !== "concurrency" && name !== "rate");
-  const layouts: Layout[] = [
+  const placings: LabelPlaces[] = [
     { arm: true, settings: [...others, ...loads] },
     { arm: false, settings: [...others, ...loads] },
     { arm: false, settings: loads },
@@ -41,8 +42,8 @@ function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow:
     const columns = all.filter((column) => own.some((cell) => column.text(cell) !== null));
     const cells = own.filter((cell) => everyCell || columns.some((column) => column.text(cell) !== null));
     if (cells.length === 0) return [];
-    const candidates = layouts.map((layout) =>
-      gridOf(cells, [OK_COLUMN, ...columns, ...last], layout, labels, mixed),
+    const candidates = placings.map((placing) =>
+      gridOf(cells, [OK_COLUMN, ...columns, ...last], placing, labels, mixed),
     );
     const chosen = narrow ? candidates.find(fits) : candidates[0];
     const groups = groupBy(columns, (column) => column.group);
@@ -73,27 +74,25 @@ function findingsColumn({ findings, cells }: Summary): FigureColumn[] {
 function gridOf(
   cells: CellSummary[],
   figures: FigureColumn[],
-  layout: Layout,
+  placing: LabelPlaces,
   labels: Labels,
   mixed: boolean,
 ): Grid {
-  const inHeading = labels.varying.filter((name) => !layout.settings.includes(name));
+  const inHeading = labels.varying.filter((name) => !placing.settings.includes(name));
   const titleOf = (cell: CellSummary) =>
-    [labels.arm(cell), mixed && cell.simulated ? "[simulated]" : "", labels.workload(cell, inHeading)]
-      .filter(Boolean)
-      .join(" ");
+    joined([labels.arm(cell), mixed && cell.simulated && "[simulated]", labels.workload(cell, inHeading)]);
   const texts = figures.map((column) => alignMarks(cells.map((cell) => column.text(cell) ?? "-")));
   const rows = cells.map((cell, index): GridRow => {
     const title = titleOf(cell);
     const isFirst = index === 0 || title !== titleOf(cells[index - 1] as CellSummary);
-    const labelTexts = [layout.arm ? title : "", ...layout.settings.map((name) => settingText(cell[name]))];
+    const labelTexts = [placing.arm ? title : "", ...placing.settings.map((name) => settingText(cell[name]))];
     return {
-      heading: !layout.arm && isFirst ? title : undefined,
+      heading: !placing.arm && isFirst ? title : undefined,
       texts: [...labelTexts, ...texts.map((column) => column[index] as string)],
       styles: [...labelTexts.map(() => undefined), ...figures.map((column) => styleOf(column, cell))],
     };
   });
-  const settings = layout.settings.map((name) => ({
+  const settings = placing.settings.map((name) => ({
     title: SETTING_TITLES[name] ?? name,
     align: "right" as const,
   }));
@@ -102,7 +101,7 @@ function gridOf(
       ? { ...column, title: `${column.title} ` }
       : column,
   );
-  return { columns: [{ title: layout.arm ? "arm" : "", align: "left" }, ...settings, ...marked], rows };
+  return { columns: [{ title: placing.arm ? "arm" : "", align: "left" }, ...settings, ...marked], rows };
 }
 
 function styleOf(column: FigureColumn, cell: CellSummary) {

@@ -2,11 +2,13 @@ import type { ArmAgreement } from "../../analysis/agreement.js";
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { groupBy, keyOf, unique } from "../../analysis/collections.js";
-import { Labels } from "../../analysis/labels.js";
+import type { ArmRef } from "../../analysis/labels.js";
+import { keyOfArm, keyOfCell, Labels } from "../../analysis/labels.js";
 import { figure, numeral, percent } from "../../analysis/words.js";
 import { plural } from "../../util/text.js";
 import type { Grid } from "./grid.js";
-import type { Section } from "./sections.js";
+import type { Section } from "./layout.js";
+import { joined } from "./layout.js";
 import { STREAMS_NEEDED, THIN_MARK } from "./summary-columns.js";
 import { sweepAnswers } from "./sweep-sentences.js";
 
@@ -38,48 +40,33 @@ export function workloadLine(cells: CellSummary[]): string {
 }
 
 export function legend(grids: Grid[]): string {
-  const thin = grids.some(({ rows }) =>
-    rows.some(({ texts }) => texts.some((text) => /^[\d.,e-]+\*$/.test(text))),
-  );
-  const margin = grids.some(({ columns }) => columns.some(({ title }) => title === "±"));
-  const columnsHave = (name: string) =>
-    grids.some(({ columns }) => columns.some(({ group }) => group === name));
+  const thin = grids
+    .flatMap(({ rows }) => rows.flatMap(({ texts }) => texts))
+    .some((text) => /^[\d.,e-]+\*$/.test(text));
+  const columns = grids.flatMap((grid) => grid.columns);
   const { p50, p90, p99 } = STREAMS_NEEDED;
-  return [
+  const keys = [
     thin && `${THIN_MARK} too few streams (p50 needs ${p50}, p90 ${p90}, p99 ${p99}).`,
-    columnsHave("rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
-    margin && "± is the 95% interval over rounds.",
-  ]
-    .filter(Boolean)
-    .join("  ");
+    columns.some(({ group }) => group === "rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
+    columns.some(({ title }) => title === "±") && "± is the 95% interval over rounds.",
+  ];
+  return joined(keys, "  ");
 }
 
 /** The answers that follow the tables. */
 export function summarySections(summary: Summary): Section[] {
   const labels = new Labels(summary.cells);
-  const speakers = new Set(
-    summary.cells.filter((cell) => cell.speech).map(({ run_id, arm }) => keyOf(run_id, arm)),
-  );
-  const speaks = ({ run_id, arm }: ArmAgreement) => speakers.has(keyOf(run_id, arm));
-  const [probes, measured] = [summary.outputs.probes, summary.outputs.measured];
-  const outputs = [
-    agreementSentences(
-      probes.filter((arm) => !speaks(arm)),
-      "the probe prompt",
-      labels,
-    ),
-    agreementSentences(
-      measured.filter((arm) => !speaks(arm)),
-      "repeated prompts",
-      labels,
-    ),
-    agreementSentences(probes.filter(speaks), "the probe prompt", labels, "audio"),
-  ].flat();
-  return [
-    ...sweepAnswers(summary),
-    ...goodputSection(summary, labels),
-    { title: "Output", sentences: outputs },
+  const speakers = new Set(summary.cells.filter((cell) => cell.speech).map(keyOfArm));
+  const speaks = (arm: ArmRef) => speakers.has(keyOfArm(arm));
+  const writing = (arms: ArmAgreement[]) => arms.filter((arm) => !speaks(arm));
+  const { probes, measured } = summary.outputs;
+  const sentences = [
+    ...agreementSentences(writing(probes), "the probe prompt", labels),
+    ...agreementSentences(writing(measured), "repeated prompts", labels),
+    ...agreementSentences(probes.filter(speaks), "the probe prompt", labels, "audio"),
   ];
+  const outputs = sentences.length > 0 ? [{ title: "Output", sentences }] : [];
+  return [...sweepAnswers(summary), ...goodputSection(summary, labels), ...outputs];
 }
 
 function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] {
@@ -112,9 +99,7 @@ function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] 
     return `Met up to ${load}${where(workload)}: ${names}.`;
   });
   const thriftiest = goodput.most_efficient.map((best) => {
-    const cell = cells.find(
-      (each) => each.run_id === best.run_id && each.arm === best.arm && each.cell === best.cell,
-    );
+    const cell = cells.find((each) => keyOfCell(each) === keyOfCell(best));
     return `Least energy while meeting it: ${labels.cell(cell as CellSummary)}, ${figure(best.j_per_token)} J/token.`;
   });
   const title = `SLO: ${objectives.join(", or ")}, for ${percent(goodput.required_share)} of streams`;
@@ -128,10 +113,7 @@ function agreementSentences(
   output = "text",
 ): string[] {
   const varying = arms.filter((arm) => arm.group === null);
-  const groups = groupBy(
-    arms.filter((arm) => arm.group !== null),
-    (arm) => arm.group,
-  );
+  const groups = groupBy(arms, (arm) => arm.group).filter(([{ group }]) => group !== null);
   const sentences: string[] = [];
   if (groups.length === 1 && groups[0]) {
     const [group] = groups;

@@ -1,21 +1,21 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { groupBy, keyOf } from "../../analysis/collections.js";
-import { Labels } from "../../analysis/labels.js";
+import { keyOfArm, keyOfCell, Labels } from "../../analysis/labels.js";
 import type { Sweep, SweepPoint } from "../../analysis/sweeps.js";
 import { energyOf, throughputOf } from "../../analysis/sweeps.js";
 import { figure, numeral, percent } from "../../analysis/words.js";
-import type { Section } from "./sections.js";
+import type { Section } from "./layout.js";
 
 /** A section for each set of arms, with a sentence for each workload. */
 export function sweepAnswers({ sweeps, cells }: Summary): Section[] {
   const labels = new Labels(cells);
-  const byKey = new Map(cells.map((cell) => [keyOf(cell.run_id, cell.arm, cell.cell), cell]));
-  const families = groupBy(sweeps, ({ points }) => keyOf(points.map(({ run_id, arm }) => [run_id, arm])));
+  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+  const families = groupBy(sweeps, ({ points }) => keyOf(points.map(keyOfArm)));
   return families.map((family) => {
     const { points } = family[0];
     const { run_id, arm } = points[0] as SweepPoint;
     const sentences = family.map((sweep) => {
-      const workload = labels.workload(byKey.get(keyOf(run_id, arm, sweep.cell)) ?? {});
+      const workload = labels.workload(byKey.get(keyOfCell({ run_id, arm, cell: sweep.cell })) ?? {});
       return `${workload ? `At ${workload}, ` : ""}${family.length > 3 ? briefly(sweep) : inFull(sweep)}`;
     });
     return { title: `Power sweep of ${labels.arms(points)}`, sentences };

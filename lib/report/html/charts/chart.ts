@@ -6,7 +6,7 @@ import type { Series } from "../legend.js";
 export type Spec = Record<string, unknown>;
 
 export interface ChartRow {
-  /** What the CSV gets. */
+  /** What the CSV gets. Every row tells whether it is `simulated`. */
   data: Record<string, unknown>;
   /** What only the drawing needs. */
   look: Record<string, unknown>;
@@ -22,7 +22,6 @@ export interface Chart {
   notes: (string | false)[];
   /** About how wide it is, in pixels, for wrapping the notes. */
   width: number;
-  simulated: boolean;
   rows: ChartRow[];
   view: Spec;
   /** The page shows it only on a click, under this name. */
@@ -32,24 +31,18 @@ export interface Chart {
 export const INK = "#22272e";
 export const MUTED = "#59636e";
 export const ALARM = "#b2182b";
-export const FAILURE_NOTE = "† Some streams failed; they add no output and no latencies.";
 
 // Left to choose the digits, Vega labels a tick at 450 as 500.
-const EXACT = ",.12~r";
+export const EXACT = ",.12~r";
 
 export const quantity = (field: string, more: Spec = {}): Spec => ({ field, type: "quantitative", ...more });
 
 /** The page's script reads the description; the tooltip serves whoever opens the exported spec. */
 export const TIP = { description: { field: "tip" }, tooltip: { field: "tip" } };
 
-export const cellData = ({ run_id, arm, cell, simulated, ok, streams }: CellSummary) => ({
-  run_id,
-  arm,
-  cell,
-  simulated,
-  ok,
-  streams,
-});
+export function cellData({ run_id, arm, cell, simulated, ok, streams }: CellSummary) {
+  return { run_id, arm, cell, simulated, ok, streams };
+}
 
 /** Colour or shape by series. With `width`, it has a legend of about that many pixels. */
 export function seriesChannel(series: Series[], property: "color" | "shape", width = 0): Spec {
@@ -107,23 +100,14 @@ export function logarithmic(values: (number | null)[], title: string | string[],
   };
 }
 
-/** An axis with a tick at each value that was tried. */
-export function triedValues(field: string, title: string, values: number[], log = false): Spec {
-  return quantity(field, {
-    scale: { type: log ? "log" : "linear", zero: false, nice: false, padding: 18 },
-    axis: { title, values: unique(values).sort((a, b) => a - b), format: EXACT, grid: false },
-  });
-}
-
 export const daggers = (encoding: Spec, offset: Spec = { dx: 8, dy: -8 }): Spec => ({
   transform: [{ filter: "datum.ok < datum.streams" }],
   mark: { type: "text", text: "†", color: ALARM, fontSize: 13, fontWeight: "bold", aria: false, ...offset },
   encoding,
 });
 
-export const anyFailed = (cells: CellSummary[]): boolean => cells.some(({ failed }) => failed > 0);
-export const anySimulated = (cells: { simulated: boolean }[]): boolean =>
-  cells.some((cell) => cell.simulated);
+export const failureNote = (cells: CellSummary[]): string | false =>
+  cells.some(({ failed }) => failed > 0) && "† Some streams failed; they add no output and no latencies.";
 
 /** How many panels go in a row, so that the last row is not left nearly empty, and how large each is. */
 export function panelGrid(count: number): { columns: number; width: number; height: number } {

@@ -5,16 +5,14 @@ import { numeral, ratioText } from "../../../analysis/words.js";
 import { printable } from "../../../util/terminal.js";
 import { clip } from "../../../util/text.js";
 import { intervalText } from "../../text/comparison-sentences.js";
+import type { ChartedCells } from "../charted-cells.js";
+import { mainWorkload } from "../charted-cells.js";
 import type { ChartedMetric } from "../metrics.js";
 import { CHARTED_METRICS, capitalized, comparedIn, withUnit } from "../metrics.js";
-import type { Scene } from "../scene.js";
-import { mainWorkload } from "../scene.js";
 import type { Chart, ChartRow, Spec } from "./chart.js";
 import {
-  anyFailed,
-  anySimulated,
   daggers,
-  FAILURE_NOTE,
+  failureNote,
   logarithmic,
   MUTED,
   quantity,
@@ -39,35 +37,40 @@ interface Entry {
 }
 
 /** Ratios to the baseline with their intervals. Many cells get a chart for each workload. */
-export function comparisonCharts(scene: Scene, comparison: Comparison): Chart[] {
+export function comparisonCharts(chosen: ChartedCells, comparison: Comparison): Chart[] {
   const entries = comparison.cells.flatMap((compared): Entry[] => {
-    const cell = scene.find({ ...compared, run_id: compared.candidate.run_ids[0] ?? null })?.summary;
+    const cell = chosen.find({ ...compared, run_id: compared.candidate.run_ids[0] ?? null })?.summary;
     return cell && Object.values(compared.metrics).some(Boolean) ? [{ compared, cell }] : [];
   });
   if (entries.length === 0) return [];
   const workloads = groupBy(entries, ({ cell }) => cell.cell);
   if (entries.length <= MAX_ROWS_TOGETHER || workloads.length === 1)
-    return [chartOf(scene, comparison, workloads.flat(), "ratios")];
+    return [chartOf(chosen, comparison, workloads.flat(), "ratios")];
   const main = mainWorkload(entries.map(({ cell }) => cell))[0]?.cell;
   return workloads.map((group, index) => ({
-    ...chartOf(scene, comparison, group, `ratios-${index + 1}`),
-    foldedAs: group[0].cell.cell === main ? undefined : `At ${scene.workload(group[0].cell)}`,
+    ...chartOf(chosen, comparison, group, `ratios-${index + 1}`),
+    foldedAs: group[0].cell.cell === main ? undefined : `At ${chosen.workload(group[0].cell)}`,
   }));
 }
 
-function chartOf(scene: Scene, { baseline, threshold }: Comparison, entries: Entry[], id: string): Chart {
-  const workloads = unique(entries.map(({ cell }) => scene.workload(cell)));
+function chartOf(
+  chosen: ChartedCells,
+  { baseline, threshold }: Comparison,
+  entries: Entry[],
+  id: string,
+): Chart {
+  const workloads = unique(entries.map(({ cell }) => chosen.workload(cell)));
   const nameOf = ({ cell, compared }: Entry) =>
     // An arm that is in several runs is compared as one.
-    (compared.unit === "run" ? `${clip(printable(cell.arm), 52)} (all runs)` : scene.legend.name(cell)) +
-    (workloads.length > 1 ? `, ${scene.workload(cell)}` : "");
+    (compared.unit === "run" ? `${clip(printable(cell.arm), 52)} (all runs)` : chosen.legend.name(cell)) +
+    (workloads.length > 1 ? `, ${chosen.workload(cell)}` : "");
   const groups = CHARTED_METRICS.map((metric) => ({
     metric,
-    rows: entries.flatMap((entry) => rowOf(scene, entry, metric, nameOf(entry))),
+    rows: entries.flatMap((entry) => rowOf(chosen, entry, metric, nameOf(entry))),
   })).filter(({ rows }) => rows.length > 0);
   const names = entries.map(nameOf);
   const width = Math.min(240, Math.round(760 / groups.length));
-  const color = seriesChannel(scene.legend.seriesAmong(entries.map(({ cell }) => cell)), "color");
+  const color = seriesChannel(chosen.legend.seriesAmong(entries.map(({ cell }) => cell)), "color");
   const panels = groups.map(({ metric, rows }, index) => ({
     title: {
       text: capitalized(metric.label),
@@ -89,50 +92,37 @@ function chartOf(scene: Scene, { baseline, threshold }: Comparison, entries: Ent
     notes: [
       workloads.length === 1 && `${capitalized(workloads[0] as string)}.`,
       `Ratios with their 95% intervals. Band: differences under ${numeral(100 * threshold)}%, which do not count.`,
-      anyFailed(entries.map(({ cell }) => cell)) && FAILURE_NOTE,
+      failureNote(entries.map(({ cell }) => cell)),
       entries.some(({ compared }) => compared.baseline.ok < compared.baseline.streams) &&
         "Some streams of the baseline failed.",
     ],
     width: groups.length * width + 100,
-    simulated: anySimulated(entries.map(({ compared }) => compared)),
     rows: groups.flatMap(({ rows }) => rows),
     view: { hconcat: panels, spacing: 22 },
   };
 }
 
-function rowOf(scene: Scene, { compared, cell }: Entry, metric: ChartedMetric, row: string): ChartRow[] {
+function rowOf(
+  chosen: ChartedCells,
+  { compared, cell }: Entry,
+  metric: ChartedMetric,
+  row: string,
+): ChartRow | [] {
   const result = comparedIn(compared, metric);
   if (!result) return [];
   const { baseline, candidate, ratio, low, high, verdict } = result;
   const { arm, simulated } = compared;
-  const identity = {
-    arm,
-    cell: cell.cell,
-    baseline_arm: compared.baseline.arm,
-    simulated,
-    metric: metric.name,
+  const identity = { arm, cell: cell.cell, baseline_arm: compared.baseline.arm, simulated };
+  const { ok, streams } = compared.candidate;
+  return {
+    data: { ...identity, metric: metric.name, ok, streams, baseline, candidate, ratio, low, high, verdict },
+    look: { row, series: chosen.legend.series(cell).name },
+    tip: [
+      row,
+      `${withUnit(candidate, metric)} against ${withUnit(baseline, metric)}`,
+      `ratio ${ratioText(ratio)} (${intervalText(result) ?? "no interval"}): ${verdict}`,
+    ],
   };
-  return [
-    {
-      data: {
-        ...identity,
-        ok: compared.candidate.ok,
-        streams: compared.candidate.streams,
-        baseline,
-        candidate,
-        ratio,
-        low,
-        high,
-        verdict,
-      },
-      look: { row, series: scene.legend.series(cell).name },
-      tip: [
-        row,
-        `${withUnit(candidate, metric)} against ${withUnit(baseline, metric)}`,
-        `ratio ${ratioText(ratio)} (${intervalText(result) ?? "no interval"}): ${verdict}`,
-      ],
-    },
-  ];
 }
 
 function layersOf(metric: ChartedMetric, rows: ChartRow[], threshold: number, shared: Spec): Spec[] {

@@ -1,37 +1,112 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
+import { unique } from "../../../analysis/collections.js";
 import { figure } from "../../../analysis/words.js";
+import type { ChartedCells } from "../charted-cells.js";
 import type { Series } from "../legend.js";
 import type { ChartedMetric } from "../metrics.js";
-import { axisTitle, boundsIn, valueLabel, withUnit } from "../metrics.js";
-import type { Scene } from "../scene.js";
-import type { ChartRow, Spec } from "./chart.js";
-import { cellData, daggers, extentOf, logarithmic, quantity, seriesChannel, TIP } from "./chart.js";
+import { axisTitle, boundsIn, capitalized, valueLabel, withUnit } from "../metrics.js";
+import type { Chart, ChartRow, Spec } from "./chart.js";
+import {
+  cellData,
+  daggers,
+  EXACT,
+  extentOf,
+  failureNote,
+  inPanels,
+  logarithmic,
+  panelGrid,
+  quantity,
+  seriesChannel,
+  TIP,
+} from "./chart.js";
+
+export interface CurveRow extends ChartRow {
+  cell: CellSummary;
+}
 
 /** A cell as a point with its bar: to the bad tail of a figure that streams have, and otherwise the interval over rounds. */
-export function pointOf(scene: Scene, cell: CellSummary, metric: ChartedMetric): ChartRow {
+export function pointOf(
+  chosen: ChartedCells,
+  cell: CellSummary,
+  metric: ChartedMetric,
+  own: Partial<ChartRow>,
+): CurveRow {
   const value = metric.value(cell) as number;
   const tailName = metric.better === "lower" ? "p90" : "min";
   const tail = metric.distribution && cell[metric.distribution]?.[tailName];
   const { low, high } = tail === undefined ? boundsIn(cell, metric) : { low: value, high: tail };
   const interval = low !== null && high !== null ? [`95% interval ${figure(low)} to ${figure(high)}`] : [];
   return {
+    cell,
     data: {
       ...cellData(cell),
       ...(tail === undefined ? { [metric.name]: value, low, high } : { p50: value, [tailName]: tail }),
+      ...own.data,
     },
-    look: { value, from: low, to: high, series: scene.legend.series(cell).name },
+    look: { value, from: low, to: high, series: chosen.legend.series(cell).name, ...own.look },
     tip: [
-      ...scene.place(cell),
+      ...chosen.place(cell),
       `${valueLabel(metric)} ${withUnit(value, metric)}`,
       ...(tail === undefined ? interval : [`${tailName} ${figure(tail)}`]),
+      ...(own.tip ?? []),
     ],
+  };
+}
+
+/** What a chart of curves has of its own. */
+interface CurveOptions {
+  /** The field of the rows on the x axis. */
+  against: { name: string; label: string; title: string };
+  logX?: boolean;
+  scale: "log" | "zero" | "free";
+  /** Each panel has its own y scale. */
+  ownScales?: boolean;
+  lineColor?: string;
+  /** They come before the note on the bars. */
+  notes?: (string | false)[];
+  overlay?(y: Spec, panels: number): Spec;
+}
+
+export function curveChart(
+  chosen: ChartedCells,
+  metric: ChartedMetric,
+  points: CurveRow[],
+  options: CurveOptions,
+): Chart {
+  const { against, logX = false, scale, ownScales = false, lineColor, notes = [], overlay } = options;
+  const rows = withBarsCut(metric, points);
+  const cells = rows.map(({ cell }) => cell);
+  const panels = unique(rows.map(({ look }) => look.panel as string));
+  const { columns, width, height } = panelGrid(panels.length);
+  const [y, logY] = [valueAxis(metric, rows, scale), scale === "log"];
+  const layer = curveLayers(chosen.legend.seriesAmong(cells), y, columns * width, lineColor);
+  if (overlay) layer.push(overlay(y("value"), panels.length));
+  const tried = unique(rows.map(({ data }) => data[against.name] as number)).sort((a, b) => a - b);
+  const x = quantity(against.name, {
+    scale: { type: logX ? "log" : "linear", zero: false, nice: false, padding: 18 },
+    axis: { title: against.title, values: tried, format: EXACT, grid: false },
+  });
+  return {
+    id: `${metric.name}-by-${against.name}`,
+    title: `${capitalized(metric.label)} against ${against.label}`,
+    notes: [
+      panels.length === 1 && Boolean(panels[0]) && `${capitalized(panels[0] as string)}.`,
+      ...notes,
+      barNote(metric, rows),
+      (logX || logY) && `Logarithmic ${logX && logY ? "axes" : logX ? "x axis" : "y axis"}.`,
+      ownScales && panels.length > 1 && "Each panel has its own scale.",
+      failureNote(cells),
+    ],
+    width: columns * width + 40,
+    rows,
+    view: inPanels({ width, height, encoding: { x }, layer }, panels, columns, ownScales ? "y" : undefined),
   };
 }
 
 const BAR_REACH = 1.5;
 
 /** Cuts the intervals that would flatten their panel's curves: that of two rounds can be many times its estimate. */
-export function withBarsCut<Point extends ChartRow>(metric: ChartedMetric, rows: Point[]): Point[] {
+function withBarsCut(metric: ChartedMetric, rows: CurveRow[]): CurveRow[] {
   if (metric.distribution) return rows;
   return rows.map((row) => {
     const { from, to, panel } = row.look as { from: number; to: number | null; panel: string };
@@ -43,7 +118,7 @@ export function withBarsCut<Point extends ChartRow>(metric: ChartedMetric, rows:
   });
 }
 
-export function barNote({ distribution, better }: ChartedMetric, rows: ChartRow[]): string | false {
+function barNote({ distribution, better }: ChartedMetric, rows: ChartRow[]): string | false {
   if (distribution)
     return `Points: median. Bars: ${better === "lower" ? "up to p90" : "down to the slowest stream"}.`;
   const cut = rows.some(({ look }) => look.cut) ? ", dashed where it goes further than drawn" : "";
@@ -51,10 +126,10 @@ export function barNote({ distribution, better }: ChartedMetric, rows: ChartRow[
 }
 
 /** The y channel for any field of the rows. */
-export function valueAxis(
+function valueAxis(
   metric: ChartedMetric,
   rows: ChartRow[],
-  scale: "log" | "zero" | "free",
+  scale: CurveOptions["scale"],
 ): (field: string) => Spec {
   const values = rows.flatMap(({ look }) => [look.value, look.from, look.to]) as (number | null)[];
   const channel =
@@ -68,7 +143,7 @@ export function valueAxis(
 }
 
 /** Lines through the rows that share `line`, with bars and points. A row that is `hollow` gets an open point. */
-export function curveLayers(
+function curveLayers(
   series: Series[],
   y: (field: string) => Spec,
   width: number,

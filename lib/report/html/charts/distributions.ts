@@ -1,21 +1,19 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
 import { groupBy, sumOf, unique } from "../../../analysis/collections.js";
 import type { Distribution } from "../../../analysis/distribution.js";
-import { knownValues, quantileOf } from "../../../analysis/distribution.js";
+import { quantileOf } from "../../../analysis/distribution.js";
 import { keyOfArm } from "../../../analysis/labels.js";
 import { rowReader } from "../../../analysis/metric-values.js";
 import { figure } from "../../../analysis/words.js";
 import type { NameOfShape } from "../../../schema/metrics.js";
+import type { ChartedCells } from "../charted-cells.js";
 import type { ChartedMetric } from "../metrics.js";
 import { axisTitle, CHARTED_METRICS, capitalized, withUnit } from "../metrics.js";
-import type { Scene } from "../scene.js";
 import type { Chart, ChartRow, Spec } from "./chart.js";
 import {
-  anyFailed,
-  anySimulated,
   cellData,
   daggers,
-  FAILURE_NOTE,
+  failureNote,
   INK,
   inPanels,
   logarithmic,
@@ -37,22 +35,22 @@ const GOLDEN = 0.618034;
 type PerStream = ChartedMetric & { distribution: NameOfShape<"streams"> };
 
 /** A box for each cell, for each figure that streams have. */
-export function distributionCharts(scene: Scene): Chart[] {
+export function distributionCharts(chosen: ChartedCells): Chart[] {
   return CHARTED_METRICS.flatMap((metric) => {
-    const cells = scene.cells.filter(({ summary }) => metric.value(summary) !== null);
+    const cells = chosen.cells.filter(({ summary }) => metric.value(summary) !== null);
     return metric.charts.includes("box") && metric.distribution && cells.length > 0
-      ? chartOf(scene, cells, metric as PerStream)
+      ? chartOf(chosen, cells, metric as PerStream)
       : [];
   });
 }
 
-function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Chart {
+function chartOf(chosen: ChartedCells, cells: SummarizedCell[], metric: PerStream): Chart {
   const summaries = cells.map(({ summary }) => summary);
   const oneArm = unique(cells.map(keyOfArm)).length === 1;
   const looks = summaries.map((cell) => ({
-    row: oneArm ? scene.workload(cell) : scene.legend.name(cell),
-    panel: oneArm ? scene.legend.name(cell) : scene.workload(cell),
-    series: scene.legend.series(cell).name,
+    row: oneArm ? chosen.workload(cell) : chosen.legend.name(cell),
+    panel: oneArm ? chosen.legend.name(cell) : chosen.workload(cell),
+    series: chosen.legend.series(cell).name,
   }));
   const names = unique(looks.map(({ row }) => row));
   const panels = unique(looks.map(({ panel }) => panel));
@@ -63,7 +61,7 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
     summaries.every(({ ok }) => ok <= MAX_DOTS_A_CELL);
   const rows = cells.flatMap((cell, index) => {
     const look = looks[index] as ChartRow["look"];
-    return [boxOf(scene, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
+    return [boxOf(chosen, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
   });
   const ends = summaries.flatMap((cell) => [
     cell[metric.distribution]?.min ?? 0,
@@ -81,7 +79,7 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
         scale: { zero: !spansOver(ends, 1.000001), nice: false, padding: 16 },
         axis: { title: axisTitle(metric), tickCount: Math.floor(width / 60) },
       };
-  const color = seriesChannel(scene.legend.seriesAmong(cells), "color");
+  const color = seriesChannel(chosen.legend.seriesAmong(cells), "color");
   const view = {
     width,
     height: { step },
@@ -97,34 +95,29 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
       "Line: least to greatest.",
       log && "Logarithmic scale.",
       ownScales && "Each panel has its own scale.",
-      anyFailed(summaries) && FAILURE_NOTE,
+      failureNote(summaries),
     ],
     width: grid.columns * width + 80,
-    simulated: anySimulated(cells),
     rows,
     view: inPanels(view, panels, grid.columns, ownScales ? "x" : undefined),
   };
 }
 
-function boxOf(scene: Scene, cell: SummarizedCell, metric: PerStream, look: ChartRow["look"]): ChartRow {
+function boxOf(
+  chosen: ChartedCells,
+  cell: SummarizedCell,
+  metric: PerStream,
+  look: ChartRow["look"],
+): ChartRow {
   const { count, min, p50, p90, p99, max } = cell.summary[metric.distribution] as Distribution;
-  const quartile = (share: number) => quantileOf(cell.okRows, rowReader(cell, metric.distribution), share);
+  const [p25, p75] = [0.25, 0.75].map((share) =>
+    quantileOf(cell.okRows, rowReader(cell, metric.distribution), share),
+  );
   return {
-    data: {
-      kind: "box",
-      ...cellData(cell.summary),
-      count,
-      min,
-      p25: quartile(0.25),
-      p50,
-      p75: quartile(0.75),
-      p90,
-      p99,
-      max,
-    },
+    data: { kind: "box", ...cellData(cell.summary), count, min, p25, p50, p75, p90, p99, max },
     look,
     tip: [
-      ...scene.place(cell.summary),
+      ...chosen.place(cell.summary),
       `median ${withUnit(p50, metric)}`,
       `min ${figure(min)}, p90 ${figure(p90)}, max ${figure(max)}`,
     ],
@@ -133,7 +126,7 @@ function boxOf(scene: Scene, cell: SummarizedCell, metric: PerStream, look: Char
 
 function dotsOf(cell: SummarizedCell, metric: PerStream, look: ChartRow["look"], step: number): ChartRow[] {
   const { run_id, arm, simulated } = cell;
-  const values = knownValues(cell.okRows, rowReader(cell, metric.distribution));
+  const values = cell.okRows.map(rowReader(cell, metric.distribution)).filter(Number.isFinite);
   return values.map((value, index) => ({
     data: { kind: "stream", run_id, arm, cell: cell.cell, simulated, value },
     look: { ...look, offset: Math.round(5 * step * (((index * GOLDEN) % 1) - 0.5)) / 10 },

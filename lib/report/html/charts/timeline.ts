@@ -1,15 +1,19 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
 import { bestBy, unique } from "../../../analysis/collections.js";
-import { numeral } from "../../../analysis/words.js";
+import { known } from "../../../analysis/distribution.js";
+import { cellRef } from "../../../analysis/labels.js";
+import type { MeasuredRound, Span } from "../../../analysis/rounds.js";
+import { isInWaves } from "../../../analysis/settings.js";
+import { figure, numeral } from "../../../analysis/words.js";
+import type { ChartedCells } from "../charted-cells.js";
+import { mainWorkload } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
-import type { Scene } from "../scene.js";
-import { mainWorkload } from "../scene.js";
 import type { Chart, ChartRow, Spec } from "./chart.js";
 import { ALARM, extentOf, INK, MUTED, quantity, TIP } from "./chart.js";
-import type { Excerpt } from "./timeline-rows.js";
-import { excerptOf, powerRows, streamRows } from "./timeline-rows.js";
 
 const MAX_TIMELINES = 4;
+const MAX_BARS = 128;
+const MAX_READINGS = 400;
 const READABLE_CONCURRENCY = 32;
 const WAITING = "#d0d5db";
 
@@ -21,20 +25,20 @@ interface Frame {
 }
 
 /** One round of each arm, or of the fastest and the slowest of many, on one time scale. */
-export function timelineCharts(scene: Scene): Chart[] {
-  const excerpts = chosenCells(scene).map(excerptOf);
+export function timelineCharts(chosen: ChartedCells): Chart[] {
+  const excerpts = chosenCells(chosen).map(excerptOf);
   const seconds = Math.max(...excerpts.map((excerpt) => excerpt.seconds));
   const width = excerpts.length === 1 ? 1000 : excerpts.length === 3 ? 265 : 450;
   const readings = excerpts.flatMap(powerRows).flatMap(({ data }) => [data.power_w, data.limit_w]);
   const watts = 1.1 * extentOf([1, ...readings] as (number | null)[])[1];
   return excerpts.map((excerpt, index) => ({
-    ...chartOf(scene, excerpt, { seconds, watts, width }),
+    ...chartOf(chosen, excerpt, { seconds, watts, width }),
     id: excerpts.length === 1 ? "round-timeline" : `round-timeline-${index + 1}`,
   }));
 }
 
-function chosenCells(scene: Scene): SummarizedCell[] {
-  const timed = scene.cells.filter(({ rounds }) => rounds.some(({ seconds }) => seconds > 0));
+function chosenCells(chosen: ChartedCells): SummarizedCell[] {
+  const timed = chosen.cells.filter(({ rounds }) => rounds.some(({ seconds }) => seconds > 0));
   const readable = timed.filter(({ settings }) => (settings.concurrency ?? 0) <= READABLE_CONCURRENCY);
   const pool = readable.some(({ settings }) => settings.concurrency !== 1) ? readable : timed;
   const main = mainWorkload(pool.map(({ summary }) => summary));
@@ -44,7 +48,11 @@ function chosenCells(scene: Scene): SummarizedCell[] {
   return unique([extreme(1), extreme(-1)] as SummarizedCell[]);
 }
 
-function chartOf(scene: Scene, excerpt: Excerpt, { seconds, watts, width }: Frame): Omit<Chart, "id"> {
+function chartOf(
+  chosen: ChartedCells,
+  excerpt: Excerpt,
+  { seconds, watts, width }: Frame,
+): Omit<Chart, "id"> {
   const { cell, round, span, shown, isWave } = excerpt;
   const [streams, power] = [streamRows(excerpt), powerRows(excerpt)];
   const time = (titled: boolean) =>
@@ -52,20 +60,19 @@ function chartOf(scene: Scene, excerpt: Excerpt, { seconds, watts, width }: Fram
       scale: { domain: [0, seconds], nice: false },
       axis: { title: titled ? "Time since the first send (s)" : null, labels: titled, tickCount: width / 80 },
     });
-  const bars = barsView(excerpt, streams, time(power.length === 0), scene.legend.series(cell).color);
+  const bars = barsView(excerpt, streams, time(power.length === 0), chosen.legend.series(cell).color);
   const views = power.length > 0 ? [bars, powerView(time(true), watts)] : [bars];
   const part = `${numeral(shown.length)} of ${numeral(span.rows.length)} streams`;
   return {
-    title: `One round of ${scene.legend.name(cell)}`,
+    title: `One round of ${chosen.legend.name(cell)}`,
     notes: [
-      `${capitalized(scene.workload(cell.summary))}${round.repeat === null ? "" : `, repeat ${round.repeat}`}.`,
+      `${capitalized(chosen.workload(cell.summary))}${round.repeat === null ? "" : `, repeat ${round.repeat}`}.`,
       round.spans.length > 1 && "Its first wave.",
       `A bar a stream, in order of ${isWave ? `first ${cell.speech ? "audio" : "token"}` : "sending"}.`,
       shown.length < span.rows.length && (isWave ? `${part}, at even steps.` : `The first ${part}.`),
       power.some(({ data }) => data.limit_w !== null) && "Dashed: the power limit.",
     ],
     width: width + 40,
-    simulated: cell.simulated,
     rows: [...streams, ...power],
     view: { vconcat: views.map((view) => ({ width, ...view })), spacing: 10 },
   };
@@ -125,4 +132,102 @@ function powerView(x: Spec, watts: number): Spec {
       { mark: { type: "circle", color: INK, size: 8, opacity: 1 }, encoding: { y: y("power_w"), ...TIP } },
     ],
   };
+}
+
+/** The part of a cell that a timeline shows. */
+interface Excerpt {
+  cell: SummarizedCell;
+  round: MeasuredRound;
+  span: Span;
+  isWave: boolean;
+  /** The streams that get a bar, from the top down. */
+  shown: number[];
+  seconds: number;
+}
+
+/** The round of median length; of several waves, its first. */
+function excerptOf(cell: SummarizedCell): Excerpt {
+  const { t_send, t_first_token } = cell.table.numbers;
+  const byLength = cell.rounds.filter(({ seconds }) => seconds > 0).sort((a, b) => a.seconds - b.seconds);
+  const round = byLength[Math.floor(byLength.length / 2)] as MeasuredRound;
+  const span = round.spans.find(({ start, end }) => end > start) as Span;
+  const isWave = isInWaves(cell.settings) && cell.settings.rate === null;
+  const placeOf = isWave
+    ? (row: number) => known(t_first_token.at(row)) ?? cell.table.endOf(row)
+    : t_send.read;
+  const rows = span.rows
+    .filter((row) => !Number.isNaN(t_send.at(row)))
+    .sort((a, b) => placeOf(a) - placeOf(b));
+  const shown = isWave ? thinned(rows, MAX_BARS) : rows.slice(0, MAX_BARS);
+  return { cell, round, span, isWave, shown, seconds: Math.max(...shown.map(cell.table.endOf)) - span.start };
+}
+
+/** At most `count` items at even steps, with the first and the last. */
+function thinned<Item>(items: Item[], count: number): Item[] {
+  if (items.length <= count) return items;
+  const step = (items.length - 1) / (count - 1);
+  return Array.from({ length: count }, (_, index) => items[Math.round(index * step)] as Item);
+}
+
+const identity = ({ cell, round }: Excerpt) => ({
+  ...cellRef(cell),
+  simulated: cell.simulated,
+  repeat: round.repeat,
+});
+
+/** Up to two rows a stream: its wait, and its decoding or failure. */
+function streamRows(excerpt: Excerpt): ChartRow[] {
+  const { cell, span, shown } = excerpt;
+  const { table } = cell;
+  return shown.flatMap((row, place) => {
+    const value = (name: keyof typeof table.numbers) => known(table.numbers[name].at(row));
+    const [sent, end] = [value("t_send") as number, table.endOf(row)];
+    const first = value("t_first_token");
+    const phases: [string, number, number][] = [["waiting", sent, first ?? end]];
+    if (!table.isOk(row)) phases.push(["failed", first ?? end, end]);
+    else if (first !== null && end > first)
+      phases.push([cell.speech ? "synthesizing" : "decoding", first, end]);
+    const told = (name: Parameters<typeof value>[0], say: (text: string) => string, show = figure) =>
+      value(name) === null ? [] : [say(show(value(name) as number))];
+    const tip = [
+      ...told("stream_index", (index) => `Stream ${index}`, numeral),
+      ...(table.isOk(row) ? [] : [`failed: ${table.errorKind.at(row)}`]),
+      ...told("ttft_ms", (ms) => `first ${cell.speech ? "audio" : "token"} after ${ms} ms`),
+      ...told("completion_tokens", (count) => `${count} tokens`, numeral),
+      ...told("decode_tok_s", (speed) => `${speed} tok/s`),
+      ...told("audio_seconds", (seconds) => `${seconds} s of audio`),
+      ...told("rtf", (rtf) => `rtf ${rtf}`),
+      ...told("underruns", (count) => `underruns: ${count}`, numeral),
+    ];
+    return phases.map(([kind, from, to]) => ({
+      data: {
+        kind,
+        ...identity(excerpt),
+        stream_index: value("stream_index"),
+        start_s: from - span.start,
+        end_s: to - span.start,
+      },
+      look: { place: place + 1 },
+      tip,
+    }));
+  });
+}
+
+/** The readings of each of the round's GPUs. One that failed leaves a gap in the trace. */
+function powerRows(excerpt: Excerpt): ChartRow[] {
+  const { cell, round, span, seconds } = excerpt;
+  const { t, power_w, enforced_limit_w, power_limit_w } = cell.samples.columns;
+  return round.gpus.flatMap(({ uuid, samples }) => {
+    const inside = samples.filter((row) => t.at(row) >= span.start && t.at(row) <= span.start + seconds);
+    if (!inside.some((row) => Number.isFinite(power_w.at(row)))) return [];
+    return thinned(inside, Math.max(20, Math.floor(MAX_READINGS / round.gpus.length))).map((row) => {
+      const [start_s, watts] = [t.at(row) - span.start, known(power_w.at(row))];
+      const limit_w = known(enforced_limit_w.at(row) || power_limit_w.at(row));
+      return {
+        data: { kind: "power", ...identity(excerpt), start_s, gpu_uuid: uuid, power_w: watts, limit_w },
+        look: { gpu: round.gpus.findIndex((gpu) => gpu.uuid === uuid) },
+        tip: [watts === null ? "No reading" : `${figure(watts)} W`, `at ${figure(start_s)} s`],
+      };
+    });
+  });
 }

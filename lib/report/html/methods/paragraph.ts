@@ -1,12 +1,13 @@
 import type { Analysis } from "../../../analysis/analyze.js";
 import type { CellSummary } from "../../../analysis/cell-summary.js";
-import { groupBy, sumOf } from "../../../analysis/collections.js";
+import { groupBy, sumOf, unique } from "../../../analysis/collections.js";
 import type { Comparison } from "../../../analysis/compare/comparison.js";
 import { listed, numeral } from "../../../analysis/words.js";
 import type { RunFile } from "../../../schema/run-file.js";
 import { plural } from "../../../util/text.js";
+import { joined } from "../../text/layout.js";
 import type { Sentence } from "./phrases.js";
-import { joined, told, valuesOf } from "./phrases.js";
+import { settingValues, told, valuesOf } from "./phrases.js";
 import { setup } from "./setup.js";
 
 const LOADS = new Map([
@@ -36,7 +37,7 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
       `Configurations were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
         `with Holm's correction within each cell; differences under ${numeral(100 * comparison.threshold)}% were disregarded.`,
     told(
-      valuesOf(findings, ({ code }) => code),
+      unique(findings.map(({ code }) => code)),
       (codes) => `The analysis raised these findings: ${codes}.`,
     ),
     runs.length === 0 &&
@@ -45,7 +46,7 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
 }
 
 function workload(cells: CellSummary[]): Sentence[] {
-  const of = (name: keyof CellSummary, among = cells) => valuesOf(among, (cell) => cell[name]);
+  const of = (name: keyof CellSummary, among = cells) => settingValues(among, name);
   const loads = groupBy(cells, ({ load }) => load).map((own) =>
     joined(
       [
@@ -89,17 +90,12 @@ function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
   const total = (name: "streams" | "failed" | "streams_excluded" | "rounds_abandoned") =>
     sumOf(cells, (cell) => cell[name]);
   const rounds = valuesOf(cells, (cell) => cell.rounds);
-  const warmups = valuesOf(
-    runs.flatMap((run) => run.arms),
-    ({ settings }) => settings.warmup,
-  );
+  const arms = runs.flatMap((run) => run.arms);
+  const warmups = valuesOf(arms, ({ settings }) => settings.warmup);
   const orders = valuesOf(runs, ({ order, plan_seed }) =>
     order === "shuffled" ? `shuffled order (seed ${plan_seed})` : "the order listed",
   );
-  const unfinished = valuesOf(
-    runs.filter(({ status }) => status !== "complete"),
-    ({ status }) => status,
-  );
+  const unfinished = valuesOf(runs, ({ status }) => (status === "complete" ? null : status));
   const counted = (list: string, noun: string) => `${list} ${noun}${list === "1" ? "" : "s"}`;
   return [
     `Each configuration and workload had ${counted(rounds.length > 1 ? `${rounds[0]} to ${rounds.at(-1)}` : `${rounds[0]}`, "measured round")}${told(orders, (list) => `, in ${list}`) || ""}.`,
@@ -118,10 +114,8 @@ function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
 
 function definitions(cells: CellSummary[]): Sentence[] {
   const powers = cells.flatMap(({ power }) => power ?? []);
-  const fields = valuesOf(
-    powers.flatMap(({ gpus }) => gpus),
-    (gpu) => gpu.power_field,
-  );
+  const gpus = powers.flatMap((power) => power.gpus);
+  const fields = valuesOf(gpus, (gpu) => gpu.power_field);
   return [
     cells.some((cell) => cell.ttft_ms && !cell.speech) &&
       "Time to first token runs from writing the request to the first read that carried output, and so includes queueing.",

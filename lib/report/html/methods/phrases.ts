@@ -1,3 +1,4 @@
+import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { unique } from "../../../analysis/collections.js";
 import { listed } from "../../../analysis/words.js";
 
@@ -14,7 +15,9 @@ export function valuesOf<Item>(items: Item[], read: (item: Item) => unknown): st
     .map((value) => value.toLocaleString("en-US", { maximumFractionDigits: 6 }));
 }
 
+export const settingValues = (cells: CellSummary[], name: keyof CellSummary): string[] =>
+  valuesOf(cells, (cell) => cell[name]);
+
 /** The phrase for a list of values, or nothing when none was recorded. */
-export const told = (values: string[], phrase: (list: string) => string): Sentence =>
+export const told = (values: string[], phrase: (list: string) => string = String): Sentence =>
   values.length > 0 && phrase(listed(values, 12));
-export const joined = (parts: Sentence[], separator = " "): string => parts.filter(Boolean).join(separator);

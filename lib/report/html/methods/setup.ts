@@ -4,8 +4,9 @@ import { keyOfArm } from "../../../analysis/labels.js";
 import { listed } from "../../../analysis/words.js";
 import type { MachineRecord, RunFile } from "../../../schema/run-file.js";
 import { plural } from "../../../util/text.js";
+import { joined } from "../../text/layout.js";
 import type { Sentence } from "./phrases.js";
-import { joined, told, valuesOf } from "./phrases.js";
+import { settingValues, told, valuesOf } from "./phrases.js";
 
 const BACKENDS = new Map([
   ["ollama", "Ollama"],
@@ -29,46 +30,31 @@ export function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
     ),
   );
   const servers = cells.flatMap((cell) => records.get(keyOfArm(cell)) ?? []);
-  const systems = groupBy(
-    cells.filter(({ backend }) => backend),
-    ({ backend }) => backend,
-  ).map((own) =>
-    joined([
-      BACKENDS.get(own[0].backend as string) ?? (own[0].backend as string),
-      told(
-        valuesOf(own, (cell) => records.get(keyOfArm(cell))?.version),
-        (versions) => versions,
+  const systems = groupBy(cells, ({ backend }) => backend).flatMap((own) => {
+    const [{ backend }] = own;
+    if (!backend) return [];
+    return joined([
+      BACKENDS.get(backend) ?? backend,
+      told(valuesOf(own, (cell) => records.get(keyOfArm(cell))?.version)),
+      told(settingValues(own, "model"), (models) => `serving ${models}`),
+      told(settingValues(own, "quantization"), (kinds) => `(${kinds})`),
+    ]);
+  });
+  const cards = valuesOf(servers, ({ gpus }) =>
+    listed(
+      groupBy(gpus, ({ name }) => name).map(
+        ({ length, 0: { name, driver_version } }) =>
+          `${length} × ${name ?? "GPU"}${driver_version ? ` (driver ${driver_version})` : ""}`,
       ),
-      told(
-        valuesOf(own, ({ model }) => model),
-        (models) => `serving ${models}`,
-      ),
-      told(
-        valuesOf(own, ({ quantization }) => quantization),
-        (kinds) => `(${kinds})`,
-      ),
-    ]),
+    ),
   );
-  const gpus = valuesOf(
-    servers.filter((server) => server.gpus.length > 0),
-    (server) =>
-      listed(
-        groupBy(server.gpus, ({ name }) => name).map(
-          ({ length, 0: { name, driver_version } }) =>
-            `${length} × ${name ?? "GPU"}${driver_version ? ` (driver ${driver_version})` : ""}`,
-        ),
-      ),
-  );
-  const days = valuesOf(
-    launches.flatMap((launch) => [launch.started_at, launch.ended_at]),
-    (time) => time?.slice(0, 10),
-  ).sort();
+  const times = launches.flatMap((launch) => [launch.started_at, launch.ended_at]);
+  const days = valuesOf(times, (time) => time?.slice(0, 10)).sort();
+  const versions = valuesOf(launches, ({ client }) => client.streambench);
+  const machines = valuesOf(launches, ({ client }) => `(${machineText(client)})`);
   const opening = joined([
     `We measured ${plural(unique(cells.map(({ arm }) => arm)).length, "configuration")}`,
-    told(
-      valuesOf(launches, ({ client }) => client.streambench),
-      (versions) => `with streambench ${versions}`,
-    ),
+    told(versions, (list) => `with streambench ${list}`),
     days.length > 0 && (days.length > 1 ? `from ${days[0]} to ${days.at(-1)}` : `on ${days[0]}`),
   ]);
   const remote = servers.some(({ machine }) => machine === null);
@@ -76,21 +62,18 @@ export function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
     servers.length === 0 || remote ? "The client ran on a machine" : "Client and server shared a machine";
   return [
     `${opening}${systems.length > 0 ? `: ${systems.join("; ")}` : ""}.`,
-    told(
-      valuesOf(launches, ({ client }) => `(${machineText(client)})`),
-      (machines) => `${where} ${machines}.`,
-    ),
-    told(gpus, (list) => `The server used ${list}.`),
-    told(
-      valuesOf(cells, ({ power_cap_w }) => power_cap_w),
-      (caps) => `${someOrAll(cells, "power_cap_w")} power was capped at ${caps} W.`,
-    ),
-    told(
-      valuesOf(cells, ({ clock_mhz }) => clock_mhz),
-      (clocks) => `${someOrAll(cells, "clock_mhz")} clocks were locked at ${clocks} MHz.`,
-    ),
+    told(machines, (list) => `${where} ${list}.`),
+    told(cards, (list) => `The server used ${list}.`),
+    gpuSetting(cells, "power_cap_w", (caps) => `power was capped at ${caps} W`),
+    gpuSetting(cells, "clock_mhz", (clocks) => `clocks were locked at ${clocks} MHz`),
   ];
 }
 
-const someOrAll = (cells: CellSummary[], name: keyof CellSummary): string =>
-  cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
+function gpuSetting(
+  cells: CellSummary[],
+  name: keyof CellSummary,
+  phrase: (list: string) => string,
+): Sentence {
+  const subject = cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
+  return told(settingValues(cells, name), (list) => `${subject} ${phrase(list)}.`);
+}

@@ -3,7 +3,7 @@ import type { CellSummary, SummarizedCell } from "../../analysis/cell-summary.js
 import { bestBy, groupBy, unique } from "../../analysis/collections.js";
 import type { CellRef } from "../../analysis/labels.js";
 import { keyOfArm, keyOfCell } from "../../analysis/labels.js";
-import type { WorkloadName } from "../../analysis/settings.js";
+import type { SettingKey } from "../../analysis/settings.js";
 import { numeral } from "../../analysis/words.js";
 import { printable } from "../../util/terminal.js";
 import { clip, plural } from "../../util/text.js";
@@ -14,7 +14,7 @@ import { Legend } from "./legend.js";
 const MAX_ARMS = 64;
 const MAX_WORKLOADS = 36;
 
-const WORDS: Partial<Record<WorkloadName, (value: string) => string>> = {
+const WORDS: Partial<Record<SettingKey, (value: string) => string>> = {
   rate: (value) => `${value} requests/s`,
   load: (value) => value,
   duration_s: (value) => `${value} s`,
@@ -26,7 +26,7 @@ const WORDS: Partial<Record<WorkloadName, (value: string) => string>> = {
 };
 
 /** The cells that are charted, and how they are named and coloured. */
-export class Scene {
+export class ChartedCells {
   readonly summary: Summary;
   readonly legend: Legend;
   readonly cells: SummarizedCell[];
@@ -56,15 +56,21 @@ export class Scene {
   }
 
   /** What tells this workload from the others, in words. Where all are alike, its load. */
-  workload(cell: CellSummary, except?: WorkloadName): string {
+  workload(cell: CellSummary, except?: SettingKey): string {
     const { varying } = this.legend.labels;
-    return unique<WorkloadName>(["concurrency", "rate", ...varying])
+    return unique<SettingKey>(["concurrency", "rate", ...varying])
       .filter((name) => name !== except && cell[name] != null)
       .map((name) => {
         const value = clip(printable(settingText(cell[name])), 24);
         return WORDS[name]?.(value) ?? `${name} ${value}`;
       })
       .join(", ");
+  }
+
+  /** Where the colours do not go round, which set of them the cell's arm is in. */
+  colorGroup(cell: CellSummary): string | false {
+    const paged = this.cells.some((each) => this.legend.series(each).page > 0);
+    return paged && `group ${this.legend.series(cell).page + 1}`;
   }
 
   /** The first lines of a tooltip. */
