@@ -8,7 +8,7 @@ const WORDS = (
   .map((word) => ` ${word}`);
 
 /** A well-mixed 32-bit hash of two integers (MurmurHash3's finalizer): a seeded draw that needs no state. */
-export function draw(seed: number, index: number): number {
+export function mixedHash(seed: number, index: number): number {
   let hash = seed + Math.imul(index + 1, 0x9e3779b9);
   hash = Math.imul(hash ^ (hash >>> 16), 0x85ebca6b);
   hash = Math.imul(hash ^ (hash >>> 13), 0xc2b2ae35);
@@ -16,8 +16,8 @@ export function draw(seed: number, index: number): number {
 }
 
 /** Tokens `from` up to `to` of the endless text that `seed` stands for. It needs no escaping in JSON. */
-export function words(seed: number, from: number, to: number): string {
+export function answerText(seed: number, from: number, to: number): string {
   let text = "";
-  for (let index = from; index < to; index++) text += WORDS[draw(seed, index) % WORDS.length];
+  for (let index = from; index < to; index++) text += WORDS[mixedHash(seed, index) % WORDS.length];
   return text;
 }

@@ -8,7 +8,7 @@ export const MAX_BODY_BYTES = 16 * 2 ** 20;
 const MAX_PIPELINED = 64;
 const NOT_HTTP = "the request is not valid HTTP";
 
-export interface Request {
+export interface HttpRequest {
   method: string;
   path: string;
   body: Buffer;
@@ -18,20 +18,18 @@ export interface Request {
   refusal?: HttpError;
 }
 
-export interface Host {
+export interface RequestHandler {
   timeline: Timeline;
   nextId(): string;
-  handle(request: Request, reply: Reply): void;
+  handle(request: HttpRequest, reply: Reply): void;
 }
 
 type Head = Parameters<InstanceType<typeof HTTPParser>[typeof HTTPParser.kOnHeadersComplete]>[0];
 
 /** Turns a socket's bytes into requests, served one at a time. A read is only stamped; parsing is a chore. */
 export class Connection {
-  private readonly socket: Socket;
-  private readonly host: Host;
   private readonly parser = new HTTPParser(HTTPParser.REQUEST);
-  private readonly waiting: { request: Request; keepAlive: boolean }[] = [];
+  private readonly waiting: { request: HttpRequest; keepAlive: boolean }[] = [];
   private reply: Reply | undefined;
   private head = { method: "", path: "", keepAlive: false };
   private body: Buffer[] = [];
@@ -39,9 +37,10 @@ export class Connection {
   private readAt = 0;
   private refused = false;
 
-  constructor(socket: Socket, host: Host) {
-    this.socket = socket;
-    this.host = host;
+  constructor(
+    private readonly socket: Socket,
+    private readonly host: RequestHandler,
+  ) {
     this.parser[HTTPParser.kOnHeadersComplete] = (head) => this.onHead(head);
     this.parser[HTTPParser.kOnBody] = (bytes, _start, length) => this.onBody(bytes, length);
     this.parser[HTTPParser.kOnMessageComplete] = () => this.enqueue();

@@ -1,5 +1,5 @@
 import { now } from "../util/clock.js";
-import { draw } from "./answer.js";
+import { mixedHash } from "./answer.js";
 import { Generation, type Pace } from "./generation.js";
 import type { Hardware } from "./hardware.js";
 import type { Job } from "./job.js";
@@ -7,7 +7,7 @@ import type { Fault, SimOptions } from "./options.js";
 import { HttpError, type Reply } from "./reply.js";
 import type { Timeline } from "./timeline.js";
 
-interface Surroundings {
+interface EngineParts {
   timeline: Timeline;
   hardware: Hardware;
   record(generation: Generation): void;
@@ -18,16 +18,15 @@ interface Surroundings {
 export class Engine implements Pace {
   readonly timeline: Timeline;
   readonly tokensPerChunk: number;
-  private readonly options: SimOptions;
-  private readonly surroundings: Surroundings;
   private readonly running = new Set<Generation>();
   private readonly queued = new Set<Generation>();
   private submitted = 0;
 
-  constructor(options: SimOptions, surroundings: Surroundings) {
-    this.options = options;
-    this.surroundings = surroundings;
-    this.timeline = surroundings.timeline;
+  constructor(
+    private readonly options: SimOptions,
+    private readonly parts: EngineParts,
+  ) {
+    this.timeline = parts.timeline;
     this.tokensPerChunk = options.tokens_per_chunk;
   }
 
@@ -37,7 +36,7 @@ export class Engine implements Pace {
 
   submit(job: Job, reply: Reply): void {
     const index = this.submitted++;
-    if (index === this.options.crash_after) this.surroundings.crash();
+    if (index === this.options.crash_after) this.parts.crash();
     else this.admit(new Generation(job, reply, this.faultOf(index), this));
   }
 
@@ -55,12 +54,12 @@ export class Engine implements Pace {
 
   secondsPerToken(): number {
     const crowding = 1 + this.options.batch_slowdown * (this.running.size - 1);
-    const { hardware } = this.surroundings;
+    const { hardware } = this.parts;
     return crowding / (hardware.fullSpeed * hardware.relativeSpeed());
   }
 
   onEnd(generation: Generation): void {
-    this.surroundings.record(generation);
+    this.parts.record(generation);
     generation.job.onEnd?.();
     this.queued.delete(generation);
     if (!this.running.delete(generation)) return;
@@ -69,7 +68,7 @@ export class Engine implements Pace {
       this.queued.delete(next);
       this.start(next, now());
     }
-    this.surroundings.hardware.setBusy(this.busy);
+    this.parts.hardware.setBusy(this.busy);
   }
 
   /** Ends whatever is in flight, so that it too is in the truth log. */
@@ -79,7 +78,7 @@ export class Engine implements Pace {
 
   private faultOf(index: number): Fault | null {
     const { fault, fault_after, fault_rate, seed } = this.options;
-    return index >= fault_after && draw(draw(seed, 0), index) / 2 ** 32 < fault_rate ? fault : null;
+    return index >= fault_after && mixedHash(mixedHash(seed, 0), index) / 2 ** 32 < fault_rate ? fault : null;
   }
 
   private refusalOf({ fault }: Generation): HttpError | undefined {
@@ -94,7 +93,7 @@ export class Engine implements Pace {
 
   private start(generation: Generation, slotFreeAt: number): void {
     const { ttft_ms, prefill_tok_s, prefix_cache } = this.options;
-    const { hardware } = this.surroundings;
+    const { hardware } = this.parts;
     const { model, prompt } = generation.job;
     this.running.add(generation);
     hardware.setBusy(true);

@@ -1,11 +1,11 @@
 import { now } from "../util/clock.js";
-import { words } from "./answer.js";
-import type { Job, Progress } from "./job.js";
+import { answerText } from "./answer.js";
+import type { Job, JobState } from "./job.js";
 import type { Fault } from "./options.js";
 import type { Reply } from "./reply.js";
 import type { Timeline } from "./timeline.js";
 
-export type Outcome = "done" | "refused" | "failed" | "abandoned" | "cut_short";
+export type JobEnding = "done" | "refused" | "failed" | "abandoned" | "cut_short";
 
 /** What a generation needs of the engine that runs it. */
 export interface Pace {
@@ -19,17 +19,16 @@ const MIDWAY_FAULTS: (Fault | null)[] = ["in_band_error", "cut_off", "hang", "ga
 const FAULT_MESSAGE = "simulated fault: the engine failed";
 
 /** One job's tokens, each written at its deadline and stamped just before the write. */
-export class Generation implements Progress {
+export class Generation implements JobState {
   started: number | null = null;
   cachedTokens = 0;
   tokens = 0;
   firstGenerated = 0;
   lastGenerated = 0;
   chunks = 0;
-  outcome: Outcome | null = null;
+  outcome: JobEnding | null = null;
   /** For each token that was sent, when. */
   readonly tokenTimes: number[] = [];
-  private readonly pace: Pace;
   /** The tokens that will be generated, which a fault makes fewer than were asked for. */
   private readonly goal: number;
   private due = 0;
@@ -39,9 +38,8 @@ export class Generation implements Progress {
     readonly job: Job,
     readonly reply: Reply,
     readonly fault: Fault | null,
-    pace: Pace,
+    private readonly pace: Pace,
   ) {
-    this.pace = pace;
     const asked = job.output.reasoningTokens + job.output.answerTokens;
     this.goal = fault === "empty" ? 0 : MIDWAY_FAULTS.includes(fault) ? Math.floor(asked / 2) : asked;
   }
@@ -60,7 +58,7 @@ export class Generation implements Progress {
     this.pace.timeline.at(firstTokenDue, this.step);
   }
 
-  end(outcome: Outcome): void {
+  end(outcome: JobEnding): void {
     if (this.outcome) return;
     this.outcome = outcome;
     this.pace.onEnd(this);
@@ -69,7 +67,7 @@ export class Generation implements Progress {
   /** The answer within the first `tokens` tokens of output. */
   answer(tokens: number): string {
     const { prompt, output, format } = this.job;
-    return format.isAudio ? "" : words(prompt.seed, 0, tokens - output.reasoningTokens);
+    return format.isAudio ? "" : answerText(prompt.seed, 0, tokens - output.reasoningTokens);
   }
 
   private readonly step = (): void => {
@@ -101,8 +99,8 @@ export class Generation implements Progress {
     const { prompt, output, format } = this.job;
     const isReasoning = from < output.reasoningTokens;
     const text = isReasoning
-      ? words(~prompt.seed, from, this.tokens)
-      : words(prompt.seed, from - output.reasoningTokens, this.tokens - output.reasoningTokens);
+      ? answerText(~prompt.seed, from, this.tokens)
+      : answerText(prompt.seed, from - output.reasoningTokens, this.tokens - output.reasoningTokens);
     this.unsent += format.chunk(text, isReasoning, this);
     this.chunks++;
   }
@@ -138,8 +136,8 @@ export class Generation implements Progress {
   private wholeBody(): string {
     const { format, prompt, output } = this.job;
     if (this.fault === "garbage") return format.garbage;
-    if (this.fault === "in_band_error") return JSON.stringify(format.errorBody(FAULT_MESSAGE));
-    const reasoning = words(~prompt.seed, 0, Math.min(this.tokens, output.reasoningTokens));
+    if (this.fault === "in_band_error") return JSON.stringify(format.errorBody(FAULT_MESSAGE, 500));
+    const reasoning = answerText(~prompt.seed, 0, Math.min(this.tokens, output.reasoningTokens));
     this.chunks = Math.min(this.tokens, 1);
     const whole = format.whole(this.answer(this.tokens), reasoning, this);
     return this.takeUnsent(format.isAudio ? String(whole) : JSON.stringify(whole));

@@ -32,14 +32,15 @@ export async function openHardware(options: SimOptions, gpuDir: string | undefin
 
 class SimulatedCards extends ActivityWriter implements Hardware {
   readonly fullSpeed: number;
-  private readonly dir: string;
   private rig: Rig;
   private lastSpeed = 1;
   private readAt = Number.NEGATIVE_INFINITY;
 
-  constructor(dir: string, decodeSpeed: number | null) {
+  constructor(
+    private readonly dir: string,
+    decodeSpeed: number | null,
+  ) {
     super(dir);
-    this.dir = dir;
     this.rig = readRig(dir) as Rig;
     this.fullSpeed =
       decodeSpeed ?? (this.rig.measured ? highestPoint(this.rig.curve).tok_s : DEFAULT_DECODE_TOK_S);

@@ -1,11 +1,11 @@
-import type { LoadedModel } from "./models.js";
+import type { SimModel } from "./models.js";
 import type { Fault, SimOptions } from "./options.js";
-import type { Prompt } from "./tokenizer.js";
+import type { SimPrompt } from "./tokenizer.js";
 
 // Where a request sets no limit, the model stops here rather than at the end of its context.
 const NATURAL_ANSWER_TOKENS = 128;
 
-export interface Output {
+interface PlannedOutput {
   reasoningTokens: number;
   answerTokens: number;
   finishReason: "stop" | "length";
@@ -15,16 +15,17 @@ export interface Output {
 export interface Job {
   path: string;
   received: number;
-  model: LoadedModel;
-  prompt: Prompt;
-  output: Output;
+  model: SimModel;
+  prompt: SimPrompt;
+  output: PlannedOutput;
   stream: boolean;
-  format: Format;
+  format: ReplyFormat;
   onEnd?(): void;
 }
 
 /** What has become of a job so far. */
-export interface Progress {
+export interface JobState {
+  job: Job;
   fault: Fault | null;
   /** When it got a slot on a loaded model. */
   started: number | null;
@@ -36,21 +37,21 @@ export interface Progress {
 }
 
 /** How one protocol spells a reply. */
-export interface Format {
+export interface ReplyFormat {
   contentType: string;
   /** Tokens stand for sound, and `whole` gives the body itself. */
   isAudio?: boolean;
   /** Whether the headers go out ahead of the queue and the prefill, or with the first token. */
   earlyHeaders: boolean;
-  chunk(text: string, isReasoning: boolean, progress: Progress): string;
-  end(progress: Progress): string;
+  chunk(text: string, isReasoning: boolean, state: JobState): string;
+  end(state: JobState): string;
   error(message: string): string;
-  errorBody(message: string): unknown;
+  errorBody(message: string, status: number): unknown;
   garbage: string;
-  whole(answer: string, reasoning: string, progress: Progress): unknown;
+  whole(answer: string, reasoning: string, state: JobState): unknown;
 }
 
-interface Wishes {
+interface OutputLimits {
   maxTokens: number | undefined;
   thinking: boolean;
   /** Tokens that must come before the model may stop by itself. */
@@ -59,7 +60,10 @@ interface Wishes {
   room: number;
 }
 
-export function planOutput(options: SimOptions, { maxTokens, thinking, minTokens, room }: Wishes): Output {
+export function planOutput(
+  options: SimOptions,
+  { maxTokens, thinking, minTokens, room }: OutputLimits,
+): PlannedOutput {
   const limit = Math.min(maxTokens ?? room, room);
   const reasoning = thinking ? options.reasoning_tokens : 0;
   const answer =

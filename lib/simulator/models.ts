@@ -1,7 +1,7 @@
 import type { SimOptions } from "./options.js";
 import { PrefixCache } from "./prefix-cache.js";
 
-export interface LoadedModel {
+export interface SimModel {
   name: string;
   contextLength: number;
   readyAt: number;
@@ -10,12 +10,10 @@ export interface LoadedModel {
 
 /** Which models exist, and the one that is in memory. */
 export class Models {
-  loaded: LoadedModel | undefined;
+  loaded: SimModel | undefined;
   readonly listed: string[];
-  private readonly options: SimOptions;
 
-  constructor(options: SimOptions) {
-    this.options = options;
+  constructor(private readonly options: SimOptions) {
     this.listed = options.models ?? ["sim"];
   }
 
@@ -24,7 +22,7 @@ export class Models {
   }
 
   /** Loads the model at `time`, unless it is there with that context. Without one, any context will do. */
-  load(name: string, time: number, contextLength?: number): LoadedModel {
+  load(name: string, time: number, contextLength?: number): SimModel {
     const { loaded } = this;
     if (
       loaded &&

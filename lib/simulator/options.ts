@@ -3,7 +3,7 @@ import { UsageError } from "../util/errors.js";
 
 export const DEFAULT_DECODE_TOK_S = 200;
 
-export const FAULTS = [
+const FAULTS = [
   "http_error",
   "in_band_error",
   "cut_off",
@@ -14,7 +14,7 @@ export const FAULTS = [
   "no_usage",
 ] as const;
 
-export const GPU_FAULTS = [
+const GPU_FAULTS = [
   "no_rights",
   "unsupported",
   "hang",

@@ -1,4 +1,4 @@
-import { BLOCK_TOKENS, type Prompt } from "./tokenizer.js";
+import { BLOCK_TOKENS, type SimPrompt } from "./tokenizer.js";
 
 const BLOCKS_PER_GENERATION = 2 ** 17;
 
@@ -12,7 +12,7 @@ export class PrefixCache {
   private recentBlocks = 0;
 
   /** Returns how many of the prompt's first tokens were already held, and holds them all from now on. */
-  use({ blocks, tokens }: Prompt): number {
+  use({ blocks, tokens }: SimPrompt): number {
     let hits = 0;
     while (hits < blocks.length) {
       const key = blocks[hits] as number;

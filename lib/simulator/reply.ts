@@ -1,6 +1,6 @@
+import { writeSync } from "node:fs";
 import { STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
-import { SocketWriter } from "./socket-writer.js";
 
 /** A refusal, which each protocol wraps in its own error body. */
 export class HttpError extends Error {
@@ -20,18 +20,14 @@ export class Reply {
   private ownHeaders = "";
   private encoding: BufferEncoding = "utf8";
   private readonly socket: SocketWriter;
-  private readonly keepAlive: boolean;
-  private readonly onEnd: () => void;
 
   constructor(
     socket: Socket,
     readonly id: string,
-    keepAlive: boolean,
-    onEnd: () => void,
+    private readonly keepAlive: boolean,
+    private readonly onEnd: () => void,
   ) {
     this.socket = new SocketWriter(socket);
-    this.keepAlive = keepAlive;
-    this.onEnd = onEnd;
   }
 
   /** From here on, each character of a body is one byte. */
@@ -93,5 +89,40 @@ export class Reply {
     this.onAbandon = undefined;
     if (this.keepAlive) this.onEnd();
     else this.socket.end();
+  }
+}
+
+/**
+ * Writes straight to the socket's descriptor, which spares each token the cost of Node's stream layer.
+ * Once the kernel has refused some bytes, the rest go through that layer, as everything does on Windows.
+ */
+class SocketWriter {
+  private descriptor: number;
+
+  constructor(private readonly socket: Socket) {
+    const descriptor = (socket as { _handle?: { fd?: number } })._handle?.fd;
+    this.descriptor = socket.writableLength === 0 ? (descriptor ?? -1) : -1;
+  }
+
+  write(text: string, encoding: BufferEncoding): void {
+    // A closed socket's descriptor may already belong to another.
+    if (this.socket.destroyed) return;
+    const written = this.descriptor < 0 ? 0 : this.tryWrite(text, encoding);
+    if (written === Buffer.byteLength(text, encoding)) return;
+    this.descriptor = -1;
+    if (this.socket.writable) this.socket.write(Buffer.from(text, encoding).subarray(written));
+  }
+
+  end(): void {
+    this.socket.end();
+  }
+
+  private tryWrite(text: string, encoding: BufferEncoding): number {
+    try {
+      return writeSync(this.descriptor, text, null, encoding);
+    } catch {
+      // The buffer is full, or the client has left. The stream layer deals with both.
+      return 0;
+    }
   }
 }

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describeError, UsageError } from "../util/errors.js";
-import { Connection, type Host } from "./connection.js";
+import { Connection, type RequestHandler } from "./connection.js";
 import { Engine } from "./engine.js";
 import { openHardware } from "./hardware.js";
 import { Models } from "./models.js";
@@ -75,15 +75,15 @@ export async function startSimulator(
   }
 }
 
-function createHost(options: SimOptions, engine: Engine): Host {
-  const context = { options, engine, models: new Models(options) };
+function createHost(options: SimOptions, engine: Engine): RequestHandler {
+  const models = new Models(options);
   // Ids stay unique when a restarted server appends to the same log.
   const prefix = `sim-${randomBytes(4).toString("hex")}-`;
   let requests = 0;
   return {
     timeline: engine.timeline,
     nextId: () => prefix + requests++,
-    handle: (request, reply) => route(request, reply, context),
+    handle: (request, reply) => route({ ...request, reply, options, engine, models }),
   };
 }
 

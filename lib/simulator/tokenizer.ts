@@ -1,7 +1,7 @@
 /** The prefix cache works in whole blocks of this many tokens, as vLLM's does. */
 export const BLOCK_TOKENS = 16;
 
-export interface Prompt {
+export interface SimPrompt {
   text: string;
   /** Template included. */
   tokens: number;
@@ -31,7 +31,7 @@ function kindOf(code: number): number {
 }
 
 /** A word, a digit or a punctuation mark is a token. One pass counts and hashes, and builds no strings. */
-export function readText(text: string, templateTokens = 0): Prompt {
+export function tokenize(text: string, templateTokens = 0): SimPrompt {
   const blocks: number[] = [];
   let tokens = 0;
   let previous = SPACE;
@@ -52,15 +52,15 @@ export function readText(text: string, templateTokens = 0): Prompt {
   return { text, tokens: tokens + templateTokens, blocks, seed: low ^ high };
 }
 
-export function readChat(contents: string[]): Prompt {
-  return readText(
+export function tokenizeChat(contents: string[]): SimPrompt {
+  return tokenize(
     contents.join("\n"),
     TEMPLATE_TOKENS_PER_MESSAGE * contents.length + TEMPLATE_TOKENS_TO_ANSWER,
   );
 }
 
 /** Each id is spelled as one word, so that it counts as one token; the text is the ids as JSON. */
-export function readTokenIds(ids: number[]): Prompt {
+export function tokenizeIds(ids: number[]): SimPrompt {
   const words = ids.join(" ").replace(/\d/g, (digit) => "abcdefghij".charAt(Number(digit)));
-  return { ...readText(words), text: JSON.stringify(ids) };
+  return { ...tokenize(words), text: JSON.stringify(ids) };
 }

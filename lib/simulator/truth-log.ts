@@ -10,8 +10,6 @@ const CHECK_EVERY_MS = 250;
 // A server that is never quiet still writes, so that its memory stays flat.
 const LONGEST_WAIT_S = 5;
 
-export type TruthLine = ReturnType<typeof truthLine>;
-
 function truthLine(generation: Generation) {
   const { job, tokenTimes } = generation;
   const answer = generation.answer(tokenTimes.length);

@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { PrefixCache } from "../../lib/simulator/prefix-cache.js";
-import { BLOCK_TOKENS, readText } from "../../lib/simulator/tokenizer.js";
+import { BLOCK_TOKENS, tokenize } from "../../lib/simulator/tokenizer.js";
 
 const promptOf = (letters) =>
-  readText(`${[...letters].map((letter) => `${letter} `.repeat(BLOCK_TOKENS)).join("")}end`);
+  tokenize(`${[...letters].map((letter) => `${letter} `.repeat(BLOCK_TOKENS)).join("")}end`);
 
 function sharedLength(a, b) {
   let length = 0;

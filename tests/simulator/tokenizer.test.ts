@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { readChat, readText, readTokenIds } from "../../lib/simulator/tokenizer.js";
+import { tokenize, tokenizeChat, tokenizeIds } from "../../lib/simulator/tokenizer.js";
 
 test.each([
   ["", 0],
@@ -11,19 +11,19 @@ test.each([
   ["naïve привет", 2],
   ["中文😀", 3],
 ])("%j has %i tokens", (text, tokens) => {
-  expect(readText(text).tokens).toBe(tokens);
+  expect(tokenize(text).tokens).toBe(tokens);
 });
 
 test("counts add up across a space", () => {
   const text = fc.string({ unit: "grapheme" });
-  const addsUp = (a, b) => readText(`${a} ${b}`).tokens === readText(a).tokens + readText(b).tokens;
+  const addsUp = (a, b) => tokenize(`${a} ${b}`).tokens === tokenize(a).tokens + tokenize(b).tokens;
   fc.assert(fc.property(text, text, addsUp), { seed: 1 });
 });
 
 test("the chat template adds three tokens a message, and two", () => {
-  expect(readChat(["Be brief", "Hi"])).toMatchObject({ text: "Be brief\nHi", tokens: 3 + 6 + 2 });
+  expect(tokenizeChat(["Be brief", "Hi"])).toMatchObject({ text: "Be brief\nHi", tokens: 3 + 6 + 2 });
 });
 
 test("each id is one token", () => {
-  expect(readTokenIds([0, 12345, 7]).tokens).toBe(3);
+  expect(tokenizeIds([0, 12345, 7]).tokens).toBe(3);
 });

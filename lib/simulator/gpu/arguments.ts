@@ -1,5 +1,5 @@
 /** Ends the command with a message, which nvidia-smi prints on stdout, and an exit code. */
-export class Failure extends Error {
+export class SmiError extends Error {
   constructor(
     readonly exitCode: number,
     message: string,
@@ -8,7 +8,7 @@ export class Failure extends Error {
   }
 }
 
-export const EXIT = { badArgument: 2, noPermission: 4, notFound: 6, noDriver: 9 };
+export const SMI_EXIT = { badArgument: 2, noPermission: 4, notFound: 6, noDriver: 9 };
 
 // Single-dash names such as -pl are beyond the usual parsers, and this script may load no package.
 const SHORT_NAMES = new Map([
@@ -36,18 +36,18 @@ const VALUED = [
   "--format",
 ] as const;
 
-export type Arguments = Partial<Record<(typeof SWITCHES | typeof VALUED)[number], string>>;
+export type SmiArguments = Partial<Record<(typeof SWITCHES | typeof VALUED)[number], string>>;
 
 export const USAGE = `Simulated nvidia-smi. Options: ${[...VALUED, ...SWITCHES].join(" ")}`;
 
-export function invalidArguments(): Failure {
-  return new Failure(
-    EXIT.badArgument,
+export function invalidArguments(): SmiError {
+  return new SmiError(
+    SMI_EXIT.badArgument,
     "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.",
   );
 }
 
-export function parseArguments(argv: string[]): Arguments {
+export function parseArguments(argv: string[]): SmiArguments {
   const parsed: Record<string, string> = {};
   const rest = [...argv];
   for (let word = rest.shift(); word !== undefined; word = rest.shift()) {
@@ -62,8 +62,8 @@ export function parseArguments(argv: string[]): Arguments {
 }
 
 function missingValue(name: string): never {
-  throw new Failure(
-    EXIT.badArgument,
+  throw new SmiError(
+    SMI_EXIT.badArgument,
     `Missing value for ${name} argument. Please run 'nvidia-smi -h' for help.`,
   );
 }

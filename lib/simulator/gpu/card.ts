@@ -6,7 +6,7 @@ const THERMAL_CLOCK_SHARE = 0.7;
 
 export const CARD_NAME = "Simulated GPU 24GB";
 
-export interface Card {
+export interface SimCard {
   index: number;
   uuid: string;
   serial: string;
@@ -20,7 +20,7 @@ export interface Card {
 }
 
 /** Every card as it is set right now. */
-export function readCards(dir: string, rig: Rig): Card[] {
+export function readCards(dir: string, rig: Rig): SimCard[] {
   return Array.from({ length: rig.count }, (_, index) => {
     const limitW = limitOf(dir, rig, index);
     const lockedMhz = readSetting(dir, rig, index, "clock") ?? null;

@@ -1,5 +1,5 @@
-import { type Arguments, EXIT, Failure, invalidArguments } from "./arguments.js";
-import type { Card } from "./card.js";
+import { invalidArguments, SMI_EXIT, type SmiArguments, SmiError } from "./arguments.js";
+import type { SimCard } from "./card.js";
 import { highestPoint, lowestPoint } from "./curve.js";
 import { type Rig, writeSetting } from "./folder.js";
 import { IDLE_MHZ } from "./sensors.js";
@@ -11,11 +11,11 @@ const EXIT_ON_WARNING = 3;
 interface Change {
   denied(bus: string): string;
   unsupported?(bus: string): string;
-  apply(card: Card): string | undefined;
+  apply(card: SimCard): string | undefined;
 }
 
 /** The change that the arguments ask for, if any. */
-export function changeOf(args: Arguments, dir: string, rig: Rig): Change | undefined {
+export function changeOf(args: SmiArguments, dir: string, rig: Rig): Change | undefined {
   if (args["--power-limit"] !== undefined) return powerLimit(dir, rig, args["--power-limit"]);
   if (args["--lock-gpu-clocks"] !== undefined) return clockLock(dir, args["--lock-gpu-clocks"]);
   if (args["--reset-gpu-clocks"] !== undefined)
@@ -28,14 +28,14 @@ export function changeOf(args: Arguments, dir: string, rig: Rig): Change | undef
   };
 }
 
-export function applyChange(change: Change, args: Arguments, rig: Rig, cards: Card[]): string[] {
+export function applyChange(change: Change, args: SmiArguments, rig: Rig, cards: SimCard[]): string[] {
   const said = cards.flatMap((card) => {
     if (rig.fault === "no_rights")
-      throw new Failure(EXIT.noPermission, `${change.denied(card.bus)}\n${TERMINATING}`);
+      throw new SmiError(SMI_EXIT.noPermission, `${change.denied(card.bus)}\n${TERMINATING}`);
     const warning = rig.fault === "unsupported" && change.unsupported?.(card.bus);
     if (!warning) return change.apply(card) ?? [];
     if (args["--error-on-warning"] !== undefined)
-      throw new Failure(EXIT_ON_WARNING, `${warning}\n${TERMINATING}`);
+      throw new SmiError(EXIT_ON_WARNING, `${warning}\n${TERMINATING}`);
     return [warning, "Treating as warning and moving on."];
   });
   return [...said, "All done."];
@@ -50,8 +50,8 @@ function powerLimit(dir: string, { curve }: Rig, text: string): Change {
     unsupported: (bus) => `Changing power management limit is not supported for GPU: ${bus}.`,
     apply({ index, bus, limitW }) {
       if (limit < minimum || limit > maximum) {
-        throw new Failure(
-          EXIT.badArgument,
+        throw new SmiError(
+          SMI_EXIT.badArgument,
           `Provided power limit ${watts(limit)} is not a valid power limit which should be between ` +
             `${watts(minimum)} and ${watts(maximum)} for GPU ${bus}\n${TERMINATING}`,
         );
@@ -74,7 +74,7 @@ function clockLock(dir: string, text: string): Change {
 function clockChange(apply: Change["apply"]): Change {
   return {
     denied: (bus) => `The current user does not have permission to change clocks for GPU ${bus}.`,
-    unsupported: (bus) => `Setting locked GPU clocks is not supported for GPU ${bus}.`,
+    unsupported: (bus) => `CardControl locked GPU clocks is not supported for GPU ${bus}.`,
     apply,
   };
 }

@@ -1,4 +1,5 @@
 import { readFile, stat } from "node:fs/promises";
+import { parse } from "csv-parse/sync";
 import { describeError, UsageError } from "../../util/errors.js";
 import type { Curve } from "./curve.js";
 
@@ -20,10 +21,7 @@ export async function readCurve(path: string): Promise<Curve> {
 }
 
 function parseCurve(text: string): Curve {
-  const [header = [], ...rows] = text
-    .trimEnd()
-    .split("\n")
-    .map((line) => line.split(",").map((cell) => cell.trim().replace(/^"(.*)"$/, "$1")));
+  const [header = [], ...rows] = parse(text.trimEnd(), { bom: true, trim: true, relax_column_count: true });
   const missing = COLUMNS.find((name) => !header.includes(name));
   if (missing) throw new Error(`it has no column ${missing}`);
   if (rows.length === 0) throw new Error("it has no rows");

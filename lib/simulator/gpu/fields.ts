@@ -1,10 +1,11 @@
+import { SMI_EXIT, type SmiArguments, SmiError } from "./arguments.js";
 import { CARD_NAME } from "./card.js";
 import { highestPoint, lowestPoint } from "./curve.js";
 import type { Rig } from "./folder.js";
-import { REASONS, type Reading, type Tenant } from "./sensors.js";
+import { type CardReading, REASONS, type SimTenant } from "./sensors.js";
 
 /** A column of a query. `names` starts with the one that the header prints; `read` gives `null` for `[N/A]`. */
-export interface Field<Row> {
+interface QueryField<Row> {
   names: string[];
   unit?: string;
   read(row: Row): string | number | null;
@@ -14,15 +15,19 @@ const TOTAL_MIB = 24_576;
 const RESERVED_MIB = 400;
 const MEMORY_MHZ = { busy: 10_251, idle: 405 };
 
-function field<Row = Reading>(names: string, read: Field<Row>["read"], unit?: string): Field<Row> {
+function field<Row = CardReading>(
+  names: string,
+  read: QueryField<Row>["read"],
+  unit?: string,
+): QueryField<Row> {
   return { names: names.split(" "), read, unit };
 }
 
-function watts(name: string, read: (reading: Reading) => number | null): Field<Reading> {
+function watts(name: string, read: (reading: CardReading) => number | null): QueryField<CardReading> {
   return field(name, (reading) => read(reading)?.toFixed(2) ?? null, "W");
 }
 
-function drawOf({ rig, drawW }: Reading): number | null {
+function drawOf({ rig, drawW }: CardReading): number | null {
   return rig.fault === "no_power_reading" ? null : drawW;
 }
 
@@ -40,7 +45,7 @@ export function driverVersion(rig: Rig): string {
   return rig.fault === "old_driver" ? "470.82.01" : "595.71.05";
 }
 
-const COMMON_FIELDS: Field<Reading>[] = [
+const COMMON_FIELDS: QueryField<CardReading>[] = [
   field("timestamp", timestamp),
   field("driver_version", ({ rig }) => driverVersion(rig)),
   field("count", ({ rig }) => rig.count),
@@ -82,7 +87,7 @@ const COMMON_FIELDS: Field<Reading>[] = [
   field("clocks.max.memory clocks.max.mem", () => MEMORY_MHZ.busy, "MHz"),
 ];
 
-const NEW_DRIVER_FIELDS: Field<Reading>[] = [
+const NEW_DRIVER_FIELDS: QueryField<CardReading>[] = [
   watts("power.draw.instant", drawOf),
   watts("power.draw.average", drawOf),
   field("memory.reserved", () => RESERVED_MIB, "MiB"),
@@ -94,7 +99,7 @@ const NEW_DRIVER_FIELDS: Field<Reading>[] = [
   ),
 ];
 
-function reasonFields(prefixes: string[]): Field<Reading>[] {
+function reasonFields(prefixes: string[]): QueryField<CardReading>[] {
   const named = (suffix: string) => prefixes.map((prefix) => `${prefix}.${suffix}`).join(" ");
   return [
     field(named("supported"), () => mask(0x1ff)),
@@ -105,7 +110,7 @@ function reasonFields(prefixes: string[]): Field<Reading>[] {
   ];
 }
 
-export function gpuFields(rig: Rig): Field<Reading>[] {
+export function gpuFields(rig: Rig): QueryField<CardReading>[] {
   if (rig.fault === "old_driver") return [...COMMON_FIELDS, ...reasonFields(["clocks_throttle_reasons"])];
   return [
     ...COMMON_FIELDS,
@@ -114,7 +119,7 @@ export function gpuFields(rig: Rig): Field<Reading>[] {
   ];
 }
 
-export const APP_FIELDS: Field<Reading & Tenant>[] = [
+const APP_FIELDS: QueryField<CardReading & SimTenant>[] = [
   field("timestamp", timestamp),
   field("gpu_name", () => CARD_NAME),
   field("gpu_uuid", ({ uuid }) => uuid),
@@ -124,3 +129,37 @@ export const APP_FIELDS: Field<Reading & Tenant>[] = [
   field("process_name name", ({ name }) => name),
   field("used_gpu_memory used_memory", ({ memoryMib }) => memoryMib, "MiB"),
 ];
+
+/** The lines that a query prints. Without a query, or with -L, they list the cards. */
+export function query(args: SmiArguments, rig: Rig, readings: CardReading[], isRepeat: boolean): string[] {
+  const { "--query-gpu": gpuNames, "--query-compute-apps": appNames } = args;
+  const format = [...(args["--format"]?.split(",") ?? []), ...(isRepeat ? ["noheader"] : [])];
+  if (gpuNames !== undefined) return table(gpuNames, gpuFields(rig), readings, format);
+  if (appNames !== undefined) {
+    const apps = readings.flatMap((reading) => reading.tenants.map((tenant) => ({ ...reading, ...tenant })));
+    return table(appNames, APP_FIELDS, apps, format);
+  }
+  return readings.map(({ index, uuid }) => `GPU ${index}: ${CARD_NAME} (UUID: ${uuid})`);
+}
+
+function table<Row>(names: string, known: QueryField<Row>[], rows: Row[], format: string[]): string[] {
+  if (!format.includes("csv")) {
+    throw new SmiError(
+      SMI_EXIT.badArgument,
+      "\"--format=\" switch is missing. Please run 'nvidia-smi -h' for help.",
+    );
+  }
+  const fields = names.split(",").map((name) => {
+    const field = known.find((candidate) => candidate.names.includes(name.trim()));
+    if (field) return field;
+    throw new SmiError(SMI_EXIT.badArgument, `Field "${name}" is not a valid field to query.\n`);
+  });
+  const header = fields.map(({ names: [name], unit }) => (unit ? `${name} [${unit}]` : name));
+  const body = rows.map((row) => fields.map((field) => cell(field, row, !format.includes("nounits"))));
+  return (format.includes("noheader") ? body : [header, ...body]).map((cells) => cells.join(", "));
+}
+
+function cell<Row>({ read, unit }: QueryField<Row>, row: Row, withUnits: boolean): string {
+  const value = String(read(row) ?? "[N/A]");
+  return withUnits && unit && /^\d/.test(value) ? `${value} ${unit}` : value;
+}

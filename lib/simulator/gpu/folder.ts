@@ -15,7 +15,7 @@ export interface Rig extends Omit<GpuOptions, "curve" | "limit_w"> {
   start_limit_w: number;
 }
 
-export type Setting = "limit" | "clock";
+export type CardControl = "limit" | "clock";
 
 export const RIG_FILE = "rig.json";
 
@@ -34,7 +34,7 @@ export function readRig(dir: string): Rig | undefined {
   return readJson(`${dir}/${RIG_FILE}`);
 }
 
-export function writeSetting(dir: string, card: number, setting: Setting, value: number | null): void {
+export function writeSetting(dir: string, card: number, setting: CardControl, value: number | null): void {
   writeAtomically(`${dir}/${setting}-${card}.json`, JSON.stringify({ value, set_at_ms: Date.now() }));
 }
 
@@ -43,7 +43,7 @@ export function readSetting(
   dir: string,
   rig: Rig,
   card: number,
-  setting: Setting,
+  setting: CardControl,
 ): number | null | undefined {
   const stored = readJson<{ value: number | null; set_at_ms: number }>(`${dir}/${setting}-${card}.json`);
   if (!stored) return undefined;

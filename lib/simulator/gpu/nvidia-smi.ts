@@ -1,12 +1,11 @@
 // The simulated cards' command line: node nvidia-smi.js STATE_FOLDER [nvidia-smi's arguments].
 // It is started ten times a second, so neither it nor what it imports may load a package.
 import { readActivities } from "./activity.js";
-import { type Arguments, EXIT, Failure, parseArguments, USAGE } from "./arguments.js";
-import { type Card, readCards } from "./card.js";
+import { parseArguments, SMI_EXIT, type SmiArguments, SmiError, USAGE } from "./arguments.js";
+import { readCards, type SimCard } from "./card.js";
 import { applyChange, changeOf } from "./control.js";
-import { driverVersion } from "./fields.js";
+import { driverVersion, query } from "./fields.js";
 import { type Rig, readRig } from "./folder.js";
-import { query } from "./query.js";
 import { readSensors } from "./sensors.js";
 
 // Longer than any caller's patience, yet an orphan ends by itself.
@@ -29,7 +28,7 @@ function sleep(milliseconds: number): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
 }
 
-function select(cards: Card[], ids: string | undefined): Card[] {
+function select(cards: SimCard[], ids: string | undefined): SimCard[] {
   if (ids === undefined) return cards;
   return ids.split(",").map((id) => {
     const wanted = id.trim().toLowerCase();
@@ -39,20 +38,20 @@ function select(cards: Card[], ids: string | undefined): Card[] {
       ),
     );
     if (card) return card;
-    throw new Failure(EXIT.notFound, "No devices were found");
+    throw new SmiError(SMI_EXIT.notFound, "No devices were found");
   });
 }
 
 function connect(dir: string): Rig {
   const rig = readRig(dir);
-  if (!rig || rig.fault === "no_driver") throw new Failure(EXIT.noDriver, NO_DRIVER);
+  if (!rig || rig.fault === "no_driver") throw new SmiError(SMI_EXIT.noDriver, NO_DRIVER);
   const hangs =
     rig.fault === "hang" || (rig.fault === "hang_under_load" && readActivities(dir).some(({ busy }) => busy));
   if (hangs) sleep(HANG_MS);
   return rig;
 }
 
-function answer(dir: string, args: Arguments, isRepeat: boolean): string[] {
+function answer(dir: string, args: SmiArguments, isRepeat: boolean): string[] {
   if ("--help" in args) return [USAGE];
   const rig = connect(dir);
   if ("--version" in args) return [`DRIVER version      : ${driverVersion(rig)} (simulated)`];
@@ -74,7 +73,7 @@ try {
     print(answer(dir, args, true));
   }
 } catch (error) {
-  if (!(error instanceof Failure)) throw error;
+  if (!(error instanceof SmiError)) throw error;
   print([error.message]);
   process.exitCode = error.exitCode;
 }

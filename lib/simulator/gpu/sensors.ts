@@ -1,5 +1,5 @@
 import type { Activity } from "./activity.js";
-import type { Card } from "./card.js";
+import type { SimCard } from "./card.js";
 import type { Rig } from "./folder.js";
 
 export const REASONS = {
@@ -23,10 +23,10 @@ const DRIVER_MIB = 2;
 // Above Linux's highest process id, so that it names no real process.
 const STRANGER = { pid: 4_200_000, name: "simulated-other-tenant", memoryMib: 2048 };
 
-export type Tenant = typeof STRANGER;
+export type SimTenant = typeof STRANGER;
 
 /** What one card's sensors read at this instant. */
-export interface Reading extends Card {
+export interface CardReading extends SimCard {
   rig: Rig;
   busy: boolean;
   drawW: number;
@@ -34,10 +34,10 @@ export interface Reading extends Card {
   temperatureC: number;
   memoryMib: number;
   reasons: number;
-  tenants: Tenant[];
+  tenants: SimTenant[];
 }
 
-export function readSensors(card: Card, rig: Rig, activities: Activity[]): Reading {
+export function readSensors(card: SimCard, rig: Rig, activities: Activity[]): CardReading {
   const servers = card.used ? activities : [];
   const busy = servers.some((server) => server.busy);
   const heat = Math.max(0, ...servers.map((server) => server.heat));
@@ -57,7 +57,7 @@ export function readSensors(card: Card, rig: Rig, activities: Activity[]): Readi
   };
 }
 
-function reasonsUnderLoad({ underLoad, limitW, lockedMhz }: Card, rig: Rig): number {
+function reasonsUnderLoad({ underLoad, limitW, lockedMhz }: SimCard, rig: Rig): number {
   if (rig.fault === "thermal") return REASONS.sw_thermal_slowdown;
   if (lockedMhz === Math.round(underLoad.sm_mhz)) return REASONS.applications_clocks_setting;
   return underLoad.draw_w >= BINDING_SHARE * limitW ? REASONS.sw_power_cap : 0;

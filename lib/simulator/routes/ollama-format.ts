@@ -1,82 +1,64 @@
-import type { Format, Output, Progress } from "../job.js";
+import type { JobState, ReplyFormat } from "../job.js";
 
-export interface OllamaReply {
-  id: string;
-  model: string;
-  chat: boolean;
-  promptTokens: number;
-  output: Output;
-  received: number;
-  loadSeconds: number;
-}
-
-export function ollamaError(message: string): unknown {
-  return { error: message };
-}
+export const ollamaError = (message: string): unknown => ({ error: message });
 
 export function ollamaText(chat: boolean, content: string, thinking?: string): object {
   return chat ? { message: { role: "assistant", content, thinking } } : { response: content, thinking };
 }
 
 /** Replies as Ollama's native API spells them, with the request's id added. */
-export class OllamaFormat implements Format {
+export class OllamaFormat implements ReplyFormat {
   readonly contentType = "application/x-ndjson";
   readonly earlyHeaders = false;
   readonly garbage = '{"model":<simulated garbage>\n';
-  private readonly reply: OllamaReply;
+  readonly errorBody = ollamaError;
   private readonly envelope: object;
   private readonly lineStart: string;
 
-  constructor(reply: OllamaReply) {
-    this.reply = reply;
-    this.envelope = { id: reply.id, model: reply.model, created_at: new Date().toISOString() };
+  constructor(
+    id: string,
+    model: string,
+    private readonly chat: boolean,
+  ) {
+    this.envelope = { id, model, created_at: new Date().toISOString() };
     this.lineStart = JSON.stringify(this.envelope).slice(0, -1);
   }
 
   chunk(text: string, isReasoning: boolean): string {
     const value = isReasoning ? `"","thinking":"${text}"` : `"${text}"`;
-    const content = this.reply.chat
-      ? `"message":{"role":"assistant","content":${value}}`
-      : `"response":${value}`;
+    const content = this.chat ? `"message":{"role":"assistant","content":${value}}` : `"response":${value}`;
     return `${this.lineStart},${content},"done":false}\n`;
   }
 
-  end(progress: Progress): string {
-    return `${JSON.stringify(this.whole("", "", progress))}\n`;
+  end(state: JobState): string {
+    return `${JSON.stringify(this.whole("", "", state))}\n`;
   }
 
   error(message: string): string {
     return `${JSON.stringify(ollamaError(message))}\n`;
   }
 
-  errorBody(message: string): unknown {
-    return ollamaError(message);
-  }
-
-  whole(answer: string, reasoning: string, progress: Progress): unknown {
+  whole(answer: string, reasoning: string, state: JobState): unknown {
     return {
       ...this.envelope,
-      ...ollamaText(this.reply.chat, answer, reasoning || undefined),
+      ...ollamaText(this.chat, answer, reasoning || undefined),
       done: true,
-      done_reason: progress.tokens === 0 ? "stop" : this.reply.output.finishReason,
-      ...(progress.fault !== "no_usage" && this.counts(progress)),
+      done_reason: state.tokens === 0 ? "stop" : state.job.output.finishReason,
+      ...(state.fault !== "no_usage" && this.counts(state)),
     };
   }
 
-  private counts({ started, tokens, firstGenerated, lastGenerated }: Progress): object {
-    const { received, loadSeconds, promptTokens } = this.reply;
+  private counts({ job, started, tokens, firstGenerated, lastGenerated }: JobState): object {
+    const { received, model, prompt } = job;
+    const nanoseconds = (seconds: number) => Math.round(seconds * 1e9);
     return {
       total_duration: nanoseconds(lastGenerated - received),
-      load_duration: nanoseconds(loadSeconds),
+      load_duration: nanoseconds(Math.max(0, model.readyAt - received)),
       // As in Ollama, the count stays whole on a cache hit while the duration collapses.
-      prompt_eval_count: promptTokens,
+      prompt_eval_count: prompt.tokens,
       prompt_eval_duration: nanoseconds(firstGenerated - (started ?? received)),
       eval_count: tokens,
       eval_duration: nanoseconds(lastGenerated - firstGenerated) || undefined,
     };
   }
-}
-
-function nanoseconds(seconds: number): number {
-  return Math.round(seconds * 1e9);
 }

@@ -1,11 +1,11 @@
 import { z } from "zod";
-import type { Request } from "../connection.js";
 import { planOutput } from "../job.js";
-import { HttpError, type Reply } from "../reply.js";
-import { type Prompt, readChat, readText } from "../tokenizer.js";
+import type { SimOptions } from "../options.js";
+import { HttpError } from "../reply.js";
+import { type SimPrompt, tokenize, tokenizeChat } from "../tokenizer.js";
 import { OllamaFormat, ollamaText } from "./ollama-format.js";
 import { requireModel } from "./ollama-models.js";
-import { type Context, contentsOf, messagesSchema, type Routes, readBody } from "./route.js";
+import { contentsOf, messagesSchema, type RouteCall, type Routes, readBody, submit } from "./route.js";
 
 const flag = z.boolean().nullish();
 const commonSchema = z.object({
@@ -24,104 +24,67 @@ const generateSchema = commonSchema.extend({
   raw: flag,
 });
 
-interface Ask {
-  body: z.output<typeof commonSchema>;
-  chat: boolean;
-  /** A request without a prompt only loads or unloads the model. */
-  prompt: Prompt | undefined;
-  raw?: boolean | null;
-}
+type OllamaBody = z.output<typeof commonSchema> & { raw?: boolean | null };
 
-function unloadsAfterwards({ body }: Ask): boolean {
-  return Number.parseFloat(String(body.keep_alive)) === 0;
-}
-
-function contextLengthOf({ body }: Ask, { options }: Context): number {
-  return Math.min(body.options?.num_ctx ?? options.context_length, options.context_length);
-}
-
-function loadOrUnload(request: Request, reply: Reply, context: Context, ask: Ask): void {
-  const { model } = ask.body;
-  const answer = (done_reason: string) =>
-    reply.json({
-      model,
-      created_at: new Date().toISOString(),
-      ...ollamaText(ask.chat, ""),
-      done: true,
-      done_reason,
-    });
-  if (unloadsAfterwards(ask)) {
-    context.models.unload(model);
-    answer("unload");
-  } else {
-    const { readyAt } = context.models.load(model, request.received, contextLengthOf(ask, context));
-    context.engine.timeline.at(readyAt, () => answer("load"));
+/** A request without a prompt only loads or unloads the model. */
+function serve(call: RouteCall, body: OllamaBody, whole: SimPrompt | undefined): void {
+  const { options, models, reply, received } = call;
+  requireModel(body.model, call);
+  const chat = call.path === "/api/chat";
+  const contextLength = Math.min(body.options?.num_ctx ?? options.context_length, options.context_length);
+  const load = () => models.load(body.model, received, contextLength);
+  const onEnd =
+    Number.parseFloat(String(body.keep_alive)) === 0 ? () => models.unload(body.model) : undefined;
+  if (whole) {
+    const work = workOf(options, body, whole, contextLength);
+    const format = new OllamaFormat(reply.id, body.model, chat);
+    submit(call, { ...work, model: load(), stream: body.stream !== false, format, onEnd });
+    return;
   }
+  function answer(done_reason: string): void {
+    const created_at = new Date().toISOString();
+    reply.json({ model: body.model, created_at, ...ollamaText(chat, ""), done: true, done_reason });
+  }
+  onEnd?.();
+  if (onEnd) answer("unload");
+  else call.engine.timeline.at(load().readyAt, () => answer("load"));
 }
 
-/** Ollama cuts a long prompt without a word, unless it is told not to. */
-function fitted(prompt: Prompt, contextLength: number, { body }: Ask): Prompt {
-  if (prompt.tokens <= contextLength) return prompt;
-  if (body.truncate === false) throw new HttpError(400, "the input length exceeds the context length");
-  return { ...prompt, tokens: contextLength };
-}
-
-function serve(request: Request, reply: Reply, context: Context, ask: Ask): void {
-  requireModel(ask.body.model, context);
-  if (ask.prompt) generate(request, reply, context, { ...ask, prompt: ask.prompt });
-  else loadOrUnload(request, reply, context, ask);
-}
-
-function generate(request: Request, reply: Reply, context: Context, ask: Ask & { prompt: Prompt }): void {
-  const { options, models, engine } = context;
-  const { body, chat } = ask;
+function workOf(options: SimOptions, body: OllamaBody, whole: SimPrompt, contextLength: number) {
   if (body.think && options.reasoning_tokens === 0) {
     throw new HttpError(
       400,
       `"${body.model}" does not support thinking: the simulator's reasoning_tokens is 0`,
     );
   }
-  const { path, received } = request;
-  const contextLength = contextLengthOf(ask, context);
-  const prompt = fitted(ask.prompt, contextLength, ask);
+  // Ollama cuts a long prompt without a word, unless it is told not to.
+  if (whole.tokens > contextLength && body.truncate === false)
+    throw new HttpError(400, "the input length exceeds the context length");
+  const prompt = { ...whole, tokens: Math.min(whole.tokens, contextLength) };
   const limit = body.options?.num_predict ?? 0;
   const output = planOutput(options, {
     maxTokens: limit > 0 ? limit : undefined,
-    thinking: body.think !== false && !ask.raw,
+    thinking: body.think !== false && !body.raw,
     minTokens: 0,
     // By default Ollama shifts its context, so output may run past the end.
     room: body.shift === false ? Math.max(1, contextLength - prompt.tokens) : 10 * contextLength,
   });
-  const model = models.load(body.model, received, contextLength);
-  const format = new OllamaFormat({
-    id: reply.id,
-    model: body.model,
-    chat,
-    promptTokens: prompt.tokens,
-    output,
-    received,
-    loadSeconds: Math.max(0, model.readyAt - received),
-  });
-  const onEnd = unloadsAfterwards(ask) ? () => models.unload(body.model) : undefined;
-  engine.submit(
-    { path, received, model, prompt, output, stream: body.stream !== false, format, onEnd },
-    reply,
-  );
+  return { prompt, output };
 }
 
-function generatePrompt({ prompt, system, raw }: z.output<typeof generateSchema>): Prompt | undefined {
+function generatePrompt({ prompt, system, raw }: z.output<typeof generateSchema>): SimPrompt | undefined {
   if (!prompt) return undefined;
-  return raw ? readText(prompt) : readChat(system ? [system, prompt] : [prompt]);
+  return raw ? tokenize(prompt) : tokenizeChat(system ? [system, prompt] : [prompt]);
 }
 
 export const OLLAMA_ROUTES: Routes = {
-  "POST /api/chat"(request, reply, context) {
-    const body = readBody(request, chatSchema);
-    const prompt = body.messages?.length ? readChat(contentsOf(body.messages)) : undefined;
-    serve(request, reply, context, { body, chat: true, prompt });
+  "POST /api/chat"(call) {
+    const body = readBody(call, chatSchema);
+    const prompt = body.messages?.length ? tokenizeChat(contentsOf(body.messages)) : undefined;
+    serve(call, body, prompt);
   },
-  "POST /api/generate"(request, reply, context) {
-    const body = readBody(request, generateSchema);
-    serve(request, reply, context, { body, chat: false, prompt: generatePrompt(body), raw: body.raw });
+  "POST /api/generate"(call) {
+    const body = readBody(call, generateSchema);
+    serve(call, body, generatePrompt(body));
   },
 };

@@ -1,14 +1,7 @@
-import type { Format, Output, Progress } from "../job.js";
+import type { JobState, ReplyFormat } from "../job.js";
 
-export interface OpenAiReply {
-  id: string;
-  model: string;
-  chat: boolean;
-  promptTokens: number;
-  output: Output;
-  includeUsage: boolean;
-  continuousUsage: boolean;
-}
+/** Whether a stream tells its token counts: never, at its end, or in every event too. */
+type Usage = "none" | "final" | "continuous";
 
 const ERROR_TYPES: Record<number, string> = {
   404: "NotFoundError",
@@ -22,89 +15,84 @@ export function openAiError(message: string, status: number): unknown {
 }
 
 /** Replies as vLLM spells them. Events are joined from strings, which costs far less than JSON.stringify. */
-export class OpenAiFormat implements Format {
+export class OpenAiFormat implements ReplyFormat {
   readonly contentType = "text/event-stream; charset=utf-8";
   readonly earlyHeaders = true;
   readonly garbage = 'data: {"choices":[{"index":<simulated garbage>\n\n';
-  private readonly reply: OpenAiReply;
+  readonly errorBody = openAiError;
   private readonly created = Math.floor(Date.now() / 1000);
   private readonly eventStart: string;
   private roleSent = false;
 
-  constructor(reply: OpenAiReply) {
-    this.reply = reply;
-    const envelope = this.envelope(reply.chat ? "chat.completion.chunk" : "text_completion");
+  constructor(
+    private readonly id: string,
+    private readonly model: string,
+    private readonly chat: boolean,
+    private readonly counts: Usage,
+  ) {
+    const envelope = this.envelope(chat ? "chat.completion.chunk" : "text_completion");
     // join gives a flat string; a template's pieces would be walked again for every token.
     this.eventStart = ["data: ", JSON.stringify(envelope).slice(0, -1), ',"choices":['].join("");
   }
 
-  chunk(text: string, isReasoning: boolean, progress: Progress): string {
-    const { output } = this.reply;
-    const isLast = progress.tokens === output.reasoningTokens + output.answerTokens;
+  chunk(text: string, isReasoning: boolean, state: JobState): string {
+    const { output } = state.job;
+    const isLast = state.tokens === output.reasoningTokens + output.answerTokens;
     const field = isReasoning ? "reasoning" : "content";
-    return (
-      this.role(progress) + this.event(field, text, isLast ? `"${output.finishReason}"` : "null", progress)
-    );
+    return this.role(state) + this.event(field, text, isLast ? `"${output.finishReason}"` : "null", state);
   }
 
-  end(progress: Progress): string {
-    const finish =
-      progress.tokens === 0 ? this.role(progress) + this.event("content", "", '"stop"', progress) : "";
-    const usage = this.reply.includeUsage && this.usage(progress);
+  end(state: JobState): string {
+    const finish = state.tokens === 0 ? this.role(state) + this.event("content", "", '"stop"', state) : "";
+    const usage = this.counts !== "none" && this.usage(state);
     return `${finish}${usage ? `${this.eventStart}],"usage":${JSON.stringify(usage)}}\n\n` : ""}${DONE}`;
   }
 
   error(message: string): string {
-    return `data: ${JSON.stringify(this.errorBody(message))}\n\n${DONE}`;
+    return `data: ${JSON.stringify(openAiError(message, 500))}\n\n${DONE}`;
   }
 
-  errorBody(message: string): unknown {
-    return openAiError(message, 500);
-  }
-
-  whole(answer: string, reasoning: string, progress: Progress): unknown {
-    const { chat, output } = this.reply;
-    const content = chat
+  whole(answer: string, reasoning: string, state: JobState): unknown {
+    const content = this.chat
       ? { message: { role: "assistant", content: answer, reasoning: reasoning || null } }
       : { text: answer };
-    const finish_reason = progress.tokens === 0 ? "stop" : output.finishReason;
+    const finish_reason = state.tokens === 0 ? "stop" : state.job.output.finishReason;
     return {
-      ...this.envelope(chat ? "chat.completion" : "text_completion"),
+      ...this.envelope(this.chat ? "chat.completion" : "text_completion"),
       choices: [{ index: 0, ...content, logprobs: null, finish_reason }],
-      usage: this.usage(progress),
+      usage: this.usage(state),
     };
   }
 
   private envelope(object: string) {
-    return { id: this.reply.id, object, created: this.created, model: this.reply.model };
+    return { id: this.id, object, created: this.created, model: this.model };
   }
 
-  private role(progress: Progress): string {
-    if (this.roleSent || !this.reply.chat) return "";
+  private role(state: JobState): string {
+    if (this.roleSent || !this.chat) return "";
     this.roleSent = true;
     const choice =
       '{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}';
-    return `${this.eventStart}${choice}]${this.runningUsage(0, progress)}}\n\n`;
+    return `${this.eventStart}${choice}]${this.runningUsage(0, state)}}\n\n`;
   }
 
-  private event(field: string, text: string, finishJson: string, progress: Progress): string {
-    const content = this.reply.chat ? `"delta":{"${field}":"${text}"}` : `"text":"${text}"`;
-    const usage = this.runningUsage(progress.tokens, progress);
+  private event(field: string, text: string, finishJson: string, state: JobState): string {
+    const content = this.chat ? `"delta":{"${field}":"${text}"}` : `"text":"${text}"`;
+    const usage = this.runningUsage(state.tokens, state);
     return `${this.eventStart}{"index":0,${content},"logprobs":null,"finish_reason":${finishJson}}]${usage}}\n\n`;
   }
 
-  private runningUsage(tokens: number, { fault }: Progress): string {
-    const { continuousUsage, promptTokens } = this.reply;
-    if (!continuousUsage || fault === "no_usage") return "";
+  private runningUsage(tokens: number, { fault, job }: JobState): string {
+    const promptTokens = job.prompt.tokens;
+    if (this.counts !== "continuous" || fault === "no_usage") return "";
     return `,"usage":{"prompt_tokens":${promptTokens},"total_tokens":${promptTokens + tokens},"completion_tokens":${tokens}}`;
   }
 
-  private usage({ tokens, cachedTokens, fault }: Progress) {
+  private usage({ tokens, cachedTokens, fault, job }: JobState) {
     if (fault === "no_usage") return undefined;
-    const { promptTokens } = this.reply;
     return {
-      prompt_tokens: promptTokens,
-      total_tokens: promptTokens + tokens,
+      prompt_tokens: job.prompt.tokens,
+      total_tokens: job.prompt.tokens + tokens,
       completion_tokens: tokens,
       prompt_tokens_details: { cached_tokens: cachedTokens },
     };

@@ -1,11 +1,10 @@
 import { z } from "zod";
 import { VERSION } from "../../util/version.js";
-import type { Request } from "../connection.js";
 import { planOutput } from "../job.js";
-import { HttpError, type Reply } from "../reply.js";
-import { type Prompt, readChat, readText, readTokenIds } from "../tokenizer.js";
+import { HttpError } from "../reply.js";
+import { type SimPrompt, tokenize, tokenizeChat, tokenizeIds } from "../tokenizer.js";
 import { OpenAiFormat } from "./openai-format.js";
-import { type Context, contentsOf, messagesSchema, type Routes, readBody } from "./route.js";
+import { contentsOf, messagesSchema, type RouteCall, type Routes, readBody, submit } from "./route.js";
 
 const COMPLETION_DEFAULT_MAX_TOKENS = 16;
 
@@ -36,22 +35,22 @@ const completionSchema = commonSchema.extend({
 });
 const tokenizeSchema = z.object({ prompt: z.string().default(""), messages: messagesSchema.optional() });
 
-interface Ask {
-  body: z.output<typeof commonSchema>;
-  prompt: Prompt;
-  chat: boolean;
-  thinking: boolean;
+/** The model that a request names, or else the first. */
+export function modelName({ models }: RouteCall, asked: string | null | undefined): string {
+  const name = asked ?? (models.listed[0] as string);
+  if (models.has(name)) return name;
+  throw new HttpError(404, `The model \`${name}\` does not exist.`);
 }
 
 function generate(
-  request: Request,
-  reply: Reply,
-  context: Context,
-  { body, prompt, chat, thinking }: Ask,
+  call: RouteCall,
+  body: z.output<typeof commonSchema>,
+  prompt: SimPrompt,
+  thinking: boolean,
 ): void {
-  const { options, models, engine } = context;
-  const name = body.model ?? (models.listed[0] as string);
-  if (!models.has(name)) throw new HttpError(404, `The model \`${name}\` does not exist.`);
+  const { options, models, reply, received } = call;
+  const chat = "messages" in body;
+  const name = modelName(call, body.model);
   if (prompt.tokens === 0) throw new HttpError(400, "The prompt cannot be empty.");
   const maxTokens =
     body.max_completion_tokens ?? body.max_tokens ?? (chat ? undefined : COMPLETION_DEFAULT_MAX_TOKENS);
@@ -65,53 +64,35 @@ function generate(
   }
   const minTokens = body.ignore_eos ? room : (body.min_tokens ?? 0);
   const output = planOutput(options, { maxTokens, thinking, minTokens, room });
-  const includeUsage = body.stream_options?.include_usage === true;
-  const format = new OpenAiFormat({
-    id: reply.id,
-    model: name,
-    chat,
-    promptTokens: prompt.tokens,
-    output,
-    includeUsage,
-    continuousUsage: includeUsage && body.stream_options?.continuous_usage_stats === true,
-  });
-  const { path, received } = request;
-  const model = models.load(name, received);
-  engine.submit({ path, received, model, prompt, output, stream: body.stream === true, format }, reply);
+  const { include_usage, continuous_usage_stats } = body.stream_options ?? {};
+  const counts = include_usage ? (continuous_usage_stats ? "continuous" : "final") : "none";
+  const format = new OpenAiFormat(reply.id, name, chat, counts);
+  submit(call, { model: models.load(name, received), prompt, output, stream: body.stream === true, format });
 }
 
 export const OPENAI_ROUTES: Routes = {
-  "POST /v1/chat/completions"(request, reply, context) {
-    const body = readBody(request, chatSchema);
+  "POST /v1/chat/completions"(call) {
+    const body = readBody(call, chatSchema);
     const switches = body.chat_template_kwargs;
     const thinking =
       (switches?.enable_thinking ?? switches?.thinking) !== false && body.reasoning_effort !== "none";
-    generate(request, reply, context, {
-      body,
-      prompt: readChat(contentsOf(body.messages)),
-      chat: true,
-      thinking,
-    });
+    generate(call, body, tokenizeChat(contentsOf(body.messages)), thinking);
   },
-  "POST /v1/completions"(request, reply, context) {
-    const body = readBody(request, completionSchema);
-    const prompt = typeof body.prompt === "string" ? readText(body.prompt) : readTokenIds(body.prompt);
-    generate(request, reply, context, { body, prompt, chat: false, thinking: false });
+  "POST /v1/completions"(call) {
+    const body = readBody(call, completionSchema);
+    const prompt = typeof body.prompt === "string" ? tokenize(body.prompt) : tokenizeIds(body.prompt);
+    generate(call, body, prompt, false);
   },
-  "POST /tokenize"(request, reply, { options }) {
-    const { prompt, messages } = readBody(request, tokenizeSchema);
-    const { tokens } = messages ? readChat(contentsOf(messages)) : readText(prompt);
-    reply.json({ count: tokens, max_model_len: options.context_length });
+  "POST /tokenize"(call) {
+    const { prompt, messages } = readBody(call, tokenizeSchema);
+    const { tokens } = messages ? tokenizeChat(contentsOf(messages)) : tokenize(prompt);
+    call.reply.json({ count: tokens, max_model_len: call.options.context_length });
   },
-  "GET /v1/models"(_request, reply, { models, options }) {
-    const facts = {
-      object: "model",
-      created: 0,
-      owned_by: "streambench",
-      max_model_len: options.context_length,
-    };
+  "GET /v1/models"({ reply, models, options }) {
+    const max_model_len = options.context_length;
+    const facts = { object: "model", created: 0, owned_by: "streambench", max_model_len };
     reply.json({ object: "list", data: models.listed.map((id) => ({ id, ...facts })) });
   },
-  "GET /health": (_request, reply) => reply.send("", "text/plain"),
-  "GET /version": (_request, reply) => reply.json({ version: `${VERSION}-simulated` }),
+  "GET /health": ({ reply }) => reply.send("", "text/plain"),
+  "GET /version": ({ reply }) => reply.json({ version: `${VERSION}-simulated` }),
 };

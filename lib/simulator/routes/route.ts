@@ -1,23 +1,30 @@
 import { z } from "zod";
-import type { Request } from "../connection.js";
+import type { HttpRequest } from "../connection.js";
 import type { Engine } from "../engine.js";
+import type { Job } from "../job.js";
 import type { Models } from "../models.js";
 import type { SimOptions } from "../options.js";
 import { HttpError, type Reply } from "../reply.js";
 
-export interface Context {
+/** A request, with all that answering it takes. */
+export interface RouteCall extends HttpRequest {
+  reply: Reply;
   options: SimOptions;
   engine: Engine;
   models: Models;
 }
 
-/** Answers a request, now or later, or throws an `HttpError`. */
-export type Route = (request: Request, reply: Reply, context: Context) => void;
+/** Keyed by method and path, as in `GET /health`. A route answers, now or later, or throws an `HttpError`. */
+export type Routes = Record<string, (call: RouteCall) => void>;
 
-/** Keyed by method and path, as in `GET /health`. */
-export type Routes = Record<string, Route>;
+export function submit(
+  { path, received, reply, engine }: RouteCall,
+  job: Omit<Job, "path" | "received">,
+): void {
+  engine.submit({ path, received, ...job }, reply);
+}
 
-export function readBody<Schema extends z.ZodType>({ body }: Request, schema: Schema): z.output<Schema> {
+export function readBody<Schema extends z.ZodType>({ body }: RouteCall, schema: Schema): z.output<Schema> {
   let json: unknown;
   try {
     json = JSON.parse(body.toString());

@@ -5,25 +5,22 @@ import { ollamaError } from "./ollama-format.js";
 import { OLLAMA_MODEL_ROUTES } from "./ollama-models.js";
 import { OPENAI_ROUTES } from "./openai.js";
 import { openAiError } from "./openai-format.js";
-import type { Route, Routes } from "./route.js";
+import type { RouteCall, Routes } from "./route.js";
 import { SPEECH_ROUTES } from "./speech.js";
 
 const ROUTES: Routes = { ...OPENAI_ROUTES, ...SPEECH_ROUTES, ...OLLAMA_ROUTES, ...OLLAMA_MODEL_ROUTES };
 
 /** Hands a request to its route, and words any refusal in the protocol that the path belongs to. */
-export const route: Route = (request, reply, context) => {
+export function route(call: RouteCall): void {
   try {
-    if (request.refusal) throw request.refusal;
-    const key = `${request.method} ${request.path}`;
+    if (call.refusal) throw call.refusal;
+    const key = `${call.method} ${call.path}`;
     const serve = ROUTES[key];
     if (!serve) throw new HttpError(404, `no route for ${key}`);
-    serve(request, reply, context);
+    serve(call);
   } catch (error) {
     const status = error instanceof HttpError ? error.status : 500;
-    const message = describeError(error);
-    reply.json(
-      request.path.startsWith("/api/") ? ollamaError(message) : openAiError(message, status),
-      status,
-    );
+    const bodyOf = call.path.startsWith("/api/") ? ollamaError : openAiError;
+    call.reply.json(bodyOf(describeError(error), status), status);
   }
-};
+}

@@ -1,11 +1,11 @@
 import { z } from "zod";
 import { wavHeader } from "../../backends/speech/wav.js";
-import { draw } from "../answer.js";
-import type { Format, Progress } from "../job.js";
-import { HttpError } from "../reply.js";
-import { readText } from "../tokenizer.js";
+import { mixedHash } from "../answer.js";
+import type { JobState, ReplyFormat } from "../job.js";
+import { tokenize } from "../tokenizer.js";
+import { modelName } from "./openai.js";
 import { openAiError } from "./openai-format.js";
-import { type Routes, readBody } from "./route.js";
+import { type Routes, readBody, submit } from "./route.js";
 
 const AUDIO = { sampleRate: 24_000, channels: 1, bits: 16, isFloat: false };
 const SAMPLES_PER_TOKEN = 1920;
@@ -36,9 +36,10 @@ let notes: string[] | undefined;
 const event = (payload: { type: string; [name: string]: unknown }): string =>
   `event: ${payload.type}\ndata: ${JSON.stringify(payload)}\n\n`;
 
-class SpeechFormat implements Format {
+class SpeechFormat implements ReplyFormat {
   readonly isAudio = true;
   readonly earlyHeaders = true;
+  readonly errorBody = openAiError;
   readonly contentType: string;
   readonly garbage: string;
   private sent = 0;
@@ -52,13 +53,13 @@ class SpeechFormat implements Format {
     this.garbage = inEvents ? "data: {not json\n\n" : "?";
   }
 
-  chunk(_text: string, _isReasoning: boolean, { tokens }: Progress): string {
+  chunk(_text: string, _isReasoning: boolean, { tokens }: JobState): string {
     const bytes = (this.sent === 0 ? this.header() : "") + this.samples(this.sent, tokens);
     this.sent = tokens;
     return this.inEvents ? event({ type: "speech.audio.delta", audio: btoa(bytes) }) : bytes;
   }
 
-  end({ tokens }: Progress): string {
+  end({ tokens }: JobState): string {
     return this.inEvents ? event({ type: "speech.audio.done", usage: { output_tokens: tokens } }) : "";
   }
 
@@ -67,11 +68,7 @@ class SpeechFormat implements Format {
     return this.inEvents ? event({ type: "speech.audio.error", error: { message } }) : "";
   }
 
-  errorBody(message: string): unknown {
-    return openAiError(message, 500);
-  }
-
-  whole(_answer: string, _reasoning: string, { tokens }: Progress): string {
+  whole(_answer: string, _reasoning: string, { tokens }: JobState): string {
     const samples = this.samples(0, tokens);
     return this.header(samples.length) + samples;
   }
@@ -83,27 +80,22 @@ class SpeechFormat implements Format {
   private samples(from: number, to: number): string {
     notes ??= Array.from({ length: PITCHES }, (_, pitch) => note(pitch));
     let bytes = "";
-    for (let index = from; index < to; index++) bytes += notes[draw(this.seed, index) % PITCHES];
+    for (let index = from; index < to; index++) bytes += notes[mixedHash(this.seed, index) % PITCHES];
     return bytes;
   }
 }
 
 export const SPEECH_ROUTES: Routes = {
-  "POST /v1/audio/speech"(request, reply, { models, engine }) {
-    const body = readBody(request, speechSchema);
-    const name = body.model ?? (models.listed[0] as string);
-    if (!models.has(name)) throw new HttpError(404, `The model \`${name}\` does not exist.`);
-    const prompt = readText(body.input);
+  "POST /v1/audio/speech"(call) {
+    const body = readBody(call, speechSchema);
+    const name = modelName(call, body.model);
+    const prompt = tokenize(body.input);
     const stream = body.stream !== false;
-    const seed = prompt.seed ^ readText(JSON.stringify(body.voice ?? "")).seed;
+    const seed = prompt.seed ^ tokenize(JSON.stringify(body.voice ?? "")).seed;
     const format = new SpeechFormat(seed, body.response_format, stream && body.stream_format === "sse");
     const answerTokens = Math.ceil(body.input.length / CHARS_PER_TOKEN);
     const output = { reasoningTokens: 0, answerTokens, finishReason: "stop" } as const;
-    reply.sendsBytes({ "x-audio-sample-rate": AUDIO.sampleRate, "x-audio-channels": AUDIO.channels });
-    const { path, received } = request;
-    engine.submit(
-      { path, received, model: models.load(name, received), prompt, output, stream, format },
-      reply,
-    );
+    call.reply.sendsBytes({ "x-audio-sample-rate": AUDIO.sampleRate, "x-audio-channels": AUDIO.channels });
+    submit(call, { model: call.models.load(name, call.received), prompt, output, stream, format });
   },
 };
