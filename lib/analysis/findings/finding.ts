@@ -19,6 +19,7 @@ export type FindingCode =
   | "network_latency"
   | "client_saturated"
   | "model_reloaded"
+  | "cold_start"
   | "cpu_offload"
   | "drift"
   | "cap_changed"

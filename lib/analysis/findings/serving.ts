@@ -118,6 +118,17 @@ function modelReloaded(cell: SummarizedCell): Observation | null {
   };
 }
 
+function coldStart({ rounds, speech }: SummarizedCell): Observation | null {
+  const cold = countOf(rounds, ({ line, okRows }) => line?.warmup_failed === true && okRows.length > 0);
+  if (cold === 0) return null;
+  return {
+    evidence: `No warm-up stream succeeded before ${numeral(cold)} of ${plural(rounds.length, "warm round")}, so ${waitName({ speech })} there may include the model's loading and other first-use costs.`,
+    remedy:
+      "Read the errors in warmup.jsonl. Wait until the server is ready, or raise warmup, and measure again.",
+    weight: cold / rounds.length,
+  };
+}
+
 function cpuOffload({ rounds }: SummarizedCell): Observation | null {
   const shares = rounds.flatMap(({ line }) => line?.model_gpu_share ?? []).filter((share) => share < 1);
   const least = bestBy(shares, (share) => -share);
@@ -137,5 +148,6 @@ export const SERVING_CHECKS: CellChecks = {
   wrong_model: wrongModel,
   serial_serving: serialServing,
   model_reloaded: modelReloaded,
+  cold_start: coldStart,
   cpu_offload: cpuOffload,
 };

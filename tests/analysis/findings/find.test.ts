@@ -160,6 +160,15 @@ const CASES = {
       "a file's path": lines({ served_model: "/models/Mistral.gguf" }),
     },
   },
+  cold_start: {
+    raises: {
+      "one round after a failed warm-up": inRounds(({ repeat }) => ({ warmup_failed: repeat === 0 })),
+    },
+    spares: {
+      "a warm-up that worked": inRounds({ warmup_failed: false }),
+      "a round line without the field": inRounds({}),
+    },
+  },
   cpu_offload: {
     raises: { "99% on the GPU": inRounds({ model_gpu_share: 0.99 }) },
     spares: { "all on the GPU": inRounds({ model_gpu_share: 1 }) },
@@ -242,6 +251,17 @@ for (const [code, { raises, spares }] of Object.entries(CASES)) {
     expect(await findingCodes(input())).toEqual([]);
   });
 }
+
+test("cold_start counts the rounds that have figures to spoil", async () => {
+  const firstFails = { each: (_, repeat) => (repeat === 0 ? failure() : {}) };
+  const coldUpTo = (last) => inRounds(({ repeat }) => ({ warmup_failed: repeat <= last }), firstFails)();
+  expect(await findingCodes(coldUpTo(0))).toEqual(["failures"]);
+  expect((await summarize(coldUpTo(1))).findings[1]).toMatchObject({
+    code: "cold_start",
+    evidence: expect.stringContaining("before 1 of 3 warm rounds, so TTFT"),
+    remedy: expect.stringContaining("warmup.jsonl"),
+  });
+});
 
 test("one cause is told once, with the remedy for its backend", async () => {
   const arms = { "o-1": "ollama", "o-2": "ollama", v: "vllm" };
