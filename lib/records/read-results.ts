@@ -20,7 +20,7 @@ export interface ResultsSink {
   warmup(line: ReadLine): void;
   round(line: RoundLine): void;
   telemetry(line: TelemetryLine): void;
-  run(file: RunFile): void;
+  run(file: RunFile, path: string): void;
 }
 
 const checkRound = checker(roundLineSchema, ["round_id", "streams"]);
@@ -74,7 +74,7 @@ async function readFiles(files: ResultFiles, sink: ResultsSink, options: ReadOpt
   if (folder)
     options.onWarning?.(`Reading ${files.streams} alone. Give ${folder} to add its rounds and power.`);
   const run = files.run && (await readRunFile(files.run, options));
-  if (run) sink.run(run);
+  if (run) sink.run(run, files.run as string);
   // Rounds come first, so that in a run that is going on, a committed round has all its lines.
   await each(files.rounds, checkRound, (line) => sink.round(line));
   if (files.streams) sink.source(sourceName(files.streams), files.rounds !== undefined);

@@ -3,6 +3,7 @@ import type { ResultsSink } from "../../records/read-results.js";
 import type { RoundLine } from "../../schema/round-line.js";
 import type { RunFile } from "../../schema/run-file.js";
 import type { TelemetryLine } from "../../schema/telemetry-line.js";
+import { UsageError } from "../../util/errors.js";
 import { ensure, keyOf } from "../collections.js";
 import type { CellSettings } from "../settings.js";
 import { settingsOf, workloadOf } from "../settings.js";
@@ -44,6 +45,7 @@ export class Dataset implements ResultsSink {
   readonly probes: ReadLine[] = [];
   /** Lines among the streams that are marked as warm-ups or probes. */
   unmeasured = 0;
+  private readonly runPaths: string[] = [];
   private readonly roundLines = new Map<string | null, Map<string, RoundLine>>();
   private readonly sources: { name: string; commits: boolean; firstRow: number }[] = [];
   private readonly lineNumbers = new Column(32);
@@ -84,8 +86,16 @@ export class Dataset implements ResultsSink {
     this.gpus.add(line);
   }
 
-  run(file: RunFile): void {
+  run(file: RunFile, path: string): void {
+    const rival = this.runs.findIndex((other) => onlySharesItsId(file, other));
+    if (rival >= 0) {
+      throw new UsageError(
+        `${this.runPaths[rival]} and ${path} have one run_id, ${file.run_id}, but are shards of separate runs that were ` +
+          "made at the same path. Their rounds cannot be pooled. Give one run's folder at a time, or use: compare OLD NEW",
+      );
+    }
     this.runs.push(file);
+    this.runPaths.push(path);
   }
 
   roundLine(runId: string | null, roundId: string | null): RoundLine | null {
@@ -131,4 +141,11 @@ export class Dataset implements ResultsSink {
     });
     if (line.host) cell.hosts.add(line.host);
   }
+}
+
+// Release 0.1.0 derived a sharded run's id from its name and path. Copies of one shard share a launch.
+function onlySharesItsId(a: RunFile, b: RunFile): boolean {
+  if (a.run_id !== b.run_id || !a.shard || !b.shard) return false;
+  const common = a.launches.some(({ launch_id }) => b.launches.some((each) => each.launch_id === launch_id));
+  return a.shard.count !== b.shard.count || (a.shard.index === b.shard.index && !common);
 }
