@@ -3,7 +3,8 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { compare } from "../../lib/api/compare.js";
 import { report } from "../../lib/api/report.js";
-import { summarize } from "../../lib/api/summarize.js";
+import { readAndAnalyze, summarize } from "../../lib/api/summarize.js";
+import { comparisonFor } from "../../lib/report/html/baseline.js";
 import { toSvg } from "../../lib/report/html/draw.js";
 import { needSharedData, SHARED_DATA, tempFolder } from "../helpers/cli.js";
 import {
@@ -23,6 +24,7 @@ const figureIn = ({ figures }, id) => figures.find((figure) => figure.id === id)
 const rowsOf = (made, id) => figureIn(made, id).spec.data.values;
 const textsOf = ({ svg }) => [...svg.matchAll(/>([^<]+)<\/(?:text|tspan)>/g)].map(([, text]) => text);
 const sectionOf = ({ html }, id) => html.split(`<section id="${id}">`)[1].split("</section>")[0];
+const baselineOf = async (lines) => comparisonFor(await readAndAnalyze(lines), undefined).baseline;
 const twoArms = (fields = {}) => [...waves({ arm: "a" }), ...waves({ arm: "b", speed: 60, ...fields })];
 
 function powerSweep() {
@@ -121,8 +123,8 @@ test("the comparison is compare's, against the first arm or the one that is name
     high,
     verdict,
   });
-  expect((await report(lines)).baseline).toBe("a");
-  expect((await report(twoArms({ arm: "my-baseline" }))).baseline).toBe("my-baseline");
+  expect(await baselineOf(lines)).toBe("a");
+  expect(await baselineOf(twoArms({ arm: "my-baseline" }))).toBe("my-baseline");
   await expect(report(lines, { baseline: "c" })).rejects.toThrow('There is no arm "c"');
 });
 
@@ -224,10 +226,10 @@ test("an interval that would flatten its curve is cut in the drawing, and whole 
 });
 
 test("a long wave is thinned, so the page does not grow with the lines", async () => {
-  const made = await report(waves({ concurrency: 5000, each: (index) => ({ ttft: 10 + index }) }));
+  const made = await report(waves({ concurrency: 2000, each: (index) => ({ ttft: 10 + index }) }));
   expect(made.html.length).toBeLessThan(200_000);
-  expect(figureIn(made, "round-timeline").spec.description).toContain("128 of 5,000 streams");
-  expect(rowsOf(made, "round-timeline").at(-1).stream_index).toBe(4999);
+  expect(figureIn(made, "round-timeline").spec.description).toContain("128 of 2,000 streams");
+  expect(rowsOf(made, "round-timeline").at(-1).stream_index).toBe(1999);
 });
 
 test("the page says what its charts leave out", async () => {

@@ -1,13 +1,13 @@
 import { expect, test } from "vitest";
-import { streambench } from "../../helpers/cli.js";
 import { waves, writeFile } from "../../helpers/results.js";
+import { inProcess } from "./in-process.js";
 
 const run = (speed, fields = {}) =>
   waves({ each: (_, repeat) => ({ speed: speed + [0, 0.1, -0.1][repeat] }), ...fields });
 
 test("compares arms with a baseline", async () => {
   const path = writeFile([...run(50), ...run(60, { arm: "b" })]);
-  const { exitCode, stdout } = await streambench(["compare", path, "--baseline", "a"]);
+  const { exitCode, stdout } = await inProcess(["compare", path, "--baseline", "a"]);
   expect(exitCode).toBe(0);
   expect(stdout).toMatch(/decode tok\/s +50\.0 +60\.0 +1\.200 +1\.\d+ to 1\.\d+ +better/);
 });
@@ -19,7 +19,7 @@ test.each([
   ["no change", 0, run(50), ["--fail-on-regression"]],
   ["one round", 2, run(45, { repeats: 1 }), ["--fail-on-regression"]],
 ])("%s exits %i", async (_, exitCode, lines, flags) => {
-  const result = await streambench([
+  const result = await inProcess([
     "compare",
     ...flags,
     writeFile(run(50)),
@@ -37,7 +37,7 @@ test.each([
   [["--baseline", "vllm", "--threshold", "0.5"], "with its sign, such as 2%"],
 ])("%j exits 2", async (flags, message) => {
   const path = writeFile([...run(50, { arm: "ollama" }), ...run(50, { arm: "vllm" })]);
-  expect(await streambench(["compare", path, ...flags])).toMatchObject({
+  expect(await inProcess(["compare", path, ...flags])).toMatchObject({
     exitCode: 2,
     stderr: expect.stringContaining(message),
   });

@@ -3,23 +3,24 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { readLines, streambench, tempFolder } from "../../helpers/cli.js";
 import { jsonl, waves, writeFile, writeRun } from "../../helpers/results.js";
+import { inProcess } from "./in-process.js";
 
 const QUICK_RUN = "run --backend sim --repeats 2 --max-tokens 4 --prompt-length 64 --probe false".split(" ");
 
-test("a folder gets its page, and a file's goes to the working folder", async () => {
+test("a folder gets its page, and that of stdin or a file goes to the working folder", async () => {
   const [folder, cwd] = [writeRun({ streams: waves() }), tempFolder()];
-  expect(await streambench(["report", folder])).toMatchObject({
+  expect(await inProcess(["report", folder])).toMatchObject({
     exitCode: 0,
     stdout: "",
     stderr: `Wrote ${join(folder, "report.html")}`,
   });
-  await streambench(["report", writeFile(waves()), "--figures", "figs"], { cwd });
+  await streambench(["report", "-", "--figures", "figs"], { cwd, input: jsonl(waves()) });
   expect(readFileSync(join(cwd, "report.html"), "utf8")).toContain("<svg");
   expect(readdirSync(join(cwd, "figs"))).toContain("round-timeline.svg");
 });
 
-test("it reads stdin and prints the page", async () => {
-  const { stdout, stderr } = await streambench(["report", "-", "--out", "-"], { input: jsonl(waves()) });
+test("--out - prints the page", async () => {
+  const { stdout, stderr } = await inProcess(["report", writeFile(waves()), "--out", "-"]);
   expect(stdout).toMatch(/^<!doctype html>.*<\/html>$/s);
   expect(stderr).toBe("");
 });
@@ -29,7 +30,7 @@ test.each([
   [["missing"], "no such file or folder"],
   [["missing", "--out", "page.pdf"], "ends in .html"],
 ])("report %j is refused", async (args, message) => {
-  expect(await streambench(["report", ...args])).toMatchObject({
+  expect(await inProcess(["report", ...args])).toMatchObject({
     exitCode: 2,
     stderr: expect.stringContaining(message),
   });
@@ -54,7 +55,7 @@ test("run ends with a report whose methods are what it recorded, and the run sti
   ]) {
     expect(page.split('id="methods"')[1]).toContain(fact);
   }
-  expect((await streambench(["verify", "run"], { cwd })).exitCode).toBe(0);
+  expect((await inProcess(["verify", join(cwd, "run")])).exitCode).toBe(0);
 });
 
 test("run --out - writes the report too, and prints only lines", async () => {

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { streambench } from "../../helpers/cli.js";
 import { failure, jsonl, waves, writeFile } from "../../helpers/results.js";
+import { inProcess } from "./in-process.js";
 
 test("reads stdin, prints data to stdout and warnings to stderr, and exits 0 despite failures", async () => {
   const input = `${jsonl(waves({ each: (index) => (index ? {} : failure()) }))}{"ok": tr`;
@@ -20,7 +21,7 @@ test.each([
   [["--slo", "{ttft_ms: 150, decode_tok_s: 20}"]],
   [["--slo.ttft_ms", "150", "--slo.decode_tok_s", "20"]],
 ])("takes an objective as %j", async (flags) => {
-  const { stdout } = await streambench(["summarize", ...flags, writeFile(waves())]);
+  const { stdout } = await inProcess(["summarize", ...flags, writeFile(waves())]);
   expect(stdout).toContain("SLO: TTFT ≤ 150 ms and decode ≥ 20 tok/s");
   expect(stdout).toContain("Met up to concurrency 4: a.");
 });
@@ -31,7 +32,7 @@ test.each([
   [["x", "--format", "xml"], "table"],
   [["x", "--fromat", "csv"], "fromat"],
 ])("%j exits 2", async (args, message) => {
-  expect(await streambench(["summarize", ...args])).toMatchObject({
+  expect(await inProcess(["summarize", ...args])).toMatchObject({
     exitCode: 2,
     stdout: "",
     stderr: expect.stringContaining(message),
