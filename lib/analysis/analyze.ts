@@ -4,7 +4,7 @@ import type { Answers, Outputs } from "./agreement.js";
 import { agreementOf, measuredAnswers, probeAnswers } from "./agreement.js";
 import { markRepeatedPrompts } from "./cache.js";
 import type { MeasuredCell } from "./cell.js";
-import { cellsOf } from "./cell.js";
+import { measuredCells } from "./cell.js";
 import type { CellSummary, SummarizedCell } from "./cell-summary.js";
 import { summarizeCell } from "./cell-summary.js";
 import { sumOf } from "./collections.js";
@@ -39,7 +39,7 @@ export interface Analysis {
 /** Works out every figure and finding. `slo` outranks the one that a run recorded. */
 export function analyze(dataset: Dataset, slo?: Slo | null): Analysis {
   const { runs } = dataset;
-  const bare = cellsOf(dataset);
+  const bare = measuredCells(dataset);
   markRepeatedPrompts(bare);
   const cells = bare.map((cell) => summarizeCell(cell, sloFor(cell, runs, slo)));
   const findings = findAll(cells, runs);

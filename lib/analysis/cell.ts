@@ -20,7 +20,7 @@ const TEXT_LENGTHS = ["short", "medium", "long"];
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** The dataset's cells: in the plan's order where `run.json` gives it, and by name otherwise. */
-export function cellsOf(dataset: Dataset): MeasuredCell[] {
+export function measuredCells(dataset: Dataset): MeasuredCell[] {
   const planned = dataset.runs.flatMap(({ run_id, arms }) =>
     arms.map(({ arm }) => keyOfArm({ run_id, arm })),
   );

@@ -2,7 +2,8 @@ import type { MeasuredCell } from "./cell.js";
 import type { CellSummary } from "./cell-summary.js";
 import { bestBy, countOf, groupBy, keyOf } from "./collections.js";
 import { known } from "./distribution.js";
-import type { CellRef } from "./labels.js";
+import type { ArmRef, CellRef } from "./labels.js";
+import { cellRef } from "./labels.js";
 import { rateOf, rowReader } from "./metric-values.js";
 import { workloadOf } from "./settings.js";
 
@@ -25,13 +26,11 @@ export interface CellGoodput {
 export interface Goodput {
   required_share: number;
   /** An arm's highest load that meets the objective, for each workload apart from its load. */
-  capacity: {
-    run_id: string | null;
-    arm: string;
+  capacity: (ArmRef & {
     workload: string;
     highest_concurrency: number | null;
     highest_rate: number | null;
-  }[];
+  })[];
   /** For each such workload, the arm and cell with the least J/token among those that meet it. */
   most_efficient: (CellRef & { workload: string; j_per_token: number })[];
 }
@@ -73,19 +72,13 @@ export function goodputAnswers(cells: CellSummary[]): Goodput | null {
     const highest = (load: "concurrency" | "rate") =>
       bestBy(meeting(group), (cell) => cell[load])?.[load] ?? null;
     const { run_id, arm } = group[0];
-    return {
-      run_id,
-      arm,
-      workload: workload(group[0]),
-      highest_concurrency: highest("concurrency"),
-      highest_rate: highest("rate"),
-    };
+    const loads = { highest_concurrency: highest("concurrency"), highest_rate: highest("rate") };
+    return { run_id, arm, workload: workload(group[0]), ...loads };
   });
   const most_efficient = groupBy(meeting(judged), workload).flatMap((group) => {
     const best = bestBy(group, (cell) => cell.power?.tok_per_j ?? null);
     if (best?.power?.j_per_token == null) return [];
-    const { run_id, arm, cell } = best;
-    return [{ run_id, arm, cell, workload: workload(best), j_per_token: best.power.j_per_token }];
+    return [{ ...cellRef(best), workload: workload(best), j_per_token: best.power.j_per_token }];
   });
   return { required_share: REQUIRED_SHARE, capacity, most_efficient };
 }

@@ -1,10 +1,9 @@
 import type { SummarizedCell } from "./cell-summary.js";
 import { bestBy, groupBy, keyOf, unique } from "./collections.js";
+import type { ArmRef } from "./labels.js";
 import { settingEntries } from "./settings.js";
 
-export interface SweepPoint {
-  run_id: string | null;
-  arm: string;
+export interface SweepPoint extends ArmRef {
   /** For an arm that asked for no cap, the limit that the card enforced. */
   power_cap_w: number;
   /** This and `j_per_token` are null for speech; the two audio figures are null for text. */
@@ -52,14 +51,10 @@ export function sweepsOf(cells: SummarizedCell[]): Sweep[] {
 const capOf = ({ summary }: SummarizedCell): number | null =>
   summary.power_cap_w ?? summary.power?.gpus[0]?.enforced_limit_w ?? null;
 
-function isUsable(cell: SummarizedCell): boolean {
-  const { findings } = cell.summary;
-  return (
-    capOf(cell) !== null &&
-    throughputOf(cell.summary) > 0 &&
-    !findings.some(({ code }) => code === "cap_changed")
-  );
-}
+const isUsable = (cell: SummarizedCell): boolean =>
+  capOf(cell) !== null &&
+  throughputOf(cell.summary) > 0 &&
+  !cell.summary.findings.some(({ code }) => code === "cap_changed");
 
 // Whoever sets caps by hand makes one run a cap; those runs form a sweep when they share a machine.
 function byRun(cells: Group): Group[] {

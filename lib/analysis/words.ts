@@ -36,3 +36,9 @@ export function quoted(text: string, most = 160): string {
   ];
   return `"${chars.slice(0, most).join("")}${chars.length > most ? "…" : ""}"`;
 }
+
+export const quotedList = (texts: string[], most?: number): string =>
+  listed(
+    texts.map((text) => quoted(text)),
+    most,
+  );

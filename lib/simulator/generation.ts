@@ -5,7 +5,7 @@ import type { Fault } from "./options.js";
 import type { Reply } from "./reply.js";
 import type { Timeline } from "./timeline.js";
 
-export type JobEnding = "done" | "refused" | "failed" | "abandoned" | "cut_short";
+type JobEnding = "done" | "refused" | "failed" | "abandoned" | "cut_short";
 
 /** What a generation needs of the engine that runs it. */
 export interface Pace {

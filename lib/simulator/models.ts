@@ -24,13 +24,8 @@ export class Models {
   /** Loads the model at `time`, unless it is there with that context. Without one, any context will do. */
   load(name: string, time: number, contextLength?: number): SimModel {
     const { loaded } = this;
-    if (
-      loaded &&
-      sameModel(loaded.name, name) &&
-      (contextLength ?? loaded.contextLength) === loaded.contextLength
-    ) {
-      return loaded;
-    }
+    const contextFits = contextLength === undefined || contextLength === loaded?.contextLength;
+    if (loaded && sameModel(loaded.name, name) && contextFits) return loaded;
     this.loaded = {
       name,
       contextLength: contextLength ?? this.options.context_length,

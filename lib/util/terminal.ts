@@ -30,8 +30,8 @@ export function pad(text: string, width: number, align: "left" | "right"): strin
   return align === "left" ? text + space : space + text;
 }
 
-// A space between a number and its unit, or one that begins a name.
-const UNBREAKABLE = /^ |(?<=\d) (?=(?:W|ms|s|tok\/s|J\/token|°C)(?![\w-]))/g;
+// A space between a number and its unit.
+const UNBREAKABLE = /(?<=\d) (?=(?:W|ms|s|tok\/s|J\/token|°C)(?![\w-]))/g;
 // Stands in for such a space. It is one column wide, and printable text never holds it.
 const FIRM_SPACE = "\u2028";
 

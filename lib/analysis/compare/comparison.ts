@@ -78,10 +78,9 @@ export function comparisonOf(
     const own = effects[index] as Record<ComparedName, Effect | null>;
     const withinCell = adjustedP(Object.values(own));
     const sides = { baseline: sideSummary(pair.baseline), candidate: sideSummary(pair.candidate) };
-    const survivorsOnly =
-      okShare(sides.baseline) - okShare(sides.candidate) > Math.max(threshold, MIN_FAILURE_GAP);
-    const worseAudio =
-      badShare(sides.candidate) - badShare(sides.baseline) > Math.max(threshold, MIN_FAILURE_GAP);
+    const margin = Math.max(threshold, MIN_FAILURE_GAP);
+    const survivorsOnly = okShare(sides.baseline) - okShare(sides.candidate) > margin;
+    const worseAudio = badShare(sides.candidate) - badShare(sides.baseline) > margin;
     const metrics = recordOf(COMPARED_NAMES, (name) => {
       const effect = own[name];
       if (!effect) return null;

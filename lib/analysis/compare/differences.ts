@@ -1,3 +1,4 @@
+import type { NameOfShape } from "../../schema/metrics.js";
 import type { RunFile } from "../../schema/run-file.js";
 import type { Scalar } from "../../schema/stream-line.js";
 import type { SummarizedCell } from "../cell-summary.js";
@@ -15,8 +16,14 @@ export interface Difference {
 type Fact = (cell: SummarizedCell, runs: RunFile[]) => (Scalar | undefined)[];
 
 const WORK_SETTINGS: string[] = [...WORKLOAD_NAMES, "thinking"];
-const TOKEN_TOLERANCE = { share: 0.02, tokens: 3 };
-const AUDIO_TOLERANCE = 0.05;
+const tokenTolerance = (baseline: number) => Math.max(3, 0.02 * baseline);
+/** The means that tell how much work was done. */
+const AMOUNTS = [
+  { field: "prompt_tokens", digits: 0, tolerance: tokenTolerance },
+  { field: "completion_tokens", digits: 0, tolerance: tokenTolerance },
+  // A slower voice makes more audio of the same text, which flatters its rtf.
+  { field: "audio_seconds", digits: 2, tolerance: (baseline: number) => 0.05 * baseline },
+] as const;
 
 const serversOf = ({ arm }: SummarizedCell, runs: RunFile[]) =>
   runs.flatMap((run) => run.arms.flatMap((each) => (each.arm === arm && each.server) || []));
@@ -56,19 +63,18 @@ export function differencesOf(pair: Pair, sameArm: boolean): Difference[] {
     ...settings.map((name): [string, Fact] => [name, (cell) => [settingOf(cell, name)]]),
     ...Object.entries({ ...CIRCUMSTANCES, ...(sameArm ? OF_ONE_ARM : {}) }),
   ];
-  const named = facts.map(([field, fact]) => ({
-    field,
-    baseline: factOf(pair.baseline, fact),
-    candidate: factOf(pair.candidate, fact),
-  }));
-  return [
-    ...tokenDifference(pair, "prompt_tokens"),
-    ...tokenDifference(pair, "completion_tokens"),
-    ...audioDifference(pair),
-    ...named.filter(
-      ({ baseline, candidate }) => baseline !== null && candidate !== null && baseline !== candidate,
-    ),
-  ];
+  const amounts = AMOUNTS.flatMap(({ field, digits, tolerance }) => {
+    const rounded = (side: Side) => Number(meanOf(side, field).toFixed(digits));
+    const [baseline, candidate] = [rounded(pair.baseline), rounded(pair.candidate)];
+    return Math.abs(candidate - baseline) > tolerance(baseline) ? { field, baseline, candidate } : [];
+  });
+  const named = facts.flatMap(([field, fact]) => {
+    const [baseline, candidate] = [factOf(pair.baseline, fact), factOf(pair.candidate, fact)];
+    return baseline !== null && candidate !== null && baseline !== candidate
+      ? { field, baseline, candidate }
+      : [];
+  });
+  return [...amounts, ...named];
 }
 
 // In a full line null is a choice, such as no cap. In a bare one it is ignorance.
@@ -77,35 +83,13 @@ function settingOf({ settings }: SummarizedCell, name: string): Scalar {
 }
 
 function factOf({ cells, analysis }: Side, fact: Fact): Scalar {
-  const all = cells.flatMap((cell) =>
-    fact(
-      cell,
-      analysis.runs.filter((run) => run.run_id === cell.run_id),
-    ),
-  );
+  const runsOf = (cell: SummarizedCell) => analysis.runs.filter((run) => run.run_id === cell.run_id);
+  const all = cells.flatMap((cell) => fact(cell, runsOf(cell)));
   const values = unique(all.filter((value) => value !== null && value !== undefined));
   return values.length > 1 ? values.sort().join(", ") : (values[0] ?? null);
 }
 
-function meanOf({ cells }: Side, field: "prompt_tokens" | "completion_tokens" | "audio_seconds"): number {
+function meanOf({ cells }: Side, field: NameOfShape<"streams">): number {
   const parts = cells.flatMap((cell) => cell.summary[field] ?? []);
   return sumOf(parts, ({ mean, count }) => mean * count) / sumOf(parts, ({ count }) => count);
-}
-
-// A slower voice makes more audio of the same text, which flatters its rtf.
-function audioDifference(pair: Pair): Difference[] {
-  const secondsOf = (side: Side) => Number(meanOf(side, "audio_seconds").toFixed(2));
-  const [baseline, candidate] = [secondsOf(pair.baseline), secondsOf(pair.candidate)];
-  return Math.abs(candidate - baseline) > AUDIO_TOLERANCE * baseline
-    ? [{ field: "audio_seconds", baseline, candidate }]
-    : [];
-}
-
-function tokenDifference(pair: Pair, field: "prompt_tokens" | "completion_tokens"): Difference[] {
-  const [baseline, candidate] = [
-    Math.round(meanOf(pair.baseline, field)),
-    Math.round(meanOf(pair.candidate, field)),
-  ];
-  const tolerance = Math.max(TOKEN_TOLERANCE.tokens, TOKEN_TOLERANCE.share * baseline);
-  return Math.abs(candidate - baseline) > tolerance ? [{ field, baseline, candidate }] : [];
 }

@@ -25,10 +25,12 @@ export const unitOf = ({ baseline, candidate }: Pair): "round" | "run" =>
 
 /** Null when a side lacks the figure, or has a round in which it is 0 or infinite. */
 export function effectOf(pair: Pair, metric: ComparedName): Effect | null {
+  const { baseline, candidate } = pair;
   const byRun = unitOf(pair) === "run";
-  const [a, b] = [pair.baseline, pair.candidate].map((side) => unitsOf(side, metric, byRun));
+  const [a, b] = [baseline, candidate].map((side) => unitsOf(side, metric, byRun));
   if (!a?.length || !b?.length) return null;
-  const sideBySide = pair.baseline.analysis === pair.candidate.analysis && (byRun || tookTurns(pair));
+  const sideBySide =
+    baseline.analysis === candidate.analysis && (byRun || tookTurns(baseline.cells[0], candidate.cells[0]));
   return (sideBySide && pairedEffect(a, b)) || unpairedEffect(valuesOf(a), valuesOf(b), byRun);
 }
 
@@ -65,14 +67,7 @@ function unpairedEffect(baseline: number[], candidate: number[], byRun: boolean)
 }
 
 /** Whether the two arms alternated within each repeat, so that what drifted touched both. */
-function tookTurns({
-  baseline: {
-    cells: [a],
-  },
-  candidate: {
-    cells: [b],
-  },
-}: Pair): boolean {
+function tookTurns(a: SummarizedCell, b: SummarizedCell): boolean {
   if (a.run_id !== b.run_id) return false;
   const rounds = [...a.rounds, ...b.rounds];
   if (rounds.some((round) => !round.line)) return alternateInTime(a, b);

@@ -3,7 +3,7 @@ import { UsageError } from "../../util/errors.js";
 import type { Analysis } from "../analyze.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, groupBy, keyOf, unique } from "../collections.js";
-import { listed, quoted } from "../words.js";
+import { quoted, quotedList } from "../words.js";
 
 /** One arm under one workload: a cell from each run that has it. */
 export interface Side {
@@ -33,11 +33,7 @@ export function pairArms(analysis: Analysis, baseline: string): Pairing {
   const arms = armsOf(sides);
   if (!arms.includes(baseline)) {
     const nearest = bestBy(arms, (arm) => -distance(arm, baseline.slice(0, 200)));
-    const names =
-      listed(
-        arms.map((arm) => quoted(arm)),
-        12,
-      ) || "none";
+    const names = quotedList(arms, 12) || "none";
     const hint = arms.length > 1 ? ` Did you mean ${quoted(nearest as string)}?` : "";
     throw new UsageError(`There is no arm ${quoted(baseline)}.${hint} The arms are: ${names}.`);
   }
@@ -73,8 +69,8 @@ function match(baselines: Side[], candidates: Side[], baselineArm: (arm: string)
     sides.filter((each) => !paired.has(each)).map(({ cells: [{ arm, cell }] }) => ({ side, arm, cell }));
   if (pairs.length === 0) {
     const named = (sides: Side[]) =>
-      listed(
-        sides.map(({ cells: [{ arm, cell }] }) => quoted(`${arm} ${cell}`)),
+      quotedList(
+        sides.map(({ cells: [{ arm, cell }] }) => `${arm} ${cell}`),
         2,
       ) || "nothing";
     throw new UsageError(

@@ -5,6 +5,7 @@ import type { RunFile } from "../../schema/run-file.js";
 import type { TelemetryLine } from "../../schema/telemetry-line.js";
 import { UsageError } from "../../util/errors.js";
 import { ensure, keyOf } from "../collections.js";
+import type { CellRef } from "../labels.js";
 import type { CellSettings } from "../settings.js";
 import { settingsOf, workloadOf } from "../settings.js";
 import { Column } from "./column.js";
@@ -21,10 +22,7 @@ export interface RowGroup {
   rows: number[];
 }
 
-export interface RawCell {
-  run_id: string | null;
-  arm: string;
-  cell: string;
+export interface RawCell extends CellRef {
   settings: CellSettings;
   simulated: boolean;
   /** Its streams are audio. */

@@ -1,23 +1,12 @@
 import { mean } from "simple-statistics";
-import type { TelemetryLine } from "../../schema/telemetry-line.js";
+import { type TelemetryLine, telemetryLineSchema } from "../../schema/telemetry-line.js";
 import { ensure, recordOf } from "../collections.js";
 import { Column } from "./column.js";
 
-const FIELDS = [
-  "t",
-  "power_w",
-  "power_limit_w",
-  "enforced_limit_w",
-  "clock_sm_mhz",
-  "temperature_c",
-  "memory_used_mib",
-  "utilization_pct",
-  "throttle_reasons",
-  "interval_ms",
-  "query_ms",
-] as const;
+const { shape } = telemetryLineSchema;
+const FIELDS = Object.keys(shape) as (keyof typeof shape)[];
 
-interface Series {
+interface SampleRows {
   load: number[];
   idle: number[];
   sorted: boolean;
@@ -30,13 +19,13 @@ const BASELINE_GAP_S = 2;
 /** GPU telemetry, one row a sample, looked up by launch, GPU and time. */
 export class GpuSamples {
   readonly columns = recordOf(FIELDS, () => new Column());
-  private readonly series = new Map<string, Series>();
+  private readonly series = new Map<string, SampleRows>();
   private size = 0;
 
   add(line: TelemetryLine): void {
     if (line.kind === "process" || !line.gpu_uuid) return;
     const row = this.size++;
-    for (const name of FIELDS) this.columns[name].set(row, line[name]);
+    for (const name of FIELDS) if (typeof line[name] === "number") this.columns[name].set(row, line[name]);
     const series = this.seriesOf(line.launch_id, line.gpu_uuid);
     (line.idle ? series.idle : series.load).push(row);
     series.sorted = false;
@@ -64,16 +53,12 @@ export class GpuSamples {
     return this.seriesOf(launch, uuid).powerField;
   }
 
-  private seriesOf(launch: string, uuid: string): Series {
-    return ensure(this.series, `${launch} ${uuid}`, () => ({
-      load: [],
-      idle: [],
-      sorted: true,
-      powerField: null,
-    }));
+  private seriesOf(launch: string, uuid: string): SampleRows {
+    const empty = (): SampleRows => ({ load: [], idle: [], sorted: true, powerField: null });
+    return ensure(this.series, `${launch} ${uuid}`, empty);
   }
 
-  private sortedSeries(launch: string, uuid: string): Series {
+  private sortedSeries(launch: string, uuid: string): SampleRows {
     const series = this.seriesOf(launch, uuid);
     if (series.sorted) return series;
     const time = this.columns.t.read;

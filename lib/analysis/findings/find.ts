@@ -7,13 +7,13 @@ import { driftObservations } from "./drift.js";
 import type { CellChecks, Finding, FindingCode, WideObservation } from "./finding.js";
 import { GPU_CHECKS } from "./gpu.js";
 import { MEASUREMENT_CHECKS } from "./measurement.js";
-import { CUT_SHORT_CHECKS, runObservations } from "./missing-work.js";
+import { cutShort, runObservations } from "./missing-work.js";
 import { SERVING_CHECKS } from "./serving.js";
 import { SPEECH_CHECKS } from "./speech.js";
 import { WORKLOAD_CHECKS } from "./workload.js";
 
 const TEXT_CHECKS: CellChecks = {
-  ...CUT_SHORT_CHECKS,
+  incomplete: cutShort,
   ...SERVING_CHECKS,
   ...WORKLOAD_CHECKS,
   ...MEASUREMENT_CHECKS,
@@ -52,11 +52,10 @@ function merge(group: [Seen, ...Seen[]], labels: Labels, cellCount: number): Fin
   const { code, remedy } = group[0];
   const local = group.filter((seen) => seen.ofOneCell);
   const wide = group.filter((seen) => !seen.ofOneCell).sort((a, b) => b.weight - a.weight);
+  const more = wide.length - 2;
   const evidence = [
     ...wide.slice(0, 2).map((seen) => seen.evidence),
-    ...(wide.length > 2
-      ? [`There ${wide.length === 3 ? "is" : "are"} ${numeral(wide.length - 2)} more like this.`]
-      : []),
+    ...(more > 0 ? [`There ${more === 1 ? "is" : "are"} ${numeral(more)} more like this.`] : []),
     ...(local.length > 0 ? [localEvidence(local, labels, cellCount)] : []),
   ].join(" ");
   const cells = unique(group.flatMap((seen) => seen.cells)).map(cellRef);

@@ -1,5 +1,7 @@
+import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import type { CellRef } from "../labels.js";
+import { numeral } from "../words.js";
 
 export type FindingCode =
   | "failures"
@@ -65,3 +67,11 @@ export const remedyFor = (
   const backend = cell.settings.backend ?? "other";
   return Object.hasOwn(remedies, backend) ? (remedies[backend] as string) : remedies.other;
 };
+
+/** The ok streams that pass `test`, if there are any and they make up at least `minShare`. */
+export function affected({ okRows }: SummarizedCell, minShare: number, test: (row: number) => boolean) {
+  const rows = okRows.filter(test);
+  const weight = rows.length / okRows.length;
+  if (rows.length === 0 || weight < minShare) return null;
+  return { rows, weight, count: `${numeral(rows.length)} of ${plural(okRows.length, "stream")}` };
+}

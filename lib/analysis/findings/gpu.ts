@@ -3,7 +3,7 @@ import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, countOf, groupBy, sumOf, unique } from "../collections.js";
 import { quantileOf } from "../distribution.js";
 import { coverageOf, MIN_READINGS } from "../power.js";
-import { figure, listed, numeral, percent, quoted } from "../words.js";
+import { figure, listed, numeral, percent, quotedList } from "../words.js";
 import type { CellCheck, CellChecks, Observation } from "./finding.js";
 
 const THERMAL_BITS = 0x20 | 0x40;
@@ -92,10 +92,7 @@ function gpuShared({ rounds }: SummarizedCell): Observation | null {
   const others = rounds.flatMap(({ line }) => line?.gpu_other_processes || []);
   if (others.length === 0) return null;
   return {
-    evidence: `Another process was on the GPU in ${numeral(others.length)} of ${plural(rounds.length, "round")}: ${listed(
-      unique(others).map((text) => quoted(text)),
-      2,
-    )}. Its work slows the streams, and its energy counts as theirs.`,
+    evidence: `Another process was on the GPU in ${numeral(others.length)} of ${plural(rounds.length, "round")}: ${quotedList(unique(others), 2)}. Its work slows the streams, and its energy counts as theirs.`,
     remedy: "Stop it, or move it to another card.",
     weight: others.length / rounds.length,
   };

@@ -5,9 +5,8 @@ import { medianOf, quantileOf } from "../distribution.js";
 import type { MeasuredRound } from "../rounds.js";
 import { figure, numeral, percent } from "../words.js";
 import type { CellChecks, Observation } from "./finding.js";
-import { waitName } from "./finding.js";
+import { affected, waitName } from "./finding.js";
 import { TELLING_CHUNKS } from "./serving.js";
-import { affected } from "./workload.js";
 
 // A delay matters from this share of the figure that it adds to.
 const MATERIAL_SHARE = 0.05;
@@ -53,12 +52,8 @@ function buffered(cell: SummarizedCell): Observation | null {
   };
 }
 
-function networkLatency({
-  table,
-  okRows,
-  speech,
-  summary: { ttft_ms: ttft },
-}: SummarizedCell): Observation | null {
+function networkLatency({ table, okRows, speech, summary }: SummarizedCell): Observation | null {
+  const ttft = summary.ttft_ms;
   // Handshakes of one wave wait for each other, so the quick ones are the ones that time the network.
   const trip = quantileOf(okRows, table.numbers.connect_ms.read, 0.1);
   if (!ttft || !(trip >= Math.max(LOOPBACK_MS, MATERIAL_SHARE * ttft.p50))) return null;
@@ -71,10 +66,7 @@ function networkLatency({
 }
 
 /** The round's worst sign of a busy client. A `weight` over 1 could have moved a figure. */
-function strainOf(
-  { line, seconds, spans }: MeasuredRound,
-  ttftMs: number,
-): { weight: number; seen: () => string } | undefined {
+function strainOf({ line, seconds, spans }: MeasuredRound, ttftMs: number) {
   if (!line) return undefined;
   const limit = Math.max(NOISE_MS, MATERIAL_SHARE * ttftMs);
   const spreadLimit = Math.max(NOISE_MS, Math.min(ttftMs, (MATERIAL_SHARE * 1000 * seconds) / spans.length));

@@ -6,14 +6,14 @@ import { groupBy, sumOf, unique } from "../collections.js";
 import { armNames } from "../labels.js";
 import { isInWaves } from "../settings.js";
 import { listed, numeral, quoted } from "../words.js";
-import type { CellChecks, Observation, WideObservation } from "./finding.js";
+import type { Observation, WideObservation } from "./finding.js";
 
 const RESUME =
   "If the run has stopped, give the same command with --resume, or the same --out, to do what is missing.";
 const CRASH_REMEDY =
   "Read the server's output in servers/. Running out of GPU or main memory is the usual cause.";
 
-function cutShort({ cutShort: spans, summary }: SummarizedCell): Observation | null {
+export function cutShort({ cutShort: spans, summary }: SummarizedCell): Observation | null {
   if (spans.length === 0) return null;
   const unit = isInWaves(summary) ? "wave" : "round";
   return {
@@ -23,8 +23,6 @@ function cutShort({ cutShort: spans, summary }: SummarizedCell): Observation | n
     weight: summary.streams_excluded,
   };
 }
-
-export const CUT_SHORT_CHECKS: CellChecks = { incomplete: cutShort };
 
 /** What `run.json` tells: crashes, work that was not done, and shards that are not here. */
 export function runObservations(files: RunFile[], cells: SummarizedCell[]): WideObservation[] {

@@ -3,7 +3,7 @@ import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, countOf, sumOf } from "../collections.js";
 import { medianOf } from "../distribution.js";
 import { peakOverlap } from "../metric-values.js";
-import { figure, listed, numeral, percent, quoted } from "../words.js";
+import { figure, numeral, percent, quoted, quotedList } from "../words.js";
 import type { CellChecks, Observation } from "./finding.js";
 import { remedyFor, waitName } from "./finding.js";
 
@@ -29,11 +29,8 @@ const FAILURE_REMEDIES: Record<string, string> = {
   protocol: "Check that backend and url name the kind of server that is listening there.",
 };
 
-function failures({
-  summary: { failed, streams, ok, errors },
-  errorTexts,
-  speech,
-}: SummarizedCell): Observation | null {
+function failures({ summary, errorTexts, speech }: SummarizedCell): Observation | null {
+  const { failed, streams, ok, errors } = summary;
   const kinds = Object.entries(errors).sort((a, b) => b[1] - a[1]);
   if (!kinds[0]) return null;
   const [commonest] = kinds[0];
@@ -93,7 +90,7 @@ function wrongModel({ table, okRows, settings: { model } }: SummarizedCell): Obs
   const others = served.filter((name) => name !== "" && bareName(name) !== bareName(model));
   if (others.length === 0) return null;
   return {
-    evidence: `The model asked for is ${quoted(model)}, but replies name ${listed(others.map((name) => quoted(name)))}.`,
+    evidence: `The model asked for is ${quoted(model)}, but replies name ${quotedList(others)}.`,
     remedy:
       "Some servers answer any name with the model that they hold. Load the right one, or correct model.",
     weight: others.length,

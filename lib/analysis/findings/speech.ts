@@ -3,7 +3,7 @@ import { tally } from "../collections.js";
 import { medianOf, tallyHashes } from "../distribution.js";
 import { figure, numeral } from "../words.js";
 import type { CellCheck, CellChecks, Observation } from "./finding.js";
-import { affected } from "./workload.js";
+import { affected } from "./finding.js";
 
 /** Three times the pace of ordinary speech. */
 const MOST_CHARS_PER_S = 45;

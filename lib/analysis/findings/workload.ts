@@ -4,18 +4,10 @@ import type { SummarizedCell } from "../cell-summary.js";
 import { medianOf } from "../distribution.js";
 import { numeral } from "../words.js";
 import type { CellChecks, Observation } from "./finding.js";
-import { remedyFor } from "./finding.js";
+import { affected, remedyFor } from "./finding.js";
 
 // Where the limit is unknown, an answer this short gives no decode speed worth the name.
 const SHORT_TOKENS = 16;
-
-/** The ok streams that pass `test`, if there are any and they make up at least `minShare`. */
-export function affected({ okRows }: SummarizedCell, minShare: number, test: (row: number) => boolean) {
-  const rows = okRows.filter(test);
-  const weight = rows.length / okRows.length;
-  if (rows.length === 0 || weight < minShare) return null;
-  return { rows, weight, count: `${numeral(rows.length)} of ${plural(okRows.length, "stream")}` };
-}
 
 function cacheEvidence(cell: SummarizedCell): { seen: string; weight: number } | null {
   const { table, settings, okRows, repeatedPrompts } = cell;

@@ -59,12 +59,9 @@ function closeness(best: CellSummary, rivals: CellSummary[], metric: ChartedMetr
   const { low, high } = boundsIn(best, metric);
   if (low === null || high === null || rivals.some((cell) => boundsIn(cell, metric).low === null))
     return "Not every arm has an interval, so the lead may be chance.";
-  const close = rivals.filter((cell) => {
-    const other = boundsIn(cell, metric);
-    return (
-      cell !== best && other.low !== null && other.high !== null && other.low <= high && other.high >= low
-    );
-  });
+  const overlaps = (other: ReturnType<typeof boundsIn>) =>
+    (other.low as number) <= high && (other.high as number) >= low;
+  const close = rivals.filter((cell) => cell !== best && overlaps(boundsIn(cell, metric)));
   return close.length > 0 && `Its interval overlaps that of ${plural(close.length, "other arm")}.`;
 }
 

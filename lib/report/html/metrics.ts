@@ -2,6 +2,7 @@ import type { CellSummary } from "../../analysis/cell-summary.js";
 import { shownValue } from "../../analysis/cell-summary.js";
 import { unique } from "../../analysis/collections.js";
 import type { CellComparison } from "../../analysis/compare/comparison.js";
+import type { Interval } from "../../analysis/intervals.js";
 import { figure } from "../../analysis/words.js";
 import type { ComparedName, Metric, MetricName, NameOfShape } from "../../schema/metrics.js";
 import { appliesTo, COMPARED_NAMES, METRIC_NAMES, metricOf, namesOfShape } from "../../schema/metrics.js";
@@ -47,10 +48,6 @@ export const axisTitle = ({ label, unit }: ChartedMetric): string => `${capitali
 export const withUnit = (value: number, { unit }: ChartedMetric): string => `${figure(value)} ${unit}`;
 
 /** The 95% interval over rounds; null bounds where there is none. */
-export function boundsIn(
-  cell: CellSummary,
-  { headline }: ChartedMetric,
-): { low: number | null; high: number | null } {
-  const interval = headline && cell.intervals[headline];
-  return { low: interval?.low ?? null, high: interval?.high ?? null };
+export function boundsIn(cell: CellSummary, { headline }: ChartedMetric): Pick<Interval, "low" | "high"> {
+  return (headline && cell.intervals[headline]) ?? { low: null, high: null };
 }

@@ -23,7 +23,7 @@ import { timelineCharts } from "./charts/timeline.js";
 import type { Figure } from "./draw.js";
 import { draw } from "./draw.js";
 import { folded, html, Markup } from "./markup.js";
-import { methodsParagraph } from "./methods/paragraph.js";
+import { methodsParagraph } from "./methods.js";
 import { comparisonTable, summaryTables } from "./tables.js";
 
 export interface Page {

@@ -1,9 +1,46 @@
 import type { Summary } from "../../analysis/analyze.js";
+import type { CellSummary } from "../../analysis/cell-summary.js";
+import { unique } from "../../analysis/collections.js";
+import { namesOfShape } from "../../schema/metrics.js";
+import type { CsvRow } from "./csv.js";
+import { toCsv } from "./csv.js";
 import { formatter } from "./format.js";
 import { simulatedNotice } from "./layout.js";
-import { summaryCsv } from "./summary-csv.js";
 import { summaryGrids } from "./summary-grids.js";
 import { legend, summarySections, workloadLine } from "./summary-sentences.js";
+
+const STATISTICS = ["count", "min", "p50", "p90", "p95", "p99", "max", "mean", "stdev", "iqr"];
+const POWER = unique([
+  ...["mean_w", "energy_j", "j_per_token", "tok_per_j", "j_per_audio_s", "cap_binding", "coverage", "idle_w"],
+  ...["energy_above_idle_j", "j_per_token_above_idle", ...namesOfShape("power")],
+]);
+const DISTRIBUTIONS = new Set<string>(namesOfShape("streams", "rounds"));
+const GOODPUT = ["streams", "share", "requests_per_s", "output_tok_s", "meets_slo"];
+
+/** One row a cell. A part that is null keeps its columns, so that scripts find the same ones in every file. */
+const summaryCsv = ({ cells }: Summary): string => toCsv(cells.map(rowOf), ["run_id", "arm", "cell"]);
+
+function rowOf(cell: CellSummary): CsvRow {
+  const { errors, intervals, power, goodput, findings, audio_verdicts, ...plain } = cell;
+  const isDistribution = (name: string) => DISTRIBUTIONS.has(name) || name.startsWith("header_");
+  const failures = Object.entries(errors).map(([kind, count]) => `${kind}=${count}`);
+  return Object.fromEntries([
+    ...Object.entries(plain).flatMap(([name, value]): [string, unknown][] =>
+      isDistribution(name) ? spread(name, value, STATISTICS) : [[name, value]],
+    ),
+    ...Object.entries(intervals).flatMap(([name, value]) =>
+      spread(`${name}_ci`, value, ["estimate", "low", "high"]),
+    ),
+    ...spread("power", power, POWER),
+    ...spread("audio", audio_verdicts, ["pass", "warn", "fail"]),
+    ...spread("goodput", goodput, GOODPUT),
+    ["errors", failures.join(" ")],
+    ["findings", findings.map(({ code }) => code).join(" ")],
+  ]);
+}
+
+const spread = (prefix: string, value: unknown, names: string[]): [string, unknown][] =>
+  names.map((name) => [`${prefix}_${name}`, (value as CsvRow | null)?.[name] ?? null]);
 
 /** A summary as a table within 100 columns, JSON, CSV or Markdown. */
 export const formatSummary = formatter((summary: Summary, layout) => {

@@ -4,13 +4,14 @@ import type { CellSummary } from "../../analysis/cell-summary.js";
 import { groupBy, keyOf, unique } from "../../analysis/collections.js";
 import type { ArmRef } from "../../analysis/labels.js";
 import { keyOfArm, keyOfCell, Labels } from "../../analysis/labels.js";
+import type { Sweep, SweepPoint } from "../../analysis/sweeps.js";
+import { energyOf, throughputOf } from "../../analysis/sweeps.js";
 import { figure, numeral, percent } from "../../analysis/words.js";
 import { plural } from "../../util/text.js";
 import type { Grid } from "./grid.js";
 import type { Section } from "./layout.js";
 import { joined } from "./layout.js";
 import { STREAMS_NEEDED, THIN_MARK } from "./summary-columns.js";
-import { sweepAnswers } from "./sweep-sentences.js";
 
 const LOAD_SHAPES: Record<string, string> = {
   wave: "closed-loop waves",
@@ -66,7 +67,7 @@ export function summarySections(summary: Summary): Section[] {
     ...agreementSentences(probes.filter(speaks), "the probe prompt", labels, "audio"),
   ];
   const outputs = sentences.length > 0 ? [{ title: "Output", sentences }] : [];
-  return [...sweepAnswers(summary), ...goodputSection(summary, labels), ...outputs];
+  return [...sweepAnswers(summary, labels), ...goodputSection(summary, labels), ...outputs];
 }
 
 function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] {
@@ -132,4 +133,42 @@ function agreementSentences(
     );
   }
   return sentences;
+}
+
+/** A section for each set of arms, with a sentence for each workload. */
+function sweepAnswers({ sweeps, cells }: Summary, labels: Labels): Section[] {
+  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+  const families = groupBy(sweeps, ({ points }) => keyOf(points.map(keyOfArm)));
+  return families.map((family) => {
+    const { points } = family[0];
+    const { run_id, arm } = points[0] as SweepPoint;
+    const sentences = family.map((sweep) => {
+      const workload = labels.workload(byKey.get(keyOfCell({ run_id, arm, cell: sweep.cell })) ?? {});
+      return `${workload ? `At ${workload}, ` : ""}${sentenceOf(sweep, family.length > 3)}`;
+    });
+    return { title: `Power sweep of ${labels.arms(points)}`, sentences };
+  });
+}
+
+function sentenceOf(sweep: Sweep, brief: boolean): string {
+  const pointAt = (cap: number | null) => sweep.points.find((point) => point.power_cap_w === cap);
+  const fastest = pointAt(sweep.best_throughput_cap_w) as SweepPoint;
+  const thriftiest = pointAt(sweep.best_efficiency_cap_w);
+  const [speedUnit, energyUnit] =
+    fastest.output_tok_s === null ? ["audio s/s", "J/audio s"] : ["tok/s", "J/token"];
+  const [lowest, topCap] = [sweep.lowest_cap_within_5pct_w, fastest.power_cap_w];
+  const top = `${figure(throughputOf(fastest))} ${speedUnit}`;
+  const speed = brief
+    ? `${numeral(lowest)} W keeps 95% of the best ${speedUnit}.`
+    : `${numeral(lowest)} W is the lowest cap within 5% of the best throughput (${lowest === topCap ? `its own ${top}` : `${top} at ${numeral(topCap)} W`}).`;
+  const joules = thriftiest && energyOf(thriftiest);
+  if (!joules)
+    return brief ? speed : `${speed} Energy was not measured at enough caps to name the most efficient.`;
+  const [cap, energy] = [numeral(thriftiest.power_cap_w), `${figure(joules)} ${energyUnit}`];
+  if (brief) return `${cap} W is most efficient (${energy}); ${speed}`;
+  const saving = 1 - joules / (energyOf(fastest) ?? joules);
+  const trade = saving
+    ? `, ${percent(saving)} less than at ${numeral(topCap)} W for ${percent(1 - throughputOf(thriftiest) / throughputOf(fastest))} less throughput`
+    : "";
+  return `${cap} W is the most efficient cap: ${energy}${trade}. ${speed}`;
 }

@@ -40,12 +40,8 @@ export type SmiArguments = Partial<Record<(typeof SWITCHES | typeof VALUED)[numb
 
 export const USAGE = `Simulated nvidia-smi. Options: ${[...VALUED, ...SWITCHES].join(" ")}`;
 
-export function invalidArguments(): SmiError {
-  return new SmiError(
-    SMI_EXIT.badArgument,
-    "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.",
-  );
-}
+export const misuse = (fault = "Invalid combination of input arguments"): SmiError =>
+  new SmiError(SMI_EXIT.badArgument, `${fault}. Please run 'nvidia-smi -h' for help.`);
 
 export function parseArguments(argv: string[]): SmiArguments {
   const parsed: Record<string, string> = {};
@@ -56,14 +52,11 @@ export function parseArguments(argv: string[]): SmiArguments {
     if (SWITCHES.some((known) => known === name)) parsed[name] = "";
     else if (VALUED.some((known) => known === name))
       parsed[name] = inline ?? rest.shift() ?? missingValue(given);
-    else throw invalidArguments();
+    else throw misuse();
   }
   return parsed;
 }
 
 function missingValue(name: string): never {
-  throw new SmiError(
-    SMI_EXIT.badArgument,
-    `Missing value for ${name} argument. Please run 'nvidia-smi -h' for help.`,
-  );
+  throw misuse(`Missing value for ${name} argument`);
 }

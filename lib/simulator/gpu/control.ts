@@ -1,4 +1,4 @@
-import { invalidArguments, SMI_EXIT, type SmiArguments, SmiError } from "./arguments.js";
+import { misuse, SMI_EXIT, type SmiArguments, SmiError } from "./arguments.js";
 import type { SimCard } from "./card.js";
 import { highestPoint, lowestPoint } from "./curve.js";
 import { type Rig, writeSetting } from "./folder.js";
@@ -21,7 +21,7 @@ export function changeOf(args: SmiArguments, dir: string, rig: Rig): Change | un
   if (args["--reset-gpu-clocks"] !== undefined)
     return clockChange(({ index }) => void writeSetting(dir, index, "clock", null));
   if (args["--persistence-mode"] === undefined) return undefined;
-  if (args["--persistence-mode"] !== "1") throw invalidArguments();
+  if (args["--persistence-mode"] !== "1") throw misuse();
   return {
     denied: (bus) => `Unable to set persistence mode for GPU ${bus}: Insufficient Permissions`,
     apply: ({ bus }) => `Persistence mode is already Enabled for GPU ${bus}.`,
@@ -42,7 +42,7 @@ export function applyChange(change: Change, args: SmiArguments, rig: Rig, cards:
 }
 
 function powerLimit(dir: string, { curve }: Rig, text: string): Change {
-  if (!/^\d+(\.\d+)?$/.test(text)) throw invalidArguments();
+  if (!/^\d+(\.\d+)?$/.test(text)) throw misuse();
   const [limit, minimum, maximum] = [Number(text), lowestPoint(curve).cap_w, highestPoint(curve).cap_w];
   const watts = (value: number) => `${value.toFixed(2)} W`;
   return {
@@ -64,7 +64,7 @@ function powerLimit(dir: string, { curve }: Rig, text: string): Change {
 
 function clockLock(dir: string, text: string): Change {
   const [, minimum, maximum = minimum] = /^(\d+)(?:,(\d+))?$/.exec(text) ?? [];
-  if (!(Number(minimum) <= Number(maximum))) throw invalidArguments();
+  if (!(Number(minimum) <= Number(maximum))) throw misuse();
   return clockChange(({ index, bus }) => {
     writeSetting(dir, index, "clock", Math.max(Number(maximum), IDLE_MHZ));
     return `GPU clocks set to "(gpuClkMin ${minimum}, gpuClkMax ${maximum})" for GPU ${bus}`;

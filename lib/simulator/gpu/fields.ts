@@ -1,4 +1,4 @@
-import { SMI_EXIT, type SmiArguments, SmiError } from "./arguments.js";
+import { misuse, SMI_EXIT, type SmiArguments, SmiError } from "./arguments.js";
 import { CARD_NAME } from "./card.js";
 import { highestPoint, lowestPoint } from "./curve.js";
 import type { Rig } from "./folder.js";
@@ -143,12 +143,7 @@ export function query(args: SmiArguments, rig: Rig, readings: CardReading[], isR
 }
 
 function table<Row>(names: string, known: QueryField<Row>[], rows: Row[], format: string[]): string[] {
-  if (!format.includes("csv")) {
-    throw new SmiError(
-      SMI_EXIT.badArgument,
-      "\"--format=\" switch is missing. Please run 'nvidia-smi -h' for help.",
-    );
-  }
+  if (!format.includes("csv")) throw misuse('"--format=" switch is missing');
   const fields = names.split(",").map((name) => {
     const field = known.find((candidate) => candidate.names.includes(name.trim()));
     if (field) return field;

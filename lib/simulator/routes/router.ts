@@ -2,13 +2,12 @@ import { describeError } from "../../util/errors.js";
 import { HttpError } from "../reply.js";
 import { OLLAMA_ROUTES } from "./ollama.js";
 import { ollamaError } from "./ollama-format.js";
-import { OLLAMA_MODEL_ROUTES } from "./ollama-models.js";
 import { OPENAI_ROUTES } from "./openai.js";
 import { openAiError } from "./openai-format.js";
 import type { RouteCall, Routes } from "./route.js";
 import { SPEECH_ROUTES } from "./speech.js";
 
-const ROUTES: Routes = { ...OPENAI_ROUTES, ...SPEECH_ROUTES, ...OLLAMA_ROUTES, ...OLLAMA_MODEL_ROUTES };
+const ROUTES: Routes = { ...OPENAI_ROUTES, ...SPEECH_ROUTES, ...OLLAMA_ROUTES };
 
 /** Hands a request to its route, and words any refusal in the protocol that the path belongs to. */
 export function route(call: RouteCall): void {

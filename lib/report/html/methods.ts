@@ -1,14 +1,12 @@
-import type { Analysis } from "../../../analysis/analyze.js";
-import type { CellSummary } from "../../../analysis/cell-summary.js";
-import { groupBy, sumOf, unique } from "../../../analysis/collections.js";
-import type { Comparison } from "../../../analysis/compare/comparison.js";
-import { listed, numeral } from "../../../analysis/words.js";
-import type { RunFile } from "../../../schema/run-file.js";
-import { plural } from "../../../util/text.js";
-import { joined } from "../../text/layout.js";
-import type { Sentence } from "./phrases.js";
-import { settingValues, told, valuesOf } from "./phrases.js";
-import { setup } from "./setup.js";
+import type { Analysis } from "../../analysis/analyze.js";
+import type { CellSummary } from "../../analysis/cell-summary.js";
+import { groupBy, sumOf, unique } from "../../analysis/collections.js";
+import type { Comparison } from "../../analysis/compare/comparison.js";
+import { keyOfArm } from "../../analysis/labels.js";
+import { listed, numeral } from "../../analysis/words.js";
+import type { MachineRecord, RunFile } from "../../schema/run-file.js";
+import { plural } from "../../util/text.js";
+import { joined } from "../text/layout.js";
 
 const LOADS = new Map([
   ["wave", "in waves that were sent at once and awaited together"],
@@ -21,6 +19,36 @@ const CACHING = new Map([
   ["shared", "Prompts shared a common prefix."],
   ["reuse", "Prompts were sent unchanged, so the server could cache them."],
 ]);
+
+const BACKENDS = new Map([
+  ["ollama", "Ollama"],
+  ["vllm", "vLLM"],
+  ["llamacpp", "llama.cpp"],
+  ["sglang", "SGLang"],
+  ["openai", "an OpenAI-compatible server"],
+  ["speech", "a speech server"],
+  ["sim", "streambench's simulated server"],
+]);
+
+type Sentence = string | false;
+
+/** The distinct known values, with numbers in ascending order. */
+function valuesOf<Item>(items: Item[], read: (item: Item) => unknown): string[] {
+  const values = unique(items.map(read)).filter(
+    (value) => value !== null && value !== undefined && value !== "",
+  );
+  if (!values.every((value) => typeof value === "number")) return values.map(String);
+  return values
+    .sort((a, b) => a - b)
+    .map((value) => value.toLocaleString("en-US", { maximumFractionDigits: 6 }));
+}
+
+const settingValues = (cells: CellSummary[], name: keyof CellSummary): string[] =>
+  valuesOf(cells, (cell) => cell[name]);
+
+/** The phrase for a list of values, or nothing when none was recorded. */
+const told = (values: string[], phrase: (list: string) => string = String): Sentence =>
+  values.length > 0 && phrase(listed(values, 12));
 
 /** A methods paragraph that says only what the files record. */
 export function methodsParagraph({ summary, runs }: Analysis, comparison: Comparison | null): string {
@@ -132,4 +160,64 @@ function definitions(cells: CellSummary[]): Sentence[] {
     cells.some(({ intervals }) => Object.values(intervals).some((interval) => interval?.low)) &&
       "Quantiles are over successful streams; 95% intervals are t-intervals on the logarithms of one value a round.",
   ];
+}
+
+const machineText = ({ cpu, cores, memory_mib, os }: MachineRecord): string =>
+  joined([cpu ?? false, plural(cores, "logical core"), `${Math.round(memory_mib / 1024)} GiB`, os], ", ");
+
+/** What was measured, when, and on which machines. */
+function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
+  const launches = runs.flatMap((run) => run.launches);
+  const records = new Map(
+    runs.flatMap(({ run_id, arms }) =>
+      arms.map((arm) => [keyOfArm({ run_id, arm: arm.arm }), arm.server] as const),
+    ),
+  );
+  const servers = cells.flatMap((cell) => records.get(keyOfArm(cell)) ?? []);
+  const systems = groupBy(cells, ({ backend }) => backend).flatMap((own) => {
+    const [{ backend }] = own;
+    if (!backend) return [];
+    return joined([
+      BACKENDS.get(backend) ?? backend,
+      told(valuesOf(own, (cell) => records.get(keyOfArm(cell))?.version)),
+      told(settingValues(own, "model"), (models) => `serving ${models}`),
+      told(settingValues(own, "quantization"), (kinds) => `(${kinds})`),
+    ]);
+  });
+  const cards = valuesOf(servers, ({ gpus }) =>
+    listed(
+      groupBy(gpus, ({ name }) => name).map(
+        ({ length, 0: { name, driver_version } }) =>
+          `${length} × ${name ?? "GPU"}${driver_version ? ` (driver ${driver_version})` : ""}`,
+      ),
+    ),
+  );
+  const times = launches.flatMap((launch) => [launch.started_at, launch.ended_at]);
+  const days = valuesOf(times, (time) => time?.slice(0, 10)).sort();
+  const versions = valuesOf(launches, ({ client }) => client.streambench);
+  const machines = valuesOf(launches, ({ client }) => `(${machineText(client)})`);
+  const opening = joined([
+    `We measured ${plural(unique(cells.map(({ arm }) => arm)).length, "configuration")}`,
+    told(versions, (list) => `with streambench ${list}`),
+    days.length > 0 && (days.length > 1 ? `from ${days[0]} to ${days.at(-1)}` : `on ${days[0]}`),
+  ]);
+  const remote = servers.some(({ machine }) => machine === null);
+  const where =
+    servers.length === 0 || remote ? "The client ran on a machine" : "Client and server shared a machine";
+  return [
+    `${opening}${systems.length > 0 ? `: ${systems.join("; ")}` : ""}.`,
+    told(machines, (list) => `${where} ${list}.`),
+    told(cards, (list) => `The server used ${list}.`),
+    gpuSetting(cells, "power_cap_w", (caps) => `power was capped at ${caps} W`),
+    gpuSetting(cells, "clock_mhz", (clocks) => `clocks were locked at ${clocks} MHz`),
+  ];
+}
+
+function gpuSetting(
+  cells: CellSummary[],
+  name: keyof CellSummary,
+  phrase: (list: string) => string,
+): Sentence {
+  const subject = cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
+  return told(settingValues(cells, name), (list) => `${subject} ${phrase(list)}.`);
 }
