@@ -1,6 +1,7 @@
 import type { ReadLine } from "../records/check-stream.js";
 import type { MeasuredCell } from "./cell.js";
-import { countOf, ensure, groupBy, joinRows } from "./collections.js";
+import { rowsOf } from "./cell.js";
+import { countOf, ensure, groupBy } from "./collections.js";
 import { outputDigest, shortHash } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
 import type { ArmRef } from "./labels.js";
@@ -50,7 +51,7 @@ export function probeAnswers(probes: ReadLine[]): Answers[] {
 export function measuredAnswers(cells: MeasuredCell[]): Answers[] {
   if (!cells[0]) return [];
   const { promptHash, textHash } = cells[0].table;
-  const shared = tallyHashes(joinRows(cells), promptHash.read).repeated;
+  const shared = tallyHashes(cells.map(rowsOf), promptHash.read).repeated;
   if (shared.size === 0) return [];
   const all = groupBy(cells, keyOfArm).map((group) => {
     const answers = { run_id: group[0].run_id, arm: group[0].arm, byPrompt: new Map() };

@@ -1,5 +1,6 @@
 import type { MeasuredCell } from "./cell.js";
-import { countOf, groupBy, joinRows, keyOf } from "./collections.js";
+import { rowsOf } from "./cell.js";
+import { countOf, groupBy, keyOf } from "./collections.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
 
@@ -22,7 +23,7 @@ export function markRepeatedPrompts(cells: MeasuredCell[]): void {
     keyOf(run_id, settings.backend, settings.model ?? arm, settings.quantization);
   for (const group of groupBy(cells, sharingACache)) {
     const { promptHash } = group[0].table;
-    const { repeated } = tallyHashes(joinRows(group), promptHash.read);
+    const { repeated } = tallyHashes(group.map(rowsOf), promptHash.read);
     if (repeated.size === 0) continue;
     for (const cell of group)
       cell.repeatedPrompts = countOf(cell.okRows, (row) => repeated.has(promptHash.at(row)));
@@ -32,7 +33,7 @@ export function markRepeatedPrompts(cells: MeasuredCell[]): void {
 /** Of the streams with no prompt hash, how many repeat another's answer and token counts, if most do. */
 export function identicalAnswers({ table, okRows }: MeasuredCell): { streams: number; texts: number } | null {
   const { prompt_tokens, completion_tokens } = table.numbers;
-  const { count: streams, distinct: texts } = tallyHashes(okRows, (row) => {
+  const { count: streams, distinct: texts } = tallyHashes([okRows], (row) => {
     const telling =
       Number.isNaN(table.promptHash.at(row)) && completion_tokens.at(row) >= TELLING_TEXT_TOKENS;
     return telling

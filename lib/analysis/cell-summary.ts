@@ -85,7 +85,7 @@ function countsOf({ table, rounds, rows, okRows, abandoned, cutShort }: Measured
     failed: rows.length - okRows.length,
     streams_excluded: sumOf(cutShort, (span) => span.rows.length),
     errors: Object.fromEntries(tally(kinds)),
-    distinct_texts: tallyHashes(okRows, table.textHash.read).distinct,
+    distinct_texts: tallyHashes([okRows], table.textHash.read).distinct,
   };
 }
 

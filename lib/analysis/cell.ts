@@ -16,6 +16,8 @@ export interface MeasuredCell extends Omit<RawCell, "groups">, CellRounds {
   repeatedPrompts: number;
 }
 
+export const rowsOf = ({ rows }: MeasuredCell): number[] => rows;
+
 const TEXT_LENGTHS = ["short", "medium", "long"];
 const collator = new Intl.Collator("en", { numeric: true });
 

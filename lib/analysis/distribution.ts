@@ -1,4 +1,5 @@
-import { mean, quantile, sampleStandardDeviation } from "simple-statistics";
+import { mean, quantileSorted, quickselect, sampleStandardDeviation } from "simple-statistics";
+import { countOf, sumOf } from "./collections.js";
 
 export interface Distribution {
   count: number;
@@ -20,25 +21,42 @@ type NumberOf<Item> = (item: Item) => number | null | undefined;
 export const known = (value: number | null | undefined): number | null =>
   Number.isFinite(value) ? (value as number) : null;
 
-// One array serves every call. A fresh one for each figure of a large cell would raise the peak of memory.
+// One array serves every long input. A fresh one for each figure of a large cell would raise the peak of memory.
 const scratch: number[] = [];
+const LONG_INPUT = 4096;
 
 /** The known values of `items`, which last until the next call. `numberOf` must not itself ask for a quantile. */
 function knownValues<Item>(items: readonly Item[], numberOf: NumberOf<Item>): number[] {
+  const values = items.length < LONG_INPUT ? [] : scratch;
+  values.length = items.length;
   let count = 0;
-  for (const item of items) {
-    const value = numberOf(item);
-    if (Number.isFinite(value)) scratch[count++] = value as number;
+  for (let index = 0; index < items.length; index++) {
+    const value = numberOf(items[index] as Item);
+    if (Number.isFinite(value)) values[count++] = value as number;
   }
   if (count === 0) return [];
-  scratch.length = count;
-  return scratch;
+  values.length = count;
+  return values;
 }
 
-/** Exact, and interpolated linearly as NumPy's is. NaN when no value is known. */
+/** Exact quantiles at ascending shares, interpolated as NumPy's are. The library's `quantile` would copy the values. */
+function quantiles<Shares extends number[]>(values: number[], ...shares: Shares) {
+  const last = values.length - 1;
+  // Token counts are often all alike, and then they are in order already.
+  let placed = values.every((value) => value === values[0]) ? values.length : 0;
+  return shares.map((share) => {
+    for (const rank of [Math.floor(share * last), Math.ceil(share * last)]) {
+      if (rank >= placed) quickselect(values, rank, placed, last);
+      placed = Math.max(placed, rank + 1);
+    }
+    return quantileSorted(values, share);
+  }) as { [Index in keyof Shares]: number };
+}
+
+/** NaN when no value is known. */
 export function quantileOf<Item>(items: readonly Item[], numberOf: NumberOf<Item>, share: number): number {
   const values = knownValues(items, numberOf);
-  return values.length === 0 ? Number.NaN : quantile(values, share);
+  return values.length === 0 ? Number.NaN : quantiles(values, share)[0];
 }
 
 export const medianOf = <Item>(items: readonly Item[], numberOf: NumberOf<Item>): number =>
@@ -48,29 +66,32 @@ export function distributionOf<Item>(items: readonly Item[], numberOf: NumberOf<
   const values = knownValues(items, numberOf);
   const count = values.length;
   if (count === 0) return null;
-  const shares = [0, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1];
-  const [min = 0, p25 = 0, p50 = 0, p75 = 0, p90 = 0, p95 = 0, p99 = 0, max = 0] = quantile(values, shares);
+  const [min, p25, p50, p75, p90, p95, p99, max] = quantiles(values, 0, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1);
   // Working around the median keeps equal values exact: their mean is that value, their stdev 0.
   for (let index = 0; index < count; index++) values[index] = (values[index] as number) - p50;
   const stdev = count > 1 ? sampleStandardDeviation(values) : null;
   return { count, min, p50, p90, p95, p99, max, mean: p50 + mean(values), stdev, iqr: p75 - p25 };
 }
 
+// Open addressing in a typed array: a Set would take far more memory, and sorting far more time.
+let slots = new Float64Array();
+
 /** How many different values there are, and which of them occur more than once. They must be hashes. */
-export function tallyHashes(rows: number[], hashOf: (row: number) => number) {
-  // Open addressing in a typed array: a Set would take far more memory, and sorting far more time.
-  const slots = new Float64Array(2 ** Math.ceil(Math.log2(1.5 * rows.length + 1))).fill(Number.NaN);
-  const mask = slots.length - 1;
-  const tally = { count: 0, distinct: 0, repeated: new Set<number>() };
-  for (const row of rows) {
+export function tallyHashes(rowLists: number[][], hashOf: (row: number) => number) {
+  const count = sumOf(rowLists, (rows) => countOf(rows, (row) => !Number.isNaN(hashOf(row))));
+  const mask = 2 ** Math.ceil(Math.log2(1.5 * count + 1)) - 1;
+  if (slots.length <= mask) slots = new Float64Array(mask + 1);
+  slots.fill(Number.NaN, 0, mask + 1);
+  const found = { count, distinct: 0, repeated: new Set<number>() };
+  function add(row: number): void {
     const hash = hashOf(row);
-    if (Number.isNaN(hash)) continue;
-    tally.count++;
+    if (Number.isNaN(hash)) return;
     let slot = hash & mask;
     while (slots[slot] !== hash && !Number.isNaN(slots[slot])) slot = (slot + 1) & mask;
-    if (slots[slot] === hash) tally.repeated.add(hash);
-    else tally.distinct++;
+    if (slots[slot] === hash) found.repeated.add(hash);
+    else found.distinct++;
     slots[slot] = hash;
   }
-  return tally;
+  if (count > 0) for (const rows of rowLists) rows.forEach(add);
+  return found;
 }

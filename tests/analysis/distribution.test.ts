@@ -45,6 +45,13 @@ test("selection gives what sorting would, ties and long inputs included", () => 
   fc.assert(property, { seed: 1, numRuns: 150 });
 });
 
+test("a long input leaves nothing behind for the next", () => {
+  const upTo = (count) => Array.from({ length: count }, (_, index) => (index % 2 ? null : count - index));
+  expect(of(upTo(20_000))).toMatchObject({ count: 10_000, min: 2, p50: 10_001, max: 20_000, mean: 10_001 });
+  expect(of(upTo(5000))).toMatchObject({ count: 2500, min: 2, p50: 2501, max: 5000, mean: 2501 });
+  expect(of(Array(5000).fill(null))).toBeNull();
+});
+
 test("a column keeps constant, varying and unknown stretches across its pages", () => {
   const valueAt = (row) => [5, 5, row, null, row === 35_000 ? null : 6, 6][Math.floor(row / 8192)];
   const rows = Array.from({ length: 45_000 }, (_, row) => row);

@@ -2,8 +2,10 @@ import stringWidth from "string-width";
 import { expect, test, vi } from "vitest";
 import { compare } from "../../lib/api/compare.js";
 import { summarize } from "../../lib/api/summarize.js";
+import { toCsv } from "../../lib/report/text/csv.js";
 import { formatComparison } from "../../lib/report/text/format-comparison.js";
 import { formatSummary } from "../../lib/report/text/format-summary.js";
+import { wrap } from "../../lib/util/terminal.js";
 import { failure, waves, writePoweredRun } from "../helpers/results.js";
 
 const format = async (input, name = "table", options = {}) =>
@@ -112,6 +114,17 @@ test("CSV has one row a cell, full precision, and nothing for the unknown", asyn
     ...{ power_cap_w: "", power_j_per_token: "", ttft_from_schedule_ms_p50: "", findings: "" },
   });
   expect(end).toEqual([""]);
+});
+
+test("CSV keeps a formula behind a space as text, and leaves numbers alone", () => {
+  expect(toCsv([{ a: " =1", b: "-x;y", c: -1, d: null, e: false }])).toBe(
+    "a,b,c,d,e\n' =1,\"'-x;y\",-1,,false\n",
+  );
+});
+
+test("wrapping keeps a number with its unit, and cuts only a word that cannot fit", () => {
+  expect(wrap(`${"x".repeat(95)} 250 W`)).toEqual(["x".repeat(95), "250 W"]);
+  expect(wrap("日".repeat(60), "  ")).toEqual([`  ${"日".repeat(49)}`, `  ${"日".repeat(11)}`]);
 });
 
 test("colour goes to a terminal, unless NO_COLOR is set", async ({ onTestFinished }) => {

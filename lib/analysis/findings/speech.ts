@@ -29,7 +29,7 @@ const audioCheck =
 
 function shortAudio(cell: SummarizedCell): Observation | null {
   const { audio_seconds, input_chars } = cell.table.numbers;
-  const isOneText = tallyHashes(cell.okRows, cell.table.promptHash.read).distinct === 1;
+  const isOneText = tallyHashes([cell.okRows], cell.table.promptHash.read).distinct === 1;
   const usual = isOneText ? (cell.summary.audio_seconds?.p50 ?? 0) : 0;
   const short = affected(
     cell,
