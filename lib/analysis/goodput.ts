@@ -1,10 +1,11 @@
-import type { Cell } from "./cell.js";
-import type { CellKey, CellSummary } from "./cell-summary.js";
+import type { MeasuredCell } from "./cell.js";
+import type { CellSummary } from "./cell-summary.js";
 import { bestBy, countOf, groupBy, keyOf } from "./collections.js";
 import { known } from "./distribution.js";
-import { DISTRIBUTIONS } from "./metrics.js";
+import type { ArmRef, CellRef } from "./labels.js";
+import { cellRef } from "./labels.js";
+import { rateOf, rowReader } from "./metric-values.js";
 import { workloadOf } from "./settings.js";
-import { rateOf } from "./throughput.js";
 
 /** What a stream must do to be good: TTFT at most, decode speed at least. */
 export interface Slo {
@@ -25,23 +26,21 @@ export interface CellGoodput {
 export interface Goodput {
   required_share: number;
   /** An arm's highest load that meets the objective, for each workload apart from its load. */
-  capacity: {
-    run_id: string | null;
-    arm: string;
+  capacity: (ArmRef & {
     workload: string;
     highest_concurrency: number | null;
     highest_rate: number | null;
-  }[];
+  })[];
   /** For each such workload, the arm and cell with the least J/token among those that meet it. */
-  most_efficient: (CellKey & { workload: string; j_per_token: number })[];
+  most_efficient: (CellRef & { workload: string; j_per_token: number })[];
 }
 
 const REQUIRED_SHARE = 0.95;
 
 /** Null when no stream can be judged, as when TTFT is asked of replies that were not streamed. */
-export function goodputOf(cell: Cell, slo: Slo): CellGoodput | null {
+export function goodputOf(cell: MeasuredCell, slo: Slo): CellGoodput | null {
   const { ttft_ms, decode_tok_s, completion_tokens } = cell.table.numbers;
-  const fromSchedule = DISTRIBUTIONS.ttft_from_schedule_ms(cell);
+  const fromSchedule = rowReader(cell, "ttft_from_schedule_ms");
   // How far inside its tightest limit a stream is; NaN when a figure that counts is unknown.
   const margin = (row: number) =>
     Math.min(
@@ -73,19 +72,13 @@ export function goodputAnswers(cells: CellSummary[]): Goodput | null {
     const highest = (load: "concurrency" | "rate") =>
       bestBy(meeting(group), (cell) => cell[load])?.[load] ?? null;
     const { run_id, arm } = group[0];
-    return {
-      run_id,
-      arm,
-      workload: workload(group[0]),
-      highest_concurrency: highest("concurrency"),
-      highest_rate: highest("rate"),
-    };
+    const loads = { highest_concurrency: highest("concurrency"), highest_rate: highest("rate") };
+    return { run_id, arm, workload: workload(group[0]), ...loads };
   });
   const most_efficient = groupBy(meeting(judged), workload).flatMap((group) => {
     const best = bestBy(group, (cell) => cell.power?.tok_per_j ?? null);
     if (best?.power?.j_per_token == null) return [];
-    const { run_id, arm, cell } = best;
-    return [{ run_id, arm, cell, workload: workload(best), j_per_token: best.power.j_per_token }];
+    return [{ ...cellRef(best), workload: workload(best), j_per_token: best.power.j_per_token }];
   });
   return { required_share: REQUIRED_SHARE, capacity, most_efficient };
 }

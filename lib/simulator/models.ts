@@ -1,7 +1,7 @@
 import type { SimOptions } from "./options.js";
 import { PrefixCache } from "./prefix-cache.js";
 
-export interface LoadedModel {
+export interface SimModel {
   name: string;
   contextLength: number;
   readyAt: number;
@@ -10,12 +10,10 @@ export interface LoadedModel {
 
 /** Which models exist, and the one that is in memory. */
 export class Models {
-  loaded: LoadedModel | undefined;
+  loaded: SimModel | undefined;
   readonly listed: string[];
-  private readonly options: SimOptions;
 
-  constructor(options: SimOptions) {
-    this.options = options;
+  constructor(private readonly options: SimOptions) {
     this.listed = options.models ?? ["sim"];
   }
 
@@ -24,15 +22,10 @@ export class Models {
   }
 
   /** Loads the model at `time`, unless it is there with that context. Without one, any context will do. */
-  load(name: string, time: number, contextLength?: number): LoadedModel {
+  load(name: string, time: number, contextLength?: number): SimModel {
     const { loaded } = this;
-    if (
-      loaded &&
-      sameModel(loaded.name, name) &&
-      (contextLength ?? loaded.contextLength) === loaded.contextLength
-    ) {
-      return loaded;
-    }
+    const contextFits = contextLength === undefined || contextLength === loaded?.contextLength;
+    if (loaded && sameModel(loaded.name, name) && contextFits) return loaded;
     this.loaded = {
       name,
       contextLength: contextLength ?? this.options.context_length,

@@ -1,9 +1,10 @@
 import { mean } from "simple-statistics";
+import type { ComparedName } from "../../schema/metrics.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { groupBy, unique } from "../collections.js";
-import { type LogEstimate, logsOf, meanEstimate, welchEstimate } from "../intervals.js";
-import type { HeadlineName } from "../metrics.js";
-import type { Round, Span } from "../rounds.js";
+import type { LogEstimate } from "../intervals.js";
+import { logsOf, meanEstimate, welchEstimate } from "../intervals.js";
+import type { MeasuredRound, Span } from "../rounds.js";
 import type { Pair, Side } from "./pairs.js";
 
 /** The log of candidate over baseline, with what it rests on. */
@@ -23,17 +24,19 @@ export const unitOf = ({ baseline, candidate }: Pair): "round" | "run" =>
   baseline.cells.length > 1 || candidate.cells.length > 1 ? "run" : "round";
 
 /** Null when a side lacks the figure, or has a round in which it is 0 or infinite. */
-export function effectOf(pair: Pair, metric: HeadlineName): Effect | null {
+export function effectOf(pair: Pair, metric: ComparedName): Effect | null {
+  const { baseline, candidate } = pair;
   const byRun = unitOf(pair) === "run";
-  const [a, b] = [pair.baseline, pair.candidate].map((side) => unitsOf(side, metric, byRun));
+  const [a, b] = [baseline, candidate].map((side) => unitsOf(side, metric, byRun));
   if (!a?.length || !b?.length) return null;
-  const sideBySide = pair.baseline.analysis === pair.candidate.analysis && (byRun || tookTurns(pair));
+  const sideBySide =
+    baseline.analysis === candidate.analysis && (byRun || tookTurns(baseline.cells[0], candidate.cells[0]));
   return (sideBySide && pairedEffect(a, b)) || unpairedEffect(valuesOf(a), valuesOf(b), byRun);
 }
 
 const valuesOf = (units: Unit[]): number[] => units.map(({ value }) => value);
 
-function unitsOf({ cells }: Side, metric: HeadlineName, byRun: boolean): Unit[] | null {
+function unitsOf({ cells }: Side, metric: ComparedName, byRun: boolean): Unit[] | null {
   if (!logsOf(cells.flatMap((cell) => cell.roundValues[metric]))) return null;
   const units = cells.flatMap(({ run_id, rounds, roundValues }): Unit | Unit[] => {
     const values = roundValues[metric];
@@ -64,14 +67,7 @@ function unpairedEffect(baseline: number[], candidate: number[], byRun: boolean)
 }
 
 /** Whether the two arms alternated within each repeat, so that what drifted touched both. */
-function tookTurns({
-  baseline: {
-    cells: [a],
-  },
-  candidate: {
-    cells: [b],
-  },
-}: Pair): boolean {
+function tookTurns(a: SummarizedCell, b: SummarizedCell): boolean {
   if (a.run_id !== b.run_id) return false;
   const rounds = [...a.rounds, ...b.rounds];
   if (rounds.some((round) => !round.line)) return alternateInTime(a, b);
@@ -81,7 +77,7 @@ function tookTurns({
 
 // Without round lines the stamps tell: both arms finish a repeat before either starts the next.
 function alternateInTime(a: SummarizedCell, b: SummarizedCell): boolean {
-  const startOf = (round: Round) => (round.spans[0] as Span).start;
+  const startOf = (round: MeasuredRound) => (round.spans[0] as Span).start;
   const rounds = [...a.rounds, ...b.rounds].sort((x, y) => startOf(x) - startOf(y));
   return groupBy(rounds, (round) => round.launch).every((launch) =>
     launch.every((round, index) => {

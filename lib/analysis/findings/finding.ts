@@ -1,4 +1,7 @@
-import type { CellKey, SummarizedCell } from "../cell-summary.js";
+import { plural } from "../../util/text.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import type { CellRef } from "../labels.js";
+import { numeral } from "../words.js";
 
 export type FindingCode =
   | "failures"
@@ -18,6 +21,7 @@ export type FindingCode =
   | "network_latency"
   | "client_saturated"
   | "model_reloaded"
+  | "cold_start"
   | "cpu_offload"
   | "drift"
   | "cap_changed"
@@ -34,7 +38,7 @@ export interface Finding {
   message: string;
   evidence: string;
   remedy: string;
-  cells: CellKey[];
+  cells: CellRef[];
 }
 
 /** What a check saw. Those with one code and remedy have one cause, and the one of most `weight` speaks for all. */
@@ -50,8 +54,8 @@ export interface WideObservation extends Observation {
   cells: SummarizedCell[];
 }
 
-export type Check = (cell: SummarizedCell) => Observation | null;
-export type Checks = Partial<Record<FindingCode, Check>>;
+export type CellCheck = (cell: SummarizedCell) => Observation | null;
+export type CellChecks = Partial<Record<FindingCode, CellCheck>>;
 
 export const waitName = ({ speech }: { speech: boolean }): string => (speech ? "first-audio time" : "TTFT");
 
@@ -63,3 +67,11 @@ export const remedyFor = (
   const backend = cell.settings.backend ?? "other";
   return Object.hasOwn(remedies, backend) ? (remedies[backend] as string) : remedies.other;
 };
+
+/** The ok streams that pass `test`, if there are any and they make up at least `minShare`. */
+export function affected({ okRows }: SummarizedCell, minShare: number, test: (row: number) => boolean) {
+  const rows = okRows.filter(test);
+  const weight = rows.length / okRows.length;
+  if (rows.length === 0 || weight < minShare) return null;
+  return { rows, weight, count: `${numeral(rows.length)} of ${plural(okRows.length, "stream")}` };
+}

@@ -1,11 +1,12 @@
+import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy } from "../collections.js";
 import { medianOf, quantileOf } from "../distribution.js";
-import type { Round } from "../rounds.js";
-import { amount, figure, percent, plural } from "../words.js";
-import { type Checks, type Observation, waitName } from "./finding.js";
+import type { MeasuredRound } from "../rounds.js";
+import { figure, numeral, percent } from "../words.js";
+import type { CellChecks, Observation } from "./finding.js";
+import { affected, waitName } from "./finding.js";
 import { TELLING_CHUNKS } from "./serving.js";
-import { affected } from "./workload.js";
 
 // A delay matters from this share of the figure that it adds to.
 const MATERIAL_SHARE = 0.05;
@@ -51,12 +52,8 @@ function buffered(cell: SummarizedCell): Observation | null {
   };
 }
 
-function networkLatency({
-  table,
-  okRows,
-  speech,
-  summary: { ttft_ms: ttft },
-}: SummarizedCell): Observation | null {
+function networkLatency({ table, okRows, speech, summary }: SummarizedCell): Observation | null {
+  const ttft = summary.ttft_ms;
   // Handshakes of one wave wait for each other, so the quick ones are the ones that time the network.
   const trip = quantileOf(okRows, table.numbers.connect_ms.read, 0.1);
   if (!ttft || !(trip >= Math.max(LOOPBACK_MS, MATERIAL_SHARE * ttft.p50))) return null;
@@ -69,10 +66,7 @@ function networkLatency({
 }
 
 /** The round's worst sign of a busy client. A `weight` over 1 could have moved a figure. */
-function strainOf(
-  { line, seconds, spans }: Round,
-  ttftMs: number,
-): { weight: number; seen: () => string } | undefined {
+function strainOf({ line, seconds, spans }: MeasuredRound, ttftMs: number) {
   if (!line) return undefined;
   const limit = Math.max(NOISE_MS, MATERIAL_SHARE * ttftMs);
   const spreadLimit = Math.max(NOISE_MS, Math.min(ttftMs, (MATERIAL_SHARE * 1000 * seconds) / spans.length));
@@ -97,7 +91,7 @@ function clientSaturated({ rounds, summary }: SummarizedCell): Observation | nul
   const worst = bestBy(strains, ({ weight }) => weight);
   if (!worst || strains.length < rounds.length / 3) return null;
   return {
-    evidence: `The client was too busy in ${amount(strains.length)} of ${plural(rounds.length, "round")}: ${worst.seen()}, against a median ${summary.ttft_ms ? waitName(summary) : "reply time"} of ${figure(ttftMs)} ms. Its own delay counts as the server's.`,
+    evidence: `The client was too busy in ${numeral(strains.length)} of ${plural(rounds.length, "round")}: ${worst.seen()}, against a median ${summary.ttft_ms ? waitName(summary) : "reply time"} of ${figure(ttftMs)} ms. Its own delay counts as the server's.`,
     remedy:
       summary.client === "sdk"
         ? "Use client: wire, which costs far less than the SDKs."
@@ -106,7 +100,7 @@ function clientSaturated({ rounds, summary }: SummarizedCell): Observation | nul
   };
 }
 
-export const MEASUREMENT_CHECKS: Checks = {
+export const MEASUREMENT_CHECKS: CellChecks = {
   tokens_estimated: tokensEstimated,
   buffered,
   network_latency: networkLatency,

@@ -1,9 +1,11 @@
+import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { bestBy, countOf, sumOf } from "../collections.js";
 import { medianOf } from "../distribution.js";
-import { peakOverlap } from "../throughput.js";
-import { amount, figure, listed, percent, plural, quoted } from "../words.js";
-import { type Checks, type Observation, remedyFor, waitName } from "./finding.js";
+import { peakOverlap } from "../metric-values.js";
+import { figure, numeral, percent, quoted, quotedList } from "../words.js";
+import type { CellChecks, Observation } from "./finding.js";
+import { remedyFor, waitName } from "./finding.js";
 
 // With fewer chunks than this, a stream's decoding is too brief to show overlap or buffering.
 export const TELLING_CHUNKS = 8;
@@ -27,19 +29,16 @@ const FAILURE_REMEDIES: Record<string, string> = {
   protocol: "Check that backend and url name the kind of server that is listening there.",
 };
 
-function failures({
-  summary: { failed, streams, ok, errors },
-  errorTexts,
-  speech,
-}: SummarizedCell): Observation | null {
+function failures({ summary, errorTexts, speech }: SummarizedCell): Observation | null {
+  const { failed, streams, ok, errors } = summary;
   const kinds = Object.entries(errors).sort((a, b) => b[1] - a[1]);
   if (!kinds[0]) return null;
   const [commonest] = kinds[0];
   const example = errorTexts.get(commonest);
   return {
     evidence:
-      `${amount(failed)} of ${plural(streams, "stream")} failed ` +
-      `(${kinds.map(([kind, count]) => `${kind}: ${amount(count)}`).join(", ")})` +
+      `${numeral(failed)} of ${plural(streams, "stream")} failed ` +
+      `(${kinds.map(([kind, count]) => `${kind}: ${numeral(count)}`).join(", ")})` +
       `${example ? `, as in ${quoted(example)}` : ""}.` +
       (ok > 0 ? " Latencies cover only the rest, which may be the easy ones." : ""),
     remedy:
@@ -65,7 +64,7 @@ function serialServing(cell: SummarizedCell): Observation | null {
   if (peak > (2 / 3) * open || !decodes || !waited) return null;
   return {
     evidence:
-      `At most ${amount(peak)} of ${amount(open)} open streams ${peak === 1 ? "was" : "were"} generating at once. ` +
+      `At most ${numeral(peak)} of ${numeral(open)} open streams ${peak === 1 ? "was" : "were"} generating at once. ` +
       `The rest waited, so ${waitName(cell)} includes queueing (median ${figure(ttft.p50)} ms, fastest ${figure(ttft.min)} ms), ` +
       (cell.speech
         ? "and so does rtf."
@@ -91,7 +90,7 @@ function wrongModel({ table, okRows, settings: { model } }: SummarizedCell): Obs
   const others = served.filter((name) => name !== "" && bareName(name) !== bareName(model));
   if (others.length === 0) return null;
   return {
-    evidence: `The model asked for is ${quoted(model)}, but replies name ${listed(others.map((name) => quoted(name)))}.`,
+    evidence: `The model asked for is ${quoted(model)}, but replies name ${quotedList(others)}.`,
     remedy:
       "Some servers answer any name with the model that they hold. Load the right one, or correct model.",
     weight: others.length,
@@ -116,6 +115,17 @@ function modelReloaded(cell: SummarizedCell): Observation | null {
   };
 }
 
+function coldStart({ rounds, speech }: SummarizedCell): Observation | null {
+  const cold = countOf(rounds, ({ line, okRows }) => line?.warmup_failed === true && okRows.length > 0);
+  if (cold === 0) return null;
+  return {
+    evidence: `No warm-up stream succeeded before ${numeral(cold)} of ${plural(rounds.length, "warm round")}, so ${waitName({ speech })} there may include the model's loading and other first-use costs.`,
+    remedy:
+      "Read the errors in warmup.jsonl. Wait until the server is ready, or raise warmup, and measure again.",
+    weight: cold / rounds.length,
+  };
+}
+
 function cpuOffload({ rounds }: SummarizedCell): Observation | null {
   const shares = rounds.flatMap(({ line }) => line?.model_gpu_share ?? []).filter((share) => share < 1);
   const least = bestBy(shares, (share) => -share);
@@ -130,10 +140,11 @@ function cpuOffload({ rounds }: SummarizedCell): Observation | null {
   };
 }
 
-export const SERVING_CHECKS: Checks = {
+export const SERVING_CHECKS: CellChecks = {
   failures,
   wrong_model: wrongModel,
   serial_serving: serialServing,
   model_reloaded: modelReloaded,
+  cold_start: coldStart,
   cpu_offload: cpuOffload,
 };

@@ -1,27 +1,26 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
 import { groupBy, sumOf, unique } from "../../../analysis/collections.js";
-import { type Distribution, quantileOf } from "../../../analysis/distribution.js";
-import { DISTRIBUTIONS, type DistributionName } from "../../../analysis/metrics.js";
+import type { Distribution } from "../../../analysis/distribution.js";
+import { quantileOf } from "../../../analysis/distribution.js";
+import { keyOfArm } from "../../../analysis/labels.js";
+import { rowReader } from "../../../analysis/metric-values.js";
 import { figure } from "../../../analysis/words.js";
-import { armKey } from "../legend.js";
-import { axisTitle, capitalized, METRICS, type Metric, withUnit } from "../metrics.js";
-import type { Scene } from "../scene.js";
+import type { NameOfShape } from "../../../schema/metrics.js";
+import type { ChartedCells } from "../charted-cells.js";
+import type { ChartedMetric } from "../metrics.js";
+import { axisTitle, CHARTED_METRICS, capitalized, withUnit } from "../metrics.js";
+import type { Chart, ChartRow, Spec } from "./chart.js";
 import {
-  anyFailed,
-  anySimulated,
-  type Chart,
   cellData,
   daggers,
-  FAILURE_NOTE,
+  failureNote,
   INK,
   inPanels,
   logarithmic,
   panelGrid,
   quantity,
-  type Row,
   rowAxis,
   rowStep,
-  type Spec,
   seriesChannel,
   spansOver,
   TIP,
@@ -33,23 +32,25 @@ const MAX_ROWS_WITH_DOTS = 16;
 // Multiples of the golden ratio spread dots evenly, and the same way every time.
 const GOLDEN = 0.618034;
 
-type PerStream = Metric & { distribution: DistributionName };
+type PerStream = ChartedMetric & { distribution: NameOfShape<"streams"> };
 
 /** A box for each cell, for each figure that streams have. */
-export function distributionCharts(scene: Scene): Chart[] {
-  return METRICS.flatMap((metric) => {
-    const cells = scene.cells.filter(({ summary }) => metric.value(summary) !== null);
-    return metric.distribution && cells.length > 0 ? chartOf(scene, cells, metric as PerStream) : [];
+export function distributionCharts(chosen: ChartedCells): Chart[] {
+  return CHARTED_METRICS.flatMap((metric) => {
+    const cells = chosen.cells.filter(({ summary }) => metric.value(summary) !== null);
+    return metric.charts.includes("box") && metric.distribution && cells.length > 0
+      ? chartOf(chosen, cells, metric as PerStream)
+      : [];
   });
 }
 
-function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Chart {
+function chartOf(chosen: ChartedCells, cells: SummarizedCell[], metric: PerStream): Chart {
   const summaries = cells.map(({ summary }) => summary);
-  const oneArm = unique(cells.map(armKey)).length === 1;
+  const oneArm = unique(cells.map(keyOfArm)).length === 1;
   const looks = summaries.map((cell) => ({
-    row: oneArm ? scene.workload(cell) : scene.legend.name(cell),
-    panel: oneArm ? scene.legend.name(cell) : scene.workload(cell),
-    series: scene.legend.series(cell).name,
+    row: oneArm ? chosen.workload(cell) : chosen.legend.name(cell),
+    panel: oneArm ? chosen.legend.name(cell) : chosen.workload(cell),
+    series: chosen.legend.series(cell).name,
   }));
   const names = unique(looks.map(({ row }) => row));
   const panels = unique(looks.map(({ panel }) => panel));
@@ -59,8 +60,8 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
     sumOf(summaries, ({ ok }) => ok) <= MAX_DOTS &&
     summaries.every(({ ok }) => ok <= MAX_DOTS_A_CELL);
   const rows = cells.flatMap((cell, index) => {
-    const look = looks[index] as Row["look"];
-    return [boxOf(scene, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
+    const look = looks[index] as ChartRow["look"];
+    return [boxOf(chosen, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
   });
   const ends = summaries.flatMap((cell) => [
     cell[metric.distribution]?.min ?? 0,
@@ -78,7 +79,7 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
         scale: { zero: !spansOver(ends, 1.000001), nice: false, padding: 16 },
         axis: { title: axisTitle(metric), tickCount: Math.floor(width / 60) },
       };
-  const color = seriesChannel(scene.legend.seriesAmong(cells), "color");
+  const color = seriesChannel(chosen.legend.seriesAmong(cells), "color");
   const view = {
     width,
     height: { step },
@@ -94,44 +95,38 @@ function chartOf(scene: Scene, cells: SummarizedCell[], metric: PerStream): Char
       "Line: least to greatest.",
       log && "Logarithmic scale.",
       ownScales && "Each panel has its own scale.",
-      anyFailed(summaries) && FAILURE_NOTE,
+      failureNote(summaries),
     ],
     width: grid.columns * width + 80,
-    simulated: anySimulated(cells),
     rows,
     view: inPanels(view, panels, grid.columns, ownScales ? "x" : undefined),
   };
 }
 
-function boxOf(scene: Scene, cell: SummarizedCell, metric: PerStream, look: Row["look"]): Row {
+function boxOf(
+  chosen: ChartedCells,
+  cell: SummarizedCell,
+  metric: PerStream,
+  look: ChartRow["look"],
+): ChartRow {
   const { count, min, p50, p90, p99, max } = cell.summary[metric.distribution] as Distribution;
-  const quartile = (share: number) =>
-    quantileOf(cell.okRows, DISTRIBUTIONS[metric.distribution](cell), share);
+  const [p25, p75] = [0.25, 0.75].map((share) =>
+    quantileOf(cell.okRows, rowReader(cell, metric.distribution), share),
+  );
   return {
-    data: {
-      kind: "box",
-      ...cellData(cell.summary),
-      count,
-      min,
-      p25: quartile(0.25),
-      p50,
-      p75: quartile(0.75),
-      p90,
-      p99,
-      max,
-    },
+    data: { kind: "box", ...cellData(cell.summary), count, min, p25, p50, p75, p90, p99, max },
     look,
     tip: [
-      ...scene.place(cell.summary),
+      ...chosen.place(cell.summary),
       `median ${withUnit(p50, metric)}`,
       `min ${figure(min)}, p90 ${figure(p90)}, max ${figure(max)}`,
     ],
   };
 }
 
-function dotsOf(cell: SummarizedCell, metric: PerStream, look: Row["look"], step: number): Row[] {
+function dotsOf(cell: SummarizedCell, metric: PerStream, look: ChartRow["look"], step: number): ChartRow[] {
   const { run_id, arm, simulated } = cell;
-  const values = cell.okRows.map(DISTRIBUTIONS[metric.distribution](cell)).filter(Number.isFinite);
+  const values = cell.okRows.map(rowReader(cell, metric.distribution)).filter(Number.isFinite);
   return values.map((value, index) => ({
     data: { kind: "stream", run_id, arm, cell: cell.cell, simulated, value },
     look: { ...look, offset: Math.round(5 * step * (((index * GOLDEN) % 1) - 0.5)) / 10 },

@@ -1,11 +1,12 @@
-import type { Analysis } from "../../../analysis/analyze.js";
-import type { CellSummary } from "../../../analysis/cell-summary.js";
-import { groupBy, sumOf } from "../../../analysis/collections.js";
-import type { Comparison } from "../../../analysis/compare/comparison.js";
-import { amount, listed, plural } from "../../../analysis/words.js";
-import type { RunFile } from "../../../schema/run-file.js";
-import { joined, type Sentence, told, valuesOf } from "./phrases.js";
-import { setup } from "./setup.js";
+import type { Analysis } from "../../analysis/analyze.js";
+import type { CellSummary } from "../../analysis/cell-summary.js";
+import { groupBy, sumOf, unique } from "../../analysis/collections.js";
+import type { Comparison } from "../../analysis/compare/comparison.js";
+import { keyOfArm } from "../../analysis/labels.js";
+import { listed, numeral } from "../../analysis/words.js";
+import type { MachineRecord, RunFile } from "../../schema/run-file.js";
+import { plural } from "../../util/text.js";
+import { joined } from "../text/layout.js";
 
 const LOADS = new Map([
   ["wave", "in waves that were sent at once and awaited together"],
@@ -18,6 +19,36 @@ const CACHING = new Map([
   ["shared", "Prompts shared a common prefix."],
   ["reuse", "Prompts were sent unchanged, so the server could cache them."],
 ]);
+
+const BACKENDS = new Map([
+  ["ollama", "Ollama"],
+  ["vllm", "vLLM"],
+  ["llamacpp", "llama.cpp"],
+  ["sglang", "SGLang"],
+  ["openai", "an OpenAI-compatible server"],
+  ["speech", "a speech server"],
+  ["sim", "streambench's simulated server"],
+]);
+
+type Sentence = string | false;
+
+/** The distinct known values, with numbers in ascending order. */
+function valuesOf<Item>(items: Item[], read: (item: Item) => unknown): string[] {
+  const values = unique(items.map(read)).filter(
+    (value) => value !== null && value !== undefined && value !== "",
+  );
+  if (!values.every((value) => typeof value === "number")) return values.map(String);
+  return values
+    .sort((a, b) => a - b)
+    .map((value) => value.toLocaleString("en-US", { maximumFractionDigits: 6 }));
+}
+
+const settingValues = (cells: CellSummary[], name: keyof CellSummary): string[] =>
+  valuesOf(cells, (cell) => cell[name]);
+
+/** The phrase for a list of values, or nothing when none was recorded. */
+const told = (values: string[], phrase: (list: string) => string = String): Sentence =>
+  values.length > 0 && phrase(listed(values, 12));
 
 /** A methods paragraph that says only what the files record. */
 export function methodsParagraph({ summary, runs }: Analysis, comparison: Comparison | null): string {
@@ -32,9 +63,9 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
     ...definitions(cells),
     comparison !== null &&
       `Configurations were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
-        `with Holm's correction within each cell; differences under ${amount(100 * comparison.threshold)}% were disregarded.`,
+        `with Holm's correction within each cell; differences under ${numeral(100 * comparison.threshold)}% were disregarded.`,
     told(
-      valuesOf(findings, ({ code }) => code),
+      unique(findings.map(({ code }) => code)),
       (codes) => `The analysis raised these findings: ${codes}.`,
     ),
     runs.length === 0 &&
@@ -43,7 +74,7 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
 }
 
 function workload(cells: CellSummary[]): Sentence[] {
-  const of = (name: keyof CellSummary, among = cells) => valuesOf(among, (cell) => cell[name]);
+  const of = (name: keyof CellSummary, among = cells) => settingValues(among, name);
   const loads = groupBy(cells, ({ load }) => load).map((own) =>
     joined(
       [
@@ -87,17 +118,12 @@ function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
   const total = (name: "streams" | "failed" | "streams_excluded" | "rounds_abandoned") =>
     sumOf(cells, (cell) => cell[name]);
   const rounds = valuesOf(cells, (cell) => cell.rounds);
-  const warmups = valuesOf(
-    runs.flatMap((run) => run.arms),
-    ({ settings }) => settings.warmup,
-  );
+  const arms = runs.flatMap((run) => run.arms);
+  const warmups = valuesOf(arms, ({ settings }) => settings.warmup);
   const orders = valuesOf(runs, ({ order, plan_seed }) =>
     order === "shuffled" ? `shuffled order (seed ${plan_seed})` : "the order listed",
   );
-  const unfinished = valuesOf(
-    runs.filter(({ status }) => status !== "complete"),
-    ({ status }) => status,
-  );
+  const unfinished = valuesOf(runs, ({ status }) => (status === "complete" ? null : status));
   const counted = (list: string, noun: string) => `${list} ${noun}${list === "1" ? "" : "s"}`;
   return [
     `Each configuration and workload had ${counted(rounds.length > 1 ? `${rounds[0]} to ${rounds.at(-1)}` : `${rounds[0]}`, "measured round")}${told(orders, (list) => `, in ${list}`) || ""}.`,
@@ -105,21 +131,19 @@ function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
       told(warmups, (list) =>
         list === "0" ? "There was no warm-up." : `Warm-up was ${counted(list, "unmeasured round")}.`,
       ),
-    `Of ${plural(total("streams"), "request")}, ${total("failed") === 0 ? "none" : amount(total("failed"))} failed.`,
+    `Of ${plural(total("streams"), "request")}, ${total("failed") === 0 ? "none" : numeral(total("failed"))} failed.`,
     total("streams_excluded") > 0 &&
       `Rounds that were cut short were left out (${plural(total("streams_excluded"), "request")}).`,
     total("rounds_abandoned") > 0 &&
-      `Interrupted rounds were set aside (${amount(total("rounds_abandoned"))}).`,
+      `Interrupted rounds were set aside (${numeral(total("rounds_abandoned"))}).`,
     told(unfinished, (list) => `The run did not finish (status: ${list}).`),
   ];
 }
 
 function definitions(cells: CellSummary[]): Sentence[] {
   const powers = cells.flatMap(({ power }) => power ?? []);
-  const fields = valuesOf(
-    powers.flatMap(({ gpus }) => gpus),
-    (gpu) => gpu.power_field,
-  );
+  const gpus = powers.flatMap((power) => power.gpus);
+  const fields = valuesOf(gpus, (gpu) => gpu.power_field);
   return [
     cells.some((cell) => cell.ttft_ms && !cell.speech) &&
       "Time to first token runs from writing the request to the first read that carried output, and so includes queueing.",
@@ -136,4 +160,64 @@ function definitions(cells: CellSummary[]): Sentence[] {
     cells.some(({ intervals }) => Object.values(intervals).some((interval) => interval?.low)) &&
       "Quantiles are over successful streams; 95% intervals are t-intervals on the logarithms of one value a round.",
   ];
+}
+
+const machineText = ({ cpu, cores, memory_mib, os }: MachineRecord): string =>
+  joined([cpu ?? false, plural(cores, "logical core"), `${Math.round(memory_mib / 1024)} GiB`, os], ", ");
+
+/** What was measured, when, and on which machines. */
+function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
+  const launches = runs.flatMap((run) => run.launches);
+  const records = new Map(
+    runs.flatMap(({ run_id, arms }) =>
+      arms.map((arm) => [keyOfArm({ run_id, arm: arm.arm }), arm.server] as const),
+    ),
+  );
+  const servers = cells.flatMap((cell) => records.get(keyOfArm(cell)) ?? []);
+  const systems = groupBy(cells, ({ backend }) => backend).flatMap((own) => {
+    const [{ backend }] = own;
+    if (!backend) return [];
+    return joined([
+      BACKENDS.get(backend) ?? backend,
+      told(valuesOf(own, (cell) => records.get(keyOfArm(cell))?.version)),
+      told(settingValues(own, "model"), (models) => `serving ${models}`),
+      told(settingValues(own, "quantization"), (kinds) => `(${kinds})`),
+    ]);
+  });
+  const cards = valuesOf(servers, ({ gpus }) =>
+    listed(
+      groupBy(gpus, ({ name }) => name).map(
+        ({ length, 0: { name, driver_version } }) =>
+          `${length} × ${name ?? "GPU"}${driver_version ? ` (driver ${driver_version})` : ""}`,
+      ),
+    ),
+  );
+  const times = launches.flatMap((launch) => [launch.started_at, launch.ended_at]);
+  const days = valuesOf(times, (time) => time?.slice(0, 10)).sort();
+  const versions = valuesOf(launches, ({ client }) => client.streambench);
+  const machines = valuesOf(launches, ({ client }) => `(${machineText(client)})`);
+  const opening = joined([
+    `We measured ${plural(unique(cells.map(({ arm }) => arm)).length, "configuration")}`,
+    told(versions, (list) => `with streambench ${list}`),
+    days.length > 0 && (days.length > 1 ? `from ${days[0]} to ${days.at(-1)}` : `on ${days[0]}`),
+  ]);
+  const remote = servers.some(({ machine }) => machine === null);
+  const where =
+    servers.length === 0 || remote ? "The client ran on a machine" : "Client and server shared a machine";
+  return [
+    `${opening}${systems.length > 0 ? `: ${systems.join("; ")}` : ""}.`,
+    told(machines, (list) => `${where} ${list}.`),
+    told(cards, (list) => `The server used ${list}.`),
+    gpuSetting(cells, "power_cap_w", (caps) => `power was capped at ${caps} W`),
+    gpuSetting(cells, "clock_mhz", (clocks) => `clocks were locked at ${clocks} MHz`),
+  ];
+}
+
+function gpuSetting(
+  cells: CellSummary[],
+  name: keyof CellSummary,
+  phrase: (list: string) => string,
+): Sentence {
+  const subject = cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
+  return told(settingValues(cells, name), (list) => `${subject} ${phrase(list)}.`);
 }

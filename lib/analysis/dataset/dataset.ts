@@ -1,16 +1,19 @@
-import type { ReadLine } from "../records/check-stream.js";
-import type { ResultsSink } from "../records/read-results.js";
-import type { RoundLine } from "../schema/round-line.js";
-import type { RunFile } from "../schema/run-file.js";
-import type { TelemetryLine } from "../schema/telemetry-line.js";
-import { ensure, keyOf } from "./collections.js";
+import type { ReadLine } from "../../records/check-stream.js";
+import type { ResultsSink } from "../../records/read-results.js";
+import type { RoundLine } from "../../schema/round-line.js";
+import type { RunFile } from "../../schema/run-file.js";
+import type { TelemetryLine } from "../../schema/telemetry-line.js";
+import { UsageError } from "../../util/errors.js";
+import { ensure, keyOf } from "../collections.js";
+import type { CellRef } from "../labels.js";
+import type { CellSettings } from "../settings.js";
+import { settingsOf, workloadOf } from "../settings.js";
 import { Column } from "./column.js";
 import { GpuSamples } from "./gpu-samples.js";
-import { type CellSettings, settingsOf, workloadOf } from "./settings.js";
 import { errorKindOf, StreamTable } from "./stream-table.js";
 
 /** The rows that share a `round_id` or, without one, a `repeat`. Joined files can put several rounds in one. */
-export interface Bucket {
+export interface RowGroup {
   id: string | null;
   repeat: number | null;
   launch: string | null;
@@ -19,16 +22,13 @@ export interface Bucket {
   rows: number[];
 }
 
-export interface RawCell {
-  run_id: string | null;
-  arm: string;
-  cell: string;
+export interface RawCell extends CellRef {
   settings: CellSettings;
   simulated: boolean;
   /** Its streams are audio. */
   speech: boolean;
   hosts: Set<string>;
-  buckets: Map<string | number | null, Bucket>;
+  groups: Map<string | number | null, RowGroup>;
   abandoned: Set<string | null>;
   /** The first message of each kind of error. */
   errorTexts: Map<string, string>;
@@ -43,6 +43,7 @@ export class Dataset implements ResultsSink {
   readonly probes: ReadLine[] = [];
   /** Lines among the streams that are marked as warm-ups or probes. */
   unmeasured = 0;
+  private readonly runPaths: string[] = [];
   private readonly roundLines = new Map<string | null, Map<string, RoundLine>>();
   private readonly sources: { name: string; commits: boolean; firstRow: number }[] = [];
   private readonly lineNumbers = new Column(32);
@@ -61,7 +62,7 @@ export class Dataset implements ResultsSink {
     const cell = this.cellOf(line);
     const row = this.table.add(line);
     this.lineNumbers.set(row, lineNumber);
-    this.addToBucket(cell, line, row);
+    this.addToGroup(cell, line, row);
     if (line.audio_seconds) cell.speech = true;
     if (line.simulated) cell.simulated = true;
     if (!line.ok && line.error) ensure(cell.errorTexts, errorKindOf(line), () => line.error as string);
@@ -83,8 +84,16 @@ export class Dataset implements ResultsSink {
     this.gpus.add(line);
   }
 
-  run(file: RunFile): void {
+  run(file: RunFile, path: string): void {
+    const rival = this.runs.findIndex((other) => onlySharesItsId(file, other));
+    if (rival >= 0) {
+      throw new UsageError(
+        `${this.runPaths[rival]} and ${path} have one run_id, ${file.run_id}, but are shards of separate runs that were ` +
+          "made at the same path. Their rounds cannot be pooled. Give one run's folder at a time, or use: compare OLD NEW",
+      );
+    }
     this.runs.push(file);
+    this.runPaths.push(path);
   }
 
   roundLine(runId: string | null, roundId: string | null): RoundLine | null {
@@ -110,17 +119,17 @@ export class Dataset implements ResultsSink {
       simulated: line.simulated === true || line.backend === "sim",
       speech: line.backend === "speech",
       hosts: new Set(),
-      buckets: new Map(),
+      groups: new Map(),
       abandoned: new Set(),
       errorTexts: new Map(),
     }));
     return this.latest;
   }
 
-  private addToBucket(cell: RawCell, line: ReadLine, row: number): void {
+  private addToGroup(cell: RawCell, line: ReadLine, row: number): void {
     const id = line.round_id ?? null;
-    if (cell.buckets.get(id ?? line.repeat)?.rows.push(row)) return;
-    cell.buckets.set(id ?? line.repeat, {
+    if (cell.groups.get(id ?? line.repeat)?.rows.push(row)) return;
+    cell.groups.set(id ?? line.repeat, {
       id,
       repeat: line.repeat,
       launch: line.launch_id ?? null,
@@ -130,4 +139,11 @@ export class Dataset implements ResultsSink {
     });
     if (line.host) cell.hosts.add(line.host);
   }
+}
+
+// Release 0.1.0 derived a sharded run's id from its name and path. Copies of one shard share a launch.
+function onlySharesItsId(a: RunFile, b: RunFile): boolean {
+  if (a.run_id !== b.run_id || !a.shard || !b.shard) return false;
+  const common = a.launches.some(({ launch_id }) => b.launches.some((each) => each.launch_id === launch_id));
+  return a.shard.count !== b.shard.count || (a.shard.index === b.shard.index && !common);
 }
