@@ -1,17 +1,26 @@
-import { closeSync, fstatSync, mkdtempSync, openSync, readSync, rmSync } from "node:fs";
+import { once } from "node:events";
+import { closeSync, fstatSync, openSync, readSync, rmSync, writeSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa, type Options, type ResultPromise } from "execa";
+import { randomId } from "../util/random.js";
+import { within } from "../util/wait.js";
 import { identify, type ProcessId, stopGroup } from "./processes.js";
+import { workingFolder } from "./working-folder.js";
 
 const MAX_OUTPUT_BYTES = 64 * 1024;
+/** How long a pipe may outlast its command, as it does when ssh leaves a shared connection behind. */
+const DRAIN_S = 0.5;
 
 /** All that is needed to run a command, also in another process and later. */
 export interface Command {
   argv: string[];
   timeoutS: number;
   env?: Record<string, string>;
+  /** By default this process's folder, wherever that is by then. */
   cwd?: string;
+  /** It starts no daemon, so its output needs no file. */
+  isQuery?: boolean;
 }
 
 export interface Outcome {
@@ -38,6 +47,7 @@ const GATE = ["-c", 'read -r _ && exec "$@"', "streambench"];
 export function startGroup(argv: string[], options: Options, enrol?: Enrol): Child {
   const subprocess = execa("/bin/sh", [...GATE, ...argv], {
     ...options,
+    cwd: options.cwd ?? workingFolder(),
     stdin: "pipe",
     detached: true,
     reject: false,
@@ -59,7 +69,13 @@ export function startGroup(argv: string[], options: Options, enrol?: Enrol): Chi
 /** execa's types know only the standard descriptors, though it takes any. */
 export const outputTo = (fd: number): Options => ({ stdout: fd as 1, stderr: fd as 1 });
 
-export const exitText = ({ exitCode, signal }: { exitCode?: number; signal?: string }): string =>
+export const exitText = ({
+  exitCode,
+  signal,
+}: {
+  exitCode?: number | null;
+  signal?: string | null;
+}): string =>
   signal
     ? `was ended by ${signal}`
     : exitCode === 127
@@ -69,50 +85,46 @@ export const exitText = ({ exitCode, signal }: { exitCode?: number; signal?: str
 /** Runs a command to its end. At the timeout or the signal, its whole process group is stopped. */
 export async function runCommand(command: Command, enrol?: Enrol, signal?: AbortSignal): Promise<Outcome> {
   signal?.throwIfAborted();
-  // A file, as a pipe would stay open in any daemon that the command leaves behind.
-  const fd = anonymousFile();
+  // A daemon that the command leaves behind would die of a closed pipe, so a file is better where one can be had.
+  const fd = command.isQuery ? undefined : anonymousFile();
   try {
-    const { subprocess, leader, forget } = startGroup(
-      command.argv,
-      { env: command.env, cwd: command.cwd, ...outputTo(fd) },
-      enrol,
-    );
+    const options = { env: command.env, cwd: command.cwd, ...(fd !== undefined && outputTo(fd)) };
+    const { subprocess, leader, forget } = startGroup(command.argv, options, enrol);
     subprocess.stdin?.end();
-    const { cutShort, cancel } = deadline(command.timeoutS, signal);
-    const result = await Promise.race([subprocess, cutShort]).finally(cancel);
-    if (!result) await stopGroup(leader, 1);
+    let piped = "";
+    const pipes = [subprocess.stdout, subprocess.stderr];
+    for (const pipe of pipes) {
+      pipe?.setEncoding("utf8").on("data", (text) => {
+        piped = (piped + text).slice(-MAX_OUTPUT_BYTES);
+      });
+    }
+    const exit = await within(command.timeoutS, once(subprocess, "exit"), signal);
+    if (!exit) await stopGroup(leader, 1);
+    await within(DRAIN_S, subprocess);
+    for (const pipe of pipes) pipe?.destroy();
     forget();
     signal?.throwIfAborted();
-    const failure = result
-      ? result.failed
-        ? exitText(result)
-        : null
-      : `did not end within ${command.timeoutS} s`;
-    return { output: tailOf(fd, MAX_OUTPUT_BYTES).trim(), failure };
+    const output = (fd === undefined ? piped : tailOf(fd, MAX_OUTPUT_BYTES)).trim();
+    if (!exit) return { output, failure: `did not end within ${command.timeoutS} s` };
+    return { output, failure: exit[0] === 0 ? null : exitText({ exitCode: exit[0], signal: exit[1] }) };
   } finally {
-    closeSync(fd);
+    if (fd !== undefined) closeSync(fd);
   }
 }
 
-function deadline(seconds: number, signal?: AbortSignal): { cutShort: Promise<void>; cancel(): void } {
-  let cancel = (): void => {};
-  const cutShort = new Promise<void>((resolve) => {
-    const cut = (): void => resolve();
-    const timer = setTimeout(cut, seconds * 1000);
-    signal?.addEventListener("abort", cut);
-    cancel = (): void => {
-      clearTimeout(timer);
-      signal?.removeEventListener("abort", cut);
-    };
-  });
-  return { cutShort, cancel };
-}
-
-function anonymousFile(): number {
-  const folder = mkdtempSync(join(tmpdir(), "streambench-"));
-  const fd = openSync(join(folder, "output"), "a+");
-  rmSync(folder, { recursive: true });
-  return fd;
+/** None where the temporary folder is gone or full. */
+function anonymousFile(): number | undefined {
+  const path = join(tmpdir(), randomId("streambench"));
+  let fd: number | undefined;
+  try {
+    fd = openSync(path, "ax+", 0o600);
+    rmSync(path);
+    writeSync(fd, "\n");
+    return fd;
+  } catch {
+    if (fd !== undefined) closeSync(fd);
+    return undefined;
+  }
 }
 
 export function tailOf(fd: number, maxBytes: number): string {

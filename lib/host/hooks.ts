@@ -44,14 +44,8 @@ export class HookRunner {
   ): { enter(): Promise<void>; leave(): Promise<void> } {
     const [before, after] = (["before", "after"] as const).map((when): Command | undefined => {
       const argv = hooks[`${when}_${scope}`];
-      return (
-        argv && {
-          argv,
-          env: { ...env, STREAMBENCH_HOOK: `${when}_${scope}` },
-          cwd: process.cwd(),
-          timeoutS: hooks.timeout_s,
-        }
-      );
+      const own = { ...env, STREAMBENCH_HOOK: `${when}_${scope}` };
+      return argv && { argv, env: own, timeoutS: hooks.timeout_s };
     });
     const strike = after && this.custody.record({ kind: "hook", command: after });
     return {

@@ -1,14 +1,18 @@
-import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { utimes } from "node:fs/promises";
+import { mkdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { rm, utimes } from "node:fs/promises";
 import { hostname } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { randomId } from "../util/random.js";
+import { replaceFile, WriteError } from "../util/replace-file.js";
 import { sleep } from "../util/wait.js";
 import { identify, isAlive, type ProcessId } from "./processes.js";
+import { entriesOf } from "./working-folder.js";
 
 const HEARTBEAT_MS = 5000;
 const STALE_MS = 30_000;
 const TRIES_AGAINST_A_HOLDER = 3;
+/** Claims, and claims and journals that are being written. Each names its holder. */
+const HELD_FILE = /\.claim-\w+\.lock(\.\d+)?(\.new)?$|\/journal-\w+\.json\.new$/;
 
 export interface Holder {
   host: string;
@@ -38,12 +42,12 @@ export async function acquireLock(
   { guard, signal }: { guard?: ProcessId; signal?: AbortSignal } = {},
 ): Promise<() => void> {
   mkdirSync(folder, { recursive: true });
+  await sweepDeadFiles(folder);
   const path = join(folder, `.${name}.${randomId("claim")}.lock`);
   const holder: Holder = { host: hostname(), runner: identify(process.pid), guard };
   const firstBeats = new Map<string, number>();
   for (let refusals = 0; ; await sleep(0.02 + Math.random() / 10, signal)) {
-    writeFileSync(`${path}.new`, JSON.stringify(holder));
-    renameSync(`${path}.new`, path);
+    replaceFile(path, [JSON.stringify(holder)], { durable: false });
     const rivals = liveClaims(folder, name).filter((claim) => claim.path !== path);
     if (rivals.length === 0) return hold(path);
     rmSync(path, { force: true });
@@ -56,12 +60,13 @@ export async function acquireLock(
   }
 }
 
-/** For a lock that is held only for a moment. */
+/** For a lock that is held only for a moment, around work that matters more than the lock: a full disk does not stop it. */
 export async function waitForLock(folder: string, name: string, signal?: AbortSignal): Promise<() => void> {
   for (;;) {
     try {
       return await acquireLock(folder, name, { signal });
     } catch (error) {
+      if (error instanceof WriteError) return () => {};
       if (!(error instanceof LockHeld)) throw error;
       await sleep(0.2, signal);
     }
@@ -79,24 +84,32 @@ function hold(path: string): () => void {
   };
 }
 
-/** Removes dead claims on the way. */
-function liveClaims(folder: string, name: string): Claim[] {
-  const files = readdirSync(folder).filter(
-    (file) => file.startsWith(`.${name}.claim-`) && file.endsWith(".lock"),
-  );
-  return files.flatMap((file) => {
-    const path = join(folder, file);
+/** Removes the claims and the half-written files of dead runs. */
+export async function sweepDeadFiles(folder: string): Promise<void> {
+  const paths = entriesOf(folder).filter((path) => HELD_FILE.test(path));
+  // One that names no holder may be getting its content just now.
+  if (paths.some((path) => path.endsWith(".new") && !readClaim(path))) await sleep(1);
+  for (const path of paths) {
     const claim = readClaim(path);
-    if (claim && isLive(claim)) return [claim];
-    // Unreadable may also mean that it has just been withdrawn, and is about to be written again.
-    if (claim) rmSync(path, { force: true });
-    return [];
-  });
+    // A claim that cannot be read may have just been withdrawn, and be about to come back.
+    if (claim ? !isLive(claim) : path.endsWith(".new") && ageMs(path) > 900) await rm(path).catch(() => {});
+  }
+}
+
+const ageMs = (path: string): number =>
+  Date.now() - (statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? Date.now());
+
+function liveClaims(folder: string, name: string): Claim[] {
+  return entriesOf(folder)
+    .filter((path) => basename(path).startsWith(`.${name}.claim-`) && path.endsWith(".lock"))
+    .flatMap((path) => readClaim(path) ?? [])
+    .filter(isLive);
 }
 
 function readClaim(path: string): Claim | null {
   try {
-    return { ...JSON.parse(readFileSync(path, "utf8")), path, beat: statSync(path).mtimeMs };
+    const { host, runner, guard } = JSON.parse(readFileSync(path, "utf8"));
+    return runner ? { host, runner, guard, path, beat: statSync(path).mtimeMs } : null;
   } catch {
     return null;
   }
@@ -104,5 +117,6 @@ function readClaim(path: string): Claim | null {
 
 function isLive({ host, runner, guard, beat }: Claim): boolean {
   if (host !== hostname()) return Date.now() - beat < STALE_MS;
-  return isAlive(runner) || (guard !== undefined && isAlive(guard));
+  // A guard asks only when its own work is done.
+  return isAlive(runner) || (guard !== undefined && guard.pid !== process.pid && isAlive(guard));
 }

@@ -84,7 +84,6 @@ export class ManagedServer {
       const command = {
         argv: settings.stop,
         env: settings.env,
-        cwd: process.cwd(),
         timeoutS: STOP_COMMAND_TIMEOUT_S,
       };
       this.stopper = { command, strike: this.custody.record({ kind: "stop", command }) };

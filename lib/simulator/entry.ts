@@ -1,12 +1,17 @@
 // The simulator as a child process: node entry.js '{"port": 0, "options": {…}, "gpu_dir": "…"}'
+// With "gpu_only": true it sets up the simulated GPU in gpu_dir, and ends.
 import { describeError, UsageError } from "../util/errors.js";
+import { createSimulatedGpu } from "./gpu-state.js";
 import { serveUntilStopped } from "./serve.js";
 import { startSimulator } from "./server.js";
 
 try {
-  const { port, options, gpu_dir } = JSON.parse(process.argv[2] ?? "{}");
-  const simulator = await startSimulator(options, { port, gpuDir: gpu_dir ?? undefined });
-  process.exitCode = await serveUntilStopped(simulator, (url) => process.stdout.write(`${url}\n`));
+  const { port, options, gpu_dir, gpu_only } = JSON.parse(process.argv[2] ?? "{}");
+  if (gpu_only) await createSimulatedGpu(gpu_dir, options.gpu);
+  else {
+    const simulator = await startSimulator(options, { port, gpuDir: gpu_dir ?? undefined });
+    process.exitCode = await serveUntilStopped(simulator, (url) => process.stdout.write(`${url}\n`));
+  }
 } catch (error) {
   process.stderr.write(`simulator: ${describeError(error)}\n`);
   process.exitCode = error instanceof UsageError ? 2 : 1;

@@ -5,9 +5,10 @@ import { join } from "node:path";
 import { join as joinCommand } from "shlex";
 import type { z } from "zod";
 import { describeError, UsageError } from "../util/errors.js";
+import { replaceFile } from "../util/replace-file.js";
 import { BUILT_IN_CURVE, highestPoint, lowestPoint } from "./gpu/curve.js";
 import { readCurve } from "./gpu/curve-file.js";
-import { RIG_FILE, type Rig, writeAtomically } from "./gpu/folder.js";
+import { RIG_FILE, type Rig } from "./gpu/folder.js";
 import { type GpuOptions, gpuOptionsSchema, parseOptions } from "./options.js";
 
 /**
@@ -26,13 +27,10 @@ export async function createSimulatedGpu(
     const command = [process.execPath, script, folder];
     // Locks and journals go by UUID, so the cards of two folders must differ.
     const id = createHash("sha256").update(folder).digest("hex").slice(0, 16);
-    writeAtomically(join(folder, RIG_FILE), JSON.stringify({ id, ...rig } satisfies Rig));
+    replaceFile(join(folder, RIG_FILE), [JSON.stringify({ id, ...rig } satisfies Rig)], { durable: false });
     // Loading extra certificates can take Node longer than all the rest.
-    writeAtomically(
-      join(folder, "nvidia-smi"),
-      `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${joinCommand(command)} "$@"\n`,
-      0o755,
-    );
+    const wrapper = `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${joinCommand(command)} "$@"\n`;
+    replaceFile(join(folder, "nvidia-smi"), [wrapper], { mode: 0o755, durable: false });
     return command;
   } catch (error) {
     throw new UsageError(

@@ -1,6 +1,7 @@
 import { closeSync, fsync, openSync, write } from "node:fs";
 import { promisify } from "node:util";
-import { describeError, errorCode } from "./errors.js";
+import { errorCode } from "./errors.js";
+import { WriteError } from "./replace-file.js";
 import { sleep } from "./wait.js";
 
 const writeAsync = promisify(write);
@@ -74,10 +75,7 @@ export class Appender {
   }
 }
 
-export function writeFailure(name: string, cause: unknown): Error {
-  const code = errorCode(cause) ?? "";
-  if (code === "EPIPE" || code === "ECONNRESET")
-    return Object.assign(new Error(`${name} was closed.`), { code: "EPIPE" });
-  const remedy = ["ENOSPC", "EDQUOT", "EFBIG"].includes(code) ? " Free some space, then resume." : "";
-  return new Error(`cannot write ${name}: ${describeError(cause)}.${remedy}`);
+function writeFailure(name: string, cause: unknown): Error {
+  if (!["EPIPE", "ECONNRESET"].includes(errorCode(cause) ?? "")) return new WriteError(name, cause);
+  return Object.assign(new Error(`${name} was closed.`), { code: "EPIPE" });
 }

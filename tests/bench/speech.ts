@@ -8,8 +8,8 @@ import { join } from "node:path";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { wavHeader } from "../../lib/backends/speech/wav.js";
 import { launch } from "../../lib/run/launch.js";
+import { wavHeader } from "../../lib/util/wav-header.js";
 
 const FORMAT = { sampleRate: 24_000, channels: 1, bits: 16, isFloat: false };
 const [AUDIO_S, STREAMS, ROUND_S, SYNTHESIS_MS] = [60, 8, 6, 400];

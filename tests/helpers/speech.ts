@@ -1,5 +1,5 @@
 import { SpeechMeter } from "../../lib/backends/speech/speech-meter.js";
-import { wavHeader } from "../../lib/backends/speech/wav.js";
+import { wavHeader } from "../../lib/util/wav-header.js";
 import { sse } from "./mock-server.js";
 import { waves } from "./results.js";
 

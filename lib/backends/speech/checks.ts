@@ -1,5 +1,6 @@
 import type { SpeechFields } from "../../schema/speech-fields.js";
-import { type AudioFormat, sampleReader } from "./format.js";
+import type { AudioFormat } from "../../util/wav-header.js";
+import { sampleReader } from "./format.js";
 
 // Levels are shares of full scale.
 /** -50 dBFS: above a vocoder's noise floor, and below any speech. */

@@ -1,5 +1,6 @@
 import { clip } from "../../util/text.js";
-import { AudioError, type AudioFormat, COMPRESSED_REMEDY, checkFormat, isSameFormat } from "./format.js";
+import type { AudioFormat } from "../../util/wav-header.js";
+import { AudioError, COMPRESSED_REMEDY, checkFormat, isSameFormat } from "./format.js";
 import { Opening } from "./opening.js";
 import { Track } from "./track.js";
 import { startsWav, WavReader } from "./wav.js";

@@ -1,13 +1,6 @@
 import { MAX_CHANNELS, SAMPLE_RATES } from "../../schema/speech-fields.js";
 import type { ErrorKind } from "../../schema/stream-line.js";
-
-/** Uncompressed little-endian samples, with the channels interleaved. */
-export interface AudioFormat {
-  sampleRate: number;
-  channels: number;
-  bits: number;
-  isFloat: boolean;
-}
+import { type AudioFormat, frameBytes } from "../../util/wav-header.js";
 
 /** Why some bytes are not audio that can be measured. */
 export class AudioError extends Error {
@@ -18,8 +11,6 @@ export class AudioError extends Error {
     super(message);
   }
 }
-
-export const frameBytes = ({ channels, bits }: AudioFormat): number => (channels * bits) / 8;
 
 export const isSameFormat = (a: AudioFormat, b: AudioFormat): boolean =>
   a.sampleRate === b.sampleRate && a.channels === b.channels && a.bits === b.bits && a.isFloat === b.isFloat;

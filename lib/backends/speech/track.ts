@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
+import { type AudioFormat, frameBytes, wavHeader } from "../../util/wav-header.js";
 import { whenIdle } from "./backlog.js";
 import { BLOCK_BYTES, giveBack, takeBlock } from "./blocks.js";
 import { AudioChecks, type CheckedFields } from "./checks.js";
-import { type AudioFormat, frameBytes, wholeFrames } from "./format.js";
+import { wholeFrames } from "./format.js";
 import { Playback } from "./playback.js";
-import { wavHeader } from "./wav.js";
 
 /** A file in pieces, which are good until `release`. */
 export interface Recording {

@@ -1,9 +1,9 @@
 import { MIB } from "../../util/text.js";
+import type { AudioFormat } from "../../util/wav-header.js";
 import { MAX_REPLY_MIB } from "../../wire/link.js";
-import { AudioError, type AudioFormat, COMPRESSED_REMEDY, checkFormat, frameBytes } from "./format.js";
+import { AudioError, COMPRESSED_REMEDY, checkFormat } from "./format.js";
 
 const [INTEGER, FLOAT, EXTENSIBLE] = [1, 3, 0xfffe];
-const UNKNOWN_SIZE = 0xffff_ffff;
 const CHUNK_HEAD_BYTES = 8;
 const MAX_FORMAT_BYTES = 1024;
 const NOTHING = Buffer.alloc(0);
@@ -111,19 +111,4 @@ function readFormat(chunk: Buffer): AudioFormat {
     bits: chunk.readUInt16LE(14),
     isFloat: tag === FLOAT,
   });
-}
-
-/** The 44 bytes before the samples. Without their size, it is a stream's header. */
-export function wavHeader(format: AudioFormat, sampleBytes?: number): Buffer {
-  const header = Buffer.from("RIFF....WAVEfmt ....................data....");
-  header.writeUInt32LE(sampleBytes === undefined ? UNKNOWN_SIZE : 36 + sampleBytes, 4);
-  header.writeUInt32LE(16, 16);
-  header.writeUInt16LE(format.isFloat ? FLOAT : INTEGER, 20);
-  header.writeUInt16LE(format.channels, 22);
-  header.writeUInt32LE(format.sampleRate, 24);
-  header.writeUInt32LE(format.sampleRate * frameBytes(format), 28);
-  header.writeUInt16LE(frameBytes(format), 32);
-  header.writeUInt16LE(format.bits, 34);
-  header.writeUInt32LE(sampleBytes ?? UNKNOWN_SIZE, 40);
-  return header;
 }

@@ -5,13 +5,15 @@ import { describeError, UsageError } from "../../util/errors.js";
 import { randomId } from "../../util/random.js";
 import { type Child, type Enrol, startGroup } from "../command.js";
 import { identify, ownScript, type ProcessId } from "../processes.js";
-import { type Entry, stateFolder, writeJournal } from "./journal.js";
+import { recordFolder } from "../working-folder.js";
+import { type Entry, type Journal, stateFolder, writeJournal } from "./journal.js";
 
 /** Keeps the journal of what this run has changed, and the guard that undoes it if the run dies. */
 export class Custody {
   private readonly path = join(stateFolder(), `${randomId("journal")}.json`);
   private readonly entries = new Set<Entry>();
   private child: Child | undefined;
+  private revision = 0;
 
   /** Started at first need, as a run against someone else's server changes nothing. */
   get guard(): ProcessId {
@@ -21,16 +23,16 @@ export class Custody {
 
   /** Call it before the change. Gives back the means to strike the entry, once the change is undone. */
   record(entry: Entry): () => void {
-    this.entries.add(entry);
-    this.save();
-    return () => {
+    const strike = (): void => {
       this.entries.delete(entry);
-      try {
-        this.save();
-      } catch {
-        // On a full disk the entry stays, and undoing it again does no harm.
-      }
+      this.save();
     };
+    this.entries.add(entry);
+    const failure = this.save();
+    // Only a GPU's setting outlasts the guard and a reboot. All else is safe with the guard, so cleaning up needs no disk.
+    if (!failure || entry.kind !== "gpu") return strike;
+    strike();
+    throw failure;
   }
 
   enrol(kind: "process" | "setter" = "process"): Enrol {
@@ -43,14 +45,22 @@ export class Custody {
     await this.child?.subprocess;
   }
 
-  private save(): void {
-    const { guard } = this;
-    writeJournal(this.path, {
+  /** Tells the guard and the disk. Gives back the disk's error. */
+  private save(): unknown {
+    const journal: Journal = {
       host: hostname(),
       runner: identify(process.pid),
-      guard,
+      guard: this.guard,
+      folder: recordFolder(),
+      revision: ++this.revision,
       entries: [...this.entries],
-    });
+    };
+    this.child?.subprocess.stdin?.write(`${JSON.stringify(journal)}\n`);
+    try {
+      return writeJournal(this.path, journal);
+    } catch (error) {
+      return error;
+    }
   }
 
   private startGuard(): Child {

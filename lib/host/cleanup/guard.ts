@@ -1,12 +1,33 @@
 // The guard: node guard.js JOURNAL. Its stdin is a pipe from the runner, which closes however the runner dies.
+// Each line on it is the whole journal, so the guard can do its work when the file is gone or could not be written.
+import { dirname } from "node:path";
+import { createInterface } from "node:readline";
+import { sweepDeadFiles } from "../lock.js";
+import { recordFolder } from "../working-folder.js";
+import { type Journal, readJournal } from "./journal.js";
 import { undoJournal } from "./undo.js";
 
 // A signal to everything of a user's, or of a job's, must not stop the one process that cleans up.
 for (const name of ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"])
   process.on(name, () => {});
 
-const silent = { info: (): void => {}, warn: (): void => {} };
-process.stdin
+const path = process.argv[2] ?? "";
+let journal: Journal | undefined;
+
+function keepNewer(read: () => Journal | null): void {
+  try {
+    const other = read();
+    if (other && (other.revision ?? 0) > (journal?.revision ?? 0)) journal = other;
+  } catch {
+    // The runner may die in the middle of a line.
+  }
+}
+
+createInterface({ input: process.stdin })
   .on("error", () => {})
-  .on("close", () => void undoJournal(process.argv[2] ?? "", silent))
-  .resume();
+  .on("line", (line) => keepNewer(() => JSON.parse(line)));
+await new Promise((resolve) => process.stdin.on("close", resolve));
+keepNewer(() => readJournal(path));
+// The guard shares the runner's folder, and so follows it wherever it is moved.
+if (journal) await undoJournal(path, { ...journal, folder: recordFolder() }, { info() {}, warn() {} });
+await sweepDeadFiles(dirname(path));

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, rmSync } from "node:fs";
+import { readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { isAbsolute, join } from "node:path";
 import { errorCode } from "../../util/errors.js";
@@ -7,6 +7,7 @@ import type { Command } from "../command.js";
 import type { SmiCommands } from "../gpu/nvidia-smi.js";
 import type { Holder } from "../lock.js";
 import type { ProcessId } from "../processes.js";
+import { entriesOf, type FolderRecord } from "../working-folder.js";
 
 /** How a GPU was before a run changed it. */
 export interface GpuEntry {
@@ -28,6 +29,10 @@ export type Entry =
 
 export interface Journal extends Holder {
   entries: Entry[];
+  /** Where the commands run. In a journal of version 0.1 each has its own `cwd` instead. */
+  folder?: FolderRecord;
+  /** Rises with each change. */
+  revision?: number;
 }
 
 export function stateFolder(): string {
@@ -35,14 +40,8 @@ export function stateFolder(): string {
   return join(given && isAbsolute(given) ? given : join(homedir(), ".local", "state"), "streambench");
 }
 
-export function journalPaths(): string[] {
-  try {
-    const names = readdirSync(stateFolder()).filter((name) => /^journal-\w+\.json$/.test(name));
-    return names.map((name) => join(stateFolder(), name));
-  } catch {
-    return [];
-  }
-}
+export const journalPaths = (): string[] =>
+  entriesOf(stateFolder()).filter((path) => /\/journal-\w+\.json$/.test(path));
 
 export function readJournal(path: string): Journal | null {
   try {
@@ -55,8 +54,16 @@ export function readJournal(path: string): Journal | null {
   }
 }
 
+/** Needs no room on the disk unless the journal grows. */
 export function writeJournal(path: string, journal: Journal): void {
-  // Private, as a command may hold a secret.
-  if (journal.entries.length > 0) replaceFile(path, [JSON.stringify(journal)], 0o600);
-  else rmSync(path, { force: true });
+  const text = Buffer.from(JSON.stringify(journal));
+  try {
+    // Private, as a command may hold a secret.
+    if (journal.entries.length > 0) replaceFile(path, [text], { mode: 0o600 });
+    else rmSync(path, { force: true });
+  } catch (error) {
+    const room = (statSync(path, { throwIfNoEntry: false })?.size ?? 0) - text.length;
+    if (room < 0) throw error;
+    writeFileSync(path, Buffer.concat([text, Buffer.alloc(room, " ")]), { flag: "r+" });
+  }
 }

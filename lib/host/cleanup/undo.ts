@@ -4,12 +4,15 @@ import { describeError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { waitUntil } from "../../util/wait.js";
 import { runCommand } from "../command.js";
-import { Smi } from "../gpu/nvidia-smi.js";
-import { waitForLock } from "../lock.js";
+import type { Gpu } from "../gpu/gpus.js";
+import { Smi, type SmiCommands, smiCommands } from "../gpu/nvidia-smi.js";
+import { sweepDeadFiles, waitForLock } from "../lock.js";
 import { BOOT, groupEnds, isAlive, stopGroup } from "../processes.js";
+import { findFolder } from "../working-folder.js";
 import {
   type Entry,
   type GpuEntry,
+  type Journal,
   journalPaths,
   readJournal,
   stateFolder,
@@ -21,9 +24,23 @@ export const sameWatts = (a: number | null, b: number): boolean => a !== null &&
 
 const SERVER_GRACE_S = 2;
 
+/** The built-in GPU lives in a temporary folder, and goes with it. */
+const isBuiltIn = ({ smi }: GpuEntry): boolean =>
+  /\/streambench-gpu-\w+\/nvidia-smi$/.test(smi.query[1] ?? "");
+
+/** The entry's nvidia-smi or, if that is gone, any other that knows the GPU. */
+async function smiFor(entry: GpuEntry, others: SmiCommands[]): Promise<Smi> {
+  for (const commands of isBuiltIn(entry) ? [] : [entry.smi, ...others, smiCommands(null)]) {
+    const smi = new Smi(commands);
+    if (await smi.rows(["power.limit"], [entry.uuid]).catch(() => null)) return smi;
+  }
+  return new Smi(entry.smi);
+}
+
 /** Puts back the limit that was there before the run, and proves it. */
-export async function restoreGpu({ uuid, smi: commands, limit_w, clock_locked }: GpuEntry): Promise<void> {
-  const smi = new Smi(commands);
+export async function restoreGpu(entry: GpuEntry, others: SmiCommands[] = []): Promise<void> {
+  const { uuid, limit_w, clock_locked } = entry;
+  const smi = await smiFor(entry, others);
   const isBack = async (watts: number): Promise<boolean> =>
     sameWatts(await smi.number(uuid, "power.limit"), watts);
   const restoreLimit = async (): Promise<void> => {
@@ -41,20 +58,25 @@ export function describeRestore({ uuid, limit_w, clock_locked }: GpuEntry): stri
 }
 
 /** Undoes all that a dead runner's journal lists. GPUs that could not be restored stay in it, and are returned. */
-export async function undoJournal(path: string, log: Log): Promise<GpuEntry[]> {
-  const journal = readJournal(path);
-  if (!journal) return [];
-  // The built-in GPU lives in a temporary folder, and goes with it.
-  const isTemporary = ({ smi }: GpuEntry): boolean =>
-    journal.entries.some(
-      (entry) => entry.kind === "folder" && smi.query.some((word) => word.startsWith(entry.path)),
-    );
-  const gpus = journal.entries.filter((entry) => entry.kind === "gpu").filter((gpu) => !isTemporary(gpu));
+export async function undoJournal(
+  path: string,
+  journal: Journal,
+  log: Log,
+  otherSmis: SmiCommands[] = [],
+): Promise<GpuEntry[]> {
+  const located = <Part extends { cwd?: string }>(part: Part): Part => ({
+    ...part,
+    cwd: findFolder(journal.folder ?? { path: part.cwd ?? "" }),
+  });
+  const gpus = journal.entries.filter((entry) => entry.kind === "gpu").filter((gpu) => !isBuiltIn(gpu));
   // After a reboot, or on another host, only a GPU's setting can be left.
   const others = journal.runner.boot === BOOT && journal.host === hostname() ? journal.entries : [];
+  const undo = (entry: Entry): Promise<void> =>
+    undoEntry("command" in entry ? { ...entry, command: located(entry.command) } : entry, log);
   const undoAll = (kind: Entry["kind"]): Promise<unknown> =>
-    Promise.all(others.filter((entry) => entry.kind === kind).map((entry) => undoEntry(entry, log)));
-  const restoreAll = (): Promise<PromiseSettledResult<void>[]> => Promise.allSettled(gpus.map(restoreGpu));
+    Promise.all(others.filter((entry) => entry.kind === kind).map(undo));
+  const restoreAll = (): Promise<PromiseSettledResult<void>[]> =>
+    Promise.allSettled(gpus.map((gpu) => restoreGpu({ ...gpu, smi: located(gpu.smi) }, otherSmis)));
 
   await Promise.all([undoAll("setter").then(restoreAll), undoAll("stop"), undoAll("process")]);
   // Once more, as the driver may have unloaded when the server went, and taken the limit with it.
@@ -65,7 +87,7 @@ export async function undoJournal(path: string, log: Log): Promise<GpuEntry[]> {
     else log.warn(`Could not restore ${describeRestore(gpu)}: ${describeError(result?.reason)}`);
     return result?.status !== "fulfilled";
   });
-  for (const hook of others.filter(({ kind }) => kind === "hook").reverse()) await undoEntry(hook, log);
+  for (const hook of others.filter(({ kind }) => kind === "hook").reverse()) await undo(hook);
   await undoAll("folder");
   writeJournal(path, { ...journal, entries: left });
   return left;
@@ -91,24 +113,29 @@ async function undoEntry(entry: Entry, log: Log): Promise<void> {
  */
 export async function recoverJournals(
   log: Log,
-  locked: string[] = [],
+  locked: Gpu[] = [],
   signal?: AbortSignal,
 ): Promise<GpuEntry[]> {
+  const isLocked = (entry: Entry): boolean =>
+    entry.kind === "gpu" && locked.some(({ uuid }) => uuid === entry.uuid);
+  const smis = locked.map(({ smi }) => smi.commands);
   const left: GpuEntry[] = [];
   for (const path of journalPaths()) {
-    const journal = readJournal(path);
-    if (!journal) continue;
-    const { host, runner, guard, entries } = journal;
+    const seen = readJournal(path);
+    if (!seen) continue;
+    const { host, runner, guard, entries } = seen;
     const isLocal = host === hostname();
-    if (
-      isLocal
-        ? isAlive(runner)
-        : !entries.some((entry) => entry.kind === "gpu" && locked.includes(entry.uuid))
-    )
-      continue;
+    if (isLocal ? isAlive(runner) : !entries.some(isLocked)) continue;
     if (isLocal && guard) await waitUntil(() => !isAlive(guard), Number.POSITIVE_INFINITY, signal);
     const release = await waitForLock(stateFolder(), "recovery", signal);
-    left.push(...(await undoJournal(path, log).finally(release)));
+    try {
+      // Again, as the guard or another run may have done the work by now.
+      const journal = readJournal(path);
+      if (journal) left.push(...(await undoJournal(path, journal, log, smis)));
+    } finally {
+      release();
+    }
   }
+  await sweepDeadFiles(stateFolder());
   return left;
 }

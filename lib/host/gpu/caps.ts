@@ -1,5 +1,6 @@
 import { describeError, UsageError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
+import { WriteError } from "../../util/replace-file.js";
 import { sleep } from "../../util/wait.js";
 import type { Custody } from "../cleanup/custody.js";
 import { stateFolder } from "../cleanup/journal.js";
@@ -36,7 +37,7 @@ export class Caps {
     for (const uuid of gpus.keys()) await this.lock(uuid, signal);
     // Before any limit is read: what a dead run left on a card is not the limit to come back to.
     const report = (message: string): void => this.log.warn(`After an earlier run that died: ${message}`);
-    const left = await recoverJournals({ info: report, warn: report }, [...gpus.keys()], signal);
+    const left = await recoverJournals({ info: report, warn: report }, [...gpus.values()], signal);
     const stranded = left.find(({ uuid }) => gpus.has(uuid));
     if (stranded) {
       throw new UsageError(
@@ -97,7 +98,7 @@ export class Caps {
       try {
         return await apply();
       } catch (error) {
-        if (error instanceof UsageError || this.signal.aborted) throw error;
+        if (error instanceof UsageError || error instanceof WriteError || this.signal.aborted) throw error;
         this.log.warn(
           `The GPU's limit cannot be read (${describeError(error)}). Trying again in ${waitS} s.`,
         );

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { userInfo } from "node:os";
 import { delimiter, join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { describeError, UsageError } from "../../util/errors.js";
 import { waitUntil } from "../../util/wait.js";
 import type { Custody } from "../cleanup/custody.js";
@@ -123,8 +124,11 @@ export class Card {
     const earlier = this.journalled;
     const untouched: GpuEntry = { kind: "gpu", uuid, smi: smi.commands, limit_w: null, clock_locked: false };
     const entry = { ...untouched, ...earlier?.entry, ...undo };
-    this.journalled = { entry, strike: this.custody.record(entry) };
-    earlier?.strike();
+    // The journal may be on a disk that has filled up since, or in a folder that is gone.
+    if (!isDeepStrictEqual(entry, earlier?.entry)) {
+      this.journalled = { entry, strike: this.custody.record(entry) };
+      earlier?.strike();
+    }
     await smi.set(uuid, args, this.custody.enrol("setter")).catch((error) => {
       // A lock that the card refused outright leaves nothing to reset, and the reset would be refused too.
       if (

@@ -3,7 +3,7 @@ import type { ServerRecord } from "../../schema/run-file.js";
 import { describeError, UsageError } from "../../util/errors.js";
 import { numberIn, type Row, type Smi } from "./nvidia-smi.js";
 
-export type GpuRecord = ServerRecord["gpus"][number];
+type GpuRecord = ServerRecord["gpus"][number];
 
 export interface Gpu {
   record: GpuRecord;
@@ -26,7 +26,9 @@ const FIELDS = [
 ];
 
 export async function listGpus(smi: Smi): Promise<Gpu[]> {
-  return (await smi.rows(FIELDS)).map((row, position) => gpuOf(smi, row, position));
+  // Twice, as all of a launch's telemetry hangs on this answer.
+  const rows = await smi.rows(FIELDS).catch(() => smi.rows(FIELDS));
+  return rows.map((row, position) => gpuOf(smi, row, position));
 }
 
 function gpuOf(smi: Smi, row: Row, position: number): Gpu {

@@ -1,15 +1,17 @@
 import { basename } from "node:path";
 import { clip } from "../../util/text.js";
-import { type Enrol, type Outcome, runCommand } from "../command.js";
+import { type Command, type Enrol, type Outcome, runCommand } from "../command.js";
 
 /** A driver that is not loaded takes seconds to answer. */
 const TIMEOUT_S = 15;
+/** Asked after every round, when the driver is loaded. */
+const PROCESSES_TIMEOUT_S = 5;
 const CSV = "--format=csv,noheader,nounits";
 
 export interface SmiCommands {
   query: string[];
   set: string[];
-  cwd: string;
+  cwd?: string;
 }
 
 /** A row's fields by name. What the card cannot tell is null. */
@@ -20,7 +22,7 @@ export type RunSmi = (args: string[]) => Promise<Outcome>;
 export function smiCommands(given: string[] | null): SmiCommands {
   const query = given ?? ["nvidia-smi"];
   const set = given || process.getuid?.() === 0 ? query : ["sudo", "-n", "-k", ...query];
-  return { query, set, cwd: process.cwd() };
+  return { query, set };
 }
 
 export const isOverSsh = ([program]: string[]): boolean => basename(program ?? "") === "ssh";
@@ -45,7 +47,7 @@ export function parseRows(output: string, fields: string[]): Row[] {
     .map((values) => Object.fromEntries(fields.map((name, at) => [name, field(values[at])])));
 }
 
-export const failureText = ({ output, failure }: Outcome): string =>
+const failureText = ({ output, failure }: Outcome): string =>
   `nvidia-smi ${failure ?? "gave no answer"}${output && `: ${clip(output.replace(/\s+/g, " "), 400)}`}`;
 
 /** Asks for GPU fields, and learns which of them this driver lacks. */
@@ -73,28 +75,18 @@ export class GpuQuery {
 }
 
 export interface GpuProcess {
-  uuid: string;
-  pid: number | null;
+  pid: number;
   name: string;
   memoryMib: number;
 }
 
 /** One machine's nvidia-smi. */
 export class Smi extends GpuQuery {
-  private readonly ask: RunSmi;
-
   constructor(
     readonly commands: SmiCommands,
-    signal?: AbortSignal,
+    private readonly signal?: AbortSignal,
   ) {
-    const ask: RunSmi = (args) =>
-      runCommand(
-        { argv: [...commands.query, ...args], cwd: commands.cwd, timeoutS: TIMEOUT_S },
-        undefined,
-        signal,
-      );
-    super(ask);
-    this.ask = ask;
+    super((args) => runCommand(this.command("query", args), undefined, signal));
   }
 
   async number(uuid: string, name: string): Promise<number | null> {
@@ -103,17 +95,13 @@ export class Smi extends GpuQuery {
   }
 
   async processes(uuid: string): Promise<GpuProcess[]> {
-    const { output, failure } = await this.ask([
-      "-i",
-      uuid,
-      "--query-compute-apps=pid,process_name,used_gpu_memory",
-      CSV,
-    ]);
+    const args = ["-i", uuid, "--query-compute-apps=pid,process_name,used_gpu_memory", CSV];
+    const command = { ...this.command("query", args), timeoutS: PROCESSES_TIMEOUT_S };
+    const { output, failure } = await runCommand(command, undefined, this.signal);
     if (failure) return [];
     // A process's name may hold commas.
     return [...output.matchAll(/^(\d+), (.*), ([^,\n]*)$/gm)].map(([, pid, name = "", memory]) => ({
-      uuid,
-      pid: numberIn(pid),
+      pid: Number(pid),
       name,
       memoryMib: numberIn(memory?.trim()) ?? 0,
     }));
@@ -121,13 +109,14 @@ export class Smi extends GpuQuery {
 
   /** Never cut short by a signal: a change that is under way has to end before it can be undone. */
   async set(uuid: string, args: string[], enrol?: Enrol): Promise<void> {
-    const { set, cwd } = this.commands;
-    const outcome = await runCommand(
-      { argv: [...set, "-i", uuid, ...args], cwd, timeoutS: TIMEOUT_S },
-      enrol,
-    );
+    const outcome = await runCommand(this.command("set", ["-i", uuid, ...args]), enrol);
     // A card that cannot do it says so, and exits with 0.
     if (/not supported/i.test(outcome.output)) outcome.failure ??= "refused";
     if (outcome.failure) throw new Error(failureText(outcome));
+  }
+
+  private command(use: "query" | "set", args: string[]): Command {
+    const { cwd, [use]: argv } = this.commands;
+    return { argv: [...argv, ...args], cwd, timeoutS: TIMEOUT_S, isQuery: true };
   }
 }

@@ -1,13 +1,14 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { isSimulated, type Settings, startsSimulator } from "../../plan/cell.js";
-import { createSimulatedGpu } from "../../simulator/gpu-state.js";
 import { describeError, UsageError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { canonicalJson } from "../../util/text.js";
 import { isOnThisMachine } from "../../util/url.js";
 import type { Custody } from "../cleanup/custody.js";
+import { runCommand } from "../command.js";
+import { ownScript } from "../processes.js";
 import { chooseGpus, controlsGpu, type Gpu, listGpus, noGpuError, resolveCap } from "./gpus.js";
 import { Smi, smiCommands } from "./nvidia-smi.js";
 
@@ -60,7 +61,12 @@ export class Rack {
       folder = mkdtempSync(join(tmpdir(), "streambench-gpu-"));
       this.simulated.set(key, { folder, strike: this.custody.record({ kind: "folder", path: folder }) });
     }
-    await createSimulatedGpu(folder, settings.sim?.gpu);
+    if (!existsSync(join(folder, "nvidia-smi"))) {
+      const setup = JSON.stringify({ gpu_dir: folder, options: { gpu: settings.sim?.gpu }, gpu_only: true });
+      const command = { argv: [...ownScript("simulator/entry.js"), setup], timeoutS: 60, isQuery: true };
+      const { output, failure } = await runCommand(command, undefined, this.signal);
+      if (failure) throw new UsageError(output.replace(/^simulator: /, "") || `The simulator ${failure}.`);
+    }
     // Through the shell, as a temporary folder may not allow programs.
     const assignment = await this.assignFrom(["/bin/sh", join(folder, "nvidia-smi")], settings);
     return { ...assignment, simulatedIn: folder };

@@ -21,7 +21,7 @@ export async function otherTenants(
 }
 
 export function strangers(processes: GpuProcess[], own: Set<number>, serverName?: RegExp): GpuProcess[] {
-  const isOwn = ({ pid }: GpuProcess): boolean => pid !== null && own.has(pid);
+  const isOwn = ({ pid }: GpuProcess): boolean => own.has(pid);
   if (processes.some(isOwn)) return processes.filter((process) => !isOwn(process));
   const others = processes.filter(({ name }) => !serverName?.test(name));
   if (others.length < processes.length) return others;

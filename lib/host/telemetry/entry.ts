@@ -2,53 +2,36 @@
 import { appendFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { floatFields } from "../../schema/fields.js";
-import { type TelemetryLine, telemetryLineSchema } from "../../schema/telemetry-line.js";
+import { telemetryLineSchema } from "../../schema/telemetry-line.js";
 import { formatLine } from "../../schema/write-line.js";
 import { now } from "../../util/clock.js";
 import { describeError } from "../../util/errors.js";
 import { sleep } from "../../util/wait.js";
-import { GpuQuery } from "../gpu/nvidia-smi.js";
 import { giveWay } from "./give-way.js";
-import { gpuSample, SAMPLED_FIELDS } from "./gpu-samples.js";
-import { processSample } from "./process-samples.js";
-import type { Notice, SamplerSetup, Watch } from "./protocol.js";
-import { transportFor } from "./transport.js";
+import { type Notice, type SamplerSetup, SOURCES, type Source, type Watch } from "./sources.js";
 
-type Sample = Partial<TelemetryLine>;
-
-/** Reading every thread of a server costs more than a GPU query, and its counters lose nothing in between. */
-const MAX_PROCESS_HZ = 2;
+/** How often a source with nothing to watch looks for something. */
+const RESTING_HZ = 10;
 const FLOATS = floatFields(telemetryLineSchema.shape);
 const BLANK = Object.fromEntries(Object.keys(telemetryLineSchema.shape).map((name) => [name, null]));
 
 const { path, ...ids }: SamplerSetup = JSON.parse(process.argv[2] ?? "");
-const queries = new Map<string, GpuQuery>();
-let watch: Watch = { hz: 0, gpus: null, server: null, idle: false };
+let watch: Watch = { hz: 0, idle: false };
 let hasFailed = false;
 
 const notify = (notice: Notice): void => void process.stdout.write(`${JSON.stringify(notice)}\n`);
 
-async function sampleGpus({ smi, uuids }: NonNullable<Watch["gpus"]>): Promise<Sample[]> {
-  const key = JSON.stringify(smi);
-  const query = queries.get(key) ?? new GpuQuery(transportFor(smi));
-  queries.set(key, query);
-  return (await query.rows(SAMPLED_FIELDS, uuids)).map(gpuSample);
-}
-
-function sampleServer({ id, group }: NonNullable<Watch["server"]>): Sample[] {
-  const sample = processSample(group);
-  return sample ? [{ ...sample, server_start_id: id }] : [];
-}
-
-async function keepSampling(
-  maxHz: number,
-  take: (watch: Watch) => Promise<Sample[]> | Sample[] | null,
-): Promise<never> {
+async function keepSampling(name: keyof typeof SOURCES): Promise<never> {
+  // Kept, as a source may hold a connection, or have learned what its driver lacks.
+  const sources = new Map<string, Source>();
   for (let due = now(); ; await sleep(due - now())) {
     const [asked, started] = [watch, now()];
-    const interval = 1 / Math.min(asked.hz || maxHz, maxHz);
+    const key = JSON.stringify(asked[name]);
+    if (asked[name] && !sources.has(key)) sources.set(key, SOURCES[name](asked[name] as never));
+    const source = sources.get(key);
+    const interval = 1 / (source ? Math.min(asked.hz, source.maxHz) : RESTING_HZ);
     try {
-      const samples = (await take(asked)) ?? [];
+      const samples = (await source?.sample()) ?? [];
       const timing = {
         t: (started + now()) / 2,
         interval_ms: 1000 * interval,
@@ -63,7 +46,7 @@ async function keepSampling(
         );
       if (common.idle && samples[0]?.kind === "gpu") notify({ idleSample: true });
     } catch (error) {
-      if (!hasFailed) notify({ failure: describeError(error) });
+      if (!hasFailed || watch.idle) notify({ failure: describeError(error) });
       hasFailed = true;
     }
     // Missed turns are dropped, not made up in a burst.
@@ -77,5 +60,4 @@ createInterface({ input: process.stdin })
     watch = JSON.parse(line);
   })
   .on("close", () => process.exit());
-void keepSampling(10, ({ gpus }) => gpus && sampleGpus(gpus));
-void keepSampling(MAX_PROCESS_HZ, ({ server }) => server && sampleServer(server));
+for (const name of Object.keys(SOURCES)) void keepSampling(name as keyof typeof SOURCES);

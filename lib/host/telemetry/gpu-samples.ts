@@ -1,5 +1,6 @@
-import type { TelemetryLine } from "../../schema/telemetry-line.js";
-import { numberIn, type Row } from "../gpu/nvidia-smi.js";
+import { GpuQuery, numberIn, type Row, type SmiCommands } from "../gpu/nvidia-smi.js";
+import type { Sample, Source } from "./sources.js";
+import { transportFor } from "./transport.js";
 
 const COLUMNS = {
   power_limit_w: "power.limit",
@@ -14,9 +15,14 @@ const COLUMNS = {
 const POWER_FIELDS = ["power.draw.instant", "power.draw"];
 const THROTTLE_FIELDS = ["clocks_throttle_reasons.active", "clocks_event_reasons.active"];
 
-export const SAMPLED_FIELDS = [...POWER_FIELDS, ...Object.values(COLUMNS), ...THROTTLE_FIELDS];
+const SAMPLED_FIELDS = [...POWER_FIELDS, ...Object.values(COLUMNS), ...THROTTLE_FIELDS];
 
-export function gpuSample(row: Row): Partial<TelemetryLine> {
+export function gpuSource({ smi, uuids }: { smi: SmiCommands; uuids: string[] }): Source {
+  const query = new GpuQuery(transportFor(smi));
+  return { maxHz: 10, sample: async () => (await query.rows(SAMPLED_FIELDS, uuids)).map(gpuSample) };
+}
+
+export function gpuSample(row: Row): Sample {
   const firstKnown = (fields: string[]): string | undefined =>
     fields.find((name) => numberIn(row[name]) !== null);
   const powerField = firstKnown(POWER_FIELDS);

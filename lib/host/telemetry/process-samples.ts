@@ -1,6 +1,8 @@
-import { readdirSync } from "node:fs";
-import type { TelemetryLine } from "../../schema/telemetry-line.js";
+import { basename } from "node:path";
+import { sum } from "simple-statistics";
 import { groupMembers, readProc, statOf } from "../processes.js";
+import { entriesOf } from "../working-folder.js";
+import type { Sample, Source } from "./sources.js";
 
 /** /proc counts time in hundredths of a second on every Linux platform that Node runs on. */
 const TICKS_A_SECOND = 100;
@@ -9,21 +11,20 @@ const MINOR_FAULTS = [10, 11];
 const MAJOR_FAULTS = [12, 13];
 const CPU_TICKS = [14, 15, 16, 17];
 
-const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
+const threadStatuses = (pid: number): string[] =>
+  entriesOf(`/proc/${pid}/task`).map((thread) => readProc(`${pid}/task/${basename(thread)}/status`) ?? "");
 
-function threadStatuses(pid: number): string[] {
-  try {
-    return readdirSync(`/proc/${pid}/task`).map((thread) => readProc(`${pid}/task/${thread}/status`) ?? "");
-  } catch {
-    return [];
-  }
-}
+export const serverSource = ({ id, group }: { id: string; group: number }): Source => ({
+  // Reading every thread of a server costs more than a GPU query, and its counters lose nothing in between.
+  maxHz: 2,
+  sample: () => totalsOf(group).map((totals) => ({ ...totals, server_start_id: id })),
+});
 
-/** Totals over a process group; null where it is gone, or there is no /proc. */
-export function processSample(group: number): Partial<TelemetryLine> | null {
+/** Totals over a process group; none where it is gone, or there is no /proc. */
+function totalsOf(group: number): Sample[] {
   const pids = groupMembers(group);
   const stats = pids.map(statOf).filter((stat) => stat !== null);
-  if (stats.length === 0) return null;
+  if (stats.length === 0) return [];
   const fromStats = (fields: number[]): number =>
     sum(stats.flatMap((stat) => fields.map((at) => Number(stat[at]))));
   const fromStatuses = (statuses: string[], name: string): number | null => {
@@ -37,7 +38,7 @@ export function processSample(group: number): Partial<TelemetryLine> | null {
     pids.map((pid) => readProc(`${pid}/status`) ?? ""),
     "VmRSS",
   );
-  return {
+  const totals: Sample = {
     kind: "process",
     cpu_s: fromStats(CPU_TICKS) / TICKS_A_SECOND,
     rss_mib: residentKib && residentKib / 1024,
@@ -46,4 +47,5 @@ export function processSample(group: number): Partial<TelemetryLine> | null {
     context_switches_voluntary: fromStatuses(threads, "voluntary_ctxt_switches"),
     context_switches_involuntary: fromStatuses(threads, "nonvoluntary_ctxt_switches"),
   };
+  return [totals];
 }

@@ -2,19 +2,23 @@ import { createInterface } from "node:readline";
 import type { Log } from "../../util/log.js";
 import { waitUntil } from "../../util/wait.js";
 import type { Custody } from "../cleanup/custody.js";
-import { type Child, startGroup } from "../command.js";
+import { type Child, exitText, startGroup } from "../command.js";
 import { groupEnds, ownScript, stopGroup } from "../processes.js";
-import type { Notice, SamplerSetup, Watch } from "./protocol.js";
+import type { Notice, SamplerSetup, Watch } from "./sources.js";
 
 const BASELINE_SAMPLES = 3;
 const BASELINE_TIMEOUT_S = 4;
+/** The process has to start, and perhaps to connect over ssh. */
+const FIRST_SAMPLE_TIMEOUT_S = 20;
 
 /** The runner's handle on the sampler, a separate process because each spawn would block the runner's clock for milliseconds. */
 export class Sampler {
   private child: Child | undefined;
-  private watching: Omit<Watch, "idle"> = { hz: 0, gpus: null, server: null };
-  private idleSamples = 0;
-  private hasFailed = false;
+  /** Also those that died, whose queries may live on. */
+  private readonly started: Child[] = [];
+  private watching: Omit<Watch, "idle"> = { hz: 0 };
+  private baseline = { taken: 0, lost: 0 };
+  private hasWarned = false;
 
   constructor(
     private readonly setup: SamplerSetup,
@@ -22,33 +26,39 @@ export class Sampler {
     private readonly log: Log,
   ) {}
 
+  /** A GPU is being watched. A sample that fails changes nothing about that. */
   get isWorking(): boolean {
-    return this.watching.gpus !== null && !this.hasFailed;
+    return !!this.watching.gpus;
   }
 
-  watch(subject: Omit<Watch, "idle">): void {
-    this.watching = subject.hz > 0 ? subject : { hz: 0, gpus: null, server: null };
-    if (this.watching.gpus || this.watching.server) this.child ??= this.start();
+  /** Call it before each round. That is when a sampler that has died is started again, as in a round it would delay stamps. */
+  watch({ hz, ...subjects }: Omit<Watch, "idle">): void {
+    this.watching = hz > 0 ? { hz, ...subjects } : { hz };
+    if (hz > 0 && Object.values(subjects).some(Boolean)) this.child ??= this.start();
     this.send(false);
   }
 
   /** Marks a few samples as the idle baseline. A sampler that gives none costs a short wait. */
   async takeBaseline(signal: AbortSignal): Promise<void> {
-    if (!this.watching.gpus) return;
-    this.idleSamples = 0;
+    if (!this.isWorking) return;
+    this.child ??= this.start();
+    this.baseline = { taken: 0, lost: 0 };
+    const has = (count: number) => (): boolean =>
+      !this.child || Math.max(this.baseline.taken, this.baseline.lost) >= count;
     this.send(true);
-    await waitUntil(() => this.hasFailed || this.idleSamples >= BASELINE_SAMPLES, BASELINE_TIMEOUT_S, signal);
+    await waitUntil(has(1), FIRST_SAMPLE_TIMEOUT_S, signal);
+    await waitUntil(has(BASELINE_SAMPLES), BASELINE_TIMEOUT_S, signal);
     this.send(false);
   }
 
   async stop(): Promise<void> {
-    if (!this.child) return;
-    const { subprocess, leader, forget } = this.child;
     this.child = undefined;
-    subprocess.stdin?.end();
-    await groupEnds(leader, 0.3);
-    await stopGroup(leader, 0);
-    forget();
+    for (const { subprocess, leader, forget } of this.started.splice(0)) {
+      subprocess.stdin?.end();
+      await groupEnds(leader, 0.3);
+      await stopGroup(leader, 0);
+      forget();
+    }
   }
 
   private send(idle: boolean): void {
@@ -61,17 +71,21 @@ export class Sampler {
     const child = startGroup(argv, { stderr: "ignore" }, this.custody.enrol());
     createInterface({ input: child.subprocess.stdout as NodeJS.ReadableStream }).on("line", (line) => {
       const notice: Notice = JSON.parse(line);
-      if ("failure" in notice) this.fail(notice.failure);
-      else this.idleSamples++;
+      this.baseline["failure" in notice ? "lost" : "taken"]++;
+      if (!("failure" in notice) || this.hasWarned) return;
+      this.hasWarned = true;
+      this.log.warn(
+        `Telemetry lost a sample: ${notice.failure}. Sampling goes on, and the streams are not affected.`,
+      );
     });
-    void child.subprocess.then(() => {
-      if (this.child === child) this.fail("the sampler has ended");
+    child.subprocess.once("exit", (exitCode, signal) => {
+      if (this.child !== child) return;
+      this.child = undefined;
+      this.log.warn(
+        `The sampler ${exitText({ exitCode, signal })}. There is no telemetry until the next round starts it again.`,
+      );
     });
+    this.started.push(child);
     return child;
-  }
-
-  private fail(reason: string): void {
-    this.hasFailed = true;
-    this.log.warn(`Telemetry is losing samples: ${reason}. The streams are not affected.`);
   }
 }

@@ -1,9 +1,10 @@
 import { createInterface } from "node:readline";
 import { execa, type ResultPromise } from "execa";
 import { join as joinCommand } from "shlex";
-import { sleep } from "../../util/wait.js";
+import { sleep, within } from "../../util/wait.js";
 import { exitText, type Outcome } from "../command.js";
 import { isOverSsh, type RunSmi, type SmiCommands } from "../gpu/nvidia-smi.js";
+import { workingFolder } from "../working-folder.js";
 
 const QUERY_TIMEOUT_S = 3;
 const CONNECT_TIMEOUT_S = 20;
@@ -12,16 +13,21 @@ const END_MARK = "streambench-end";
 const TAKES_VALUE = /^-[A-Za-z46]*[BbcDEeFIiJLlmOoPpQRSWw]$/;
 
 /** One query at a time. `nvidia-smi -lms` is no use: it buffers its rows in a pipe, and outlives its reader. */
-export function transportFor({ query, cwd }: SmiCommands): RunSmi {
+export function transportFor({ query }: SmiCommands): RunSmi {
   const split = isOverSsh(query) ? remoteCommandStart(query) : query.length;
   if (split < query.length) {
-    const shell = new RemoteShell(query.slice(0, split), cwd);
+    const shell = new RemoteShell(query.slice(0, split));
     // ssh itself joins its arguments with spaces.
     return (args) => shell.run(`${query.slice(split).join(" ")} ${joinCommand(args)}`);
   }
   const [program = "", ...own] = query;
   return async (args) => {
-    const subprocess = execa(program, [...own, ...args], { cwd, stdin: "ignore", all: true, reject: false });
+    const subprocess = execa(program, [...own, ...args], {
+      cwd: workingFolder(),
+      stdin: "ignore",
+      all: true,
+      reject: false,
+    });
     const result = await within(QUERY_TIMEOUT_S, subprocess);
     if (result)
       return {
@@ -47,23 +53,11 @@ const timedOut = (seconds: number): Outcome => ({
   failure: `did not answer within ${seconds} s`,
 });
 
-async function within<Result>(seconds: number, work: Promise<Result>): Promise<Result | undefined> {
-  const timer = new AbortController();
-  const late = sleep(seconds, timer.signal).then(
-    () => undefined,
-    () => undefined,
-  );
-  return Promise.race([work, late]).finally(() => timer.abort());
-}
-
 /** A shell at the far end of one lasting ssh connection, which is opened again if it breaks. */
 class RemoteShell {
   private session: { subprocess: ResultPromise; lines: AsyncIterator<string> } | undefined;
 
-  constructor(
-    private readonly ssh: string[],
-    private readonly cwd: string,
-  ) {}
+  constructor(private readonly ssh: string[]) {}
 
   async run(command: string): Promise<Outcome> {
     const timeoutS = this.session ? QUERY_TIMEOUT_S : CONNECT_TIMEOUT_S;
@@ -81,7 +75,7 @@ class RemoteShell {
   private connect(): NonNullable<RemoteShell["session"]> {
     const [program = "", ...args] = this.ssh;
     const subprocess = execa(program, [...args, "sh"], {
-      cwd: this.cwd,
+      cwd: workingFolder(),
       stderr: "ignore",
       reject: false,
       buffer: false,

@@ -1,4 +1,5 @@
 // The state folder. Each value has a file of its own, replaced whole, so that no two processes lose each other's change.
+import { replaceFile } from "../../util/replace-file.js";
 import type { GpuOptions } from "../options.js";
 import type { Curve } from "./curve.js";
 
@@ -19,12 +20,6 @@ export type Setting = "limit" | "clock";
 
 export const RIG_FILE = "rig.json";
 
-export function writeAtomically(path: string, text: string, mode?: number): void {
-  const temporary = `${path}.${process.pid}-${Math.random().toString(36).slice(2)}.tmp`;
-  fs.writeFileSync(temporary, text, { mode });
-  fs.renameSync(temporary, path);
-}
-
 function readJson<Value>(path: string): Value | undefined {
   // A throw costs ten times this look, and the server looks often. These files are never removed.
   return fs.existsSync(path) ? JSON.parse(fs.readFileSync(path, "utf8")) : undefined;
@@ -35,7 +30,8 @@ export function readRig(dir: string): Rig | undefined {
 }
 
 export function writeSetting(dir: string, card: number, setting: Setting, value: number | null): void {
-  writeAtomically(`${dir}/${setting}-${card}.json`, JSON.stringify({ value, set_at_ms: Date.now() }));
+  const text = JSON.stringify({ value, set_at_ms: Date.now() });
+  replaceFile(`${dir}/${setting}-${card}.json`, [text], { durable: false });
 }
 
 /** The value last set, `null` if it was reset or lost, and `undefined` if none ever was. */

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { wavHeader } from "../../backends/speech/wav.js";
+import { wavHeader } from "../../util/wav-header.js";
 import { draw } from "../answer.js";
 import type { Format, Progress } from "../job.js";
 import { HttpError } from "../reply.js";

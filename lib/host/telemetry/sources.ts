@@ -1,0 +1,29 @@
+import type { TelemetryLine } from "../../schema/telemetry-line.js";
+import { gpuSource } from "./gpu-samples.js";
+import { serverSource } from "./process-samples.js";
+
+export type Sample = Partial<TelemetryLine>;
+
+/** Something whose gauges or counters go to telemetry.jsonl. A `sample` that throws loses only that sample. */
+export interface Source {
+  maxHz: number;
+  sample(): Sample[] | Promise<Sample[]>;
+}
+
+/** Each makes a source from what the runner says of its subject, and is sampled in a loop of its own. */
+export const SOURCES = { gpus: gpuSource, server: serverSource };
+
+/** A line to the sampler: what to watch from now on. */
+export type Watch = { hz: number; idle: boolean } & {
+  [Name in keyof typeof SOURCES]?: Parameters<(typeof SOURCES)[Name]>[0] | null;
+};
+
+/** The sampler's argument. */
+export interface SamplerSetup {
+  path: string;
+  run_id: string;
+  launch_id: string;
+}
+
+/** A line from the sampler. It is silent during rounds, but for its first failure. */
+export type Notice = { idleSample: true } | { failure: string };
