@@ -6,6 +6,7 @@ import type { Settings } from "../plan/cell.js";
 import { UsageError } from "../util/errors.js";
 import { MIB } from "../util/text.js";
 import { VERSION } from "../util/version.js";
+import { LONGEST_TIMER_MS, within } from "../util/wait.js";
 import type { Limits } from "../wire/link.js";
 import { type Address, urlOf } from "../wire/request.js";
 
@@ -13,7 +14,6 @@ type Fetch = typeof globalThis.fetch;
 
 /** Bounds questions about a server, never a generation. */
 const CONTROL_TIMEOUT_S = 20;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 // Without keep-alive no idle connection holds a server's thread during a round.
 const dispatcher = new Agent({ pipelining: 0, maxResponseSize: 32 * MIB });
@@ -53,32 +53,16 @@ export class Control {
 
   /** For calls outside the timed path. */
   static for(address: Address, settings: Limits, signal: AbortSignal): Control {
-    const timeoutMs = Math.ceil(
-      1000 * Math.max(2, Math.min(CONTROL_TIMEOUT_S, settings.idle_timeout_s, settings.timeout_s)),
-    );
+    const timeoutS = Math.max(2, Math.min(CONTROL_TIMEOUT_S, settings.idle_timeout_s, settings.timeout_s));
     return new Control(address, async (url, init) => {
-      const limit = new AbortController();
-      const stop = (): void => limit.abort(signal.reason);
-      const timer = setTimeout(() => limit.abort(new Error(`no answer in ${timeoutMs / 1000} s`)), timeoutMs);
       signal.throwIfAborted();
-      signal.addEventListener("abort", stop);
-      try {
-        const reply = await undiciFetch(String(url), {
-          ...(init as UndiciInit),
-          dispatcher,
-          signal: limit.signal,
-        });
-        const body = await reply.text();
-        // The ollama SDK prints to stdout about an error that is not JSON.
-        const content = reply.ok ? body : asJsonError(body);
-        return new Response(content || null, {
-          status: reply.status,
-          headers: { "content-type": "application/json" },
-        });
-      } finally {
-        clearTimeout(timer);
-        signal.removeEventListener("abort", stop);
-      }
+      const stopper = new AbortController();
+      const asking = fetchWhole(String(url), { ...(init as UndiciInit), signal: stopper.signal });
+      const reply = await within(timeoutS, asking, signal);
+      if (reply) return reply;
+      stopper.abort();
+      signal.throwIfAborted();
+      throw new Error(`no answer in ${timeoutS} s`);
     });
   }
 
@@ -113,6 +97,17 @@ export class Control {
   get(path: string): Promise<unknown> {
     return this.openai.get(urlOf(this.address, path).href);
   }
+}
+
+async function fetchWhole(url: string, init: UndiciInit): Promise<Response> {
+  const reply = await undiciFetch(url, { ...init, dispatcher });
+  const body = await reply.text();
+  // The ollama SDK prints to stdout about an error that is not JSON.
+  const content = reply.ok ? body : asJsonError(body);
+  return new Response(content || null, {
+    status: reply.status,
+    headers: { "content-type": "application/json" },
+  });
 }
 
 function asJsonError(body: string): string {

@@ -1,6 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
 import { createParser, type EventSourceParser } from "eventsource-parser";
-import { MIB } from "../util/text.js";
+import { clip, MIB } from "../util/text.js";
 
 export const MAX_EVENT_MIB = 8;
 
@@ -11,6 +11,8 @@ export type JsonBody = "lines" | "whole";
 export class Framer {
   /** The start of text that belongs to no event, such as a web page. */
   stray = "";
+  /** What has come since the last event. Comments count, as the parser may hold data from between them. */
+  heldBytes = 0;
   /** The size of the event that is being read, in characters. */
   private size = 0;
   private largest = 0;
@@ -38,6 +40,7 @@ export class Framer {
       if (!text.startsWith("{")) this.sse = this.sseParser();
     }
     this.size += text.length;
+    this.heldBytes += bytes.length;
     if (this.sse) this.sse.feed(text);
     else if (this.jsonBody === "lines") this.feedLines(text);
     else this.pending += text;
@@ -48,6 +51,11 @@ export class Framer {
   flush(): void {
     if (this.sse) this.sse.feed("\n\n");
     else this.emit(this.pending);
+  }
+
+  /** Lets go of an event that will never be whole. */
+  discard(): void {
+    this.sse?.reset();
     this.pending = "";
   }
 
@@ -62,7 +70,7 @@ export class Framer {
   }
 
   private emit(data: string, type?: string): void {
-    this.size = 0;
+    this.size = this.heldBytes = 0;
     this.largest = Math.max(this.largest, data.length);
     if (!this.isOverLimit && data.trim()) this.onEvent(data, type);
   }
@@ -76,7 +84,7 @@ export class Framer {
       onError: ({ field, value, line }) => {
         // Older llama.cpp builds send a failure as a field of their own.
         if (field === "error") this.emit(value ?? "", "error");
-        else this.stray ||= line ?? "";
+        else this.stray ||= clip(line ?? "", 200);
       },
     });
   }

@@ -75,7 +75,7 @@ export class Appender {
   }
 }
 
-function writeFailure(name: string, cause: unknown): Error {
+export function writeFailure(name: string, cause: unknown): Error {
   if (!["EPIPE", "ECONNRESET"].includes(errorCode(cause) ?? "")) return new WriteError(name, cause);
   return Object.assign(new Error(`${name} was closed.`), { code: "EPIPE" });
 }

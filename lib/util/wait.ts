@@ -1,6 +1,9 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { now } from "./clock.js";
 
+/** A longer timer would fire at once. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
 /** Rejects with the signal's own reason when it aborts. */
 export async function sleep(seconds: number, signal?: AbortSignal): Promise<void> {
   await delay(Math.max(0, seconds * 1000), undefined, { signal }).catch(() => signal?.throwIfAborted());
@@ -32,7 +35,7 @@ export async function within<Result>(
   const late = new Promise<undefined>((resolve) => {
     giveUp = () => resolve(undefined);
   });
-  const timer = setTimeout(giveUp, signal?.aborted ? 0 : seconds * 1000);
+  const timer = setTimeout(giveUp, signal?.aborted ? 0 : Math.min(seconds * 1000, LONGEST_TIMER_MS));
   signal?.addEventListener("abort", giveUp);
   try {
     return await Promise.race([work, late]);

@@ -15,6 +15,8 @@ export interface ReplyReader {
   body(bytes: Buffer, t: number): void;
   /** The reader needs no more of the reply. */
   readonly done: boolean;
+  /** About how much memory it holds of the reply. */
+  readonly heldBytes?: number;
 }
 
 export interface Limits {
@@ -74,6 +76,11 @@ export function overdue(limits: Limits, sinceSend: number, sinceRead: number): F
     message: `silent for ${limits.idle_timeout_s} s. If that is too soon, raise idle_timeout_s`,
   };
 }
+
+export const notHttp = (fault: string): Failure => ({
+  kind: "protocol",
+  message: `the reply is not HTTP/1.1: ${fault}. Check the url's scheme and port, and any proxy`,
+});
 
 /** The connection ended before the reply did. */
 export function cutOff(hasHead: boolean, reused: boolean, error?: unknown): Failure {

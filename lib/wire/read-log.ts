@@ -21,6 +21,8 @@ const spare: Block[] = [];
 /** Reads that wait to be parsed. Adding one costs a copy and two stores. */
 export class ReadLog {
   pendingBytes = 0;
+  /** The size of their blocks. */
+  heldBytes = 0;
   private first: Block | null = null;
   private last: Block | null = null;
   private taken = 0;
@@ -42,15 +44,17 @@ export class ReadLog {
   }
 
   /** Hands over the oldest read, whose bytes are good only during the call. */
-  take(use: (bytes: Buffer, start: number, length: number, t: number) => void): void {
+  take(use: (bytes: Buffer, start: number, end: number, t: number) => void): void {
     const block = this.first;
     if (!block) return;
     const length = block.view.getUint32(this.taken + 8, true);
-    use(block.bytes, this.taken + HEADER_BYTES, length, block.view.getFloat64(this.taken, true));
+    const start = this.taken + HEADER_BYTES;
+    use(block.bytes, start, start + length, block.view.getFloat64(this.taken, true));
     this.pendingBytes -= length;
-    this.taken += HEADER_BYTES + length;
+    this.taken = start + length;
     if (this.taken < block.used) return;
     this.first = block.next;
+    this.heldBytes -= block.bytes.length;
     if (!this.first) this.last = null;
     this.taken = block.used = 0;
     block.next = null;
@@ -62,6 +66,7 @@ export class ReadLog {
     if (this.last) this.last.next = block;
     else this.first = block;
     this.last = block;
+    this.heldBytes += block.bytes.length;
     return block;
   }
 }

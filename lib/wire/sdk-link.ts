@@ -10,11 +10,13 @@ import {
   isOverReplyLimit,
   type Limits,
   type Link,
+  notHttp,
   type Outgoing,
   overdue,
   REPLY_TOO_LARGE,
   type ReplyReader,
 } from "./link.js";
+import { OpenReply } from "./open-reply.js";
 import { type Dial, openSocket } from "./socket.js";
 
 /** Makes the request through an SDK that uses the given fetch. Resolves to its events, or to the whole reply. */
@@ -72,7 +74,7 @@ export class SdkLink implements Link {
  * Passes the reply's bytes to the SDK and to the reader alike. The SDKs skip bad lines and hide how a
  * stream ended, so they set only the times; what the reply means is the reader's to say.
  */
-class SdkExchange {
+class SdkExchange extends OpenReply {
   complete = false;
   private readonly controller = new AbortController();
   private readonly tSend = now();
@@ -80,6 +82,8 @@ class SdkExchange {
   private source: ReadableStreamDefaultReader<Uint8Array> | undefined;
   private held: { bytes: Uint8Array; t: number; stamped: boolean } | null = null;
   private received = 0;
+  /** The SDK keeps what it has not yet made an event of. */
+  private sinceEvent = 0;
   private hasHead = false;
   private failure: Failure | null = null;
 
@@ -88,20 +92,21 @@ class SdkExchange {
     private readonly reader: ReplyReader,
     private readonly limits: Limits,
     private readonly reused: boolean,
-  ) {}
+  ) {
+    super();
+  }
 
   async run(call: (fetch: typeof globalThis.fetch) => Promise<unknown>): Promise<Ending> {
-    const watcher = setInterval(() => this.check(), 100);
     try {
       const reply = await call((url, init) => this.fetch(String(url), init as UndiciInit));
       if (reply && typeof reply === "object" && Symbol.asyncIterator in reply) {
         for await (const _event of reply as AsyncIterable<unknown>) this.stamp();
       } else this.stamp();
     } catch (error) {
-      if (!this.hasHead) this.failure ??= failureBeforeHead(error, this.reused);
+      if (!this.hasHead) this.failure ??= this.failureOf(error);
     }
     while (await this.pull());
-    clearInterval(watcher);
+    this.close();
     const failure = this.reader.done ? null : this.failure;
     return { tSend: this.tSend, tEnd: failure ? now() : this.tRead, failure };
   }
@@ -111,12 +116,24 @@ class SdkExchange {
     this.controller.abort();
   }
 
-  private check(): void {
-    const failure = this.reader.done ? ABORTED : overdue(this.limits, now() - this.tSend, now() - this.tRead);
+  protected check(t: number): void {
+    const failure = this.reader.done ? ABORTED : overdue(this.limits, t - this.tSend, t - this.tRead);
     if (failure) this.interrupt(failure);
   }
 
+  protected get heldBytes(): number {
+    return this.failure ? 0 : this.sinceEvent + (this.reader.heldBytes ?? 0);
+  }
+
+  private failureOf(error: unknown): Failure {
+    const isNotHttp = /^HPE_|HEADERS_OVERFLOW|HTTP\/1\.1 protocol/.test(
+      `${errorCode(error)} ${describeError(error)}`,
+    );
+    return isNotHttp ? notHttp(describeError(error)) : cutOff(this.hasHead, this.reused, error);
+  }
+
   private stamp(): void {
+    this.sinceEvent = 0;
     if (!this.held || this.held.stamped) return;
     this.held.stamped = true;
     this.held.t = this.tRead = now();
@@ -153,16 +170,13 @@ class SdkExchange {
       this.tRead = now();
       this.held = { bytes: value, t: this.tRead, stamped: false };
       this.received += value.length;
+      this.sinceEvent += value.length;
       if (isOverReplyLimit(this.received)) this.interrupt(REPLY_TOO_LARGE);
+      this.account();
       return value;
     } catch (error) {
-      this.failure ??= cutOff(true, this.reused, error);
+      this.failure ??= this.failureOf(error);
       return undefined;
     }
   }
-}
-
-function failureBeforeHead(error: unknown, reused: boolean): Failure {
-  const isNotHttp = errorCode(error)?.startsWith("HPE_") || /HTTP\/1\.1 protocol/.test(describeError(error));
-  return isNotHttp ? { kind: "protocol", message: describeError(error) } : cutOff(false, reused, error);
 }

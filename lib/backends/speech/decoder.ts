@@ -1,4 +1,3 @@
-import { clip } from "../../util/text.js";
 import type { AudioFormat } from "../../util/wav-header.js";
 import { AudioError, COMPRESSED_REMEDY, checkFormat, isSameFormat } from "./format.js";
 import { Opening } from "./opening.js";
@@ -68,7 +67,7 @@ export class AudioDecoder {
     if (codec)
       throw new AudioError(`the server sent ${codec} audio, ${COMPRESSED_REMEDY}, whichever it supports`);
     if (/^[\t\n\r -~]+$/.test(start) && !this.contentType.startsWith("audio/"))
-      throw new AudioError(`expected audio, got ${JSON.stringify(clip(start, 60))}. Check url and backend`);
+      throw new AudioError(`expected audio, got ${JSON.stringify(`${start}…`)}. Check url and backend`);
     if (!this.asked.isRaw)
       throw new AudioError("the reply has no WAV header. If it is raw samples, set response_format: pcm");
   }

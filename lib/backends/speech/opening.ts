@@ -1,6 +1,5 @@
 /** So many bytes tell one kind of content from another. */
 const TELLING_BYTES = 12;
-const SHOWN_BYTES = 60;
 
 type Take = (bytes: Buffer, t: number) => void;
 
@@ -29,7 +28,13 @@ export class Opening {
 
   private decide(): void {
     const pieces = this.held.splice(0);
-    this.take = this.choose(Buffer.concat(pieces.map(({ bytes }) => bytes.subarray(0, SHOWN_BYTES))));
+    // No more than that, or the choice would depend on how the reads were cut.
+    this.take = this.choose(
+      Buffer.concat(
+        pieces.map(({ bytes }) => bytes),
+        TELLING_BYTES,
+      ),
+    );
     for (const { bytes, t } of pieces) this.take(bytes, t);
   }
 }

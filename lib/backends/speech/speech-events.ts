@@ -34,6 +34,10 @@ export class SpeechEvents {
 
   constructor(private readonly onEvent: (event: SpeechEvent) => void) {}
 
+  get heldBytes(): number {
+    return this.framer.heldBytes + this.audio.length * BLOCK_BYTES;
+  }
+
   feed(bytes: Buffer): void {
     let rest = bytes.toString("latin1");
     while (rest) rest = this.inAudio ? this.readAudio(rest) : this.readAround(rest);
@@ -44,6 +48,12 @@ export class SpeechEvents {
   flush(): void {
     this.framer.flush();
     if (this.count === 0 && this.framer.stray) throw notAnEvent(this.framer.stray);
+  }
+
+  /** Lets go of an event that will never be whole. */
+  discard(): void {
+    this.framer.discard();
+    for (const { block } of this.audio.splice(0)) giveBack(block);
   }
 
   private readAround(part: string): string {
@@ -71,12 +81,15 @@ export class SpeechEvents {
   }
 
   private decode(base64: string): void {
-    const block = takeBlock();
-    const length = block.write(base64, "base64");
+    const expected = Buffer.byteLength(base64, "base64");
+    // Small reads share a block.
+    const last = this.audio.at(-1);
+    const piece = last && last.length + expected <= BLOCK_BYTES ? last : { block: takeBlock(), length: 0 };
+    if (piece !== last) this.audio.push(piece);
+    const length = piece.block.write(base64, piece.length, "base64");
+    piece.length += length;
     // Node skips what is not base64, which would shorten the audio unseen.
-    if (length < Buffer.byteLength(base64, "base64"))
-      throw new AudioError("an event's audio is not base64. Try stream_format: audio");
-    this.audio.push({ block, length });
+    if (length < expected) throw new AudioError("an event's audio is not base64. Try stream_format: audio");
   }
 
   /** Some JSON writers escape the slash or the plus, and some encoders break lines. */

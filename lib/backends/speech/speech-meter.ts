@@ -65,6 +65,10 @@ export class SpeechMeter extends Meter {
     return this.track?.recording() ?? null;
   }
 
+  get heldBytes(): number {
+    return (this.events?.heldBytes ?? 0) + (this.track?.heldBytes ?? 0);
+  }
+
   private get track(): Track | null {
     return this.decoder.track?.bytes ? this.decoder.track : null;
   }
@@ -87,6 +91,7 @@ export class SpeechMeter extends Meter {
 
   protected figures(tSend: number, ok: boolean): Measured {
     const { track } = this;
+    this.events?.discard();
     const counted = { input_chars: this.inputChars, audio_bytes: track?.bytes ?? 0 };
     if (!track) return { ...counted, chunks: 0, reads: 0 };
     const { tFirst, tLast, reads, underruns, stallS } = track.playback;

@@ -39,6 +39,10 @@ export class Track {
     return this.bytes / frameBytes(this.format) / this.format.sampleRate;
   }
 
+  get heldBytes(): number {
+    return (this.kept?.length ?? 0) * BLOCK_BYTES;
+  }
+
   get endsInMidFrame(): boolean {
     return this.received > this.bytes;
   }

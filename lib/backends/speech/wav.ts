@@ -11,6 +11,14 @@ const NOTHING = Buffer.alloc(0);
 export const startsWav = (bytes: Buffer): boolean =>
   /^(RIFF|RF64)....WAVE/s.test(bytes.toString("latin1", 0, 12));
 
+/** Where another file starts, or may do once more bytes have come; else the end. */
+function nextFileAt(bytes: Buffer): number {
+  for (let at = bytes.indexOf("WAVE", 8); at >= 0; at = bytes.indexOf("WAVE", at + 1))
+    if (startsWav(bytes.subarray(at - 8))) return at - 8;
+  const tail = bytes.toString("latin1", Math.max(0, bytes.length - 11));
+  return bytes.length - (/R(IF?|F6?)?$|R(IFF|F64)(.{0,4}|.{4}W(AV?)?)$/s.exec(tail)?.[0].length ?? 0);
+}
+
 /** Streaming writers put many large numbers where they do not know a size. No real reply is that long. */
 const isPlaceholder = (size: number): boolean => size > MAX_REPLY_MIB * MIB;
 
@@ -29,7 +37,6 @@ export class WavReader {
   constructor(private readonly onSamples: (bytes: Buffer, format: AudioFormat) => void) {}
 
   feed(piece: Buffer): void {
-    if (this.samplesLeft === Number.POSITIVE_INFINITY && startsWav(piece)) this.samplesLeft = 0;
     let bytes = this.held.length > 0 ? Buffer.concat([this.held, piece]) : piece;
     while (bytes.length > 0) {
       const used = this.step(bytes);
@@ -41,7 +48,11 @@ export class WavReader {
 
   /** Throws unless the bytes so far are a whole file. */
   end(): void {
-    if (this.samplesLeft > 0 && Number.isFinite(this.samplesLeft)) {
+    if (this.samplesLeft === Number.POSITIVE_INFINITY) {
+      this.onSamples(this.held, this.format as AudioFormat);
+      return;
+    }
+    if (this.samplesLeft > 0) {
       throw new AudioError(
         `the audio stopped ${this.samplesLeft} bytes short of the size in its WAV header`,
         "truncated",
@@ -53,8 +64,10 @@ export class WavReader {
 
   /** Says how many bytes it used: none when it needs more. */
   private step(bytes: Buffer): number {
+    const isOpenEnded = this.samplesLeft === Number.POSITIVE_INFINITY;
+    if (isOpenEnded && startsWav(bytes)) this.samplesLeft = 0;
     if (this.samplesLeft > 0) {
-      const used = Math.min(this.samplesLeft, bytes.length);
+      const used = isOpenEnded ? nextFileAt(bytes) : Math.min(this.samplesLeft, bytes.length);
       this.samplesLeft -= used;
       this.onSamples(bytes.subarray(0, used), this.format as AudioFormat);
       return used;

@@ -1,8 +1,9 @@
+import { createHash, type Hash } from "node:crypto";
 import { quantileSorted } from "simple-statistics";
-import { sha256 } from "../../util/text.js";
 import type { StreamEvent } from "../backend.js";
 import type { Measured } from "../meter.js";
 
+const BATCH_CHARS = 1024;
 const LAST_VALUE_COUNTS = [
   "finishReason",
   "model",
@@ -16,14 +17,42 @@ const LAST_VALUE_COUNTS = [
 export const codePoints = (text: string): number =>
   text.length - (text.match(/[\ud800-\udbff][\udc00-\udfff]/g)?.length ?? 0);
 
+/** Counts and hashes a text in batches, and keeps none of it: a string built from tokens takes 60 bytes for each. */
+class TextDigest {
+  length = 0;
+  private batch = "";
+  private points = 0;
+  private hash: Hash | undefined;
+
+  add(text: string): void {
+    this.length += text.length;
+    this.batch += text;
+    if (this.batch.length < BATCH_CHARS) return;
+    // The other half of a surrogate pair may be in the next event.
+    const kept = /[\ud800-\udbff]/.test(text.slice(-1)) ? text.slice(-1) : "";
+    this.digest(this.batch.slice(0, this.batch.length - kept.length));
+    this.batch = kept;
+  }
+
+  end(): { chars: number; sha256: string | null } {
+    if (this.batch) this.digest(this.batch);
+    return { chars: this.points, sha256: this.hash?.digest("hex") ?? null };
+  }
+
+  private digest(text: string): void {
+    this.points += codePoints(text);
+    this.hash = (this.hash ?? createHash("sha256")).update(text);
+  }
+}
+
 /** Adds up a text stream's events. Events of one read share its time. */
 export class Tally {
   readonly told: Pick<StreamEvent, (typeof LAST_VALUE_COUNTS)[number] | "promptTokens" | "completionTokens"> =
     {};
   /** The arrival of each event that carried output. */
-  private readonly times: number[] = [];
-  private answer = "";
-  private reasoning = "";
+  private times: number[] = [];
+  private readonly answer = new TextDigest();
+  private readonly reasoning = new TextDigest();
   private reasoningChunks = 0;
   private tFirstAnswer: number | null = null;
   private reads = 0;
@@ -33,6 +62,10 @@ export class Tally {
 
   get hasOutput(): boolean {
     return this.times.length > 0;
+  }
+
+  get heldBytes(): number {
+    return this.times.length * Float64Array.BYTES_PER_ELEMENT;
   }
 
   add(event: StreamEvent, t: number): void {
@@ -49,9 +82,9 @@ export class Tally {
     this.times.push(t);
     if (this.reads === 1) this.firstReadTokens = this.running || this.times.length;
     if (event.answer || event.toolCall) this.tFirstAnswer ??= t;
-    if (event.answer) this.answer += event.answer;
+    if (event.answer) this.answer.add(event.answer);
     if (event.reasoning) {
-      this.reasoning += event.reasoning;
+      this.reasoning.add(event.reasoning);
       this.reasoningChunks++;
     }
   }
@@ -70,8 +103,11 @@ export class Tally {
     return true;
   }
 
+  /** Call it once: it lets go of the times. */
   figures(tSend: number, ok: boolean, streamed: boolean): Measured {
     const { told, times } = this;
+    this.times = [];
+    const answer = this.answer.end();
     const seen: Measured = {
       t_first_token: times[0],
       t_last_token: times.at(-1),
@@ -84,21 +120,21 @@ export class Tally {
       first_read_tokens: this.firstReadTokens || null,
       cached_tokens: told.cachedTokens,
       finish_reason: told.finishReason,
-      text_sha256: this.answer ? sha256(this.answer) : null,
-      text_chars: codePoints(this.answer),
+      text_sha256: answer.sha256,
+      text_chars: answer.chars,
       reasoning_chunks: this.reasoningChunks,
-      reasoning_chars: codePoints(this.reasoning),
+      reasoning_chars: this.reasoning.end().chars,
       served_model: told.model,
       server_load_ms: told.loadMs,
       server_prefill_ms: told.prefillMs,
       server_decode_ms: told.decodeMs,
     };
     if (!ok) return seen;
-    return { ...seen, total_s: (times.at(-1) as number) - tSend, ...(streamed && this.speeds(tSend)) };
+    return { ...seen, total_s: (times.at(-1) as number) - tSend, ...(streamed && this.speeds(tSend, times)) };
   }
 
-  private speeds(tSend: number): Measured {
-    const { times, told } = this;
+  private speeds(tSend: number, times: number[]): Measured {
+    const { told } = this;
     const [first, last] = [times[0] as number, times.at(-1) as number];
     const decoded = (told.completionTokens ?? times.length) - this.firstReadTokens;
     // Reasoning that was counted but never sent was decoded before the first stamp.
@@ -114,7 +150,7 @@ export class Tally {
 }
 
 /** The gaps between chunks that arrived at the given times. */
-export function gapFigures(times: number[]): Measured {
+function gapFigures(times: number[]): Measured {
   const gaps = new Float64Array(times.length - 1);
   for (let at = 0; at < gaps.length; at++)
     gaps[at] = 1000 * ((times[at + 1] as number) - (times[at] as number));

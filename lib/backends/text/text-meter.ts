@@ -38,6 +38,10 @@ export class TextMeter extends Meter {
     this.framer = new Framer(jsonBody, (data, type) => this.onEvent(data, type));
   }
 
+  get heldBytes(): number {
+    return this.framer.heldBytes + this.tally.heldBytes;
+  }
+
   protected content(bytes: Buffer, t: number): void {
     this.t = t;
     this.framer.feed(bytes);
@@ -47,6 +51,10 @@ export class TextMeter extends Meter {
   protected conclude(transport: Failure | null): Failure | null {
     this.flushing = true;
     if (!transport && !this.done) this.framer.flush();
+    this.framer.discard();
+    // A connection may drop after the finish reason, but a reply that goes on without end or sense is no success.
+    if (!this.ended && (transport?.kind === "protocol" || transport?.kind === "client_limit"))
+      return transport;
     if (this.ended || this.tally.told.finishReason) return this.tally.hasOutput ? null : EMPTY;
     if (transport || this.events > 0) return transport ?? NO_END;
     return this.framer.stray ? notAnEvent(this.framer.stray) : EMPTY;

@@ -1,0 +1,71 @@
+import { now } from "../util/clock.js";
+import { MIB } from "../util/text.js";
+import type { Failure } from "./link.js";
+
+const WATCH_MS = 100;
+export const MAX_HELD_MIB = 256;
+const HOLDS_TOO_MUCH: Failure = {
+  kind: "client_limit",
+  message: `the open replies passed their limit of ${MAX_HELD_MIB} MiB of memory, and this one held the most. Check that the server stops, or lower concurrency`,
+};
+
+const open = new Set<OpenReply>();
+let watcher: NodeJS.Timeout | undefined;
+let totalBytes = 0;
+
+/** What all open replies share: one timer for their time limits, and one limit on their memory. */
+export abstract class OpenReply {
+  private countedBytes = 0;
+
+  constructor() {
+    open.add(this);
+    watcher ??= setInterval(() => {
+      const t = now();
+      for (const reply of open) reply.check(t);
+    }, WATCH_MS);
+  }
+
+  abstract interrupt(failure: Failure): void;
+  protected abstract check(t: number): void;
+  /** The memory that it holds. Nothing, once it has failed and is about to let go. */
+  protected abstract get heldBytes(): number;
+
+  /** The part of that which `parseNow` would free. */
+  protected get unparsedBytes(): number {
+    return 0;
+  }
+
+  protected parseNow(): void {}
+
+  /** Call it when `heldBytes` has changed. Over the limit, no reply fails while parsing early can make room. */
+  protected account(): void {
+    this.recount();
+    while (totalBytes > MAX_HELD_MIB * MIB) {
+      const waiting = largest((reply) => reply.unparsedBytes);
+      const reply = waiting ?? largest((each) => each.countedBytes);
+      if (!reply) return;
+      if (waiting) reply.parseNow();
+      else reply.interrupt(HOLDS_TOO_MUCH);
+      reply.recount(waiting ? undefined : 0);
+    }
+  }
+
+  protected close(): void {
+    this.recount(0);
+    open.delete(this);
+    if (open.size > 0) return;
+    clearInterval(watcher);
+    watcher = undefined;
+  }
+
+  private recount(bytes = this.heldBytes): void {
+    totalBytes += bytes - this.countedBytes;
+    this.countedBytes = bytes;
+  }
+}
+
+function largest(sizeOf: (reply: OpenReply) => number): OpenReply | undefined {
+  let [found, most]: [OpenReply | undefined, number] = [undefined, 0];
+  for (const reply of open) if (sizeOf(reply) > most) [found, most] = [reply, sizeOf(reply)];
+  return found;
+}
