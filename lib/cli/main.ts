@@ -24,7 +24,8 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Command>][]
 /** Runs the command line and resolves to its exit code. */
 export async function main(argv: string[]): Promise<number> {
   let exitCode: number = EXIT.done;
-  const cli = yargs(argv)
+  // By default yargs asks for the working folder, and `restore` has to work when that is gone.
+  const cli = yargs(argv, import.meta.dirname)
     .scriptName("streambench")
     .usage("Benchmark streaming LLM servers.\n\n$0 <command> [options]")
     .locale("en")

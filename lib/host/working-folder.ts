@@ -10,14 +10,18 @@ export interface FolderRecord {
   id?: string;
 }
 
-/** Where this process's folder is now. `process.cwd()` remembers its old name, or throws. */
+let lastSeen = NO_FOLDER;
+
+/** Where this process's folder is now, or what has taken its place. `process.cwd()` remembers its old name, or throws. */
 export function workingFolder(): string {
   try {
-    return realpathSync.native(".");
+    lastSeen = realpathSync.native(".");
   } catch {
-    return NO_FOLDER;
+    if (!existsSync(lastSeen)) return NO_FOLDER;
   }
+  return lastSeen;
 }
+workingFolder();
 
 /** With the time of birth, as an inode's number is given out again. */
 function idOf(path: string): string | undefined {

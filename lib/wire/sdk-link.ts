@@ -19,6 +19,8 @@ import {
 import { OpenReply } from "./open-reply.js";
 import { type Dial, openSocket } from "./socket.js";
 
+const NOT_HTTP = /^HPE_|HEADERS_OVERFLOW|HTTP\/1\.1 protocol/;
+
 /** Makes the request through an SDK that uses the given fetch. Resolves to its events, or to the whole reply. */
 export type SdkCall = (request: Outgoing, fetch: typeof globalThis.fetch) => Promise<unknown>;
 
@@ -126,9 +128,9 @@ class SdkExchange extends OpenReply {
   }
 
   private failureOf(error: unknown): Failure {
-    const isNotHttp = /^HPE_|HEADERS_OVERFLOW|HTTP\/1\.1 protocol/.test(
-      `${errorCode(error)} ${describeError(error)}`,
-    );
+    const text = `${errorCode(error)} ${describeError(error)}`;
+    // Before the head is over, a mismatch is undici's word for a length that it cannot read.
+    const isNotHttp = NOT_HTTP.test(text) || (!this.hasHead && text.includes("content-length"));
     return isNotHttp ? notHttp(describeError(error)) : cutOff(this.hasHead, this.reused, error);
   }
 

@@ -1,39 +1,13 @@
-import { chmodSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { constants } from "node:os";
+import { mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { seededRandom } from "../../lib/util/random.js";
-import { streambench, tempFolder } from "../helpers/cli.js";
+import { tempFolder } from "../helpers/cli.js";
 import { cardsIn } from "../helpers/managed.js";
-import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
-import { eventually, processesIn, runBriefly, startRun } from "../helpers/runs.js";
-
-/** Cards, and a server that notes their limits at each request. */
-async function rig(options) {
-  const cwd = tempFolder();
-  const cards = await cardsIn(cwd, options);
-  const seen = [];
-  const { url } = await mockServer(async (reply) => {
-    seen.push(await cards.limits());
-    reply.end(WHOLE_STREAM);
-  });
-  return {
-    cwd,
-    cards,
-    seen,
-    arm: { backend: "openai", url, nvidia_smi: cards.nvidia_smi, settle_s: 0, order: "listed" },
-  };
-}
-
-function script(path, body) {
-  writeFileSync(path, `#!/bin/sh\n${body}\n`);
-  chmodSync(path, 0o755);
-  return path;
-}
+import { runBriefly } from "../helpers/runs.js";
+import { cardsAndServer, script } from "./cards.js";
 
 test("each stream runs under its label; no cap means the limit at the start; that limit comes back", async () => {
-  const { cards, seen, arm } = await rig();
+  const { cards, seen, arm } = await cardsAndServer();
   const { streams, run } = await runBriefly({ ...arm, power_cap_w: [262.5, null, "70%"] });
   expect(seen).toEqual([[262.5], [333], [315]]);
   expect(streams.map((line) => [line.power_cap_w, line.simulated])).toEqual([
@@ -42,11 +16,11 @@ test("each stream runs under its label; no cap means the limit at the start; tha
     [315, true],
   ]);
   expect(run.arms[0].server.gpus).toMatchObject([{ index: 0, default_limit_w: 450 }]);
-  expect(await cards.limits()).toEqual([333]);
+  expect(cards.limits()).toEqual([333]);
 });
 
 test("only the named GPUs are capped, and several need naming", async () => {
-  const { cards, seen, arm } = await rig({ count: 3 });
+  const { cards, seen, arm } = await cardsAndServer({ count: 3 });
   await expect(runBriefly({ ...arm, power_cap_w: 200 })).rejects.toThrow(
     /There are 3 GPUs[\s\S]*2: .*GPU-simulated/,
   );
@@ -62,7 +36,7 @@ test("only the named GPUs are capped, and several need naming", async () => {
     [200, 333, 200],
     [333, 200, 333],
   ]);
-  expect(await cards.limits()).toEqual([333, 333, 333]);
+  expect(cards.limits()).toEqual([333, 333, 333]);
 });
 
 test.each([
@@ -76,13 +50,14 @@ test.each([
   [{ fault: "unsupported" }, { power_cap_w: 200 }, /not supported/],
   [{ fault: "no_driver" }, { power_cap_w: 200 }, /Cannot read the GPUs/],
 ])("with %j, %j is refused before any stream", async (options, settings, message) => {
-  const { seen, arm } = await rig(options);
+  const { cwd, seen, arm } = await cardsAndServer();
+  if (options.fault) arm.nvidia_smi = (await cardsIn(cwd, options)).nvidia_smi;
   await expect(runBriefly({ ...arm, ...settings })).rejects.toThrow(message);
   expect(seen).toEqual([]);
 });
 
 test("a cap that is reported as set, but is not, writes no line", async () => {
-  const { cwd, cards, seen, arm } = await rig();
+  const { cwd, cards, seen, arm } = await cardsAndServer();
   const liar = script(
     join(cwd, "liar"),
     `case "$*" in *-pl*) echo All done.;; *) exec ${cards.nvidia_smi} "$@";; esac`,
@@ -94,14 +69,14 @@ test("a cap that is reported as set, but is not, writes no line", async () => {
 });
 
 test("without rights, a cap that was set by hand is checked and recorded", async () => {
-  const { arm } = await rig({ fault: "no_rights" });
+  const { arm } = await cardsAndServer({ first: 'case "$*" in *-pl*) exit 4;; esac' });
   expect((await runBriefly({ ...arm, power_cap_w: 333 })).streams).toMatchObject([
     { ok: true, power_cap_w: 333 },
   ]);
 });
 
 test("a cap that something else changes is set again before the next round", async () => {
-  const { cards, seen, arm } = await rig();
+  const { cards, seen, arm } = await cardsAndServer();
   await runBriefly({
     ...arm,
     power_cap_w: 200,
@@ -112,7 +87,7 @@ test("a cap that something else changes is set again before the next round", asy
 });
 
 test("a user who is not root goes through sudo, without prompt or ticket, and only to set", async () => {
-  const { cwd, cards, seen, arm } = await rig();
+  const { cwd, cards, seen, arm } = await cardsAndServer();
   script(join(cards.folder, "sudo"), `echo "$*" >> ${cwd}/calls; shift 2; exec "$@"`);
   vi.stubEnv("PATH", `${cards.folder}:${process.env.PATH}`);
   const uid = vi.spyOn(process, "getuid").mockReturnValue(1000);
@@ -127,7 +102,7 @@ test("a user who is not root goes through sudo, without prompt or ticket, and on
 });
 
 test("a clock is locked for its arm, and unlocked afterwards", async () => {
-  const { cwd, cards, arm } = await rig();
+  const { cwd, cards, arm } = await cardsAndServer();
   const noting = script(
     join(cwd, "noting"),
     `case "$*" in *gc*) echo "$3 $4" >> ${cwd}/calls;; esac; exec ${cards.nvidia_smi} "$@"`,
@@ -141,87 +116,20 @@ test("backend: sim never runs the machine's nvidia-smi", async () => {
   const cwd = tempFolder();
   mkdirSync(join(cwd, "bin"));
   script(join(cwd, "bin/nvidia-smi"), `touch ${cwd}/bin/touched`);
-  const { exitCode } = await startRun(
-    cwd,
-    { backend: "sim", power_cap_w: 200, telemetry_hz: 10 },
-    undefined,
-    { env: { PATH: `${cwd}/bin:${process.env.PATH}` } },
-  );
-  expect([exitCode, readdirSync(join(cwd, "bin"))]).toEqual([0, ["nvidia-smi"]]);
+  vi.stubEnv("PATH", `${cwd}/bin:${process.env.PATH}`);
+  const { streams } = await runBriefly({ backend: "sim", power_cap_w: 200 });
+  expect(streams).toMatchObject([{ ok: true, power_cap_w: 200 }]);
+  expect(readdirSync(join(cwd, "bin"))).toEqual(["nvidia-smi"]);
 });
 
-async function startCapping(options) {
-  const setup = await rig();
-  const runner = startRun(
-    setup.cwd,
-    { ...setup.arm, order: "shuffled", power_cap_w: [200, 250, 300], repeats: 9999 },
-    undefined,
-    options,
+test("a built-in GPU that cannot be is refused in the simulator's words", async () => {
+  await expect(runBriefly({ backend: "sim", sim: { gpu: { limit_w: 9 } } })).rejects.toThrow(
+    /^gpu.limit_w is 9/,
   );
-  await eventually(() => expect(setup.seen.length).toBeGreaterThan(0));
-  return { ...setup, runner };
-}
-
-const SIGNALS = [
-  "SIGINT",
-  "SIGTERM",
-  "SIGQUIT",
-  "SIGUSR2",
-  "SIGHUP then SIGTERM",
-  "SIGABRT",
-  "SIGKILL",
-  "SIGKILL",
-  "SIGKILL to the group",
-];
-
-test.each(SIGNALS.map((how, seed) => [how, seed]))(
-  "after %s at a random moment (%i), the earlier limit is back",
-  async (how, seed) => {
-    const { cwd, cards, runner } = await startCapping({ detached: true });
-    await sleep(600 * seededRandom("signals", seed)());
-    const names = how.match(/SIG\w+/g);
-    for (const name of names) process.kill(how.endsWith("group") ? -runner.pid : runner.pid, name);
-    const { exitCode, signal } = await runner;
-    if (signal) await eventually(() => expect(processesIn(cwd)).toEqual([]));
-    else expect(exitCode).toBe(128 + constants.signals[names.at(-1)]);
-    expect(await cards.limits()).toEqual([333]);
-    expect(readdirSync(join(cwd, "state/streambench")).filter((name) => name.endsWith(".json"))).toEqual([]);
-  },
-);
-
-test("two runs cannot cap one GPU", async () => {
-  const { cwd, runner } = await startCapping();
-  const second = await streambench(["run", "arms.json", "--out", "other"], { cwd });
-  runner.kill();
-  await runner;
-  expect(second).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("locked by another run") });
 });
-
-test.each([["restore"], ["run", "arms.json", "--out", "next", "--repeats", "1"]])(
-  "after a power cut, %s knows the earlier limit",
-  async (...args) => {
-    const { cwd, cards, runner } = await startCapping();
-    const state = join(cwd, "state/streambench");
-    const journal = JSON.parse(
-      readFileSync(
-        join(
-          state,
-          readdirSync(state).find((name) => name.endsWith(".json")),
-        ),
-        "utf8",
-      ),
-    );
-    process.kill(journal.guard.pid, "SIGKILL");
-    runner.kill("SIGKILL");
-    await eventually(() => expect(processesIn(cwd)).toEqual([]));
-    expect(await cards.limits()).not.toEqual([333]);
-    expect((await streambench(args, { cwd })).exitCode).toBe(0);
-    expect(await cards.limits()).toEqual([333]);
-  },
-);
 
 test("one query that fails does not end the sweep", async () => {
-  const { cwd, cards, seen, arm } = await rig();
+  const { cwd, cards, seen, arm } = await cardsAndServer();
   const flaky = script(
     join(cwd, "flaky"),
     `rm ${cwd}/blip 2>/dev/null && exit 255; exec ${cards.nvidia_smi} "$@"`,

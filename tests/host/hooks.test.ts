@@ -60,13 +60,10 @@ test.each([
   const cwd = tempFolder();
   const { hooks, notes } = noting(cwd);
   const { url, requests } = await mockServer();
-  const { exitCode, stderr } = await startRun(cwd, {
-    backend: "openai",
-    url,
-    hooks: { ...hooks, ...failing },
-  });
-  expect([exitCode, requests, processesIn(cwd)]).toEqual([1, [], []]);
-  expect(stderr).toMatch(message);
+  const config = { backend: "openai", url, hooks: { ...hooks, ...failing } };
+  const { result, warnings } = await runBriefly(config, { folder: cwd });
+  expect([result.status, requests, processesIn(cwd)]).toEqual(["incomplete", [], []]);
+  expect(warnings.join()).toMatch(message);
   expect(notes()).toEqual(["before_run", "after_arm", "after_run"]);
 });
 

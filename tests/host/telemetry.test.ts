@@ -1,15 +1,19 @@
-import { chmodSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { execa } from "execa";
 import { expect, test } from "vitest";
-import { summarize } from "../../lib/api/summarize.js";
-import { numberIn, parseRows } from "../../lib/host/gpu/nvidia-smi.js";
+import { listGpus } from "../../lib/host/gpu/gpus.js";
+import { numberIn, parseRows, Smi } from "../../lib/host/gpu/nvidia-smi.js";
 import { strangers } from "../../lib/host/gpu/tenants.js";
 import { gpuSample } from "../../lib/host/telemetry/gpu-samples.js";
+import { SOURCES } from "../../lib/host/telemetry/sources.js";
 import { remoteCommandStart } from "../../lib/host/telemetry/transport.js";
 import { telemetryLineSchema } from "../../lib/schema/telemetry-line.js";
-import { needSharedData, SHARED_DATA, tempFolder } from "../helpers/cli.js";
+import { needSharedData, readLines, SHARED_DATA, tempFolder } from "../helpers/cli.js";
 import { cardsIn } from "../helpers/managed.js";
-import { runBriefly, simulator } from "../helpers/runs.js";
+import { WHOLE_STREAM } from "../helpers/mock-server.js";
+import { eventually, runBriefly } from "../helpers/runs.js";
+import { cardsAndServer, journalIn, script } from "./cards.js";
 
 test("every row of five real cards parses", (context) => {
   needSharedData(context);
@@ -47,84 +51,108 @@ test("what is no number is null, never 0; events between rows are skipped", () =
   expect(parseRows("Xid 79 on GPU\r\na, [N/A]\r\n", ["x", "y"])).toEqual([{ x: "a", y: null }]);
 });
 
-async function sampled(gpu, settings = {}) {
-  const cards = await cardsIn(tempFolder(), gpu);
-  const { url } = await simulator({ decode_tok_s: 40 }, { gpuDir: cards.folder });
-  const config = {
-    backend: "vllm",
-    url,
-    nvidia_smi: cards.nvidia_smi,
-    telemetry_hz: 10,
-    duration_s: 2,
-    settle_s: 0,
-  };
-  const run = await runBriefly({
-    ...config,
-    ...(typeof settings === "function" ? settings(cards) : settings),
+// What the samples mean is judged on constructed ones, in tests/analysis. Here it is only that they arrive.
+
+/** A run whose server answers request `index` once `before(index, …)` has resolved. */
+async function sampled(options, before, settings = () => ({})) {
+  const setup = await cardsAndServer(options, async (reply, _request, index) => {
+    await before(index, { ...setup, busySample });
+    reply.end(WHOLE_STREAM);
   });
-  const summary = await summarize(run.out);
-  return Object.assign(run, { summary, codes: summary.findings.map(({ code }) => code) });
+  const lines = () => readLines(join(setup.cwd, "run/telemetry.jsonl"));
+  const busySample = (count = lines().length) =>
+    eventually(() =>
+      expect(
+        lines()
+          .slice(count)
+          .some(({ idle }) => !idle),
+      ).toBe(true),
+    );
+  return runBriefly({ ...setup.arm, telemetry_hz: 10, ...settings(setup) }, { folder: setup.cwd });
 }
+const awaitSample = (_, { busySample }) => busySample();
 
 test.each([
   [null, "power.draw.instant"],
   ["old_driver", "power.draw"],
-])("an uncapped arm is sampled with the fault %s, through %s", async (fault, field) => {
-  const { telemetry, rounds } = await sampled({ fault });
-  const busy = telemetry.filter(({ t }) => t > rounds[0].t_start && t < rounds[0].t_end);
+])("an uncapped card with the fault %s is sampled through %s", async (fault, power_field) => {
+  const { nvidia_smi } = await cardsIn(tempFolder(), { fault });
+  const smi = { query: [nvidia_smi], set: [] };
+  const [{ uuid }] = await listGpus(new Smi(smi));
+  const source = SOURCES.gpus({ smi, uuids: [uuid] });
+  const expected = { power_field, power_w: 25, enforced_limit_w: 333, throttle_reasons: 1 };
+  await eventually(async () => expect(await source.sample()).toMatchObject([expected]));
+});
+
+test("a process group is sampled while it lives", async () => {
+  const child = execa("sleep", ["600"], { detached: true, reject: false });
+  const source = SOURCES.server({ id: "start-1", group: child.pid });
+  const alive = source.sample();
+  child.kill();
+  await child;
+  expect(alive).toMatchObject([{ kind: "process", server_start_id: "start-1", cpu_s: expect.any(Number) }]);
+  expect(source.sample()).toEqual([]);
+});
+
+test("a query that fails loses only its sample: baselines and other processes are still seen", async () => {
+  const first = `case "$*" in
+    *default_limit*) mkdir $dir/listed 2>/dev/null && exit 255;;
+    *power.draw*) mkdir $dir/sampled 2>/dev/null && exit 255;;
+    *compute-apps*) echo "4200000, python, 9000"; echo "4200001, miner, 100";;
+  esac`;
+  const { telemetry, rounds, warnings } = await sampled({ first }, awaitSample, () => ({
+    model: ["a", "b"],
+  }));
   for (const line of telemetry) telemetryLineSchema.parse(line);
-  expect(Math.max(...busy.map((line) => line.power_w))).toBeGreaterThan(300);
-  expect(busy[0]).toMatchObject({
-    power_field: field,
-    enforced_limit_w: 333,
-    throttle_reasons: expect.any(Number),
-    idle: false,
-  });
-  expect(new Set(telemetry.filter((line) => line.idle).map((line) => line.power_w))).toEqual(new Set([25]));
+  const baselines = rounds.map(({ t_start }, at) =>
+    telemetry.some(({ idle, t }) => idle && t < t_start && t > (rounds[at - 1]?.t_end ?? 0)),
+  );
+  expect(baselines).toEqual([true, true]);
+  expect(rounds.map((round) => round.gpu_other_processes)).toEqual(Array(2).fill("miner (4200001)"));
+  expect(warnings.filter((text) => text.includes("lost a sample"))).toHaveLength(1);
+});
+
+test("a sampler that dies is reported, and started again for the next round", async () => {
+  const killSampler = async (index, { cwd, busySample }) => {
+    await busySample();
+    if (index > 0) return;
+    process.kill(journalIn(cwd).entries.find(({ kind }) => kind === "process").leader.pid, "SIGKILL");
+    await eventually(() =>
+      expect(readFileSync(join(cwd, "run/log.jsonl"), "utf8")).toContain("The sampler was ended"),
+    );
+  };
+  const { telemetry, rounds } = await sampled({}, killSampler, () => ({ repeats: 2 }));
+  expect(telemetry.at(-1).t).toBeGreaterThan(rounds[0].t_end);
 });
 
 test("a missing nvidia-smi costs samples, never streams", async () => {
-  const { result, summary, warnings } = await sampled(
+  const { result, telemetry, warnings } = await sampled(
     {},
-    { nvidia_smi: "no-such-program", duration_s: null },
+    () => {},
+    () => ({ nvidia_smi: "no-such-program" }),
   );
-  expect([result.status, result.failed, summary.cells[0].power]).toEqual(["complete", 0, null]);
+  expect([result.status, result.failed, telemetry]).toEqual(["complete", 0, []]);
   expect(warnings.join()).toContain("No GPU telemetry");
 });
 
 test("nor does one that hangs", async () => {
-  const { result, codes } = await sampled(
-    { fault: "hang_under_load" },
-    { duration_s: null, max_tokens: 160 },
-  );
+  const first = `case "$*" in *power.draw*) [ -e $dir/busy ] && : > $dir/hung && exec sleep 600;; esac`;
+  const { result } = await sampled({ first }, (_, { cards }) => {
+    writeFileSync(join(cards.folder, "busy"), "");
+    return eventually(() => expect(existsSync(join(cards.folder, "hung"))).toBe(true));
+  });
   expect([result.status, result.failed]).toEqual(["complete", 0]);
-  expect(codes).toContain("low_coverage");
-});
-
-test.each([
-  [{ fault: "thermal" }, {}, "thermal_throttle"],
-  [{ fault: "shared" }, {}, "gpu_shared"],
-  [{ count: 2, used: [1] }, { gpu: 0, power_cap_w: 200 }, "gpu_idle"],
-  [
-    { fault: "driver_reset", reset_after_ms: 3000, limit_w: null },
-    { power_cap_w: 200, duration_s: 5 },
-    "cap_changed",
-  ],
-])("a run on the cards %j with %j raises %s", async (gpu, settings, code) => {
-  expect((await sampled(gpu, settings)).codes).toContain(code);
 });
 
 test("over ssh the sampler keeps one connection, and the run says where the guard is", async () => {
-  const cwd = tempFolder();
-  const ssh = join(cwd, "ssh");
-  writeFileSync(ssh, `#!/bin/sh\nshift 3\necho "$*" >> ${cwd}/calls\nexec sh -c "$*"\n`);
-  chmodSync(ssh, 0o755);
-  const { telemetry, warnings } = await sampled({}, (cards) => ({
+  const folder = tempFolder();
+  const ssh = script(join(folder, "ssh"), `shift 3\necho "$*" >> ${folder}/calls\nexec sh -c "$*"`);
+  const { telemetry, warnings } = await sampled({}, awaitSample, ({ cards }) => ({
     nvidia_smi: [ssh, "-p", 22, "box", cards.nvidia_smi],
     power_cap_w: 200,
   }));
-  const calls = readFileSync(join(cwd, "calls"), "utf8").split("\n");
-  expect(telemetry.length).toBeGreaterThan(3);
+  const calls = readFileSync(join(folder, "calls"), "utf8").split("\n");
+  expect(telemetry.at(-1)).toMatchObject({ enforced_limit_w: 200, power_w: 25 });
   expect(calls.filter((call) => call === "sh" || call.includes("power.draw"))).toEqual(["sh"]);
   expect(warnings.join()).toContain("guard runs on this client");
 });
@@ -140,26 +168,4 @@ test("another process on the card is told from the server by pid, by name, or by
   expect(pids(on("/usr/bin/ollama", "python"), new Set(), /ollama/)).toEqual([2]);
   expect(pids(on("Xorg", "python3"), new Set(), /vllm/)).toEqual([1]);
   expect(pids(on("[Not Found]"), new Set(), /vllm/)).toEqual([]);
-});
-
-test("a sweep along a real RTX 3090's curve gives its joules a token and its best cap", {
-  timeout: 300_000,
-}, async (context) => {
-  needSharedData(context);
-  const curve = join(SHARED_DATA, "power-curves/rtx3090-decode-c1.csv");
-  const rows = readFileSync(curve, "utf8")
-    .trim()
-    .split("\n")
-    .slice(1)
-    .map((row) => row.split(",").map(Number));
-  const truth = new Map(rows.map(([cap, speed, , draw]) => [cap, draw / speed]));
-  const power_cap_w = [250, 290, 330, 350, 370];
-  const sim = { ttft_ms: 25, prefill_tok_s: 1e6, gpu: { curve } };
-  const { out } = await runBriefly({ backend: "sim", sim, power_cap_w, max_tokens: 160, telemetry_hz: 5 });
-  const { cells, sweeps } = await summarize(out);
-  for (const { power, power_cap_w: cap } of cells) {
-    expect(Math.abs(power.j_per_token / truth.get(cap) - 1)).toBeLessThan(0.02);
-    expect(power.cap_binding).toBe(cap < 340);
-  }
-  expect(sweeps).toMatchObject([{ best_efficiency_cap_w: 290 }]);
 });

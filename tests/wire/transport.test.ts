@@ -7,29 +7,23 @@ import { freePort } from "../../lib/host/ports.js";
 import { sha256 } from "../../lib/util/text.js";
 import { BIN, readLines, tempFolder } from "../helpers/cli.js";
 import { DONE, delta, finish, mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
+import { HEAD, LAST_CHUNK } from "../helpers/replies.js";
 import { readRun, runBriefly, simulator, startRun } from "../helpers/runs.js";
 
 describe.each(["wire", "sdk"])("client: %s", (client) => {
-  test.each([
-    ["ollama", "chat", true],
-    ["ollama", "completions", false],
-    ["vllm", "chat", false],
-    ["vllm", "completions", true],
-  ])("agrees with the server's own log on %s %s, stream: %s", async (backend, endpoint, stream) => {
+  test("agrees with the server's own log on both APIs and endpoints, streamed and not", async () => {
     const log = join(tempFolder(), "truth.jsonl");
     const server = await simulator({ log });
-    const { streams } = await runBriefly({
-      backend,
-      endpoint,
-      stream,
-      client,
-      url: server.url,
-      model: "sim",
-      concurrency: 3,
-    });
+    const arms = [
+      { backend: "ollama", endpoint: "chat", stream: true },
+      { backend: "ollama", endpoint: "completions", stream: false },
+      { backend: "vllm", endpoint: "chat", stream: false },
+      { backend: "vllm", endpoint: "completions", stream: true },
+    ];
+    const { streams } = await runBriefly({ arms, client, url: server.url, model: "sim", concurrency: 3 });
     await server.close();
     const truth = new Map(readLines(log).map((line) => [line.prompt_sha256, line]));
-    expect(streams).toHaveLength(3);
+    expect(streams).toHaveLength(12);
     for (const line of streams) {
       const { text_sha256, prompt_tokens, t_received, t_last_token } = truth.get(line.prompt_sha256);
       expect(line).toMatchObject({
@@ -44,48 +38,61 @@ describe.each(["wire", "sdk"])("client: %s", (client) => {
     }
   });
 
-  test.each([
-    ["http_error", "http"],
-    ["in_band_error", "server"],
-    ["cut_off", "truncated"],
-    ["garbage", "protocol"],
-    ["empty", "empty"],
-    ["hang", "timeout"],
-  ])("the fault %s writes a line of kind %s, and is not retried", async (fault, kind) => {
+  test("each fault writes a line of its kind, and is not retried", async () => {
+    const kinds = {
+      http_error: "http",
+      in_band_error: "server",
+      cut_off: "truncated",
+      garbage: "protocol",
+      empty: "empty",
+      hang: "timeout",
+    };
     const log = join(tempFolder(), "truth.jsonl");
-    const server = await simulator({ fault, log });
-    const limit = fault === "hang" ? { idle_timeout_s: 0.5 } : {};
-    const { streams, result } = await runBriefly({
-      backend: ["ollama", "vllm"],
-      client,
-      url: server.url,
-      model: "sim",
-      ...limit,
-    });
-    await server.close();
-    expect(streams.map((line) => [line.ok, line.error_kind, line.ttft_ms])).toEqual(
-      Array(2).fill([false, kind, null]),
+    const servers = await Promise.all(Object.keys(kinds).map((fault) => simulator({ fault, log })));
+    const arms = Object.keys(kinds).flatMap((fault, at) =>
+      ["ollama", "vllm"].map((backend) => ({
+        arm: `${fault}-${backend}`,
+        backend,
+        url: servers[at].url,
+        ...(fault === "hang" && { idle_timeout_s: 1 }),
+      })),
     );
-    expect(readLines(log)).toHaveLength(2);
-    expect(result.failed).toBe(2);
+    const { streams, result } = await runBriefly({ arms, client, model: "sim", order: "listed" });
+    await Promise.all(servers.map((server) => server.close()));
+    expect(streams.map((line) => [line.arm, line.error_kind, line.ttft_ms])).toEqual(
+      arms.map(({ arm }) => [arm, kinds[arm.split("-")[0]], null]),
+    );
+    expect([readLines(log).length, result.failed]).toEqual([12, 12]);
   });
 
   test("a server that is silent before its headers, or pings for ever, times out", async () => {
     const { url } = await mockServer(async (reply, _request, index) => {
       while (index === 1 && !reply.destroyed) await sleep(20, reply.write(": ping\n\n"));
     });
-    const { streams } = await runBriefly({
-      backend: "openai",
-      client,
-      url,
-      repeats: 2,
-      idle_timeout_s: 1,
-      timeout_s: 2,
-    });
-    expect(streams.map((line) => line.error)).toEqual([
-      expect.stringContaining("idle_timeout_s"),
-      expect.stringContaining(" timeout_s"),
-    ]);
+    const errorUnder = async (limit) =>
+      (await runBriefly({ backend: "openai", client, url, ...limit })).streams[0].error;
+    expect(await errorUnder({ idle_timeout_s: 0.5 })).toContain("idle_timeout_s");
+    expect(await errorUnder({ timeout_s: 0.5 })).toContain(" timeout_s");
+  });
+
+  test("a length that cannot be is a protocol failure", async () => {
+    const sized = (...lengths) =>
+      `HTTP/1.1 200 OK\r\n${lengths.map((length) => `content-length: ${length}\r\n`).join("")}\r\nabcde`;
+    const replies = [
+      ...["-1", "NaN", "+5", "0x5", "5.0", "9".repeat(30)].map((length) => sized(length)),
+      sized(5, 6),
+      ...["-5", "+5", "0x5", "zz", "", "f".repeat(20)].map(
+        (size) => `${HEAD}${size}\r\nabcde\r\n${LAST_CHUNK}`,
+      ),
+      `${HEAD}2\r\n: ab`,
+      `HTTP/1.1 200 OK\r\nlong: ${"x".repeat(100_000)}`,
+      ...(client === "wire" ? [`${HEAD}5;${"x".repeat(2000)}`] : []),
+    ];
+    // The connection stays open, so only the parser can end these.
+    const { url } = await mockServer((reply, _request, index) => reply.socket.write(replies[index]));
+    const { streams } = await runBriefly({ backend: "openai", client, url, concurrency: replies.length });
+    const others = streams.filter((line) => line.error_kind !== "protocol").map((line) => line.error);
+    expect([streams.length, others]).toEqual([replies.length, []]);
   });
 
   test("a stream ends at its end mark, though the server keeps the reply open", async () => {
@@ -94,7 +101,7 @@ describe.each(["wire", "sdk"])("client: %s", (client) => {
   });
 
   test("an endless reply is refused at the limit", async () => {
-    const block = `: ${"x".repeat(1_000_000)}\n\n`;
+    const block = delta({}, { padding: "x".repeat(60_000) });
     const { url } = await mockServer(async (reply) => {
       while (!reply.destroyed) await new Promise((resolve) => reply.write(block, resolve));
     });
@@ -119,7 +126,7 @@ describe.each(["wire", "sdk"])("client: %s", (client) => {
     const made = await execa({
       cwd,
       reject: false,
-    })`openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert ${subject}`;
+    })`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert ${subject}`;
     context.skip(made.failed, "openssl is absent");
     const tls = { key: readFileSync(join(cwd, "key")), cert: readFileSync(join(cwd, "cert")) };
     const { url, requests } = await mockServer(
@@ -128,8 +135,7 @@ describe.each(["wire", "sdk"])("client: %s", (client) => {
     );
     const config = { backend: "openai", client, url, api_key_env: "MY_KEY" };
 
-    const untrusted = await startRun(cwd, config, ["--out", "untrusted"], { env: { MY_KEY: "open-sesame" } });
-    expect(untrusted.stderr).toContain("NODE_EXTRA_CA_CERTS");
+    await expect(runBriefly({ backend: "openai", client, url })).rejects.toThrow("NODE_EXTRA_CA_CERTS");
     await startRun(cwd, config, undefined, {
       env: { MY_KEY: "open-sesame", NODE_EXTRA_CA_CERTS: join(cwd, "cert") },
     });

@@ -73,23 +73,28 @@ export class SpeechEvents {
     this.audioChars += own.length;
     if (this.audioChars > MAX_EVENT_MIB * MIB) throw tooLarge();
     const base64 = this.openQuartet + this.unescaped(own);
-    const whole = this.inAudio ? base64.length - (base64.length % 4) : base64.length;
-    for (let at = 0; at < whole; at += BLOCK_CHARS)
-      this.decode(base64.slice(at, Math.min(whole, at + BLOCK_CHARS)));
+    // The last quartet waits for the string's end, as only there it may be padded.
+    const whole = this.inAudio ? Math.max(0, base64.length - 4 - (base64.length % 4)) : base64.length;
+    for (let at = 0; at < whole; at += BLOCK_CHARS) {
+      const end = Math.min(whole, at + BLOCK_CHARS);
+      this.decode(base64.slice(at, end), !this.inAudio && end === whole);
+    }
     this.openQuartet = base64.slice(whole);
     return part.slice(own.length);
   }
 
-  private decode(base64: string): void {
-    const expected = Buffer.byteLength(base64, "base64");
+  private decode(base64: string, isLast: boolean): void {
+    const expected = isLast ? Buffer.byteLength(base64, "base64") : (base64.length * 3) / 4;
     // Small reads share a block.
     const last = this.audio.at(-1);
     const piece = last && last.length + expected <= BLOCK_BYTES ? last : { block: takeBlock(), length: 0 };
     if (piece !== last) this.audio.push(piece);
     const length = piece.block.write(base64, piece.length, "base64");
     piece.length += length;
+    const hasTrueLength = base64.endsWith("=") ? base64.length % 4 === 0 : base64.length % 4 !== 1;
     // Node skips what is not base64, which would shorten the audio unseen.
-    if (length < expected) throw new AudioError("an event's audio is not base64. Try stream_format: audio");
+    if (length < expected || !hasTrueLength)
+      throw new AudioError("an event's audio is not base64. Try stream_format: audio");
   }
 
   /** Some JSON writers escape the slash or the plus, and some encoders break lines. */
