@@ -5,7 +5,7 @@ import { clip, MIB } from "../util/text.js";
 export const MAX_EVENT_MIB = 8;
 
 /** What a body that starts with a brace is: an event a line, or one document. */
-export type JsonBody = "lines" | "whole";
+type JsonBody = "lines" | "whole";
 
 /** Cuts a body into its events, wherever the reads happen to cut it. */
 export class Framer {

@@ -60,10 +60,12 @@ export class Exchange extends OpenReply {
     this.tRead = t;
     if (this.received === 0) this.isChunked = bytes.subarray(0, length).includes(CHUNKED);
     this.received += length;
+    const { heldBytes } = this.reads;
     this.reads.add(bytes, length, t);
     const mayBeOver = !this.isChunked || endsInLastChunk(bytes, length);
     if (isOverReplyLimit(this.received)) this.interrupt(REPLY_TOO_LARGE);
     else if (mayBeOver || this.reads.pendingBytes >= PARSE_AT_BYTES) this.parseSoon();
+    if (this.reads.heldBytes === heldBytes) return;
     while (this.reads.pendingBytes > MAX_UNPARSED_BYTES) this.reads.take(this.feed);
     this.account();
   }

@@ -4,7 +4,7 @@ import { now } from "../util/clock.js";
 const SLICE_S = 0.0001;
 
 /** Works until the given time, and says whether it has finished. */
-export type Task = (until: number) => boolean;
+type Task = (until: number) => boolean;
 
 const tasks = new Set<Task>();
 

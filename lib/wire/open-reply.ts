@@ -3,7 +3,7 @@ import { MIB } from "../util/text.js";
 import type { Failure } from "./link.js";
 
 const WATCH_MS = 100;
-export const MAX_HELD_MIB = 256;
+const MAX_HELD_MIB = 256;
 const HOLDS_TOO_MUCH: Failure = {
   kind: "client_limit",
   message: `the open replies passed their limit of ${MAX_HELD_MIB} MiB of memory, and this one held the most. Check that the server stops, or lower concurrency`,

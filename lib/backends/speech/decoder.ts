@@ -15,7 +15,7 @@ const COMPRESSED_TYPE =
   /^audio\/(?:x-)?(mpeg|mp3|mp4|m4a|aac|ogg|opus|flac|webm|basic|pcm[au]|mulaw|alaw)\b/i;
 
 /** What someone says of raw samples. */
-export interface Stated {
+interface Stated {
   sampleRate?: number;
   channels?: number;
 }

@@ -28,19 +28,20 @@ const SERVER_GRACE_S = 2;
 const isBuiltIn = ({ smi }: GpuEntry): boolean =>
   /\/streambench-gpu-\w+\/nvidia-smi$/.test(smi.query[1] ?? "");
 
-/** The entry's nvidia-smi or, if that is gone, any other that knows the GPU. */
-async function smiFor(entry: GpuEntry, others: SmiCommands[]): Promise<Smi> {
-  for (const commands of isBuiltIn(entry) ? [] : [entry.smi, ...others, smiCommands(null)]) {
-    const smi = new Smi(commands);
-    if (await smi.rows(["power.limit"], [entry.uuid]).catch(() => null)) return smi;
+/** Puts back the limit that was there before the run. Its nvidia-smi may be gone, so any other that knows the GPU will do. */
+export async function restoreGpu(entry: GpuEntry, others: SmiCommands[] = []): Promise<void> {
+  try {
+    await restoreThrough(new Smi(entry.smi), entry);
+  } catch (error) {
+    for (const commands of isBuiltIn(entry) ? [] : [...others, smiCommands(null)]) {
+      const smi = new Smi(commands);
+      if (await smi.rows(["power.limit"], [entry.uuid]).catch(() => null)) return restoreThrough(smi, entry);
+    }
+    throw error;
   }
-  return new Smi(entry.smi);
 }
 
-/** Puts back the limit that was there before the run, and proves it. */
-export async function restoreGpu(entry: GpuEntry, others: SmiCommands[] = []): Promise<void> {
-  const { uuid, limit_w, clock_locked } = entry;
-  const smi = await smiFor(entry, others);
+async function restoreThrough(smi: Smi, { uuid, limit_w, clock_locked }: GpuEntry): Promise<void> {
   const isBack = async (watts: number): Promise<boolean> =>
     sameWatts(await smi.number(uuid, "power.limit"), watts);
   const restoreLimit = async (): Promise<void> => {

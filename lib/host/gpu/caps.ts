@@ -11,7 +11,7 @@ import type { Gpu } from "./gpus.js";
 import { isOverSsh } from "./nvidia-smi.js";
 
 /** What one arm wants of its GPUs. */
-export interface Demand extends CardSetting {
+interface Demand extends CardSetting {
   gpus: Gpu[];
 }
 
