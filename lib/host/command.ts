@@ -13,7 +13,7 @@ const MAX_OUTPUT_BYTES = 64 * 1024;
 const DRAIN_S = 0.5;
 
 /** All that is needed to run a command, also in another process and later. */
-export interface Command {
+export interface CommandSpec {
   argv: string[];
   timeoutS: number;
   env?: Record<string, string>;
@@ -23,7 +23,7 @@ export interface Command {
   isQuery?: boolean;
 }
 
-export interface Outcome {
+export interface CommandResult {
   /** The end of stdout and stderr together. */
   output: string;
   /** Null on success. */
@@ -31,7 +31,7 @@ export interface Outcome {
 }
 
 /** Records a process group that is about to start, and gives back the means to forget it. */
-export type Enrol = (leader: ProcessId) => () => void;
+export type TrackGroup = (leader: ProcessId) => () => void;
 
 export interface Child {
   subprocess: ResultPromise;
@@ -44,7 +44,7 @@ export interface Child {
 const GATE = ["-c", 'read -r _ && exec "$@"', "streambench"];
 
 /** Starts a command in a process group of its own, and without a terminal on which it could prompt. */
-export function startGroup(argv: string[], options: Options, enrol?: Enrol): Child {
+export function startGroup(argv: string[], options: Options, track?: TrackGroup): Child {
   const subprocess = execa("/bin/sh", [...GATE, ...argv], {
     ...options,
     cwd: options.cwd ?? workingFolder(),
@@ -57,7 +57,7 @@ export function startGroup(argv: string[], options: Options, enrol?: Enrol): Chi
     throw new Error(`cannot start ${argv[0]}. Check the limits on processes and open files`);
   const leader = identify(subprocess.pid);
   try {
-    const forget = enrol?.(leader) ?? ((): void => {});
+    const forget = track?.(leader) ?? ((): void => {});
     subprocess.stdin?.write("\n");
     return { subprocess, leader, forget };
   } catch (error) {
@@ -83,13 +83,17 @@ export const exitText = ({
       : `exited with code ${exitCode}`;
 
 /** Runs a command to its end. At the timeout or the signal, its whole process group is stopped. */
-export async function runCommand(command: Command, enrol?: Enrol, signal?: AbortSignal): Promise<Outcome> {
+export async function runCommand(
+  command: CommandSpec,
+  track?: TrackGroup,
+  signal?: AbortSignal,
+): Promise<CommandResult> {
   signal?.throwIfAborted();
   // A daemon that the command leaves behind would die of a closed pipe, so a file is better where one can be had.
   const fd = command.isQuery ? undefined : anonymousFile();
   try {
     const options = { env: command.env, cwd: command.cwd, ...(fd !== undefined && outputTo(fd)) };
-    const { subprocess, leader, forget } = startGroup(command.argv, options, enrol);
+    const { subprocess, leader, forget } = startGroup(command.argv, options, track);
     subprocess.stdin?.end();
     let piped = "";
     const pipes = [subprocess.stdout, subprocess.stderr];

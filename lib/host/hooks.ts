@@ -2,8 +2,8 @@ import type { Settings } from "../plan/cell.js";
 import { isPlain, isSettingName } from "../schema/settings.js";
 import type { Log } from "../util/log.js";
 import { clip } from "../util/text.js";
-import type { Custody } from "./cleanup/custody.js";
-import { type Command, runCommand } from "./command.js";
+import type { JournalKeeper } from "./cleanup/journal-keeper.js";
+import { type CommandSpec, runCommand } from "./command.js";
 
 export type HookScope = "run" | "arm" | "round";
 
@@ -31,7 +31,7 @@ export class HookRunner {
   failedAfterwards = false;
 
   constructor(
-    private readonly custody: Custody,
+    private readonly journal: JournalKeeper,
     private readonly log: Log,
     private readonly signal: AbortSignal,
   ) {}
@@ -42,12 +42,12 @@ export class HookRunner {
     { hooks }: Settings,
     env: Record<string, string>,
   ): { enter(): Promise<void>; leave(): Promise<void> } {
-    const [before, after] = (["before", "after"] as const).map((when): Command | undefined => {
+    const [before, after] = (["before", "after"] as const).map((when): CommandSpec | undefined => {
       const argv = hooks[`${when}_${scope}`];
       const own = { ...env, STREAMBENCH_HOOK: `${when}_${scope}` };
       return argv && { argv, env: own, timeoutS: hooks.timeout_s };
     });
-    const strike = after && this.custody.record({ kind: "hook", command: after });
+    const forget = after && this.journal.record({ kind: "hook", command: after });
     return {
       enter: async () => {
         const failure = before && (await this.run(`before_${scope}`, before, this.signal));
@@ -55,7 +55,7 @@ export class HookRunner {
       },
       leave: async () => {
         const failure = after && (await this.run(`after_${scope}`, after));
-        strike?.();
+        forget?.();
         if (!failure) return;
         this.failedAfterwards = true;
         this.log.warn(failure);
@@ -63,9 +63,9 @@ export class HookRunner {
     };
   }
 
-  private async run(name: string, command: Command, signal?: AbortSignal): Promise<string | null> {
+  private async run(name: string, command: CommandSpec, signal?: AbortSignal): Promise<string | null> {
     this.count++;
-    const { output, failure } = await runCommand(command, this.custody.enrol(), signal);
+    const { output, failure } = await runCommand(command, this.journal.track(), signal);
     const label = `The ${name} hook (${command.argv[0]})`;
     this.log.info(`${label} ${failure ?? "ran"}${output ? `:\n${output}` : "."}`);
     const remedy = failure?.includes("within") ? " Raise hooks.timeout_s if it needs longer." : "";

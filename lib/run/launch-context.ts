@@ -1,6 +1,6 @@
-import { Custody } from "../host/cleanup/custody.js";
+import { JournalKeeper } from "../host/cleanup/journal-keeper.js";
+import { type Assignment, GpuAssigner } from "../host/gpu/assigner.js";
 import { Caps } from "../host/gpu/caps.js";
-import { type Assignment, Rack } from "../host/gpu/rack.js";
 import { HookRunner } from "../host/hooks.js";
 import type { Sampler } from "../host/telemetry/sampler.js";
 import type { RunEvent, ServerRecord } from "../schema/run-file.js";
@@ -11,28 +11,28 @@ import type { Prepared } from "./prepare.js";
 
 /** All that a launch may change on the machine, and the order in which it is put back. */
 export class Machine {
-  readonly custody = new Custody();
-  readonly rack: Rack;
+  readonly journal = new JournalKeeper();
+  readonly assigner: GpuAssigner;
   readonly caps: Caps;
   readonly hooks: HookRunner;
   /** By arm. */
   readonly assignments = new Map<string, Assignment>();
 
   constructor(prepared: Prepared, log: Log, signal: AbortSignal) {
-    this.rack = new Rack(
+    this.assigner = new GpuAssigner(
       prepared.cells.map((cell) => cell.settings),
-      this.custody,
+      this.journal,
       log,
       signal,
     );
-    this.caps = new Caps(this.custody, log, signal);
-    this.hooks = new HookRunner(this.custody, log, signal);
+    this.caps = new Caps(this.journal, log, signal);
+    this.hooks = new HookRunner(this.journal, log, signal);
   }
 
   /** The locks go last: until the guard has left, it may still be restoring a GPU. */
   async release(): Promise<void> {
-    this.rack.close();
-    await this.custody.close();
+    this.assigner.close();
+    await this.journal.close();
     this.caps.unlock();
   }
 }

@@ -169,7 +169,7 @@ class Launch {
     };
   }
 
-  private recorder({ plan, secrets }: Prepared, { custody }: Machine): Recorder {
+  private recorder({ plan, secrets }: Prepared, { journal }: Machine): Recorder {
     const { folder, manifest, ids } = this.books;
     const format = new LineFormat(
       plan.cells.map((cell) => cell.settings),
@@ -178,7 +178,7 @@ class Launch {
     );
     return {
       format,
-      sampler: new Sampler({ path: join(folder.path, FILES.telemetry), ...ids }, custody, folder.log),
+      sampler: new Sampler({ path: join(folder.path, FILES.telemetry), ...ids }, journal, folder.log),
       facts: { ...ids, name: plan.name, out: folder.path },
       line: (line) => {
         const text = format.text(line);

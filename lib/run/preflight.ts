@@ -16,7 +16,7 @@ export async function assignGpus({ machine }: LaunchContext, cells: Cell[]): Pro
   const problems = new Set<string>();
   for (const settings of armsOf(cells)) {
     try {
-      machine.assignments.set(settings.arm, await machine.rack.assign(settings));
+      machine.assignments.set(settings.arm, await machine.assigner.assign(settings));
     } catch (error) {
       if (!(error instanceof UsageError)) throw error;
       problems.add(error.message);

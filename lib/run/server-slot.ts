@@ -1,4 +1,4 @@
-import type { Assignment } from "../host/gpu/rack.js";
+import type { Assignment } from "../host/gpu/assigner.js";
 import { freePort } from "../host/ports.js";
 import { ownScript } from "../host/processes.js";
 import { isManaged, type ServerSettings, type Settings } from "../plan/cell.js";
@@ -109,7 +109,7 @@ export class ServerSlot {
       secrets: settings.server ? prepared.secrets.values : [],
       isReady: () => isHealthy(target),
     };
-    const managed = new ManagedServer(launch, machine.custody, log);
+    const managed = new ManagedServer(launch, machine.journal, log);
     recorder.step("starting the server");
     try {
       await managed.start(signal);

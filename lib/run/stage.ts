@@ -1,7 +1,7 @@
 import type { ServerFacts } from "../backends/backend.js";
 import { optional } from "../backends/control.js";
+import type { Assignment } from "../host/gpu/assigner.js";
 import { coolDown } from "../host/gpu/cooldown.js";
-import type { Assignment } from "../host/gpu/rack.js";
 import { type HookScope, hookEnvironment } from "../host/hooks.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import { Target } from "../send/client.js";

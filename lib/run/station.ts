@@ -1,7 +1,7 @@
 import type { LoadedModel, ServerFacts } from "../backends/backend.js";
 import { optional } from "../backends/control.js";
 import type { Measured } from "../backends/meter.js";
-import type { Assignment } from "../host/gpu/rack.js";
+import type { Assignment } from "../host/gpu/assigner.js";
 import { type Cell, isSimulated } from "../plan/cell.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import type { Target } from "../send/client.js";

@@ -1,4 +1,4 @@
-import { otherTenants } from "../host/gpu/tenants.js";
+import { otherProcesses } from "../host/gpu/other-processes.js";
 import type { PlannedRound } from "../plan/order.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { RoundOutcome } from "../send/round.js";
@@ -153,6 +153,6 @@ export class Visitor {
   /** A finished round is worth more than this note, so no failure or signal gets in its way. */
   private tenants({ assignment, target }: Station): Promise<string | null> {
     const gpus = this.context.recorder.sampler?.isWorking ? assignment.gpus : [];
-    return otherTenants(gpus, this.stage.slot.managed?.group, target.backend.processName).catch(() => null);
+    return otherProcesses(gpus, this.stage.slot.managed?.group, target.backend.processName).catch(() => null);
   }
 }

@@ -2,11 +2,11 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { hostname } from "node:os";
-import type { Custody } from "../host/cleanup/custody.js";
 import { stateFolder } from "../host/cleanup/journal.js";
+import type { JournalKeeper } from "../host/cleanup/journal-keeper.js";
 import {
   type Child,
-  type Command,
+  type CommandSpec,
   exitText,
   outputTo,
   runCommand,
@@ -50,12 +50,12 @@ export class ManagedServer {
   private releasePort: (() => void) | undefined;
   private exit: string | null = null;
   private relayEnded: Promise<unknown> | undefined;
-  private stopper: { command: Command; strike(): void } | undefined;
+  private stopper: { command: CommandSpec; forget(): void } | undefined;
   private memoryBefore: (number | null)[] = [];
 
   constructor(
     private readonly launch: ServerLaunch,
-    private readonly custody: Custody,
+    private readonly journal: JournalKeeper,
     private readonly log: Log,
   ) {}
 
@@ -86,7 +86,7 @@ export class ManagedServer {
         env: settings.env,
         timeoutS: STOP_COMMAND_TIMEOUT_S,
       };
-      this.stopper = { command, strike: this.custody.record({ kind: "stop", command }) };
+      this.stopper = { command, forget: this.journal.record({ kind: "stop", command }) };
     }
     const started = this.spawn();
     const settled = await waitUntil(
@@ -114,7 +114,7 @@ export class ManagedServer {
     const host = isOnThisMachine(url.href) ? hostname() : url.hostname;
     const name = `port-${host}-${portOf(url)}`.replace(/[^\w-]/g, "_");
     try {
-      this.releasePort = await acquireLock(stateFolder(), name, { guard: this.custody.guard, signal });
+      this.releasePort = await acquireLock(stateFolder(), name, { guard: this.journal.guard, signal });
       return true;
     } catch (error) {
       if (error instanceof LockHeld) return false;
@@ -124,9 +124,9 @@ export class ManagedServer {
 
   private async end(): Promise<void> {
     if (this.stopper) {
-      const { failure, output } = await runCommand(this.stopper.command, this.custody.enrol());
+      const { failure, output } = await runCommand(this.stopper.command, this.journal.track());
       if (failure) this.log.warn(`server.stop ${failure}: ${output.slice(-400)}`);
-      this.stopper.strike();
+      this.stopper.forget();
     }
     if (!this.child) return;
     if (await stopGroup(this.child.leader, STOP_GRACE_S)) this.child.forget();
@@ -172,7 +172,7 @@ export class ManagedServer {
       this.child = startGroup(
         settings.command,
         { env: settings.env, ...outputTo(sink) },
-        this.custody.enrol(),
+        this.journal.track(),
       );
     } finally {
       relay?.stdin?.destroy();

@@ -4,7 +4,7 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { listGpus } from "../../lib/host/gpu/gpus.js";
 import { numberIn, parseRows, Smi } from "../../lib/host/gpu/nvidia-smi.js";
-import { strangers } from "../../lib/host/gpu/tenants.js";
+import { exceptServer } from "../../lib/host/gpu/other-processes.js";
 import { gpuSample } from "../../lib/host/telemetry/gpu-samples.js";
 import { SOURCES } from "../../lib/host/telemetry/sources.js";
 import { remoteCommandStart } from "../../lib/host/telemetry/transport.js";
@@ -163,7 +163,7 @@ test("ssh's own options are told from the remote command", () => {
 
 test("another process on the card is told from the server by pid, by name, or by size", () => {
   const on = (...names) => names.map((name, at) => ({ pid: at + 1, name, memoryMib: 100 * (at + 1) }));
-  const pids = (...args) => strangers(...args).map(({ pid }) => pid);
+  const pids = (...args) => exceptServer(...args).map(({ pid }) => pid);
   expect(pids(on("ollama", "ollama"), new Set([1]), /ollama/)).toEqual([2]);
   expect(pids(on("/usr/bin/ollama", "python"), new Set(), /ollama/)).toEqual([2]);
   expect(pids(on("Xorg", "python3"), new Set(), /vllm/)).toEqual([1]);

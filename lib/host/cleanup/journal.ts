@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { isAbsolute, join } from "node:path";
 import { errorCode } from "../../util/errors.js";
 import { replaceFile } from "../../util/replace-file.js";
-import type { Command } from "../command.js";
+import type { CommandSpec } from "../command.js";
 import type { SmiCommands } from "../gpu/nvidia-smi.js";
 import type { Holder } from "../lock.js";
 import type { ProcessId } from "../processes.js";
@@ -20,15 +20,15 @@ export interface GpuEntry {
 }
 
 /** Something that a run has done outside itself, and that must be undone. */
-export type Entry =
+export type JournalEntry =
   | GpuEntry
   // A "setter" changes a GPU, so it has to end before the GPU is restored.
   | { kind: "process" | "setter"; leader: ProcessId }
-  | { kind: "stop" | "hook"; command: Command }
+  | { kind: "stop" | "hook"; command: CommandSpec }
   | { kind: "folder"; path: string };
 
 export interface Journal extends Holder {
-  entries: Entry[];
+  entries: JournalEntry[];
   /** Where the commands run. In a journal of version 0.1 each has its own `cwd` instead. */
   folder?: FolderRecord;
   /** Rises with each change. */

@@ -10,9 +10,9 @@ import { sweepDeadFiles, waitForLock } from "../lock.js";
 import { BOOT, groupEnds, isAlive, stopGroup } from "../processes.js";
 import { findFolder } from "../working-folder.js";
 import {
-  type Entry,
   type GpuEntry,
   type Journal,
+  type JournalEntry,
   journalPaths,
   readJournal,
   stateFolder,
@@ -72,9 +72,9 @@ export async function undoJournal(
   const gpus = journal.entries.filter((entry) => entry.kind === "gpu").filter((gpu) => !isBuiltIn(gpu));
   // After a reboot, or on another host, only a GPU's setting can be left.
   const others = journal.runner.boot === BOOT && journal.host === hostname() ? journal.entries : [];
-  const undo = (entry: Entry): Promise<void> =>
+  const undo = (entry: JournalEntry): Promise<void> =>
     undoEntry("command" in entry ? { ...entry, command: located(entry.command) } : entry, log);
-  const undoAll = (kind: Entry["kind"]): Promise<unknown> =>
+  const undoAll = (kind: JournalEntry["kind"]): Promise<unknown> =>
     Promise.all(others.filter((entry) => entry.kind === kind).map(undo));
   const restoreAll = (): Promise<PromiseSettledResult<void>[]> =>
     Promise.allSettled(gpus.map((gpu) => restoreGpu({ ...gpu, smi: located(gpu.smi) }, otherSmis)));
@@ -94,7 +94,7 @@ export async function undoJournal(
   return left;
 }
 
-async function undoEntry(entry: Entry, log: Log): Promise<void> {
+async function undoEntry(entry: JournalEntry, log: Log): Promise<void> {
   try {
     if (entry.kind === "folder") rmSync(entry.path, { recursive: true, force: true });
     // It may run as root, where no signal of ours reaches it.
@@ -117,7 +117,7 @@ export async function recoverJournals(
   locked: Gpu[] = [],
   signal?: AbortSignal,
 ): Promise<GpuEntry[]> {
-  const isLocked = (entry: Entry): boolean =>
+  const isLocked = (entry: JournalEntry): boolean =>
     entry.kind === "gpu" && locked.some(({ uuid }) => uuid === entry.uuid);
   const smis = locked.map(({ smi }) => smi.commands);
   const left: GpuEntry[] = [];

@@ -2,38 +2,38 @@ import { describeError, UsageError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { WriteError } from "../../util/replace-file.js";
 import { sleep } from "../../util/wait.js";
-import type { Custody } from "../cleanup/custody.js";
 import { stateFolder } from "../cleanup/journal.js";
+import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { describeRestore, recoverJournals } from "../cleanup/undo.js";
 import { acquireLock, LockHeld } from "../lock.js";
-import { Card, type CardSetting } from "./card.js";
+import { GpuControl, type GpuSetting } from "./gpu-control.js";
 import type { Gpu } from "./gpus.js";
 import { isOverSsh } from "./nvidia-smi.js";
 
 /** What one arm wants of its GPUs. */
-interface Demand extends CardSetting {
+interface ArmSetting extends GpuSetting {
   gpus: Gpu[];
 }
 
 const RETRY_AFTER_S = [1, 5, 15, 40];
-const AS_FOUND: CardSetting = { capW: null, clockMhz: null };
+const AS_FOUND: GpuSetting = { capW: null, clockMhz: null };
 
 /** The GPUs that a run caps: locked against other runs, set for each arm, and restored at the end. */
 export class Caps {
-  private readonly cards = new Map<string, Card>();
+  private readonly controls = new Map<string, GpuControl>();
   private readonly releases: (() => void)[] = [];
 
   constructor(
-    private readonly custody: Custody,
+    private readonly journal: JournalKeeper,
     private readonly log: Log,
     private readonly signal: AbortSignal,
   ) {}
 
-  /** Locks every GPU that the demands change, and proves the right to change it. */
-  async take(demands: Demand[]): Promise<void> {
+  /** Locks every GPU that the arms change, and proves the right to change it. */
+  async take(arms: ArmSetting[]): Promise<void> {
     const { signal } = this;
-    const changing = demands.filter(({ capW, clockMhz }) => capW !== null || clockMhz !== null);
-    const gpus = new Map(changing.flatMap((demand) => demand.gpus.map((gpu) => [gpu.uuid, gpu])));
+    const changing = arms.filter(({ capW, clockMhz }) => capW !== null || clockMhz !== null);
+    const gpus = new Map(changing.flatMap((arm) => arm.gpus.map((gpu) => [gpu.uuid, gpu])));
     for (const uuid of gpus.keys()) await this.lock(uuid, signal);
     // Before any limit is read: what a dead run left on a card is not the limit to come back to.
     const report = (message: string): void => this.log.warn(`After an earlier run that died: ${message}`);
@@ -45,9 +45,9 @@ export class Caps {
       );
     }
     for (const gpu of gpus.values()) {
-      const card = await Card.open(gpu, this.custody);
-      await card.checkRights(changing.filter((demand) => demand.gpus.some(({ uuid }) => uuid === gpu.uuid)));
-      this.cards.set(gpu.uuid, card);
+      const control = await GpuControl.open(gpu, this.journal);
+      await control.checkRights(changing.filter((arm) => arm.gpus.some(({ uuid }) => uuid === gpu.uuid)));
+      this.controls.set(gpu.uuid, control);
     }
     if ([...gpus.values()].some(({ smi }) => isOverSsh(smi.commands.set))) {
       this.log.warn(
@@ -57,12 +57,12 @@ export class Caps {
     }
   }
 
-  /** Sets the demand's GPUs, and puts the others back as they were found. Says whether anything changed. */
-  async apply(demand: Demand, afterServerStart: boolean): Promise<boolean> {
+  /** Sets the arm's GPUs, and puts the others back as they were found. Says whether anything changed. */
+  async apply(arm: ArmSetting, afterServerStart: boolean): Promise<boolean> {
     let changed = false;
-    for (const [uuid, card] of this.cards) {
-      const setting = demand.gpus.some((gpu) => gpu.uuid === uuid) ? demand : AS_FOUND;
-      if (!(await this.patiently(() => card.apply(setting, afterServerStart)))) continue;
+    for (const [uuid, control] of this.controls) {
+      const setting = arm.gpus.some((gpu) => gpu.uuid === uuid) ? arm : AS_FOUND;
+      if (!(await this.withRetries(() => control.apply(setting, afterServerStart)))) continue;
       changed = true;
       this.log.info(
         `Set ${uuid}: cap ${setting.capW ?? "as found"}, clock ${setting.clockMhz ?? "unlocked"}.`,
@@ -73,14 +73,14 @@ export class Caps {
 
   /** False if a GPU could not be restored. */
   async restore(): Promise<boolean> {
-    const restoring = [...this.cards.values()].map(async (card) => {
+    const restoring = [...this.controls.values()].map(async (control) => {
       try {
-        const entry = await card.restore();
+        const entry = await control.restore();
         if (entry) this.log.info(`Restored ${describeRestore(entry)}.`);
         return true;
       } catch (error) {
         this.log.warn(
-          `Could not restore ${card.gpu.uuid}: ${describeError(error)}. Run streambench restore.`,
+          `Could not restore ${control.gpu.uuid}: ${describeError(error)}. Run streambench restore.`,
         );
         return false;
       }
@@ -93,7 +93,7 @@ export class Caps {
   }
 
   /** One query that fails, perhaps over ssh, must not cost a weekend. A cap that the card refuses stops the run at once. */
-  private async patiently(apply: () => Promise<boolean>): Promise<boolean> {
+  private async withRetries(apply: () => Promise<boolean>): Promise<boolean> {
     for (const waitS of RETRY_AFTER_S) {
       try {
         return await apply();
@@ -113,7 +113,7 @@ export class Caps {
   private async lock(uuid: string, signal: AbortSignal): Promise<void> {
     try {
       const name = uuid.replace(/[^\w-]/g, "_");
-      this.releases.push(await acquireLock(stateFolder(), name, { guard: this.custody.guard, signal }));
+      this.releases.push(await acquireLock(stateFolder(), name, { guard: this.journal.guard, signal }));
     } catch (error) {
       if (!(error instanceof LockHeld)) throw error;
       throw new UsageError(

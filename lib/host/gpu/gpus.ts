@@ -1,7 +1,7 @@
 import type { Settings } from "../../plan/cell.js";
 import type { ServerRecord } from "../../schema/run-file.js";
 import { describeError, UsageError } from "../../util/errors.js";
-import { numberIn, type Row, type Smi } from "./nvidia-smi.js";
+import { numberIn, type Smi, type SmiRow } from "./nvidia-smi.js";
 
 type GpuRecord = ServerRecord["gpus"][number];
 
@@ -31,7 +31,7 @@ export async function listGpus(smi: Smi): Promise<Gpu[]> {
   return rows.map((row, position) => gpuOf(smi, row, position));
 }
 
-function gpuOf(smi: Smi, row: Row, position: number): Gpu {
+function gpuOf(smi: Smi, row: SmiRow, position: number): Gpu {
   const uuid = String(row.uuid);
   return {
     uuid,

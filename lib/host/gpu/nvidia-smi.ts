@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 import { clip } from "../../util/text.js";
-import { type Command, type Enrol, type Outcome, runCommand } from "../command.js";
+import { type CommandResult, type CommandSpec, runCommand, type TrackGroup } from "../command.js";
 
 /** A driver that is not loaded takes seconds to answer. */
 const TIMEOUT_S = 15;
@@ -15,8 +15,8 @@ export interface SmiCommands {
 }
 
 /** A row's fields by name. What the card cannot tell is null. */
-export type Row = Record<string, string | null>;
-export type RunSmi = (args: string[]) => Promise<Outcome>;
+export type SmiRow = Record<string, string | null>;
+export type RunSmi = (args: string[]) => Promise<CommandResult>;
 
 /** A command of the user's runs as given. Ours gets `sudo`, where -k makes it ignore a ticket that would expire. */
 export function smiCommands(given: string[] | null): SmiCommands {
@@ -39,7 +39,7 @@ export function numberIn(text: string | null | undefined): number | null {
 }
 
 /** By position, as drivers rename their columns. Lines of another shape are warnings and events. */
-export function parseRows(output: string, fields: string[]): Row[] {
+export function parseRows(output: string, fields: string[]): SmiRow[] {
   return output
     .split("\n")
     .map((line) => line.split(","))
@@ -47,7 +47,7 @@ export function parseRows(output: string, fields: string[]): Row[] {
     .map((values) => Object.fromEntries(fields.map((name, at) => [name, field(values[at])])));
 }
 
-const failureText = ({ output, failure }: Outcome): string =>
+const failureText = ({ output, failure }: CommandResult): string =>
   `nvidia-smi ${failure ?? "gave no answer"}${output && `: ${clip(output.replace(/\s+/g, " "), 400)}`}`;
 
 /** Asks for GPU fields, and learns which of them this driver lacks. */
@@ -56,7 +56,7 @@ export class GpuQuery {
 
   constructor(private readonly run: RunSmi) {}
 
-  async rows(fields: string[], uuids?: string[]): Promise<Row[]> {
+  async rows(fields: string[], uuids?: string[]): Promise<SmiRow[]> {
     const asked = ["uuid", ...fields.filter((name) => !this.unknown.has(name))];
     const only = uuids?.length === 1 ? ["-i", ...uuids] : [];
     const outcome = await this.run([...only, `--query-gpu=${asked.join(",")}`, CSV]);
@@ -108,14 +108,14 @@ export class Smi extends GpuQuery {
   }
 
   /** Never cut short by a signal: a change that is under way has to end before it can be undone. */
-  async set(uuid: string, args: string[], enrol?: Enrol): Promise<void> {
-    const outcome = await runCommand(this.command("set", ["-i", uuid, ...args]), enrol);
+  async set(uuid: string, args: string[], track?: TrackGroup): Promise<void> {
+    const outcome = await runCommand(this.command("set", ["-i", uuid, ...args]), track);
     // A card that cannot do it says so, and exits with 0.
     if (/not supported/i.test(outcome.output)) outcome.failure ??= "refused";
     if (outcome.failure) throw new Error(failureText(outcome));
   }
 
-  private command(use: "query" | "set", args: string[]): Command {
+  private command(use: "query" | "set", args: string[]): CommandSpec {
     const { cwd, [use]: argv } = this.commands;
     return { argv: [...argv, ...args], cwd, timeoutS: TIMEOUT_S, isQuery: true };
   }

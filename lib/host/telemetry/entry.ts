@@ -7,7 +7,7 @@ import { formatLine } from "../../schema/write-line.js";
 import { now } from "../../util/clock.js";
 import { describeError } from "../../util/errors.js";
 import { sleep } from "../../util/wait.js";
-import { giveWay } from "./give-way.js";
+import { lowerPriority } from "./priority.js";
 import { type Notice, type SamplerSetup, SOURCES, type Source, type Watch } from "./sources.js";
 
 /** How often a source with nothing to watch looks for something. */
@@ -54,7 +54,7 @@ async function keepSampling(name: keyof typeof SOURCES): Promise<never> {
   }
 }
 
-giveWay();
+lowerPriority();
 createInterface({ input: process.stdin })
   .on("line", (line) => {
     watch = JSON.parse(line);

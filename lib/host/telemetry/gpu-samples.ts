@@ -1,4 +1,4 @@
-import { GpuQuery, numberIn, type Row, type SmiCommands } from "../gpu/nvidia-smi.js";
+import { GpuQuery, numberIn, type SmiCommands, type SmiRow } from "../gpu/nvidia-smi.js";
 import type { Sample, Source } from "./sources.js";
 import { transportFor } from "./transport.js";
 
@@ -22,7 +22,7 @@ export function gpuSource({ smi, uuids }: { smi: SmiCommands; uuids: string[] })
   return { maxHz: 10, sample: async () => (await query.rows(SAMPLED_FIELDS, uuids)).map(gpuSample) };
 }
 
-export function gpuSample(row: Row): Sample {
+export function gpuSample(row: SmiRow): Sample {
   const firstKnown = (fields: string[]): string | undefined =>
     fields.find((name) => numberIn(row[name]) !== null);
   const powerField = firstKnown(POWER_FIELDS);

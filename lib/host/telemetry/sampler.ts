@@ -1,7 +1,7 @@
 import { createInterface } from "node:readline";
 import type { Log } from "../../util/log.js";
 import { waitUntil } from "../../util/wait.js";
-import type { Custody } from "../cleanup/custody.js";
+import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { type Child, exitText, startGroup } from "../command.js";
 import { groupEnds, ownScript, stopGroup } from "../processes.js";
 import type { Notice, SamplerSetup, Watch } from "./sources.js";
@@ -22,7 +22,7 @@ export class Sampler {
 
   constructor(
     private readonly setup: SamplerSetup,
-    private readonly custody: Custody,
+    private readonly journal: JournalKeeper,
     private readonly log: Log,
   ) {}
 
@@ -68,7 +68,7 @@ export class Sampler {
 
   private start(): Child {
     const argv = [...ownScript("host/telemetry/entry.js"), JSON.stringify(this.setup)];
-    const child = startGroup(argv, { stderr: "ignore" }, this.custody.enrol());
+    const child = startGroup(argv, { stderr: "ignore" }, this.journal.track());
     createInterface({ input: child.subprocess.stdout as NodeJS.ReadableStream }).on("line", (line) => {
       const notice: Notice = JSON.parse(line);
       this.baseline["failure" in notice ? "lost" : "taken"]++;

@@ -2,7 +2,7 @@ import { createInterface } from "node:readline";
 import { execa, type ResultPromise } from "execa";
 import { join as joinCommand } from "shlex";
 import { sleep, within } from "../../util/wait.js";
-import { exitText, type Outcome } from "../command.js";
+import { type CommandResult, exitText } from "../command.js";
 import { isOverSsh, type RunSmi, type SmiCommands } from "../gpu/nvidia-smi.js";
 import { workingFolder } from "../working-folder.js";
 
@@ -48,7 +48,7 @@ export function remoteCommandStart(argv: string[]): number {
   return at;
 }
 
-const timedOut = (seconds: number): Outcome => ({
+const timedOut = (seconds: number): CommandResult => ({
   output: "",
   failure: `did not answer within ${seconds} s`,
 });
@@ -59,11 +59,11 @@ class RemoteShell {
 
   constructor(private readonly ssh: string[]) {}
 
-  async run(command: string): Promise<Outcome> {
+  async run(command: string): Promise<CommandResult> {
     const timeoutS = this.session ? QUERY_TIMEOUT_S : CONNECT_TIMEOUT_S;
     const { subprocess, lines } = this.session ?? this.connect();
     subprocess.stdin?.write(`${command} </dev/null 2>&1; echo "${END_MARK} $?"\n`);
-    const outcome = await within(timeoutS, readOutcome(lines));
+    const outcome = await within(timeoutS, readResult(lines));
     if (outcome) return outcome;
     subprocess.kill("SIGKILL");
     this.session = undefined;
@@ -88,7 +88,7 @@ class RemoteShell {
   }
 }
 
-async function readOutcome(lines: AsyncIterator<string>): Promise<Outcome | null> {
+async function readResult(lines: AsyncIterator<string>): Promise<CommandResult | null> {
   let output = "";
   for (let line = await lines.next(); !line.done; line = await lines.next()) {
     const [text, code] = line.value.split(`${END_MARK} `);

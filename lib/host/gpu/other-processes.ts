@@ -7,7 +7,7 @@ import type { GpuProcess } from "./nvidia-smi.js";
 const ANONYMOUS = /^(python[\d.]*|node|\[?(not found|N\/A|insufficient permissions)\]?|)$/i;
 
 /** Processes on the GPUs that are not the server's, in words; null where none is known. */
-export async function otherTenants(
+export async function otherProcesses(
   gpus: Gpu[],
   group: number | undefined,
   serverName?: RegExp,
@@ -15,12 +15,12 @@ export async function otherTenants(
   const own = new Set(group ? groupMembers(group) : []);
   const lists = await Promise.all(gpus.map(({ smi, uuid }) => smi.processes(uuid)));
   const others = lists
-    .flatMap((list) => strangers(list, own, serverName))
+    .flatMap((list) => exceptServer(list, own, serverName))
     .map(({ name, pid }) => `${basename(name)} (${pid})`);
   return [...new Set(others)].join(", ") || null;
 }
 
-export function strangers(processes: GpuProcess[], own: Set<number>, serverName?: RegExp): GpuProcess[] {
+export function exceptServer(processes: GpuProcess[], own: Set<number>, serverName?: RegExp): GpuProcess[] {
   const isOwn = ({ pid }: GpuProcess): boolean => own.has(pid);
   if (processes.some(isOwn)) return processes.filter((process) => !isOwn(process));
   const others = processes.filter(({ name }) => !serverName?.test(name));

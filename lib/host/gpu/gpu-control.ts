@@ -4,14 +4,14 @@ import { delimiter, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { describeError, UsageError } from "../../util/errors.js";
 import { waitUntil } from "../../util/wait.js";
-import type { Custody } from "../cleanup/custody.js";
 import type { GpuEntry } from "../cleanup/journal.js";
+import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { restoreGpu, sameWatts } from "../cleanup/undo.js";
 import type { Gpu } from "./gpus.js";
 import { numberIn } from "./nvidia-smi.js";
 
 /** Null asks for the card as it was found. */
-export interface CardSetting {
+export interface GpuSetting {
   capW: number | null;
   clockMhz: number | null;
 }
@@ -26,22 +26,22 @@ const READ_BACK_S = 2;
 const CLOCK_STEP_MHZ = 30;
 
 /** A GPU whose lock this run holds. Every change is journalled first, and read back afterwards. */
-export class Card {
+export class GpuControl {
   private clockMhz: number | null = null;
-  private journalled: { entry: GpuEntry; strike(): void } | undefined;
+  private journalled: { entry: GpuEntry; forget(): void } | undefined;
 
   private constructor(
     readonly gpu: Gpu,
     private readonly startW: number | null,
-    private readonly custody: Custody,
+    private readonly journal: JournalKeeper,
   ) {}
 
-  static async open(gpu: Gpu, custody: Custody): Promise<Card> {
-    return new Card(gpu, (await limitsOf(gpu)).requested, custody);
+  static async open(gpu: Gpu, journal: JournalKeeper): Promise<GpuControl> {
+    return new GpuControl(gpu, (await limitsOf(gpu)).requested, journal);
   }
 
   /** Proves, by changing nothing, that the plan's changes will be allowed. A cap that is already set needs no right. */
-  async checkRights(planned: CardSetting[]): Promise<void> {
+  async checkRights(planned: GpuSetting[]): Promise<void> {
     const { uuid, smi } = this.gpu;
     const current = this.startW ?? (await limitsOf(this.gpu)).enforced;
     const cap = planned.find(({ capW }) => capW !== null && !sameWatts(current, capW))?.capW;
@@ -53,7 +53,7 @@ export class Card {
     if (!cap && !planned.some(({ clockMhz }) => clockMhz !== null)) return;
     try {
       if (this.startW !== null)
-        await smi.set(uuid, ["-pl", String(this.startW)], this.custody.enrol("setter"));
+        await smi.set(uuid, ["-pl", String(this.startW)], this.journal.track("setter"));
     } catch (error) {
       const isUnsupported = /not supported/i.test(describeError(error));
       if (!cap && isUnsupported) return;
@@ -63,7 +63,7 @@ export class Card {
   }
 
   /** Makes the setting true, also when something else has changed the card since. Says whether it changed anything. */
-  async apply({ capW, clockMhz }: CardSetting, afterServerStart: boolean): Promise<boolean> {
+  async apply({ capW, clockMhz }: GpuSetting, afterServerStart: boolean): Promise<boolean> {
     const capChanged = await this.applyCap(capW);
     // A driver reload drops the lock, which cannot be read back.
     const mustLock =
@@ -76,9 +76,9 @@ export class Card {
   /** Resolves to what was restored, if anything had been changed. */
   async restore(): Promise<GpuEntry | undefined> {
     if (!this.journalled) return undefined;
-    const { entry, strike } = this.journalled;
+    const { entry, forget } = this.journalled;
     await restoreGpu(entry);
-    strike();
+    forget();
     return entry;
   }
 
@@ -126,10 +126,10 @@ export class Card {
     const entry = { ...untouched, ...earlier?.entry, ...undo };
     // The journal may be on a disk that has filled up since, or in a folder that is gone.
     if (!isDeepStrictEqual(entry, earlier?.entry)) {
-      this.journalled = { entry, strike: this.custody.record(entry) };
-      earlier?.strike();
+      this.journalled = { entry, forget: this.journal.record(entry) };
+      earlier?.forget();
     }
-    await smi.set(uuid, args, this.custody.enrol("setter")).catch((error) => {
+    await smi.set(uuid, args, this.journal.track("setter")).catch((error) => {
       // A lock that the card refused outright leaves nothing to reset, and the reset would be refused too.
       if (
         args[0] === "-lgc" &&

@@ -3,15 +3,15 @@ import { hostname } from "node:os";
 import { join } from "node:path";
 import { describeError, UsageError } from "../../util/errors.js";
 import { randomId } from "../../util/random.js";
-import { type Child, type Enrol, startGroup } from "../command.js";
+import { type Child, startGroup, type TrackGroup } from "../command.js";
 import { identify, ownScript, type ProcessId } from "../processes.js";
 import { recordFolder } from "../working-folder.js";
-import { type Entry, type Journal, stateFolder, writeJournal } from "./journal.js";
+import { type Journal, type JournalEntry, stateFolder, writeJournal } from "./journal.js";
 
 /** Keeps the journal of what this run has changed, and the guard that undoes it if the run dies. */
-export class Custody {
+export class JournalKeeper {
   private readonly path = join(stateFolder(), `${randomId("journal")}.json`);
-  private readonly entries = new Set<Entry>();
+  private readonly entries = new Set<JournalEntry>();
   private child: Child | undefined;
   private revision = 0;
 
@@ -21,21 +21,21 @@ export class Custody {
     return this.child.leader;
   }
 
-  /** Call it before the change. Gives back the means to strike the entry, once the change is undone. */
-  record(entry: Entry): () => void {
-    const strike = (): void => {
+  /** Call it before the change. Gives back the means to forget the entry, once the change is undone. */
+  record(entry: JournalEntry): () => void {
+    const forget = (): void => {
       this.entries.delete(entry);
       this.save();
     };
     this.entries.add(entry);
     const failure = this.save();
     // Only a GPU's setting outlasts the guard and a reboot. All else is safe with the guard, so cleaning up needs no disk.
-    if (!failure || entry.kind !== "gpu") return strike;
-    strike();
+    if (!failure || entry.kind !== "gpu") return forget;
+    forget();
     throw failure;
   }
 
-  enrol(kind: "process" | "setter" = "process"): Enrol {
+  track(kind: "process" | "setter" = "process"): TrackGroup {
     return (leader) => this.record({ kind, leader });
   }
 

@@ -6,7 +6,7 @@ import { describeError, UsageError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { canonicalJson } from "../../util/text.js";
 import { isOnThisMachine } from "../../util/url.js";
-import type { Custody } from "../cleanup/custody.js";
+import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { runCommand } from "../command.js";
 import { ownScript } from "../processes.js";
 import { chooseGpus, controlsGpu, type Gpu, listGpus, noGpuError, resolveCap } from "./gpus.js";
@@ -23,14 +23,14 @@ export interface Assignment {
 const NO_GPU: Assignment = { gpus: [], capW: null };
 
 /** Finds out which GPUs each arm runs on. It only reads. */
-export class Rack {
+export class GpuAssigner {
   private readonly inventories = new Map<string, Promise<Gpu[]>>();
-  private readonly simulated = new Map<string, { folder: string; strike(): void }>();
+  private readonly simulated = new Map<string, { folder: string; forget(): void }>();
   private readonly simulatesGpu: boolean;
 
   constructor(
     plan: Settings[],
-    private readonly custody: Custody,
+    private readonly journal: JournalKeeper,
     private readonly log: Log,
     private readonly signal: AbortSignal,
   ) {
@@ -47,9 +47,9 @@ export class Rack {
   }
 
   close(): void {
-    for (const { folder, strike } of this.simulated.values()) {
+    for (const { folder, forget } of this.simulated.values()) {
       rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
-      strike();
+      forget();
     }
   }
 
@@ -59,7 +59,7 @@ export class Rack {
     let folder = this.simulated.get(key)?.folder;
     if (!folder) {
       folder = mkdtempSync(join(tmpdir(), "streambench-gpu-"));
-      this.simulated.set(key, { folder, strike: this.custody.record({ kind: "folder", path: folder }) });
+      this.simulated.set(key, { folder, forget: this.journal.record({ kind: "folder", path: folder }) });
     }
     if (!existsSync(join(folder, "nvidia-smi"))) {
       const setup = JSON.stringify({ gpu_dir: folder, options: { gpu: settings.sim?.gpu }, gpu_only: true });

@@ -5,7 +5,7 @@ import { execaSync } from "execa";
 const NICENESS = 10;
 
 /** Puts this process and its queries behind the streams' clock when cores are short. */
-export function giveWay(): void {
+export function lowerPriority(): void {
   try {
     setPriority(NICENESS);
     // On the runner's only core, even a nice process keeps it waiting for the rest of a time slice.
