@@ -1,6 +1,7 @@
 export type { CellComparison, CompareOptions, Comparison, MetricComparison, Verdict } from "./api/compare.js";
 export { compare } from "./api/compare.js";
 export { type Figure, type Report, type ReportOptions, report } from "./api/report.js";
+export { type Restoration, restore } from "./api/restore.js";
 export type { Run } from "./api/run.js";
 export { type CheckOptions, type CheckResult, check, dryRun, type PlanOptions, run } from "./api/run.js";
 export type {

@@ -2,8 +2,8 @@ import type { Settings } from "../plan/cell.js";
 import { isExported } from "../schema/settings.js";
 import type { Log } from "../util/log.js";
 import { clip } from "../util/text.js";
-import type { Custody } from "./cleanup/custody.js";
-import { type Command, runCommand } from "./command.js";
+import type { JournalKeeper } from "./cleanup/journal-keeper.js";
+import { type CommandSpec, runCommand } from "./command.js";
 
 export type HookScope = "run" | "arm" | "round";
 
@@ -21,12 +21,10 @@ export function hookEnvironment(settings: Settings, more: Record<string, unknown
 
 /** Runs hooks in pairs. An after-hook is journalled before its scope starts, so that it runs however the scope ends. */
 export class HookRunner {
-  /** Counts the hooks that have run, any of which may have restarted the server. */
-  count = 0;
   failedAfterwards = false;
 
   constructor(
-    private readonly custody: Custody,
+    private readonly journal: JournalKeeper,
     private readonly log: Log,
     private readonly signal: AbortSignal,
   ) {}
@@ -37,18 +35,12 @@ export class HookRunner {
     { hooks }: Settings,
     env: Record<string, string>,
   ): { enter(): Promise<void>; leave(): Promise<void> } {
-    const [before, after] = (["before", "after"] as const).map((when): Command | undefined => {
+    const [before, after] = (["before", "after"] as const).map((when): CommandSpec | undefined => {
       const argv = hooks[`${when}_${scope}`];
-      return (
-        argv && {
-          argv,
-          env: { ...env, STREAMBENCH_HOOK: `${when}_${scope}` },
-          cwd: process.cwd(),
-          timeoutS: hooks.timeout_s,
-        }
-      );
+      const own = { ...env, STREAMBENCH_HOOK: `${when}_${scope}` };
+      return argv && { argv, env: own, timeoutS: hooks.timeout_s };
     });
-    const strike = after && this.custody.record({ kind: "hook", command: after });
+    const forget = after && this.journal.record({ kind: "hook", command: after });
     return {
       enter: async () => {
         const failure = before && (await this.run(`before_${scope}`, before, this.signal));
@@ -56,7 +48,7 @@ export class HookRunner {
       },
       leave: async () => {
         const failure = after && (await this.run(`after_${scope}`, after));
-        strike?.();
+        forget?.();
         if (!failure) return;
         this.failedAfterwards = true;
         this.log.warn(failure);
@@ -64,9 +56,8 @@ export class HookRunner {
     };
   }
 
-  private async run(name: string, command: Command, signal?: AbortSignal): Promise<string | null> {
-    this.count++;
-    const { output, failure } = await runCommand(command, this.custody.enrol(), signal);
+  private async run(name: string, command: CommandSpec, signal?: AbortSignal): Promise<string | null> {
+    const { output, failure } = await runCommand(command, this.journal.track(), signal);
     const label = `The ${name} hook (${command.argv[0]})`;
     this.log.info(`${label} ${failure ?? "ran"}${output ? `:\n${output}` : "."}`);
     const remedy = failure?.includes("within") ? " Raise hooks.timeout_s if it needs longer." : "";

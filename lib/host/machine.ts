@@ -2,37 +2,37 @@ import type { Cell, Settings } from "../plan/cell.js";
 import { UsageError } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { showUrl } from "../util/url.js";
-import { Custody } from "./cleanup/custody.js";
+import { JournalKeeper } from "./cleanup/journal-keeper.js";
+import { type Assignment, GpuAssigner } from "./gpu/assigner.js";
 import { Caps } from "./gpu/caps.js";
-import { type Assignment, Rack } from "./gpu/rack.js";
 import { HookRunner, hookEnvironment } from "./hooks.js";
 import { readProc } from "./processes.js";
-import type { SamplerSetup } from "./telemetry/protocol.js";
 import { Sampler } from "./telemetry/sampler.js";
+import type { SamplerSetup } from "./telemetry/sources.js";
 
 /** Descriptors that the process needs besides its streams' sockets. */
 const OWN_FILES = 64;
 
 /** All that a launch may change on this machine, and the order in which it is let go. */
 export class Machine {
-  readonly custody = new Custody();
+  readonly journal = new JournalKeeper();
   readonly caps: Caps;
   readonly hooks: HookRunner;
   readonly sampler: Sampler;
-  private readonly rack: Rack;
+  private readonly assigner: GpuAssigner;
   /** By arm. */
   private readonly assignments = new Map<string, Assignment>();
 
   constructor(cells: Cell[], telemetry: SamplerSetup, log: Log, signal: AbortSignal) {
-    this.rack = new Rack(
+    this.assigner = new GpuAssigner(
       cells.map((cell) => cell.settings),
-      this.custody,
+      this.journal,
       log,
       signal,
     );
-    this.caps = new Caps(this.custody, log, signal);
-    this.hooks = new HookRunner(this.custody, log, signal);
-    this.sampler = new Sampler(telemetry, this.custody, log);
+    this.caps = new Caps(this.journal, log, signal);
+    this.hooks = new HookRunner(this.journal, log, signal);
+    this.sampler = new Sampler(telemetry, this.journal, log);
   }
 
   /** Finds each arm's GPUs, and checks its cap against their range. Resolves to the problems, by arm. */
@@ -40,7 +40,7 @@ export class Machine {
     const problems = new Map<string, string>();
     for (const settings of armsOf(cells)) {
       try {
-        this.assignments.set(settings.arm, await this.rack.assign(settings));
+        this.assignments.set(settings.arm, await this.assigner.assign(settings));
       } catch (error) {
         if (!(error instanceof UsageError)) throw error;
         problems.set(settings.arm, error.message);
@@ -71,8 +71,8 @@ export class Machine {
 
   /** The locks go last: until the guard has left, it may still be restoring a GPU. */
   async release(): Promise<void> {
-    this.rack.close();
-    await this.custody.close();
+    this.assigner.close();
+    await this.journal.close();
     this.caps.unlock();
   }
 }

@@ -144,7 +144,7 @@ export class Executor {
       assignment: machine.demandOf(settings),
       outputPath: store.serverOutput(settings.arm),
       secrets: settings.server ? plan.secrets.values : [],
-      custody: machine.custody,
+      journal: machine.journal,
     });
     const start_ms = server.process?.startMs ?? 0;
     store.log.info(`Started the server of ${settings.arm} in ${Math.round(start_ms)} ms.`);
@@ -169,16 +169,16 @@ export class Executor {
     if (client !== this.described) {
       store.setServer(arm, server.describe(client, assignment, store.serverOf(arm)));
       this.described = client;
-      const { gpus } = assignment;
-      const { process } = server;
-      // The built-in server alone is not worth a sampler.
-      const isWorthSampling = command !== null || gpus.length > 0;
-      machine.sampler.watch({
-        hz,
-        gpus: gpus[0] ? { smi: gpus[0].smi.commands, uuids: gpus.map(({ uuid }) => uuid) } : null,
-        server: process?.group && isWorthSampling ? { id: process.id, group: process.group } : null,
-      });
     }
+    const { gpus } = assignment;
+    const { process } = server;
+    // The built-in server alone is not worth a sampler.
+    const isWorthSampling = command !== null || gpus.length > 0;
+    machine.sampler.watch({
+      hz,
+      gpus: gpus[0] ? { smi: gpus[0].smi.commands, uuids: gpus.map(({ uuid }) => uuid) } : null,
+      server: process?.group && isWorthSampling ? { id: process.id, group: process.group } : null,
+    });
     if (activity) this.listeners.onActivity?.(activity);
     return { cell, server, client };
   }
@@ -196,7 +196,7 @@ export class Executor {
 
   private async sampleIdle({ cell: { settings }, server }: ReadyCell): Promise<void> {
     const { sampler } = this.machine;
-    if (!sampler.isWorking) return;
+    if (!sampler.watchesGpus) return;
     const isReal = this.machine.demandOf(settings).gpus.some(({ record }) => !record.simulated);
     await this.pause("sampling the idle draw", server, Math.max(settings.settle_s, isReal ? MIN_REST_S : 0));
     this.mustSettle = false;

@@ -1,4 +1,4 @@
-import { otherTenants } from "../host/gpu/tenants.js";
+import { otherProcesses } from "../host/gpu/other-processes.js";
 import type { Machine } from "../host/machine.js";
 import { type Cell, isSimulated } from "../plan/cell.js";
 import { sizingKey } from "../plan/keys.js";
@@ -120,8 +120,8 @@ export class SendSteps {
     const isFirstOfStart = process && !this.reportedStarts.has(process.id);
     if (process) this.reportedStarts.add(process.id);
     // A finished round is worth more than this note, so no failure or signal gets in its way.
-    const others = otherTenants(
-      machine.sampler.isWorking ? gpus : [],
+    const others = otherProcesses(
+      machine.sampler.watchesGpus ? gpus : [],
       process?.group,
       client.backend.processName,
     );

@@ -3,18 +3,18 @@ import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { hostname } from "node:os";
 import type { Writable } from "node:stream";
-import type { Custody } from "../host/cleanup/custody.js";
 import { stateFolder } from "../host/cleanup/journal.js";
+import type { JournalKeeper } from "../host/cleanup/journal-keeper.js";
 import {
   type Child,
-  type Command,
+  type CommandSpec,
   exitText,
   outputTo,
   runCommand,
   startGroup,
   tailOf,
 } from "../host/command.js";
-import type { Assignment } from "../host/gpu/rack.js";
+import type { Assignment } from "../host/gpu/assigner.js";
 import { acquireLock, LockHeld } from "../host/lock.js";
 import { isListening } from "../host/ports.js";
 import { isGroupAlive, ownScript, stopGroup } from "../host/processes.js";
@@ -40,7 +40,7 @@ export interface ProcessSetup {
   assignment: Assignment;
   outputPath: string;
   secrets: string[];
-  custody: Custody;
+  journal: JournalKeeper;
 }
 
 /** One start of a server that this run manages. */
@@ -52,11 +52,11 @@ export class ServerProcess {
   private releasePort: (() => void) | undefined;
   private exit: string | null = null;
   private relayEnded: Promise<unknown> | undefined;
-  private stopper: { command: Command; strike(): void } | undefined;
+  private stopper: { command: CommandSpec; forget(): void } | undefined;
   private memoryBefore: (number | null)[] = [];
   private readonly settings: ServerSettings;
   private readonly url: string;
-  private readonly custody: Custody;
+  private readonly journal: JournalKeeper;
 
   constructor(
     private readonly setup: ProcessSetup,
@@ -64,7 +64,7 @@ export class ServerProcess {
   ) {
     this.settings = serverSettings(setup.client, setup.assignment);
     this.url = setup.client.settings.url;
-    this.custody = setup.custody;
+    this.journal = setup.journal;
   }
 
   get group(): number | undefined {
@@ -105,10 +105,9 @@ export class ServerProcess {
       const command = {
         argv: settings.stop,
         env: settings.env,
-        cwd: process.cwd(),
         timeoutS: STOP_COMMAND_TIMEOUT_S,
       };
-      this.stopper = { command, strike: this.custody.record({ kind: "stop", command }) };
+      this.stopper = { command, forget: this.journal.record({ kind: "stop", command }) };
     }
     const started = this.spawn();
     const settled = await waitUntil(
@@ -132,7 +131,7 @@ export class ServerProcess {
     const host = isOnThisMachine(url.href) ? hostname() : url.hostname;
     const name = `port-${host}-${portOf(url)}`.replace(/[^\w-]/g, "_");
     try {
-      this.releasePort = await acquireLock(stateFolder(), name, { guard: this.custody.guard, signal });
+      this.releasePort = await acquireLock(stateFolder(), name, { guard: this.journal.guard, signal });
       return true;
     } catch (error) {
       if (error instanceof LockHeld) return false;
@@ -142,9 +141,9 @@ export class ServerProcess {
 
   private async end(): Promise<void> {
     if (this.stopper) {
-      const { failure, output } = await runCommand(this.stopper.command, this.custody.enrol());
+      const { failure, output } = await runCommand(this.stopper.command, this.journal.track());
       if (failure) this.log.warn(`server.stop ${failure}: ${output.slice(-400)}`);
-      this.stopper.strike();
+      this.stopper.forget();
     }
     if (!this.child) return;
     if (await stopGroup(this.child.leader, STOP_GRACE_S)) this.child.forget();
@@ -191,7 +190,7 @@ export class ServerProcess {
       this.child = startGroup(
         settings.command,
         { env: settings.env, ...outputTo(sink) },
-        this.custody.enrol(),
+        this.journal.track(),
       );
     } finally {
       relay?.stdin?.destroy();

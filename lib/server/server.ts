@@ -1,7 +1,7 @@
 import type { Backend, LoadedModel, ServerFacts } from "../backends/backend.js";
 import { optional } from "../backends/control.js";
 import type { Measured } from "../backends/meter.js";
-import type { Assignment } from "../host/gpu/rack.js";
+import type { Assignment } from "../host/gpu/assigner.js";
 import { freePort, isListening } from "../host/ports.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import type { ServerRecord } from "../schema/run-file.js";

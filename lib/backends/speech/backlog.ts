@@ -14,14 +14,14 @@ interface Job {
 const jobs = new TinyQueue<Job>([], (a, b) => a.place - b.place);
 let added = 0;
 let waitingBytes = 0;
-let isWorking = false;
+let watchesGpus = false;
 
 /** Runs brief jobs in order, each in a turn of the event loop of its own. `bytes` is the memory that one holds. */
 export function whenIdle(bytes: number, run: () => void): void {
   jobs.push({ place: added++, bytes, run });
   waitingBytes += bytes;
   while (waitingBytes > MAX_WAITING_BYTES) runOldest();
-  if (!isWorking) void work();
+  if (!watchesGpus) void work();
 }
 
 function runOldest(): void {
@@ -31,10 +31,10 @@ function runOldest(): void {
 }
 
 async function work(): Promise<void> {
-  isWorking = true;
+  watchesGpus = true;
   while (jobs.length > 0) {
     await ownTurn();
     runOldest();
   }
-  isWorking = false;
+  watchesGpus = false;
 }

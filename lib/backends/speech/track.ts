@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
+import { type AudioFormat, frameBytes, wavHeader } from "../../util/wav-header.js";
 import { whenIdle } from "./backlog.js";
 import { BLOCK_BYTES, giveBack, takeBlock } from "./blocks.js";
 import { AudioChecks, type CheckedFields } from "./checks.js";
-import { type AudioFormat, frameBytes, wholeFrames } from "./format.js";
+import { wholeFrames } from "./format.js";
 import { Playback } from "./playback.js";
-import { wavHeader } from "./wav.js";
 
 /** A file in pieces, which are good until `release`. */
 export interface Recording {
@@ -37,6 +37,10 @@ export class Track {
 
   get seconds(): number {
     return this.bytes / frameBytes(this.format) / this.format.sampleRate;
+  }
+
+  get heldBytes(): number {
+    return (this.kept?.length ?? 0) * BLOCK_BYTES;
   }
 
   get endsInMidFrame(): boolean {

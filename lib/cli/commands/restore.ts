@@ -1,6 +1,5 @@
 import type { Argv } from "yargs";
-import { journalPaths, stateFolder } from "../../host/cleanup/journal.js";
-import { recoverJournals } from "../../host/cleanup/undo.js";
+import { restore } from "../../api/restore.js";
 import { printable } from "../../util/terminal.js";
 import { EXIT } from "../command.js";
 
@@ -14,16 +13,12 @@ export function builder(yargs: Argv): Argv {
 
 export async function handler(): Promise<number> {
   const say = (text: string): void => void process.stderr.write(`${printable(text)}\n`);
-  const before = journalPaths().length;
-  const left = await recoverJournals({ info: say, warn: say });
-  const after = journalPaths().length;
-  if (left.length > 0) {
-    say(
-      `Put that right and run this again. If the GPU is gone for good, delete its journal in ${stateFolder()}.`,
-    );
+  const { folder, cleared, kept, ok } = await restore(say);
+  if (!ok) {
+    say(`Put that right and run this again. If the GPU is gone for good, delete its journal in ${folder}.`);
     return EXIT.failed;
   }
-  if (after > 0) say("A run that is still going, or is on another host, has a journal. It was left alone.");
-  else say(before > 0 ? "Nothing is left to restore." : "There is nothing to restore.");
+  if (kept > 0) say("A run that is still going, or is on another host, has a journal. It was left alone.");
+  else say(cleared > 0 ? "Nothing is left to restore." : "There is nothing to restore.");
   return EXIT.done;
 }

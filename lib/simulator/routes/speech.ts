@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { wavHeader } from "../../backends/speech/wav.js";
+import { wavHeader } from "../../util/wav-header.js";
 import { mixedHash } from "../answer.js";
 import type { JobState, ReplyFormat } from "../job.js";
 import { tokenize } from "../tokenizer.js";
