@@ -1,11 +1,9 @@
 import type { ReadLine } from "../records/check-stream.js";
-import type { MeasuredCell } from "./cell.js";
-import { rowsOf } from "./cell.js";
+import { type MeasuredCell, rowsOf } from "./cell.js";
 import { countOf, ensure, groupBy } from "./collections.js";
 import { outputDigest, shortHash } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
-import type { ArmRef } from "./labels.js";
-import { keyOfArm } from "./labels.js";
+import { type ArmRef, keyOfArm } from "./labels.js";
 
 export interface ArmAgreement extends ArmRef {
   /** Prompts that the arm answered more than once, and those of them that always drew the same text. */

@@ -1,20 +1,15 @@
 import type { RunFile } from "../schema/run-file.js";
 import { plural } from "../util/text.js";
-import type { Answers, Outputs } from "./agreement.js";
-import { agreementOf, measuredAnswers, probeAnswers } from "./agreement.js";
+import { type Answers, agreementOf, measuredAnswers, type Outputs, probeAnswers } from "./agreement.js";
 import { markRepeatedPrompts } from "./cache.js";
-import type { MeasuredCell } from "./cell.js";
-import { measuredCells } from "./cell.js";
-import type { CellSummary, SummarizedCell } from "./cell-summary.js";
-import { summarizeCell } from "./cell-summary.js";
+import { type MeasuredCell, measuredCells } from "./cell.js";
+import { type CellSummary, type SummarizedCell, summarizeCell } from "./cell-summary.js";
 import { sumOf } from "./collections.js";
 import type { Dataset } from "./dataset/dataset.js";
 import { findAll } from "./findings/find.js";
 import type { Finding } from "./findings/finding.js";
-import type { Goodput, Slo } from "./goodput.js";
-import { goodputAnswers } from "./goodput.js";
-import type { Sweep } from "./sweeps.js";
-import { sweepsOf } from "./sweeps.js";
+import { type Goodput, goodputAnswers, type Slo } from "./goodput.js";
+import { type Sweep, sweepsOf } from "./sweeps.js";
 
 export interface Summary {
   schema: 1;

@@ -1,5 +1,4 @@
-import type { MeasuredCell } from "./cell.js";
-import { rowsOf } from "./cell.js";
+import { type MeasuredCell, rowsOf } from "./cell.js";
 import { countOf, groupBy, keyOf } from "./collections.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";

@@ -1,22 +1,30 @@
-import type { ComparedName, Metric, MetricName, NameOfShape } from "../schema/metrics.js";
-import { appliesTo, COMPARED_NAMES, metricOf, namesOfShape } from "../schema/metrics.js";
+import {
+  appliesTo,
+  COMPARED_NAMES,
+  type ComparedName,
+  type Metric,
+  type MetricName,
+  metricOf,
+  type NameOfShape,
+  namesOfShape,
+} from "../schema/metrics.js";
 import type { MeasuredCell } from "./cell.js";
 import { recordOf, sumOf, tally } from "./collections.js";
 import { NOT_NUMERIC } from "./dataset/stream-table.js";
-import type { Distribution } from "./distribution.js";
-import { distributionOf, known, tallyHashes } from "./distribution.js";
-import type { CellGoodput, Slo } from "./goodput.js";
-import { goodputOf } from "./goodput.js";
-import type { Interval } from "./intervals.js";
-import { intervalOf } from "./intervals.js";
-import type { CellRef } from "./labels.js";
-import { cellRef } from "./labels.js";
-import type { RoundValues, WholeCellValues } from "./metric-values.js";
-import { rateOf, roundValuesOf, rowReader, wholeCellValues } from "./metric-values.js";
-import type { Power } from "./power.js";
-import { powerOf } from "./power.js";
-import type { CellSettings } from "./settings.js";
-import { isInWaves } from "./settings.js";
+import { type Distribution, distributionOf, known, tallyHashes } from "./distribution.js";
+import { type CellGoodput, goodputOf, type Slo } from "./goodput.js";
+import { type Interval, intervalOf } from "./intervals.js";
+import { type CellRef, cellRef } from "./labels.js";
+import {
+  type RoundValues,
+  rateOf,
+  roundValuesOf,
+  rowReader,
+  type WholeCellValues,
+  wholeCellValues,
+} from "./metric-values.js";
+import { type Power, powerOf } from "./power.js";
+import { type CellSettings, isInWaves } from "./settings.js";
 
 interface CellFigures {
   simulated: boolean;

@@ -3,8 +3,7 @@ import type { Dataset, RawCell } from "./dataset/dataset.js";
 import type { GpuSamples } from "./dataset/gpu-samples.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { keyOfArm } from "./labels.js";
-import type { CellRounds } from "./rounds.js";
-import { roundsOf } from "./rounds.js";
+import { type CellRounds, roundsOf } from "./rounds.js";
 
 /** A cell with its rows sorted into rounds: what every figure and finding is worked out from. */
 export interface MeasuredCell extends Omit<RawCell, "groups">, CellRounds {

@@ -2,8 +2,7 @@ import type { MeasuredCell } from "./cell.js";
 import type { CellSummary } from "./cell-summary.js";
 import { bestBy, countOf, groupBy, keyOf } from "./collections.js";
 import { known } from "./distribution.js";
-import type { ArmRef, CellRef } from "./labels.js";
-import { cellRef } from "./labels.js";
+import { type ArmRef, type CellRef, cellRef } from "./labels.js";
 import { rateOf, rowReader } from "./metric-values.js";
 import { workloadOf } from "./settings.js";
 

@@ -1,7 +1,6 @@
 import { plural } from "../util/text.js";
 import { groupBy, keyOf, sumOf, unique } from "./collections.js";
-import type { CellSettings, SettingKey } from "./settings.js";
-import { WORKLOAD_NAMES } from "./settings.js";
+import { type CellSettings, type SettingKey, WORKLOAD_NAMES } from "./settings.js";
 import { listed } from "./words.js";
 
 export interface ArmRef {

@@ -1,11 +1,16 @@
-import type { ComparedName, NameOfShape, NumberField } from "../schema/metrics.js";
-import { appliesTo, METRICS, metricOf } from "../schema/metrics.js";
+import {
+  appliesTo,
+  type ComparedName,
+  METRICS,
+  metricOf,
+  type NameOfShape,
+  type NumberField,
+} from "../schema/metrics.js";
 import { freshPromptTest } from "./cache.js";
 import type { MeasuredCell } from "./cell.js";
 import { countOf, recordOf, sumOf } from "./collections.js";
 import type { StreamTable } from "./dataset/stream-table.js";
-import type { Distribution } from "./distribution.js";
-import { distributionOf, known, medianOf, quantileOf } from "./distribution.js";
+import { type Distribution, distributionOf, known, medianOf, quantileOf } from "./distribution.js";
 import { joulesOf } from "./power.js";
 import type { MeasuredRound } from "./rounds.js";
 import { isInWaves } from "./settings.js";

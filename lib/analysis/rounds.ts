@@ -2,10 +2,8 @@ import type { RoundLine } from "../schema/round-line.js";
 import { ensure, groupBy, joinRows, sumOf } from "./collections.js";
 import type { Dataset, RawCell, RowGroup } from "./dataset/dataset.js";
 import type { StreamTable } from "./dataset/stream-table.js";
-import type { GpuRound } from "./power.js";
-import { gpuRound } from "./power.js";
-import type { CellSettings } from "./settings.js";
-import { isInWaves } from "./settings.js";
+import { type GpuRound, gpuRound } from "./power.js";
+import { type CellSettings, isInWaves } from "./settings.js";
 
 /** A wave, or a whole round under another load shape: from its first send to its last token or failure. */
 export interface Span {

@@ -79,7 +79,7 @@ class StepList {
   }
 }
 
-export const setsGpu = ({ power_cap_w, clock_mhz }: Settings): boolean => (power_cap_w ?? clock_mhz) !== null;
+const setsGpu = ({ power_cap_w, clock_mhz }: Settings): boolean => (power_cap_w ?? clock_mhz) !== null;
 
 function listed(state: State, write: (list: StepList) => void): Step[] {
   const list = new StepList(state);

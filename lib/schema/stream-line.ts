@@ -4,7 +4,7 @@ import { fieldsOf } from "./setting.js";
 import { ADDED_SETTINGS, ORIGINAL_SETTINGS } from "./settings.js";
 import { type SpeechFields, speechFields } from "./speech-fields.js";
 
-export const ERROR_KINDS = [
+const ERROR_KINDS = [
   "connect",
   "http",
   "server",

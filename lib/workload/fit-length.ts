@@ -22,7 +22,7 @@ interface Point {
 
 export const tolerance = (target: number): number => Math.max(3, target / 100);
 
-export const estimateFit = (target: number): Fit => ({
+const estimateFit = (target: number): Fit => ({
   chars: atWordEnd(Math.max(1, Math.round((target - USUAL_OVERHEAD_TOKENS) * CHARS_A_TOKEN))),
   tokens: null,
 });

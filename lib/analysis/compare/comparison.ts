@@ -1,19 +1,14 @@
-import type { ComparedName } from "../../schema/metrics.js";
-import { COMPARED_NAMES } from "../../schema/metrics.js";
+import { COMPARED_NAMES, type ComparedName } from "../../schema/metrics.js";
 import { sameOutput } from "../agreement.js";
 import { countOf, recordOf, sumOf, unique } from "../collections.js";
 import { known } from "../distribution.js";
 import { holm, pValueOf } from "../intervals.js";
 import { Labels } from "../labels.js";
-import type { Difference } from "./differences.js";
-import { differencesOf } from "./differences.js";
-import type { Effect } from "./effect.js";
-import { effectOf, unitOf } from "./effect.js";
-import type { Note } from "./notes.js";
-import { notesOf } from "./notes.js";
+import { type Difference, differencesOf } from "./differences.js";
+import { type Effect, effectOf, unitOf } from "./effect.js";
+import { type Note, notesOf } from "./notes.js";
 import type { Pair, Pairing, Side } from "./pairs.js";
-import type { MetricComparison } from "./verdict.js";
-import { judge } from "./verdict.js";
+import { judge, type MetricComparison } from "./verdict.js";
 
 interface SideSummary {
   arm: string;

@@ -2,8 +2,7 @@ import { mean } from "simple-statistics";
 import type { ComparedName } from "../../schema/metrics.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { groupBy, unique } from "../collections.js";
-import type { LogEstimate } from "../intervals.js";
-import { logsOf, meanEstimate, welchEstimate } from "../intervals.js";
+import { type LogEstimate, logsOf, meanEstimate, welchEstimate } from "../intervals.js";
 import type { MeasuredRound, Span } from "../rounds.js";
 import type { Pair, Side } from "./pairs.js";
 

@@ -1,6 +1,5 @@
 import { mean } from "simple-statistics";
-import type { ComparedName } from "../../schema/metrics.js";
-import { metricOf } from "../../schema/metrics.js";
+import { type ComparedName, metricOf } from "../../schema/metrics.js";
 import { ALPHA, boundsOf, criticalT, pValueOf } from "../intervals.js";
 import type { Effect } from "./effect.js";
 

@@ -1,10 +1,8 @@
 import { mean } from "simple-statistics";
 import type { SummarizedCell } from "../cell-summary.js";
 import { groupBy, sumOf } from "../collections.js";
-import type { LogEstimate } from "../intervals.js";
-import { boundsOf } from "../intervals.js";
-import type { Labels } from "../labels.js";
-import { keyOfArm } from "../labels.js";
+import { boundsOf, type LogEstimate } from "../intervals.js";
+import { keyOfArm, type Labels } from "../labels.js";
 import { roundSpeeds } from "../metric-values.js";
 import { signedPercent } from "../words.js";
 import type { WideObservation } from "./finding.js";

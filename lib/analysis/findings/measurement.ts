@@ -4,8 +4,7 @@ import { bestBy } from "../collections.js";
 import { medianOf, quantileOf } from "../distribution.js";
 import type { MeasuredRound } from "../rounds.js";
 import { figure, numeral, percent } from "../words.js";
-import type { CellChecks, Observation } from "./finding.js";
-import { affected, waitName } from "./finding.js";
+import { affected, type CellChecks, type Observation, waitName } from "./finding.js";
 import { TELLING_CHUNKS } from "./serving.js";
 
 // A delay matters from this share of the figure that it adds to.

@@ -4,8 +4,7 @@ import { bestBy, countOf, sumOf } from "../collections.js";
 import { medianOf } from "../distribution.js";
 import { peakOverlap } from "../metric-values.js";
 import { figure, numeral, percent, quoted, quotedList } from "../words.js";
-import type { CellChecks, Observation } from "./finding.js";
-import { remedyFor, waitName } from "./finding.js";
+import { type CellChecks, type Observation, remedyFor, waitName } from "./finding.js";
 
 // With fewer chunks than this, a stream's decoding is too brief to show overlap or buffering.
 export const TELLING_CHUNKS = 8;

@@ -2,8 +2,7 @@ import type { SummarizedCell } from "../cell-summary.js";
 import { tally } from "../collections.js";
 import { medianOf, tallyHashes } from "../distribution.js";
 import { figure, numeral } from "../words.js";
-import type { CellCheck, CellChecks, Observation } from "./finding.js";
-import { affected } from "./finding.js";
+import { affected, type CellCheck, type CellChecks, type Observation } from "./finding.js";
 
 /** Three times the pace of ordinary speech. */
 const MOST_CHARS_PER_S = 45;

@@ -3,8 +3,7 @@ import { identicalAnswers, isReportedHit } from "../cache.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { medianOf } from "../distribution.js";
 import { numeral } from "../words.js";
-import type { CellChecks, Observation } from "./finding.js";
-import { affected, remedyFor } from "./finding.js";
+import { affected, type CellChecks, type Observation, remedyFor } from "./finding.js";
 
 // Where the limit is unknown, an answer this short gives no decode speed worth the name.
 const SHORT_TOKENS = 16;

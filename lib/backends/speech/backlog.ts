@@ -14,14 +14,14 @@ interface Job {
 const jobs = new TinyQueue<Job>([], (a, b) => a.place - b.place);
 let added = 0;
 let waitingBytes = 0;
-let watchesGpus = false;
+let isWorking = false;
 
 /** Runs brief jobs in order, each in a turn of the event loop of its own. `bytes` is the memory that one holds. */
 export function whenIdle(bytes: number, run: () => void): void {
   jobs.push({ place: added++, bytes, run });
   waitingBytes += bytes;
   while (waitingBytes > MAX_WAITING_BYTES) runOldest();
-  if (!watchesGpus) void work();
+  if (!isWorking) void work();
 }
 
 function runOldest(): void {
@@ -31,10 +31,10 @@ function runOldest(): void {
 }
 
 async function work(): Promise<void> {
-  watchesGpus = true;
+  isWorking = true;
   while (jobs.length > 0) {
     await ownTurn();
     runOldest();
   }
-  watchesGpus = false;
+  isWorking = false;
 }

@@ -4,12 +4,9 @@ import { figure, numeral } from "../../analysis/words.js";
 import { plural } from "../../util/text.js";
 import type { Section } from "../text/layout.js";
 import { summarySections } from "../text/summary-sentences.js";
-import type { ChartedCells } from "./charted-cells.js";
-import { mainWorkload } from "./charted-cells.js";
-import type { Markup } from "./markup.js";
-import { folded, html } from "./markup.js";
-import type { ChartedMetric } from "./metrics.js";
-import { boundsIn, CHARTED_METRICS, capitalized, valueLabel } from "./metrics.js";
+import { type ChartedCells, mainWorkload } from "./charted-cells.js";
+import { folded, html, type Markup } from "./markup.js";
+import { boundsIn, CHARTED_METRICS, type ChartedMetric, capitalized, valueLabel } from "./metrics.js";
 
 const MAX_OPEN_SENTENCES = 10;
 

@@ -1,6 +1,5 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
-import type { Comparison } from "../../analysis/compare/comparison.js";
-import { comparisonOf, DEFAULT_THRESHOLD } from "../../analysis/compare/comparison.js";
+import { type Comparison, comparisonOf, DEFAULT_THRESHOLD } from "../../analysis/compare/comparison.js";
 import { pairArms } from "../../analysis/compare/pairs.js";
 import { UsageError } from "../../util/errors.js";
 

@@ -1,8 +1,7 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
 import type { CellSummary, SummarizedCell } from "../../analysis/cell-summary.js";
 import { bestBy, groupBy, unique } from "../../analysis/collections.js";
-import type { CellRef } from "../../analysis/labels.js";
-import { keyOfArm, keyOfCell } from "../../analysis/labels.js";
+import { type CellRef, keyOfArm, keyOfCell } from "../../analysis/labels.js";
 import type { SettingKey } from "../../analysis/settings.js";
 import { numeral } from "../../analysis/words.js";
 import { printable } from "../../util/terminal.js";

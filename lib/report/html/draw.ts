@@ -3,8 +3,7 @@ import * as vega from "vega";
 import { compile, type TopLevelSpec } from "vega-lite";
 import { printable } from "../../util/terminal.js";
 import { toCsv } from "../text/csv.js";
-import type { Chart, Spec } from "./charts/chart.js";
-import { INK, MUTED } from "./charts/chart.js";
+import { type Chart, INK, MUTED, type Spec } from "./charts/chart.js";
 
 /** A chart that has been drawn. */
 export interface Figure {

@@ -1,8 +1,7 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { ensure, groupBy, unique } from "../../analysis/collections.js";
-import type { ArmRef } from "../../analysis/labels.js";
-import { armNames, keyOfArm, Labels } from "../../analysis/labels.js";
+import { type ArmRef, armNames, keyOfArm, Labels } from "../../analysis/labels.js";
 import type { SweepPoint } from "../../analysis/sweeps.js";
 import { printable } from "../../util/terminal.js";
 

@@ -1,11 +1,19 @@
-import type { CellSummary } from "../../analysis/cell-summary.js";
-import { shownValue } from "../../analysis/cell-summary.js";
+import { type CellSummary, shownValue } from "../../analysis/cell-summary.js";
 import { unique } from "../../analysis/collections.js";
 import type { CellComparison } from "../../analysis/compare/comparison.js";
 import type { Interval } from "../../analysis/intervals.js";
 import { figure } from "../../analysis/words.js";
-import type { ComparedName, Metric, MetricName, NameOfShape } from "../../schema/metrics.js";
-import { appliesTo, COMPARED_NAMES, METRIC_NAMES, metricOf, namesOfShape } from "../../schema/metrics.js";
+import {
+  appliesTo,
+  COMPARED_NAMES,
+  type ComparedName,
+  METRIC_NAMES,
+  type Metric,
+  type MetricName,
+  metricOf,
+  type NameOfShape,
+  namesOfShape,
+} from "../../schema/metrics.js";
 
 /** A metric that the page draws, for text cells or for speech cells. */
 export interface ChartedMetric extends Required<Pick<Metric, "label" | "unit" | "better" | "charts">> {

@@ -7,8 +7,7 @@ import { cellTitle, intervalText } from "../text/comparison-sentences.js";
 import type { Grid, GridColumn, GridRow } from "../text/grid.js";
 import { summaryGrids } from "../text/summary-grids.js";
 import { legend } from "../text/summary-sentences.js";
-import type { Markup } from "./markup.js";
-import { html } from "./markup.js";
+import { html, type Markup } from "./markup.js";
 import { CHARTED_METRICS, comparedIn } from "./metrics.js";
 
 const MAX_ROWS = 1000;

@@ -1,16 +1,13 @@
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
-import type { MetricComparison } from "../../analysis/compare/verdict.js";
-import { MAX_REPEATS } from "../../analysis/compare/verdict.js";
+import { MAX_REPEATS, type MetricComparison } from "../../analysis/compare/verdict.js";
 import { figure, numeral, percent, ratioText } from "../../analysis/words.js";
-import type { ComparedName } from "../../schema/metrics.js";
-import { metricOf } from "../../schema/metrics.js";
+import { type ComparedName, metricOf } from "../../schema/metrics.js";
 import type { Style } from "../../util/terminal.js";
 import { cellTitle, comparisonSections, conclusion, intervalText, preamble } from "./comparison-sentences.js";
 import { toCsv } from "./csv.js";
 import { formatter } from "./format.js";
 import type { GridColumn, GridRow } from "./grid.js";
-import type { Layout } from "./layout.js";
-import { simulatedNotice } from "./layout.js";
+import { type Layout, simulatedNotice } from "./layout.js";
 
 const VERDICT_STYLES: Record<string, Style> = { better: "green", worse: "red", unclear: "dim" };
 const COLUMNS: GridColumn[] = [

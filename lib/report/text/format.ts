@@ -1,7 +1,6 @@
 import { UsageError } from "../../util/errors.js";
 import { painter, wantsColor } from "../../util/terminal.js";
-import type { Layout } from "./layout.js";
-import { joined, terminalLayout } from "./layout.js";
+import { joined, type Layout, terminalLayout } from "./layout.js";
 import { MARKDOWN_LAYOUT } from "./markdown.js";
 
 export const FORMATS = ["table", "json", "csv", "md"] as const;

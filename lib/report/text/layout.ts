@@ -1,7 +1,6 @@
 import type { Finding } from "../../analysis/findings/finding.js";
 import { type Paint, type Style, wrap } from "../../util/terminal.js";
-import type { Grid } from "./grid.js";
-import { drawGrid } from "./grid.js";
+import { drawGrid, type Grid } from "./grid.js";
 
 /** A titled list of sentences. */
 export interface Section {

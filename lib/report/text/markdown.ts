@@ -1,7 +1,6 @@
 import { printable } from "../../util/terminal.js";
 import type { Grid } from "./grid.js";
-import type { Layout } from "./layout.js";
-import { joined } from "./layout.js";
+import { joined, type Layout } from "./layout.js";
 
 // An underscore inside a word means nothing to Markdown, and names such as q4_K_M stay readable without a backslash.
 const MARKUP = /[\\`*[\]<>|~&$]|(?<![\p{L}\p{N}])_|_(?![\p{L}\p{N}])|^[#+-](?=[\s#])/gu;

@@ -3,12 +3,11 @@ import type { CellSummary } from "../../analysis/cell-summary.js";
 import { groupBy } from "../../analysis/collections.js";
 import { keyOfCell, Labels } from "../../analysis/labels.js";
 import type { SettingKey } from "../../analysis/settings.js";
-import type { Grid, GridRow } from "./grid.js";
-import { fits } from "./grid.js";
+import { fits, type Grid, type GridRow } from "./grid.js";
 import { joined } from "./layout.js";
-import type { FigureColumn } from "./summary-columns.js";
 import {
   extraColumns,
+  type FigureColumn,
   metricColumns,
   OK_COLUMN,
   SETTING_TITLES,

@@ -2,15 +2,12 @@ import type { ArmAgreement } from "../../analysis/agreement.js";
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { groupBy, keyOf, unique } from "../../analysis/collections.js";
-import type { ArmRef } from "../../analysis/labels.js";
-import { keyOfArm, keyOfCell, Labels } from "../../analysis/labels.js";
-import type { Sweep, SweepPoint } from "../../analysis/sweeps.js";
-import { energyOf, throughputOf } from "../../analysis/sweeps.js";
+import { type ArmRef, keyOfArm, keyOfCell, Labels } from "../../analysis/labels.js";
+import { energyOf, type Sweep, type SweepPoint, throughputOf } from "../../analysis/sweeps.js";
 import { figure, numeral, percent } from "../../analysis/words.js";
 import { plural } from "../../util/text.js";
 import type { Grid } from "./grid.js";
-import type { Section } from "./layout.js";
-import { joined } from "./layout.js";
+import { joined, type Section } from "./layout.js";
 import { STREAMS_NEEDED, THIN_MARK } from "./summary-columns.js";
 
 const LOAD_SHAPES: Record<string, string> = {

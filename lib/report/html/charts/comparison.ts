@@ -5,12 +5,11 @@ import { numeral, ratioText } from "../../../analysis/words.js";
 import { printable } from "../../../util/terminal.js";
 import { clip } from "../../../util/text.js";
 import { intervalText } from "../../text/comparison-sentences.js";
-import type { ChartedCells } from "../charted-cells.js";
-import { mainWorkload } from "../charted-cells.js";
-import type { ChartedMetric } from "../metrics.js";
-import { CHARTED_METRICS, capitalized, comparedIn, withUnit } from "../metrics.js";
-import type { Chart, ChartRow, Spec } from "./chart.js";
+import { type ChartedCells, mainWorkload } from "../charted-cells.js";
+import { CHARTED_METRICS, type ChartedMetric, capitalized, comparedIn, withUnit } from "../metrics.js";
 import {
+  type Chart,
+  type ChartRow,
   daggers,
   failureNote,
   logarithmic,
@@ -18,6 +17,7 @@ import {
   quantity,
   rowAxis,
   rowStep,
+  type Spec,
   seriesChannel,
   spansOver,
   TIP,

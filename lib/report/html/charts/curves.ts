@@ -3,10 +3,10 @@ import { unique } from "../../../analysis/collections.js";
 import { figure } from "../../../analysis/words.js";
 import type { ChartedCells } from "../charted-cells.js";
 import type { Series } from "../legend.js";
-import type { ChartedMetric } from "../metrics.js";
-import { axisTitle, boundsIn, capitalized, valueLabel, withUnit } from "../metrics.js";
-import type { Chart, ChartRow, Spec } from "./chart.js";
+import { axisTitle, boundsIn, type ChartedMetric, capitalized, valueLabel, withUnit } from "../metrics.js";
 import {
+  type Chart,
+  type ChartRow,
   cellData,
   daggers,
   EXACT,
@@ -16,6 +16,7 @@ import {
   logarithmic,
   panelGrid,
   quantity,
+  type Spec,
   seriesChannel,
   TIP,
 } from "./chart.js";

@@ -1,16 +1,15 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
 import { groupBy, sumOf, unique } from "../../../analysis/collections.js";
-import type { Distribution } from "../../../analysis/distribution.js";
-import { quantileOf } from "../../../analysis/distribution.js";
+import { type Distribution, quantileOf } from "../../../analysis/distribution.js";
 import { keyOfArm } from "../../../analysis/labels.js";
 import { rowReader } from "../../../analysis/metric-values.js";
 import { figure } from "../../../analysis/words.js";
 import type { NameOfShape } from "../../../schema/metrics.js";
 import type { ChartedCells } from "../charted-cells.js";
-import type { ChartedMetric } from "../metrics.js";
-import { axisTitle, CHARTED_METRICS, capitalized, withUnit } from "../metrics.js";
-import type { Chart, ChartRow, Spec } from "./chart.js";
+import { axisTitle, CHARTED_METRICS, type ChartedMetric, capitalized, withUnit } from "../metrics.js";
 import {
+  type Chart,
+  type ChartRow,
   cellData,
   daggers,
   failureNote,
@@ -21,6 +20,7 @@ import {
   quantity,
   rowAxis,
   rowStep,
+  type Spec,
   seriesChannel,
   spansOver,
   TIP,

@@ -5,10 +5,8 @@ import { workloadOf } from "../../../analysis/settings.js";
 import { numeral } from "../../../analysis/words.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
-import type { ChartedMetric } from "../metrics.js";
-import { CHARTED_METRICS } from "../metrics.js";
-import type { Chart } from "./chart.js";
-import { spansOver } from "./chart.js";
+import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";
+import { type Chart, spansOver } from "./chart.js";
 import { curveChart, pointOf } from "./curves.js";
 
 const LOADS = [

@@ -3,12 +3,9 @@ import type { Sweep } from "../../../analysis/sweeps.js";
 import { figure, numeral } from "../../../analysis/words.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
-import type { ChartedMetric } from "../metrics.js";
-import { CHARTED_METRICS } from "../metrics.js";
-import type { Chart, Spec } from "./chart.js";
-import { INK } from "./chart.js";
-import type { CurveRow } from "./curves.js";
-import { curveChart, pointOf } from "./curves.js";
+import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";
+import { type Chart, INK, type Spec } from "./chart.js";
+import { type CurveRow, curveChart, pointOf } from "./curves.js";
 
 /** The cap to ring. What should be low is a cost, such as energy; what should be high is a speed. */
 const BEST = {

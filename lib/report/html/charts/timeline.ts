@@ -5,11 +5,9 @@ import { cellRef } from "../../../analysis/labels.js";
 import type { MeasuredRound, Span } from "../../../analysis/rounds.js";
 import { isInWaves } from "../../../analysis/settings.js";
 import { figure, numeral } from "../../../analysis/words.js";
-import type { ChartedCells } from "../charted-cells.js";
-import { mainWorkload } from "../charted-cells.js";
+import { type ChartedCells, mainWorkload } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
-import type { Chart, ChartRow, Spec } from "./chart.js";
-import { ALARM, extentOf, INK, MUTED, quantity, TIP } from "./chart.js";
+import { ALARM, type Chart, type ChartRow, extentOf, INK, MUTED, quantity, type Spec, TIP } from "./chart.js";
 
 const MAX_TIMELINES = 4;
 const MAX_BARS = 128;
