@@ -1,5 +1,5 @@
 import { readFileSync, writeFileSync } from "node:fs";
-import { schemaFiles, withSettingTables } from "../lib/api/schemas.js";
+import { schemaFiles, withSettingTables } from "./schemas.js";
 
 for (const [name, text] of Object.entries(schemaFiles())) {
   writeFileSync(new URL(`../schemas/${name}`, import.meta.url), text);

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { Ajv } from "ajv";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
-import { schemaFiles } from "../lib/api/schemas.js";
+import { schemaFiles } from "../scripts/schemas.js";
 import { needSharedData, ROOT, readLines, SHARED_DATA, tempFolder } from "./helpers/cli.js";
 import { bare, streamLine } from "./helpers/results.js";
 import { runBriefly, simulator } from "./helpers/runs.js";

@@ -11,6 +11,8 @@ export interface FoundServer {
   models: string[];
 }
 
+export const BACKEND_NAMES = Object.keys(BACKENDS);
+
 /** LM Studio's, which speaks OpenAI's protocol. */
 const OTHER_USUAL_URL = "http://127.0.0.1:1234";
 const ANONYMOUS = { headers: {}, api_key_env: null, timeout_s: 2, idle_timeout_s: 2 };

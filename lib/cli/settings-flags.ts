@@ -1,6 +1,6 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
+import { BACKEND_NAMES } from "../api/discover.js";
 import type { RunConfig } from "../api/run.js";
-import { BACKEND_NAMES } from "../api/schemas.js";
 import {
   helpOf,
   isPlain,

@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { withSettingTables } from "../../lib/api/schemas.js";
 import * as keys from "../../lib/plan/keys.js";
 import { isOriginal, SETTING_NAMES, SETTINGS } from "../../lib/schema/settings.js";
+import { withSettingTables } from "../../scripts/schemas.js";
 import { ROOT } from "../helpers/cli.js";
 import { settingsOf } from "../helpers/plans.js";
 

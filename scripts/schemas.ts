@@ -1,0 +1,140 @@
+import { z } from "zod";
+import { BACKENDS } from "../lib/backends/index.js";
+import { FILES } from "../lib/schema/files.js";
+import { roundLineSchema } from "../lib/schema/round-line.js";
+import { runFileSchema } from "../lib/schema/run-file.js";
+import { defaultText } from "../lib/schema/setting.js";
+import {
+  helpOf,
+  meaningOf,
+  SETTING_NAMES,
+  SETTINGS,
+  type SettingName,
+  settingsWhere,
+} from "../lib/schema/settings.js";
+import { coreFields, streamLineSchema } from "../lib/schema/stream-line.js";
+import { telemetryLineSchema } from "../lib/schema/telemetry-line.js";
+import { names, watts, words } from "../lib/schema/values.js";
+
+export type JsonSchema = Record<string, unknown>;
+
+/** The draft that editors know best. */
+export const DRAFT = "http://json-schema.org/draft-07/schema#";
+
+/** What `schema` accepts. Fields that it does not name are allowed unless it is strict, as later versions add some. */
+export function jsonSchemaOf(schema: z.ZodType): JsonSchema {
+  const { $schema: _, ...rest } = z.toJSONSchema(schema, {
+    target: "draft-7",
+    io: "input",
+    override({ jsonSchema }) {
+      // An editor shows the description of a field, not that of the type beside its null.
+      const inner = jsonSchema.anyOf?.[0];
+      if (inner?.description) {
+        jsonSchema.description ??= inner.description;
+        delete inner.description;
+      }
+      // A note for our own writer, and bounds that only say "an integer".
+      delete jsonSchema.kind;
+      if (jsonSchema.minimum === Number.MIN_SAFE_INTEGER) delete jsonSchema.minimum;
+      if (jsonSchema.maximum === Number.MAX_SAFE_INTEGER) delete jsonSchema.maximum;
+    },
+  });
+  return rest;
+}
+
+const titled = (title: string, schema: z.ZodType): JsonSchema => ({
+  $schema: DRAFT,
+  title,
+  ...jsonSchemaOf(schema),
+});
+
+/** The schemas of a run's files, by name. */
+export function recordSchemas(): Record<string, JsonSchema> {
+  const scalar = { anyOf: ["string", "number", "boolean", "null"].map((type) => ({ type })) };
+  return {
+    stream: {
+      ...titled(`A line of ${FILES.streams}, ${FILES.warmup} or ${FILES.abandoned}`, streamLineSchema),
+      required: Object.keys(coreFields),
+      patternProperties: {
+        "^var_": { description: "One of the arms file's vars", ...scalar },
+        "^header_": { description: "A header of the reply", ...scalar },
+      },
+    },
+    round: titled(`A line of ${FILES.rounds}`, roundLineSchema),
+    telemetry: titled(`A line of ${FILES.telemetry}`, telemetryLineSchema),
+    run: titled(FILES.run, runFileSchema),
+  };
+}
+
+const NULL = { type: "null" };
+const pointerTo = (name: string) => ({ $ref: `#/definitions/${name}` });
+
+/** The schema of an arms file, for editors. It knows each setting alone; the rules between them are the plan's. */
+export function armsSchema(backends: string[]): JsonSchema {
+  const level = (settings: SettingName[]) => ({
+    type: "object",
+    properties: {
+      $schema: { type: "string", description: "Where an editor finds this schema" },
+      ...Object.fromEntries(settings.map((name) => [name, pointerTo(name)])),
+      arms: {
+        description: "Arms, or further levels. The settings beside this list are their defaults",
+        type: "array",
+        minItems: 1,
+        items: pointerTo("level"),
+      },
+    },
+    additionalProperties: false,
+  });
+  return {
+    $schema: DRAFT,
+    title: "A streambench arms file",
+    ...level(SETTING_NAMES),
+    definitions: {
+      level: level(settingsWhere(({ runWide }) => !runWide)),
+      ...Object.fromEntries(SETTING_NAMES.map((name) => [name, settingSchema(name, backends)])),
+    },
+  };
+}
+
+function settingSchema(name: SettingName, backends: string[]): JsonSchema {
+  const { schema, sweeps } = SETTINGS[name];
+  const help = helpOf(name, backends);
+  const one = [
+    ...(name === "backend" ? [{ enum: backends }] : [jsonSchemaOf(schema), ...shorthandsOf(name)]),
+    NULL,
+  ];
+  if (!sweeps) return { description: help, anyOf: one };
+  const list = { type: "array", minItems: 1, uniqueItems: true, items: { anyOf: one } };
+  return { description: `${help}. A list sweeps it`, anyOf: [...one, list] };
+}
+
+/** The usual other ways to write a value, which an editor should not underline. */
+function shorthandsOf(name: SettingName): JsonSchema[] {
+  const { schema } = SETTINGS[name];
+  const item = { anyOf: [{ type: "string" }, { type: "integer" }] };
+  if (schema === names.schema) return [item, { type: "array", minItems: 1, items: item }];
+  if (schema === words.schema) return [{ type: "number" }];
+  if (schema === watts.schema) return [{ type: "string", pattern: "^\\d+(\\.\\d+)? ?[Ww]$" }];
+  return name === "server" ? [{ type: "string" }] : [];
+}
+
+const BACKEND_NAMES = Object.keys(BACKENDS);
+
+/** The text of each file in schemas/, by its name. */
+export function schemaFiles(): Record<string, string> {
+  const schemas = Object.entries({ ...recordSchemas(), arms: armsSchema(BACKEND_NAMES) });
+  return Object.fromEntries(
+    schemas.map(([name, schema]) => [`${name}.schema.json`, `${JSON.stringify(schema, null, 2)}\n`]),
+  );
+}
+
+/** The text of docs/arms.md, with the rows of its tables of settings made anew. */
+export function withSettingTables(page: string): string {
+  return page.replace(/(^## (\w+) settings\n+\|.*\n\|.*\n)(?:\|.*\n)*/gm, (_table, head, title) => {
+    const rows = settingsWhere(({ group }) => group === title.toLowerCase()).map((name) => {
+      const label = `\`${name}\`${SETTINGS[name].sweeps ? " ↻" : ""}`;
+      return `| ${label} | ${defaultText(SETTINGS[name]) ?? ""} | ${meaningOf(name, BACKEND_NAMES)} |\n`;
+    });
+    return head + rows.join("");
+  });
+}
