@@ -1,6 +1,6 @@
 import type { ReadLine } from "../records/check-stream.js";
+import { countOf, ensure, groupBy } from "../util/collections.js";
 import { type MeasuredCell, rowsOf } from "./cell.js";
-import { countOf, ensure, groupBy } from "./collections.js";
 import { outputDigest, shortHash } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
 import { type ArmRef, keyOfArm } from "./labels.js";

@@ -1,10 +1,10 @@
 import type { RunFile } from "../schema/run-file.js";
+import { sumOf } from "../util/collections.js";
 import { plural } from "../util/text.js";
 import { type Answers, agreementOf, measuredAnswers, type Outputs, probeAnswers } from "./agreement.js";
 import { markRepeatedPrompts } from "./cache.js";
 import { type MeasuredCell, measuredCells } from "./cell.js";
 import { type CellSummary, type SummarizedCell, summarizeCell } from "./cell-summary.js";
-import { sumOf } from "./collections.js";
 import type { Dataset } from "./dataset/dataset.js";
 import { findAll } from "./findings/find.js";
 import type { Finding } from "./findings/finding.js";

@@ -1,5 +1,5 @@
+import { countOf, groupBy, keyOf } from "../util/collections.js";
 import { type MeasuredCell, rowsOf } from "./cell.js";
-import { countOf, groupBy, keyOf } from "./collections.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
 

@@ -8,8 +8,8 @@ import {
   type NameOfShape,
   namesOfShape,
 } from "../schema/metrics.js";
+import { recordOf, sumOf, tally } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
-import { recordOf, sumOf, tally } from "./collections.js";
 import { NOT_NUMERIC } from "./dataset/stream-table.js";
 import { type Distribution, distributionOf, known, tallyHashes } from "./distribution.js";
 import { type CellGoodput, goodputOf, type Slo } from "./goodput.js";

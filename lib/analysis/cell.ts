@@ -1,4 +1,4 @@
-import { joinRows, unique } from "./collections.js";
+import { joinRows, unique } from "../util/collections.js";
 import type { Dataset, RawCell } from "./dataset/dataset.js";
 import type { GpuSamples } from "./dataset/gpu-samples.js";
 import type { StreamTable } from "./dataset/stream-table.js";

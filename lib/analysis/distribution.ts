@@ -1,5 +1,5 @@
 import { mean, quantileSorted, quickselect, sampleStandardDeviation } from "simple-statistics";
-import { countOf, sumOf } from "./collections.js";
+import { countOf, sumOf } from "../util/collections.js";
 
 export interface Distribution {
   count: number;

@@ -1,6 +1,6 @@
+import { bestBy, countOf, groupBy, keyOf } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
 import type { CellSummary } from "./cell-summary.js";
-import { bestBy, countOf, groupBy, keyOf } from "./collections.js";
 import { known } from "./distribution.js";
 import { type ArmRef, type CellRef, cellRef } from "./labels.js";
 import { rateOf, rowReader } from "./metric-values.js";

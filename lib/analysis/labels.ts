@@ -1,5 +1,5 @@
+import { groupBy, keyOf, sumOf, unique } from "../util/collections.js";
 import { plural } from "../util/text.js";
-import { groupBy, keyOf, sumOf, unique } from "./collections.js";
 import { type CellSettings, type SettingKey, WORKLOAD_NAMES } from "./settings.js";
 import { listed } from "./words.js";
 

@@ -6,9 +6,9 @@ import {
   type NameOfShape,
   type NumberField,
 } from "../schema/metrics.js";
+import { countOf, recordOf, sumOf } from "../util/collections.js";
 import { freshPromptTest } from "./cache.js";
 import type { MeasuredCell } from "./cell.js";
-import { countOf, recordOf, sumOf } from "./collections.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { type Distribution, distributionOf, known, medianOf, quantileOf } from "./distribution.js";
 import { joulesOf } from "./power.js";

@@ -1,5 +1,5 @@
+import { groupBy, sumOf } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
-import { groupBy, sumOf } from "./collections.js";
 import type { GpuSamples } from "./dataset/gpu-samples.js";
 import { distributionOf, known, medianOf } from "./distribution.js";
 import type { MeasuredRound, Span } from "./rounds.js";

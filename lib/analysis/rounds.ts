@@ -1,5 +1,5 @@
 import type { RoundLine } from "../schema/round-line.js";
-import { ensure, groupBy, joinRows, sumOf } from "./collections.js";
+import { ensure, groupBy, joinRows, sumOf } from "../util/collections.js";
 import type { Dataset, RawCell, RowGroup } from "./dataset/dataset.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { type GpuRound, gpuRound } from "./power.js";

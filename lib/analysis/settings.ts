@@ -2,7 +2,7 @@ import type { ReadLine } from "../records/check-stream.js";
 import { SETTINGS } from "../schema/settings.js";
 import { type SpeechSettingFields, speechSettingFields } from "../schema/speech-fields.js";
 import { type Scalar, type SettingFields, settingFields } from "../schema/stream-line.js";
-import { unique } from "./collections.js";
+import { unique } from "../util/collections.js";
 
 /** A cell's settings: null where its lines do not tell. */
 export type CellSettings = {

@@ -1,5 +1,5 @@
+import { bestBy, groupBy, keyOf, unique } from "../util/collections.js";
 import type { SummarizedCell } from "./cell-summary.js";
-import { bestBy, groupBy, keyOf, unique } from "./collections.js";
 import type { ArmRef } from "./labels.js";
 import { settingEntries } from "./settings.js";
 

@@ -1,4 +1,8 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
+import { FORMATS } from "../api/summarize.js";
+import { errorCode } from "../util/errors.js";
+import { printable } from "../util/terminal.js";
+import { TEXT_FLAG } from "./flags.js";
 
 /** What each file of `commands/` exports. `handler` resolves to the exit code. */
 export interface Subcommand {
@@ -7,3 +11,30 @@ export interface Subcommand {
 }
 
 export const EXIT = { done: 0, failed: 1, usage: 2 } as const;
+
+/** Adds `--format`, and lets paths stand among the flags: yargs would drop a declared positional that is `-`. */
+export function analysisOptions(yargs: Argv): Argv {
+  return yargs
+    .strict(false)
+    .strictOptions()
+    .option("format", {
+      ...TEXT_FLAG,
+      alias: "f",
+      choices: FORMATS,
+      default: "table",
+      describe: "How to print the result",
+    });
+}
+
+export function printWarning(message: string): void {
+  process.stderr.write(`streambench: warning: ${printable(message)}\n`);
+}
+
+/** Writes to stdout. A reader that has had enough, such as `head`, is no error. */
+export function printResult(text: string): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const settle = (error?: Error | null) =>
+      error && errorCode(error) !== "EPIPE" ? reject(error) : resolve();
+    process.stdout.once("error", settle).write(text, settle);
+  });
+}

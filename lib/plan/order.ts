@@ -1,5 +1,5 @@
 import { shuffle } from "simple-statistics";
-import { groupMap } from "../util/group-map.js";
+import { groupMap } from "../util/collections.js";
 import { seededRandom } from "../util/random.js";
 import { sha256 } from "../util/text.js";
 import type { Cell } from "./cell.js";

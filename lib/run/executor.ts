@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { coolDown } from "../host/gpu/cooldown.js";
+import { coolDown } from "../host/gpu/gpus.js";
 import { Machine } from "../host/machine.js";
 import { type Cell, isManaged, type Settings } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";

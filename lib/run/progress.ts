@@ -1,7 +1,7 @@
 import { mean, sum } from "simple-statistics";
 import type { Cell } from "../plan/cell.js";
 import type { PlannedRound } from "../plan/order.js";
-import { groupMap } from "../util/group-map.js";
+import { groupMap } from "../util/collections.js";
 import type { Progress } from "./options.js";
 import type { Schedule } from "./schedule.js";
 

@@ -4,7 +4,7 @@ import { type Cell, isManaged, type Settings } from "../plan/cell.js";
 import { serverKey, sizingKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import { isWarm } from "../server/warmth.js";
-import { groupMap } from "../util/group-map.js";
+import { groupMap } from "../util/collections.js";
 import { canonicalJson } from "../util/text.js";
 import { AT_REST, after, type State } from "./state.js";
 

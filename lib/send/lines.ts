@@ -2,7 +2,7 @@ import { hostname } from "node:os";
 import type { Measured, Meter } from "../backends/meter.js";
 import type { Settings } from "../plan/cell.js";
 import type { Secrets } from "../plan/secrets.js";
-import { floatFields } from "../schema/fields.js";
+import { floatFields, formatLine } from "../schema/fields.js";
 import { speechFields, speechSettingFields } from "../schema/speech-fields.js";
 import {
   addedFields,
@@ -11,7 +11,6 @@ import {
   settingFields,
   streamLineSchema,
 } from "../schema/stream-line.js";
-import { formatLine } from "../schema/write-line.js";
 import { now } from "../util/clock.js";
 
 const SIMULATED_HEADER = "x-streambench-simulated";

@@ -1,6 +1,6 @@
 import type { Client } from "../send/client.js";
 import { blamesServer } from "../send/failures.js";
-import { uniquePrefix } from "../workload/unique-prefix.js";
+import { uniquePrefix } from "../workload/prompt.js";
 
 const NOT_IMPLEMENTED = 501;
 const TRIES = 4;

@@ -4,8 +4,7 @@ import { GiveUp, isBusy, isRefusal, ServerLost, whileBusy } from "../send/failur
 import type { Log } from "../util/log.js";
 import { promptAt, type Sizes, sharedText } from "../workload/cell-prompts.js";
 import { type CountTokens, fitLength, tolerance } from "../workload/fit-length.js";
-import type { Prompt } from "../workload/prompt.js";
-import { uniquePrefix } from "../workload/unique-prefix.js";
+import { type Prompt, uniquePrefix } from "../workload/prompt.js";
 import type { Server } from "./server.js";
 
 const TRIES = 3;

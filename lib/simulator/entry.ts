@@ -2,8 +2,7 @@
 // With "gpu_only": true it sets up the simulated GPU in gpu_dir, and ends.
 import { describeError, UsageError } from "../util/errors.js";
 import { createSimulatedGpu } from "./gpu-state.js";
-import { serveUntilStopped } from "./serve.js";
-import { startSimulator } from "./server.js";
+import { serveUntilStopped, startSimulator } from "./server.js";
 
 try {
   const { port, options, gpu_dir, gpu_only } = JSON.parse(process.argv[2] ?? "{}");

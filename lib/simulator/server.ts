@@ -1,14 +1,22 @@
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
+import { constants } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describeError, UsageError } from "../util/errors.js";
+import { favourClockThread } from "../util/favour-clock.js";
 import { Connection, type RequestHandler } from "./connection.js";
 import { Engine } from "./engine.js";
 import { openHardware } from "./hardware.js";
 import { Models } from "./models.js";
 import { parseOptions, type SimOptions, type SimOptionsInput, simOptionsSchema } from "./options.js";
-import { route } from "./routes/router.js";
+import { HttpError } from "./reply.js";
+import { OLLAMA_ROUTES } from "./routes/ollama.js";
+import { ollamaError } from "./routes/ollama-format.js";
+import { OPENAI_ROUTES } from "./routes/openai.js";
+import { openAiError } from "./routes/openai-format.js";
+import type { RouteCall, Routes } from "./routes/route.js";
+import { SPEECH_ROUTES } from "./routes/speech.js";
 import { Timeline } from "./timeline.js";
 import { TruthLog } from "./truth-log.js";
 
@@ -97,4 +105,40 @@ async function listen(server: Server, port: number): Promise<string> {
     );
   }
   return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}
+
+const SIGNALS = ["SIGINT", "SIGTERM"] as const;
+
+/** Serves until a signal or a simulated crash, closes the server, and resolves to the exit code. */
+export async function serveUntilStopped(
+  simulator: Simulator,
+  onReady: (url: string) => void,
+): Promise<number> {
+  const stopped = new Promise<number>((resolve) => {
+    // The listeners stay, so that a second signal cannot cut the log short.
+    for (const signal of SIGNALS) process.on(signal, () => resolve(128 + constants.signals[signal]));
+    simulator.crashed.then(() => resolve(1));
+  });
+  favourClockThread();
+  onReady(simulator.url);
+  const exitCode = await stopped;
+  await simulator.close();
+  return exitCode;
+}
+
+const ROUTES: Routes = { ...OPENAI_ROUTES, ...SPEECH_ROUTES, ...OLLAMA_ROUTES };
+
+/** Hands a request to its route, and words any refusal in the protocol that the path belongs to. */
+export function route(call: RouteCall): void {
+  try {
+    if (call.refusal) throw call.refusal;
+    const key = `${call.method} ${call.path}`;
+    const serve = ROUTES[key];
+    if (!serve) throw new HttpError(404, `no route for ${key}`);
+    serve(call);
+  } catch (error) {
+    const status = error instanceof HttpError ? error.status : 500;
+    const bodyOf = call.path.startsWith("/api/") ? ollamaError : openAiError;
+    call.reply.json(bodyOf(describeError(error), status), status);
+  }
 }

@@ -2,7 +2,7 @@ import { sum } from "simple-statistics";
 import { cellId, idOf } from "../plan/cell.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, LaunchRecord, RunFile } from "../schema/run-file.js";
-import { groupMap } from "../util/group-map.js";
+import { groupMap } from "../util/collections.js";
 import { armRecords, mergeArms } from "./arm-records.js";
 import type { History, Selection } from "./history.js";
 

@@ -1,5 +1,5 @@
 import type { Cell, Settings } from "../plan/cell.js";
-import { groupMap } from "../util/group-map.js";
+import { groupMap } from "../util/collections.js";
 import { tolerance } from "./fit-length.js";
 import { type Prompt, promptText } from "./prompt.js";
 

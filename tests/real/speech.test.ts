@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { beforeAll, expect, test } from "vitest";
 import { summarize } from "../../lib/api/summarize.js";
-import { SPEECH_TEXTS } from "../../lib/workload/speech-texts.js";
+import { SPEECH_TEXTS } from "../../lib/workload/cell-prompts.js";
 import { tempFolder } from "../helpers/cli.js";
 import { mockServer } from "../helpers/mock-server.js";
 import { readRun, runBriefly, startRun } from "../helpers/runs.js";

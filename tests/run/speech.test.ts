@@ -5,7 +5,7 @@ import { Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { summarize } from "../../lib/index.js";
-import { SPEECH_TEXTS } from "../../lib/workload/speech-texts.js";
+import { SPEECH_TEXTS } from "../../lib/workload/cell-prompts.js";
 import { needSharedData, ROOT, SHARED_DATA, tempFolder } from "../helpers/cli.js";
 import { skippingClock } from "../helpers/clock.js";
 import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { PrefixCache } from "../../lib/simulator/prefix-cache.js";
+import { PrefixCache } from "../../lib/simulator/models.js";
 import { BLOCK_TOKENS, tokenize } from "../../lib/simulator/tokenizer.js";
 
 const promptOf = (letters) =>

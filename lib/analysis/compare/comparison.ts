@@ -1,6 +1,6 @@
 import { COMPARED_NAMES, type ComparedName } from "../../schema/metrics.js";
+import { countOf, recordOf, sumOf, unique } from "../../util/collections.js";
 import { sameOutput } from "../agreement.js";
-import { countOf, recordOf, sumOf, unique } from "../collections.js";
 import { known } from "../distribution.js";
 import { holm, pValueOf } from "../intervals.js";
 import { Labels } from "../labels.js";

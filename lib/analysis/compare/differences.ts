@@ -1,8 +1,8 @@
 import type { NameOfShape } from "../../schema/metrics.js";
 import type { RunFile } from "../../schema/run-file.js";
 import type { Scalar } from "../../schema/stream-line.js";
+import { sumOf, unique } from "../../util/collections.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { sumOf, unique } from "../collections.js";
 import { settingEntries, WORKLOAD_NAMES } from "../settings.js";
 import type { Pair, Side } from "./pairs.js";
 

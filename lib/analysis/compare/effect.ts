@@ -1,7 +1,7 @@
 import { mean } from "simple-statistics";
 import type { ComparedName } from "../../schema/metrics.js";
+import { groupBy, unique } from "../../util/collections.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { groupBy, unique } from "../collections.js";
 import { type LogEstimate, logsOf, meanEstimate, welchEstimate } from "../intervals.js";
 import type { MeasuredRound, Span } from "../rounds.js";
 import type { Pair, Side } from "./pairs.js";

@@ -1,4 +1,4 @@
-import { sumOf, unique } from "../collections.js";
+import { sumOf, unique } from "../../util/collections.js";
 import { unitOf } from "./effect.js";
 import type { Pair, Side } from "./pairs.js";
 import type { MetricComparison } from "./verdict.js";

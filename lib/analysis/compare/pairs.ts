@@ -1,8 +1,8 @@
 import { distance } from "fastest-levenshtein";
+import { bestBy, groupBy, keyOf, unique } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import type { Analysis } from "../analyze.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { bestBy, groupBy, keyOf, unique } from "../collections.js";
 import { quoted, quotedList } from "../words.js";
 
 /** One arm under one workload: a cell from each run that has it. */

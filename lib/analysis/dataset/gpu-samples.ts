@@ -1,6 +1,6 @@
 import { mean } from "simple-statistics";
 import { type TelemetryLine, telemetryLineSchema } from "../../schema/telemetry-line.js";
-import { ensure, recordOf } from "../collections.js";
+import { ensure, recordOf } from "../../util/collections.js";
 import { Column } from "./column.js";
 
 const { shape } = telemetryLineSchema;

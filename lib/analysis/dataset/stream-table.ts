@@ -4,7 +4,7 @@ import { parseDecimal } from "../../records/coerce.js";
 import { floatFields } from "../../schema/fields.js";
 import { METRIC_NAMES, metricOf, type NumberField } from "../../schema/metrics.js";
 import { streamLineSchema } from "../../schema/stream-line.js";
-import { recordOf } from "../collections.js";
+import { recordOf } from "../../util/collections.js";
 import { Column, TextColumn } from "./column.js";
 
 // Besides the metrics' fields, only those that rounds and findings are told from are kept: each costs memory.

@@ -1,6 +1,6 @@
 import { mean } from "simple-statistics";
+import { groupBy, sumOf } from "../../util/collections.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { groupBy, sumOf } from "../collections.js";
 import { boundsOf, type LogEstimate } from "../intervals.js";
 import { keyOfArm, type Labels } from "../labels.js";
 import { roundSpeeds } from "../metric-values.js";

@@ -1,6 +1,6 @@
 import type { RunFile } from "../../schema/run-file.js";
+import { bestBy, groupBy, keyOf, unique } from "../../util/collections.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { bestBy, groupBy, keyOf, unique } from "../collections.js";
 import { cellRef, Labels } from "../labels.js";
 import { numeral } from "../words.js";
 import { driftObservations } from "./drift.js";

@@ -1,6 +1,6 @@
+import { bestBy, countOf, groupBy, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { bestBy, countOf, groupBy, sumOf, unique } from "../collections.js";
 import { quantileOf } from "../distribution.js";
 import { coverageOf, MIN_READINGS } from "../power.js";
 import { figure, listed, numeral, percent, quotedList } from "../words.js";

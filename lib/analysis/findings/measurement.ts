@@ -1,6 +1,6 @@
+import { bestBy } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { bestBy } from "../collections.js";
 import { medianOf, quantileOf } from "../distribution.js";
 import type { MeasuredRound } from "../rounds.js";
 import { figure, numeral, percent } from "../words.js";

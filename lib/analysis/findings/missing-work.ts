@@ -1,8 +1,8 @@
 import { shardFolder } from "../../schema/files.js";
 import type { RunFile } from "../../schema/run-file.js";
+import { groupBy, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { groupBy, sumOf, unique } from "../collections.js";
 import { armNames } from "../labels.js";
 import { isInWaves } from "../settings.js";
 import { listed, numeral, quoted } from "../words.js";

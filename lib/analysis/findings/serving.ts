@@ -1,6 +1,6 @@
+import { bestBy, countOf, sumOf } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { bestBy, countOf, sumOf } from "../collections.js";
 import { medianOf } from "../distribution.js";
 import { peakOverlap } from "../metric-values.js";
 import { figure, numeral, percent, quoted, quotedList } from "../words.js";

@@ -1,5 +1,5 @@
+import { tally } from "../../util/collections.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { tally } from "../collections.js";
 import { medianOf, tallyHashes } from "../distribution.js";
 import { figure, numeral } from "../words.js";
 import { affected, type CellCheck, type CellChecks, type Observation } from "./finding.js";

@@ -1,7 +1,7 @@
 import { clip, isRecord, MIB } from "../../util/text.js";
 import { Framer, MAX_EVENT_MIB } from "../framing.js";
 import { count, errorText, parseJson, text } from "../loose.js";
-import { BLOCK_BYTES, giveBack, takeBlock } from "./blocks.js";
+import { BLOCK_BYTES, giveBack, takeBlock } from "./backlog.js";
 import { AudioError } from "./format.js";
 
 const AUDIO_KEY = /"audio"\s{0,8}:\s{0,8}"/;

@@ -3,8 +3,7 @@ import { type Accuracy, drawGrid, type Level, measureAccuracy } from "../../api/
 import { MAX_CONCURRENCY } from "../../schema/settings.js";
 import { choice, decimal, whole } from "../../schema/values.js";
 import { painter, wantsColor, wrap } from "../../util/terminal.js";
-import { printResult } from "../analysis-io.js";
-import { EXIT } from "../command.js";
+import { EXIT, printResult } from "../command.js";
 import { declareFlags, readFlags } from "../flags.js";
 import { withDisplay } from "../with-display.js";
 

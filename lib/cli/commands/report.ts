@@ -5,8 +5,7 @@ import { FILES } from "../../schema/files.js";
 import { UsageError } from "../../util/errors.js";
 import { printable } from "../../util/terminal.js";
 import { plural } from "../../util/text.js";
-import { printResult, printWarning } from "../analysis-io.js";
-import { EXIT } from "../command.js";
+import { EXIT, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 
 export function builder(yargs: Argv): Argv {

@@ -57,7 +57,7 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   if (orphan && gpuDir === undefined)
     throw new UsageError(`--${orphan} needs a simulated GPU. Add --gpu-dir DIR.`);
   const { startSimulator } = await import("../../simulator/server.js");
-  const { serveUntilStopped } = await import("../../simulator/serve.js");
+  const { serveUntilStopped } = await import("../../simulator/server.js");
   return serveUntilStopped(await startSimulator(options, { port, gpuDir }), (url) => {
     process.stdout.write(`${url}\n`);
     if (gpuDir) process.stderr.write(`The simulated GPU answers to ${join(resolve(gpuDir), "nvidia-smi")}\n`);

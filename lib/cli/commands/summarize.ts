@@ -1,8 +1,7 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { type Format, formatSummary, parseDecimal, type Slo, STDIN, summarize } from "../../api/summarize.js";
 import { UsageError } from "../../util/errors.js";
-import { analysisOptions, printResult, printWarning } from "../analysis-io.js";
-import { EXIT } from "../command.js";
+import { analysisOptions, EXIT, printResult, printWarning } from "../command.js";
 
 export function builder(yargs: Argv): Argv {
   return analysisOptions(yargs)

@@ -1,8 +1,7 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { verify } from "../../api/verify.js";
 import { printable } from "../../util/terminal.js";
-import { printResult } from "../analysis-io.js";
-import { EXIT } from "../command.js";
+import { EXIT, printResult } from "../command.js";
 
 export function builder(yargs: Argv): Argv {
   return yargs

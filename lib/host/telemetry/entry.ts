@@ -1,14 +1,30 @@
 // The sampler: node entry.js SETUP. It samples what the last line on stdin names, until stdin closes.
-import { appendFileSync } from "node:fs";
+import { appendFileSync, writeFileSync } from "node:fs";
+import { availableParallelism, setPriority } from "node:os";
 import { createInterface } from "node:readline";
-import { floatFields } from "../../schema/fields.js";
+import { execaSync } from "execa";
+import { floatFields, formatLine } from "../../schema/fields.js";
 import { telemetryLineSchema } from "../../schema/telemetry-line.js";
-import { formatLine } from "../../schema/write-line.js";
 import { now } from "../../util/clock.js";
 import { describeError } from "../../util/errors.js";
 import { sleep } from "../../util/wait.js";
-import { lowerPriority } from "./priority.js";
 import { type Notice, type SamplerSetup, SOURCES, type Source, type Watch } from "./sources.js";
+
+const NICENESS = 10;
+
+/** Puts this process and its queries behind the streams' clock when cores are short. */
+function lowerPriority(): void {
+  try {
+    setPriority(NICENESS);
+    // On the runner's only core, even a nice process keeps it waiting for the rest of a time slice.
+    if (availableParallelism() === 1)
+      execaSync({ reject: false })`chrt --all-tasks --idle --pid 0 ${process.pid}`;
+    // Where Linux shares cores out by session, a process's own niceness counts only within its own.
+    writeFileSync("/proc/self/autogroup", String(NICENESS));
+  } catch {
+    // Each step is a help, and none is needed.
+  }
+}
 
 /** How often a source with nothing to watch looks for something. */
 const RESTING_HZ = 10;

@@ -1,6 +1,6 @@
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { bestBy, sumOf, unique } from "../../analysis/collections.js";
 import { figure, numeral } from "../../analysis/words.js";
+import { bestBy, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { Section } from "../text/layout.js";
 import { summarySections } from "../text/summary-sentences.js";

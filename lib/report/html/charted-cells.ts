@@ -1,9 +1,9 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
 import type { CellSummary, SummarizedCell } from "../../analysis/cell-summary.js";
-import { bestBy, groupBy, unique } from "../../analysis/collections.js";
 import { type CellRef, keyOfArm, keyOfCell } from "../../analysis/labels.js";
 import type { SettingKey } from "../../analysis/settings.js";
 import { numeral } from "../../analysis/words.js";
+import { bestBy, groupBy, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 import { clip, plural } from "../../util/text.js";
 import { settingText } from "../text/summary-columns.js";

@@ -1,8 +1,8 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { ensure, groupBy, unique } from "../../analysis/collections.js";
 import { type ArmRef, armNames, keyOfArm, Labels } from "../../analysis/labels.js";
 import type { SweepPoint } from "../../analysis/sweeps.js";
+import { ensure, groupBy, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 
 // Okabe and Ito's colours, with wine for the yellow that vanishes on white.

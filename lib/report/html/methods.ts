@@ -1,10 +1,10 @@
 import type { Analysis } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { groupBy, sumOf, unique } from "../../analysis/collections.js";
 import type { Comparison } from "../../analysis/compare/comparison.js";
 import { keyOfArm } from "../../analysis/labels.js";
 import { listed, numeral } from "../../analysis/words.js";
 import type { MachineRecord, RunFile } from "../../schema/run-file.js";
+import { groupBy, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined } from "../text/layout.js";
 

@@ -1,5 +1,4 @@
 import { type CellSummary, shownValue } from "../../analysis/cell-summary.js";
-import { unique } from "../../analysis/collections.js";
 import type { CellComparison } from "../../analysis/compare/comparison.js";
 import type { Interval } from "../../analysis/intervals.js";
 import { figure } from "../../analysis/words.js";
@@ -14,6 +13,7 @@ import {
   type NameOfShape,
   namesOfShape,
 } from "../../schema/metrics.js";
+import { unique } from "../../util/collections.js";
 
 /** A metric that the page draws, for text cells or for speech cells. */
 export interface ChartedMetric extends Required<Pick<Metric, "label" | "unit" | "better" | "charts">> {

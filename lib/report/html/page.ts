@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import { setImmediate } from "node:timers/promises";
 import type { Analysis } from "../../analysis/analyze.js";
-import { sumOf, tally, unique } from "../../analysis/collections.js";
 import type { Comparison } from "../../analysis/compare/comparison.js";
 import type { Finding } from "../../analysis/findings/finding.js";
 import { listed, numeral } from "../../analysis/words.js";
+import { sumOf, tally, unique } from "../../util/collections.js";
 import { clip, plural } from "../../util/text.js";
 import { VERSION } from "../../util/version.js";
 import { comparisonSections, verdictsOf } from "../text/comparison-sentences.js";

@@ -1,7 +1,7 @@
 import type { Summary } from "../../analysis/analyze.js";
-import { groupBy } from "../../analysis/collections.js";
 import type { Comparison } from "../../analysis/compare/comparison.js";
 import { numeral, ratioText } from "../../analysis/words.js";
+import { groupBy } from "../../util/collections.js";
 import { clip } from "../../util/text.js";
 import { cellTitle, intervalText } from "../text/comparison-sentences.js";
 import type { Grid, GridColumn, GridRow } from "../text/grid.js";

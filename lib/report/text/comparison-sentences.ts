@@ -1,8 +1,8 @@
-import { countOf, groupBy, keyOf, tally, unique } from "../../analysis/collections.js";
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
 import type { MetricComparison, Verdict } from "../../analysis/compare/verdict.js";
 import { armNames } from "../../analysis/labels.js";
 import { listed, numeral, ratioText } from "../../analysis/words.js";
+import { countOf, groupBy, keyOf, tally, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { Section } from "./layout.js";
 

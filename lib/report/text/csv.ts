@@ -1,5 +1,5 @@
 import { stringify } from "csv-stringify/sync";
-import { unique } from "../../analysis/collections.js";
+import { unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 
 export type CsvRow = Record<string, unknown>;

@@ -1,7 +1,7 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { unique } from "../../analysis/collections.js";
 import { namesOfShape } from "../../schema/metrics.js";
+import { unique } from "../../util/collections.js";
 import { type CsvRow, toCsv } from "./csv.js";
 import { formatter } from "./format.js";
 import { simulatedNotice } from "./layout.js";

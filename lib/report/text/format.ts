@@ -1,7 +1,6 @@
 import { UsageError } from "../../util/errors.js";
 import { painter, wantsColor } from "../../util/terminal.js";
-import { joined, type Layout, terminalLayout } from "./layout.js";
-import { MARKDOWN_LAYOUT } from "./markdown.js";
+import { joined, type Layout, MARKDOWN_LAYOUT, terminalLayout } from "./layout.js";
 
 export const FORMATS = ["table", "json", "csv", "md"] as const;
 export type Format = (typeof FORMATS)[number];

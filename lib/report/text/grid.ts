@@ -1,4 +1,4 @@
-import { sumOf } from "../../analysis/collections.js";
+import { sumOf } from "../../util/collections.js";
 import { type Paint, pad, printable, type Style, WIDTH, widthOf, wrap } from "../../util/terminal.js";
 
 export interface GridColumn {

@@ -1,8 +1,8 @@
 import { type CellSummary, shownValue } from "../../analysis/cell-summary.js";
-import { unique } from "../../analysis/collections.js";
 import type { Distribution } from "../../analysis/distribution.js";
 import { figure, numeral, percent } from "../../analysis/words.js";
 import { type ComparedName, METRIC_NAMES, metricOf, type Quantile } from "../../schema/metrics.js";
+import { unique } from "../../util/collections.js";
 import type { GridColumn } from "./grid.js";
 
 /** A column of figures. It is shown when some cell has one, and null is shown as a dash. */

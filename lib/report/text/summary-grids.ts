@@ -1,8 +1,8 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { groupBy } from "../../analysis/collections.js";
 import { keyOfCell, Labels } from "../../analysis/labels.js";
 import type { SettingKey } from "../../analysis/settings.js";
+import { groupBy } from "../../util/collections.js";
 import { fits, type Grid, type GridRow } from "./grid.js";
 import { joined } from "./layout.js";
 import {

@@ -1,10 +1,10 @@
 import type { ArmAgreement } from "../../analysis/agreement.js";
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { groupBy, keyOf, unique } from "../../analysis/collections.js";
 import { type ArmRef, keyOfArm, keyOfCell, Labels } from "../../analysis/labels.js";
 import { energyOf, type Sweep, type SweepPoint, throughputOf } from "../../analysis/sweeps.js";
 import { figure, numeral, percent } from "../../analysis/words.js";
+import { groupBy, keyOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { Grid } from "./grid.js";
 import { joined, type Section } from "./layout.js";

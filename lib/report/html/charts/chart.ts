@@ -1,5 +1,5 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
-import { unique } from "../../../analysis/collections.js";
+import { unique } from "../../../util/collections.js";
 import type { Series } from "../legend.js";
 
 /** A part of a Vega-Lite spec. */

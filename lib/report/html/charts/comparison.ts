@@ -1,7 +1,7 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
-import { groupBy, unique } from "../../../analysis/collections.js";
 import type { CellComparison, Comparison } from "../../../analysis/compare/comparison.js";
 import { numeral, ratioText } from "../../../analysis/words.js";
+import { groupBy, unique } from "../../../util/collections.js";
 import { printable } from "../../../util/terminal.js";
 import { clip } from "../../../util/text.js";
 import { intervalText } from "../../text/comparison-sentences.js";

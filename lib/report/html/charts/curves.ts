@@ -1,6 +1,6 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
-import { unique } from "../../../analysis/collections.js";
 import { figure } from "../../../analysis/words.js";
+import { unique } from "../../../util/collections.js";
 import type { ChartedCells } from "../charted-cells.js";
 import type { Series } from "../legend.js";
 import { axisTitle, boundsIn, type ChartedMetric, capitalized, valueLabel, withUnit } from "../metrics.js";

@@ -1,10 +1,10 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
-import { groupBy, sumOf, unique } from "../../../analysis/collections.js";
 import { type Distribution, quantileOf } from "../../../analysis/distribution.js";
 import { keyOfArm } from "../../../analysis/labels.js";
 import { rowReader } from "../../../analysis/metric-values.js";
 import { figure } from "../../../analysis/words.js";
 import type { NameOfShape } from "../../../schema/metrics.js";
+import { groupBy, sumOf, unique } from "../../../util/collections.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { axisTitle, CHARTED_METRICS, type ChartedMetric, capitalized, withUnit } from "../metrics.js";
 import {

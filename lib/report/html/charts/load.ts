@@ -1,8 +1,8 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
-import { groupBy, keyOf, unique } from "../../../analysis/collections.js";
 import { keyOfArm } from "../../../analysis/labels.js";
 import { workloadOf } from "../../../analysis/settings.js";
 import { numeral } from "../../../analysis/words.js";
+import { groupBy, keyOf, unique } from "../../../util/collections.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";

@@ -1,6 +1,6 @@
-import { unique } from "../../../analysis/collections.js";
 import type { Sweep } from "../../../analysis/sweeps.js";
 import { figure, numeral } from "../../../analysis/words.js";
+import { unique } from "../../../util/collections.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";

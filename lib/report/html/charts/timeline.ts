@@ -1,10 +1,10 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
-import { bestBy, unique } from "../../../analysis/collections.js";
 import { known } from "../../../analysis/distribution.js";
 import { cellRef } from "../../../analysis/labels.js";
 import type { MeasuredRound, Span } from "../../../analysis/rounds.js";
 import { isInWaves } from "../../../analysis/settings.js";
 import { figure, numeral } from "../../../analysis/words.js";
+import { bestBy, unique } from "../../../util/collections.js";
 import { type ChartedCells, mainWorkload } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
 import { ALARM, type Chart, type ChartRow, extentOf, INK, MUTED, quantity, type Spec, TIP } from "./chart.js";

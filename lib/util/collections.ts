@@ -1,5 +1,20 @@
 import { sum } from "simple-statistics";
-import { groupMap } from "../util/group-map.js";
+
+/** As `Map.groupBy`, which Node 20 lacks. */
+export function groupMap<Item, Key>(
+  items: Iterable<Item>,
+  keyOf: (item: Item) => Key,
+): Map<Key, [Item, ...Item[]]> {
+  const groups = new Map<Key, [Item, ...Item[]]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    // Pushing to an empty array reserves room for 17, which is a waste on a million groups of one.
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
 
 /** The value under `key`, which `make` supplies the first time. */
 export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
