@@ -2,8 +2,15 @@ export type { CellComparison, CompareOptions, Comparison, MetricComparison, Verd
 export { compare } from "./api/compare.js";
 export { type Figure, type Report, type ReportOptions, report } from "./api/report.js";
 export { type Restoration, restore } from "./api/restore.js";
-export type { Run } from "./api/run.js";
-export { type CheckOptions, type CheckResult, check, dryRun, type PlanOptions, run } from "./api/run.js";
+export {
+  type CheckOptions,
+  type CheckResult,
+  check,
+  dryRun,
+  type PlanOptions,
+  type Run,
+  run,
+} from "./api/run.js";
 export type {
   CellSummary,
   Distribution,

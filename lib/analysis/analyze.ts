@@ -1,5 +1,5 @@
 import type { RunFile } from "../schema/run-file.js";
-import { sumOf } from "../util/collections.js";
+import { bestBy } from "../util/collections.js";
 import { plural } from "../util/text.js";
 import { type Answers, agreementOf, measuredAnswers, type Outputs, probeAnswers } from "./agreement.js";
 import { markRepeatedPrompts } from "./cache.js";
@@ -58,16 +58,12 @@ function sloFor(cell: MeasuredCell, runs: RunFile[], given: Slo | null | undefin
 }
 
 function warningsOf(dataset: Dataset, cells: MeasuredCell[]): string[] {
-  const warnings: string[] = [];
-  const duplicates = sumOf(cells, (cell) => cell.duplicates.length);
-  if (duplicates > 0) {
-    const first = cells.flatMap((cell) => cell.duplicates).reduce((a, b) => Math.min(a, b));
-    warnings.push(
-      `${dataset.placeOf(first)}: this line was given twice (${plural(duplicates, "such line")} in all); each is counted once.`,
-    );
-  }
-  if (dataset.unmeasured > 0) {
-    warnings.push(`Left out of the figures: ${plural(dataset.unmeasured, "line")} of warm-ups and probes.`);
-  }
-  return warnings;
+  const duplicates = cells.flatMap((cell) => cell.duplicates);
+  const first = bestBy(duplicates, (row) => -row);
+  return [
+    first !== undefined &&
+      `${dataset.placeOf(first)}: this line was given twice (${plural(duplicates.length, "such line")} in all); each is counted once.`,
+    dataset.unmeasured > 0 &&
+      `Left out of the figures: ${plural(dataset.unmeasured, "line")} of warm-ups and probes.`,
+  ].filter((warning) => warning !== false);
 }

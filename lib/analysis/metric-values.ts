@@ -6,7 +6,7 @@ import {
   type NameOfShape,
   type NumberField,
 } from "../schema/metrics.js";
-import { countOf, recordOf, sumOf } from "../util/collections.js";
+import { countOf, maxOf, recordOf, sumOf } from "../util/collections.js";
 import { freshPromptTest } from "./cache.js";
 import type { MeasuredCell } from "./cell.js";
 import type { StreamTable } from "./dataset/stream-table.js";
@@ -64,10 +64,7 @@ export function wholeCellValues(cell: MeasuredCell, roundValues: RoundValues): W
   const verdicts = recordOf(AUDIO_VERDICTS, (verdict) =>
     countOf(spoken, (row) => table.texts.audio_verdict.at(row) === verdict),
   );
-  const overlap = rounds.reduce(
-    (peak, { rows }) => Math.max(peak, peakOverlap(rows, first.read, last.read)),
-    0,
-  );
+  const overlap = maxOf(rounds, ({ rows }) => peakOverlap(rows, first.read, last.read));
   const speeds = roundSpeeds(speech, roundValues).filter(Number.isFinite);
   return {
     stalled_share: known(

@@ -28,17 +28,12 @@ export function listed(items: string[], most = 3): string {
 
 /** Someone else's text inside a sentence of ours. */
 export function quoted(text: string, most = 160): string {
-  const chars = [
-    ...text
-      .slice(0, 4 * most)
-      .replace(/[\s\p{Cc}]+/gu, " ")
-      .trim(),
-  ];
+  const plain = text.slice(0, 4 * most).replace(/[\s\p{Cc}]+/gu, " ");
+  const chars = [...plain.trim()];
   return `"${chars.slice(0, most).join("")}${chars.length > most ? "…" : ""}"`;
 }
 
-export const quotedList = (texts: string[], most?: number): string =>
-  listed(
-    texts.map((text) => quoted(text)),
-    most,
-  );
+export function quotedList(texts: string[], most?: number): string {
+  const items = texts.map((text) => quoted(text));
+  return listed(items, most);
+}

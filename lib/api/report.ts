@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import type { Analysis } from "../analysis/analyze.js";
 import type { Page } from "../report/html/page.js";
 import { FILES } from "../schema/files.js";
-import { describeError, UsageError } from "../util/errors.js";
+import { describeError, UsageError, unlessThrown } from "../util/errors.js";
 import { replaceFile } from "../util/replace-file.js";
 import { type ResultsInput, readAndAnalyze, type SummarizeOptions } from "./summarize.js";
 
@@ -47,13 +47,7 @@ export async function reportOn(analysis: Analysis, options: ReportOptions): Prom
   return { ...page, path };
 }
 
-export function isFolder(path: string): boolean {
-  try {
-    return statSync(path).isDirectory();
-  } catch {
-    return false;
-  }
-}
+export const isFolder = (path: string): boolean => unlessThrown(() => statSync(path).isDirectory()) ?? false;
 
 function checkPlaces({ out, figures }: ReportOptions): void {
   // The ending keeps a slip such as `--out streams.jsonl` from replacing the results.

@@ -3,14 +3,7 @@ import type { CheckResult } from "../run/check.js";
 import type { CheckOptions, PlanOptions, RunConfig, RunOptions, RunResult } from "../run/options.js";
 import type { StreamLine } from "../schema/stream-line.js";
 
-export type {
-  CheckOptions,
-  PlanOptions,
-  Progress,
-  RunConfig,
-  RunOptions,
-  RunResult,
-} from "../run/options.js";
+export type * from "../run/options.js";
 export type { CheckResult };
 
 /** A run, which starts when it is first awaited or iterated. Iterate it for its measured lines; await it for its result. */

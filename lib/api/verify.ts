@@ -1,5 +1,6 @@
-import { existsSync, readdirSync, statSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { entriesOf } from "../host/working-folder.js";
 import { FILES, shardFolder } from "../schema/files.js";
 import type { RunFile } from "../schema/run-file.js";
 import { auditRounds, changedFiles, describeEdited } from "../store/integrity.js";
@@ -18,13 +19,7 @@ export interface Verification {
 /** Checks a run's files against the counts and digests in its `run.json`; likewise each run or shard in a folder of them. */
 export async function verify(path: string): Promise<Verification[]> {
   const isRun = (folder: string): boolean => existsSync(join(folder, FILES.run));
-  const below =
-    existsSync(path) && statSync(path).isDirectory()
-      ? readdirSync(path)
-          .sort()
-          .map((name) => join(path, name))
-      : [];
-  const folders = isRun(path) ? [path] : below.filter(isRun);
+  const folders = isRun(path) ? [path] : entriesOf(path).sort().filter(isRun);
   if (folders.length === 0)
     throw new UsageError(`${path} holds no ${FILES.run}. Give a run's folder, or the parent of its shards.`);
   const verifications: Verification[] = [];
@@ -42,10 +37,8 @@ export async function verify(path: string): Promise<Verification[]> {
     const count = folder === path ? 0 : (run.shard?.count ?? 0);
     for (let index = 0; index < count; index++) missing.add(join(path, shardFolder(index, count)));
   }
-  for (const folder of missing) {
-    if (!isRun(folder))
-      verifications.push({ folder, checked: "", problems: ["this shard is missing. Run it."] });
-  }
+  for (const folder of [...missing].filter((each) => !isRun(each)))
+    verifications.push({ folder, checked: "", problems: ["this shard is missing. Run it."] });
   return verifications;
 }
 

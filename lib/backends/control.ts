@@ -4,7 +4,7 @@ import OpenAI from "openai";
 import { Agent, type RequestInit as UndiciInit, fetch as undiciFetch } from "undici";
 import type { Settings } from "../plan/cell.js";
 import { UsageError } from "../util/errors.js";
-import { clip, MIB } from "../util/text.js";
+import { clip, MIB, parseJson } from "../util/text.js";
 import { VERSION } from "../util/version.js";
 import { LONGEST_TIMER_MS, within } from "../util/wait.js";
 import type { Limits } from "../wire/link.js";
@@ -103,19 +103,11 @@ async function fetchWhole(url: string, init: UndiciInit): Promise<Response> {
   const reply = await undiciFetch(url, { ...init, dispatcher });
   const body = await reply.text();
   // The ollama SDK prints to stdout about an error that is not JSON.
-  const content = reply.ok ? body : asJsonError(body);
+  const content = reply.ok ? body : JSON.stringify({ ...(parseJson(body) ?? { error: clip(body, 200) }) });
   return new Response(content || null, {
     status: reply.status,
     headers: { "content-type": "application/json" },
   });
-}
-
-function asJsonError(body: string): string {
-  try {
-    return JSON.stringify({ ...JSON.parse(body) });
-  } catch {
-    return JSON.stringify({ error: clip(body, 200) });
-  }
 }
 
 /** For a call that a server may lack, which never stops a run. */

@@ -1,5 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
 import { createParser, type EventSourceParser } from "eventsource-parser";
+import { LineSplitter } from "../records/split-json.js";
 import { clip, MIB } from "../util/text.js";
 
 export const MAX_EVENT_MIB = 8;
@@ -19,7 +20,7 @@ export class Framer {
   private readonly decoder = new StringDecoder("utf8");
   private sse: EventSourceParser | undefined;
   private started = false;
-  private pending = "";
+  private lines = new LineSplitter();
 
   constructor(
     private readonly jsonBody: JsonBody,
@@ -42,31 +43,21 @@ export class Framer {
     this.size += text.length;
     this.heldBytes += bytes.length;
     if (this.sse) this.sse.feed(text);
-    else if (this.jsonBody === "lines") this.feedLines(text);
-    else this.pending += text;
+    else if (this.jsonBody === "whole") this.lines.pending.text += text;
+    else for (const line of this.lines.push(text)) this.emit(line.text);
     this.largest = Math.max(this.largest, this.size);
   }
 
   /** Hands over a last event that lacks its delimiter. */
   flush(): void {
     if (this.sse) this.sse.feed("\n\n");
-    else this.emit(this.pending);
+    else this.emit(this.lines.pending.text);
   }
 
   /** Lets go of an event that will never be whole. */
   discard(): void {
     this.sse?.reset();
-    this.pending = "";
-  }
-
-  private feedLines(text: string): void {
-    const lines = text.split("\n");
-    const rest = lines.pop() ?? "";
-    for (const line of lines) {
-      this.emit(this.pending + line);
-      this.pending = "";
-    }
-    this.pending += rest;
+    this.lines = new LineSplitter();
   }
 
   private emit(data: string, type?: string): void {

@@ -1,7 +1,5 @@
 import { clip, isRecord } from "../util/text.js";
 
-export { parseJson } from "../util/text.js";
-
 // Servers send anything, so each reader gives undefined for a value of the wrong type.
 const NOTHING: Record<string, unknown> = {};
 export const record = (value: unknown): Record<string, unknown> => (isRecord(value) ? value : NOTHING);

@@ -130,6 +130,6 @@ export const ollama: Backend = {
   // The SDK's overloads want to know `stream` at compile time; either kind of reply is handled.
   viaSdk: ({ ollama: client }, { path, body }) =>
     path === CHAT_PATH
-      ? client.chat(body as unknown as ChatRequest & { stream: true })
-      : client.generate(body as unknown as GenerateRequest & { stream: true }),
+      ? client.chat(body as typeof body & ChatRequest & { stream: true })
+      : client.generate(body as typeof body & GenerateRequest & { stream: true }),
 };

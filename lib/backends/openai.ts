@@ -104,6 +104,6 @@ export const openai: Backend = {
   inspect: listModels,
   viaSdk: ({ openai: client }, { path, body }) =>
     path === CHAT_PATH
-      ? client.chat.completions.create(body as unknown as ChatCompletionCreateParams)
-      : client.completions.create(body as unknown as CompletionCreateParams),
+      ? client.chat.completions.create(body as typeof body & ChatCompletionCreateParams)
+      : client.completions.create(body as typeof body & CompletionCreateParams),
 };

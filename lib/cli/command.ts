@@ -26,9 +26,12 @@ export function analysisOptions(yargs: Argv): Argv {
     });
 }
 
-export function printWarning(message: string): void {
-  process.stderr.write(`streambench: warning: ${printable(message)}\n`);
-}
+/** For the person, on stderr. */
+export const printNote = (text: string): void => void process.stderr.write(`${printable(text)}\n`);
+export const printWarning = (message: string): void => printNote(`streambench: warning: ${message}`);
+
+export const printLines = (lines: string[]): Promise<void> =>
+  printResult(`${lines.map(printable).join("\n")}\n`);
 
 /** Writes to stdout. A reader that has had enough, such as `head`, is no error. */
 export function printResult(text: string): Promise<void> {

@@ -55,9 +55,8 @@ export class Display {
       this.timer ??= setInterval(() => this.draw(), REDRAW_MS).unref();
       this.draw();
     } else if (step === "measuring") {
-      this.say(
-        `[${roundsDone + 1}/${rounds}] ${arm}  ${shortCell(cell)}  repeat ${repeat}${etaS === null ? "" : `  ETA ${duration(etaS)}`}`,
-      );
+      const eta = etaS === null ? "" : `  ETA ${duration(etaS)}`;
+      this.say(`[${roundsDone + 1}/${rounds}] ${arm}  ${shortCell(cell)}  repeat ${repeat}${eta}`);
     } else if (step.includes("server") || step.startsWith("waiting")) this.say(`${arm}: ${step}`);
   };
 

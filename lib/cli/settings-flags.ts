@@ -1,6 +1,6 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { BACKEND_NAMES } from "../api/discover.js";
-import type { RunConfig } from "../api/run.js";
+import type { PlanOptions, RunConfig } from "../api/run.js";
 import {
   helpOf,
   isPlain,
@@ -21,14 +21,8 @@ const PLAIN = SETTING_NAMES.filter(isPlain);
 function flagOf(name: SettingName): Flag {
   const { schema, expects, coerce, sweeps } = SETTINGS[name];
   const help = `${sweeps ? "↻ " : ""}${helpOf(name, BACKEND_NAMES)}`;
-  return {
-    schema,
-    expects,
-    coerce,
-    help,
-    isList: sweeps || schema === names.schema,
-    options: { choices: undefined },
-  };
+  const isList = sweeps || schema === names.schema;
+  return { schema, expects, coerce, help, isList, options: { choices: undefined } };
 }
 
 /** Adds an arms file, `--only`, and a flag for each plain setting. */
@@ -45,14 +39,11 @@ export function settingFlags(yargs: Argv): Argv {
   );
 }
 
-export interface PlanArguments {
-  config: RunConfig;
-  overrides: Record<string, unknown>;
-  only: string[];
-}
-
 /** `ownFlags` are the command's other flags. */
-export function planArguments(args: ArgumentsCamelCase, ownFlags: string[]): PlanArguments {
+export function planArguments(
+  args: ArgumentsCamelCase,
+  ownFlags: string[],
+): PlanOptions & { config: RunConfig } {
   const known = [...PLAIN, "only", "help", "h", "version", ...ownFlags.map(snakeCase)];
   const overrides: Record<string, unknown> = {};
   for (const [flag, value] of Object.entries(args)) {

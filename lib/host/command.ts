@@ -3,6 +3,7 @@ import { closeSync, fstatSync, openSync, readSync, rmSync, writeSync } from "nod
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa, type Options, type ResultPromise } from "execa";
+import { unlessThrown } from "../util/errors.js";
 import { randomId } from "../util/random.js";
 import { within } from "../util/wait.js";
 import { identify, type ProcessId, stopGroup } from "./processes.js";
@@ -69,18 +70,10 @@ export function startGroup(argv: string[], options: Options, track?: TrackGroup)
 /** execa's types know only the standard descriptors, though it takes any. */
 export const outputTo = (fd: number): Options => ({ stdout: fd as 1, stderr: fd as 1 });
 
-export const exitText = ({
-  exitCode,
-  signal,
-}: {
-  exitCode?: number | null;
-  signal?: string | null;
-}): string =>
-  signal
-    ? `was ended by ${signal}`
-    : exitCode === 127
-      ? "was not found (exit code 127)"
-      : `exited with code ${exitCode}`;
+export function exitText({ exitCode, signal }: { exitCode?: number | null; signal?: string | null }): string {
+  if (signal) return `was ended by ${signal}`;
+  return exitCode === 127 ? "was not found (exit code 127)" : `exited with code ${exitCode}`;
+}
 
 /** Runs a command to its end. At the timeout or the signal, its whole process group is stopped. */
 export async function runCommand(
@@ -119,16 +112,10 @@ export async function runCommand(
 /** None where the temporary folder is gone or full. */
 function anonymousFile(): number | undefined {
   const path = join(tmpdir(), randomId("streambench"));
-  let fd: number | undefined;
-  try {
-    fd = openSync(path, "ax+", 0o600);
-    rmSync(path);
-    writeSync(fd, "\n");
-    return fd;
-  } catch {
-    if (fd !== undefined) closeSync(fd);
-    return undefined;
-  }
+  const fd = unlessThrown(() => openSync(path, "ax+", 0o600));
+  if (fd === undefined) return undefined;
+  rmSync(path, { force: true });
+  return unlessThrown(() => writeSync(fd, "\n")) ? fd : void closeSync(fd);
 }
 
 export function tailOf(fd: number, maxBytes: number): string {

@@ -2,6 +2,7 @@ import { mkdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { rm, utimes } from "node:fs/promises";
 import { hostname } from "node:os";
 import { basename, join } from "node:path";
+import { unlessThrown } from "../util/errors.js";
 import { randomId } from "../util/random.js";
 import { replaceFile, WriteError } from "../util/replace-file.js";
 import { sleep } from "../util/wait.js";
@@ -21,10 +22,11 @@ export interface Holder {
   guard?: ProcessId;
 }
 
-export class LockHeld extends Error {
-  constructor({ host, runner }: Holder) {
-    super(`process ${runner.pid} on ${host}`);
-  }
+interface Contender {
+  guard?: ProcessId;
+  signal?: AbortSignal;
+  /** Makes the error for a lock that a live process holds. Without it, the contender waits. */
+  refuse?(holder: string): Error;
 }
 
 interface Claim extends Holder {
@@ -39,7 +41,7 @@ interface Claim extends Holder {
 export async function acquireLock(
   folder: string,
   name: string,
-  { guard, signal }: { guard?: ProcessId; signal?: AbortSignal } = {},
+  { guard, signal, refuse }: Contender,
 ): Promise<() => void> {
   mkdirSync(folder, { recursive: true });
   await sweepDeadFiles(folder);
@@ -56,28 +58,21 @@ export async function acquireLock(
       if (!firstBeats.has(claim.path)) firstBeats.set(claim.path, claim.beat);
       return claim.host === holder.host ? isAlive(claim.runner) : claim.beat !== firstBeats.get(claim.path);
     });
-    if (working && ++refusals >= TRIES_AGAINST_A_HOLDER) throw new LockHeld(working);
+    if (refuse && working && ++refusals >= TRIES_AGAINST_A_HOLDER)
+      throw refuse(`process ${working.runner.pid} on ${working.host}`);
   }
 }
 
 /** For a lock that is held only for a moment, around work that matters more than the lock: a full disk does not stop it. */
-export async function waitForLock(folder: string, name: string, signal?: AbortSignal): Promise<() => void> {
-  for (;;) {
-    try {
-      return await acquireLock(folder, name, { signal });
-    } catch (error) {
-      if (error instanceof WriteError) return () => {};
-      if (!(error instanceof LockHeld)) throw error;
-      await sleep(0.2, signal);
-    }
-  }
-}
+export const waitForLock = (folder: string, name: string, signal?: AbortSignal): Promise<() => void> =>
+  acquireLock(folder, name, { signal }).catch((error) => {
+    if (error instanceof WriteError) return () => {};
+    throw error;
+  });
 
 function hold(path: string): () => void {
-  const heartbeat = setInterval(
-    () => utimes(path, new Date(), new Date()).catch(() => {}),
-    HEARTBEAT_MS,
-  ).unref();
+  const beat = () => utimes(path, new Date(), new Date()).catch(() => {});
+  const heartbeat = setInterval(beat, HEARTBEAT_MS).unref();
   return () => {
     clearInterval(heartbeat);
     rmSync(path, { force: true });
@@ -106,14 +101,11 @@ function liveClaims(folder: string, name: string): Claim[] {
     .filter(isLive);
 }
 
-function readClaim(path: string): Claim | null {
-  try {
+const readClaim = (path: string): Claim | undefined =>
+  unlessThrown(() => {
     const { host, runner, guard } = JSON.parse(readFileSync(path, "utf8"));
-    return runner ? { host, runner, guard, path, beat: statSync(path).mtimeMs } : null;
-  } catch {
-    return null;
-  }
-}
+    return runner && { host, runner, guard, path, beat: statSync(path).mtimeMs };
+  });
 
 function isLive({ host, runner, guard, beat }: Claim): boolean {
   if (host !== hostname()) return Date.now() - beat < STALE_MS;

@@ -1,4 +1,5 @@
 import type { Cell, Settings } from "../plan/cell.js";
+import { groupBy, maxOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { showUrl } from "../util/url.js";
@@ -24,12 +25,7 @@ export class Machine {
   private readonly assignments = new Map<string, Assignment>();
 
   constructor(cells: Cell[], telemetry: SamplerSetup, log: Log, signal: AbortSignal) {
-    this.assigner = new GpuAssigner(
-      cells.map((cell) => cell.settings),
-      this.journal,
-      log,
-      signal,
-    );
+    this.assigner = new GpuAssigner(armsOf(cells), this.journal, log, signal);
     this.caps = new Caps(this.journal, log, signal);
     this.hooks = new HookRunner(this.journal, log, signal);
     this.sampler = new Sampler(telemetry, this.journal, log);
@@ -77,13 +73,12 @@ export class Machine {
   }
 }
 
-const armsOf = (cells: Cell[]): Settings[] => [
-  ...new Map(cells.map(({ settings }) => [settings.arm, settings])).values(),
-];
+const armsOf = (cells: Cell[]): Settings[] =>
+  groupBy(cells, ({ settings }) => settings.arm).map(([cell]) => cell.settings);
 
 export function fileLimitProblem(cells: Cell[]): string | null {
   const limit = Number(/^Max open files\s+(\d+)/m.exec(readProc("self/limits") ?? "")?.[1]);
-  const widest = cells.reduce((most, { settings }) => Math.max(most, settings.concurrency ?? 0), 0);
+  const widest = maxOf(cells, ({ settings }) => settings.concurrency ?? 0);
   if (!(widest + OWN_FILES > limit)) return null;
   return `Concurrency ${widest} needs about ${widest + OWN_FILES} open files, but the limit is ${limit}. Raise it with ulimit -n.`;
 }

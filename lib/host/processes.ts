@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { errorCode } from "../util/errors.js";
+import { errorCode, unlessThrown } from "../util/errors.js";
 import { waitUntil } from "../util/wait.js";
 
 const HAS_PROC = existsSync("/proc/self/stat");
@@ -12,13 +12,8 @@ export interface ProcessId {
   boot: string | null;
 }
 
-export function readProc(path: string): string | null {
-  try {
-    return readFileSync(`/proc/${path}`, "latin1");
-  } catch {
-    return null;
-  }
-}
+export const readProc = (path: string): string | undefined =>
+  unlessThrown(() => readFileSync(`/proc/${path}`, "latin1"));
 
 export const BOOT = readProc("sys/kernel/random/boot_id")?.trim() ?? null;
 

@@ -1,5 +1,6 @@
 import { existsSync, readdirSync, realpathSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { unlessThrown } from "../util/errors.js";
 
 /** Stands in for a folder that is gone. It holds nobody's files, whereas a hook's `rm -r *` would be a disaster in `/`. */
 const NO_FOLDER = "/dev/fd";
@@ -14,23 +15,15 @@ let lastSeen = NO_FOLDER;
 
 /** Where this process's folder is now, or what has taken its place. `process.cwd()` remembers its old name, or throws. */
 export function workingFolder(): string {
-  try {
-    lastSeen = realpathSync.native(".");
-  } catch {
-    if (!existsSync(lastSeen)) return NO_FOLDER;
-  }
-  return lastSeen;
+  lastSeen = unlessThrown(() => realpathSync.native(".")) ?? lastSeen;
+  return existsSync(lastSeen) ? lastSeen : NO_FOLDER;
 }
 workingFolder();
 
 /** With the time of birth, as an inode's number is given out again. */
 function idOf(path: string): string | undefined {
-  try {
-    const { ino, birthtimeNs } = statSync(path, { bigint: true });
-    return birthtimeNs ? `${ino}-${birthtimeNs}` : undefined;
-  } catch {
-    return undefined;
-  }
+  const stats = unlessThrown(() => statSync(path, { bigint: true }));
+  return stats?.birthtimeNs ? `${stats.ino}-${stats.birthtimeNs}` : undefined;
 }
 
 export const recordFolder = (): FolderRecord => ({ path: workingFolder(), id: idOf(".") });
@@ -43,10 +36,5 @@ export function findFolder({ path, id }: FolderRecord): string {
 }
 
 /** The paths in a folder; none if it cannot be read. */
-export function entriesOf(folder: string): string[] {
-  try {
-    return readdirSync(folder).map((name) => join(folder, name));
-  } catch {
-    return [];
-  }
-}
+export const entriesOf = (folder: string): string[] =>
+  unlessThrown(() => readdirSync(folder))?.map((name) => join(folder, name)) ?? [];

@@ -1,5 +1,6 @@
 import { type Choices, MAX_CELLS, MAX_ROUNDS, SETTING_NAMES, SETTINGS } from "../schema/settings.js";
 import type { Scalar } from "../schema/stream-line.js";
+import { sumOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { canonicalJson } from "../util/text.js";
 import { type Cell, cellKey, idOf, SettingError } from "./cell.js";
@@ -23,11 +24,7 @@ interface Origin {
 
 /** Every leaf's cross product, in the order written. */
 export function expandCells(leaves: Leaf[], backends: Record<string, BackendTraits>): Cell[] {
-  refuseOver(
-    MAX_CELLS,
-    "cells",
-    leaves.reduce((sum, leaf) => sum + sizeOf(axesOf(leaf)), 0),
-  );
+  refuseOver(MAX_CELLS, "cells", sumOf(leaves.map(axesOf), sizeOf));
   const cells = new Map<string, Cell>();
   const origins = new Map<string, Origin>();
   for (const leaf of leaves) {
@@ -45,11 +42,8 @@ export function expandCells(leaves: Leaf[], backends: Record<string, BackendTrai
       cells.set(idOf(cell), cell);
     }
   }
-  refuseOver(
-    MAX_ROUNDS,
-    "rounds",
-    [...cells.values()].reduce((sum, cell) => sum + cell.settings.repeats, 0),
-  );
+  const rounds = sumOf([...cells.values()], (cell) => cell.settings.repeats);
+  refuseOver(MAX_ROUNDS, "rounds", rounds);
   return [...cells.values()];
 }
 
@@ -91,12 +85,8 @@ function cellOf(leaf: Leaf, axes: Axis[], values: Scalar[], backends: Record<str
   const given = { ...leaf.values, ...picked(false) } as Choices;
   try {
     const traits = backends[given.backend ?? ""];
-    if (!traits) {
-      throw new SettingError(
-        "backend",
-        `backend is not set. Give one of ${Object.keys(backends).join(", ")}.`,
-      );
-    }
+    const known = Object.keys(backends).join(", ");
+    if (!traits) throw new SettingError("backend", `backend is not set. Give one of ${known}.`);
     const settings = resolveSettings(given, picked(true), traits);
     checkCombination(settings, given, traits);
     return { key: cellKey(settings), settings };
@@ -113,9 +103,6 @@ function refuseSecondArm(name: string, first: Origin, second: Origin): void {
     first.leaf === second.leaf
       ? `They differ in ${differing}: put {${differing}} into "arm".`
       : `The other is at ${first.leaf.places.self?.()}. Give each its own "arm".`;
-  const place =
-    first.leaf === second.leaf
-      ? (second.leaf.places.arm ?? second.leaf.places.self)
-      : second.leaf.places.self;
+  const place = (first.leaf === second.leaf && second.leaf.places.arm) || second.leaf.places.self;
   throw new UsageError(placed(place?.(), `two arms are named "${name}". ${remedy}`));
 }

@@ -1,5 +1,5 @@
 import { shuffle } from "simple-statistics";
-import { groupMap } from "../util/collections.js";
+import { groupBy, groupMap, maxOf } from "../util/collections.js";
 import { seededRandom } from "../util/random.js";
 import { sha256 } from "../util/text.js";
 import type { Cell } from "./cell.js";
@@ -14,17 +14,13 @@ export interface PlannedRound {
   interleaveId: string | null;
 }
 
-export const serverGroups = (cells: Cell[]): Cell[][] => [
-  ...groupMap(cells, (cell) => serverKey(cell.settings)).values(),
-];
+export const serverGroups = (cells: Cell[]): Cell[][] => groupBy(cells, (cell) => serverKey(cell.settings));
 
 /** Every round of the plan, server by server. */
 export function orderRounds(cells: Cell[], order: Order, seed: number): PlannedRound[] {
   return serverGroups(cells).flatMap((group) => {
     if (order === "listed") return [...byArm(group).values()].flat().flatMap(everyRepeat);
-    return [...groupMap(group, (cell) => turnsKey(cell.settings)).values()].flatMap((block) =>
-      takeTurns(block, seed),
-    );
+    return groupBy(group, (cell) => turnsKey(cell.settings)).flatMap((block) => takeTurns(block, seed));
   });
 }
 
@@ -39,7 +35,7 @@ function takeTurns(block: Cell[], seed: number): PlannedRound[] {
   const arms = byArm(block);
   const label = sha256([...arms.keys()].join("\n")).slice(0, 12);
   const interleaveId = arms.size > 1 ? `turns-${label}` : null;
-  const repeats = block.reduce((most, cell) => Math.max(most, cell.settings.repeats), 0);
+  const repeats = maxOf(block, (cell) => cell.settings.repeats);
   return Array.from({ length: repeats }, (_, repeat) => {
     const random = seededRandom(seed, label, repeat);
     return shuffle([...arms.values()], random)

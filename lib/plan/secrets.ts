@@ -1,4 +1,5 @@
 import { unescape as unescapeLoosely } from "node:querystring";
+import { ensure } from "../util/collections.js";
 import { isSecretName } from "../util/secret-names.js";
 import { isRecord } from "../util/text.js";
 import type { Settings } from "./cell.js";
@@ -105,12 +106,7 @@ export class Secrets {
       mapSecretPlaces(settings, (leaf, name) => hideByName(String(leaf), name, learn));
     }
     // What every line says openly cannot be kept secret, and hiding it would only garble messages.
-    const labels = allSettings.flatMap(({ arm, backend, model, quantization }) => [
-      arm,
-      backend,
-      model,
-      quantization,
-    ]);
+    const labels = allSettings.flatMap((each) => [each.arm, each.backend, each.model, each.quantization]);
     const open = [...new Set(labels)].join("\n").toLowerCase();
     this.values = [...known]
       .filter((secret) => !PLACEHOLDER.test(secret) && !open.includes(secret.toLowerCase()))
@@ -173,9 +169,6 @@ function patternOf(secret: string): RegExp {
 }
 
 export function scrubWith(secrets: string[], text: string): string {
-  return secrets.reduce((scrubbed, secret) => {
-    const pattern = patterns.get(secret) ?? patternOf(secret);
-    patterns.set(secret, pattern);
-    return scrubbed.replace(pattern, HIDDEN);
-  }, text);
+  const compiled = secrets.map((secret) => ensure(patterns, secret, () => patternOf(secret)));
+  return compiled.reduce((scrubbed, pattern) => scrubbed.replace(pattern, HIDDEN), text);
 }

@@ -13,7 +13,7 @@ import {
 import { z } from "zod";
 import { isSettingName, SETTINGS } from "../schema/settings.js";
 import { refuseSplitNumber } from "../schema/values.js";
-import { describeError, UsageError } from "../util/errors.js";
+import { explained, UsageError } from "../util/errors.js";
 import { snakeCase } from "../util/spelling.js";
 import { withoutWrapping } from "../util/text.js";
 import { readTextFile } from "../util/text-file.js";
@@ -60,15 +60,13 @@ export function textSource(text: string, file: string): ArmsSource {
     throw new UsageError(`${at(problem.pos[0])}: not valid YAML or JSON: ${message}. Mend that line.`);
   }
   readAsWritten(document, tidied, at);
-  try {
-    const content = document.toJS();
-    // An alias inside its own anchor makes a loop, which only this finds.
-    JSON.stringify(content);
-    const locate = (path: Path): string => at(offsetOf(document, path));
-    return { content, locate, folder: dirname(file), name: basename(file, extname(file)) };
-  } catch (error) {
-    throw new UsageError(`${file}: ${describeError(error).split("\n")[0]}. Check its anchors and aliases.`);
-  }
+  const explain = (cause: string): string =>
+    `${file}: ${cause.split("\n")[0]}. Check its anchors and aliases.`;
+  const content = explained(() => document.toJS(), explain);
+  // An alias inside its own anchor makes a loop, which only this finds.
+  explained(() => JSON.stringify(content), explain);
+  const locate = (path: Path): string => at(offsetOf(document, path));
+  return { content, locate, folder: dirname(file), name: basename(file, extname(file)) };
 }
 
 /** Web pages put no-break spaces into indents and after keys, where YAML wants plain ones. */

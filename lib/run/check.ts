@@ -8,8 +8,8 @@ import { orderRounds } from "../plan/order.js";
 import { GiveUp } from "../send/failures.js";
 import { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
-import { groupMap } from "../util/collections.js";
-import { describeError, UsageError } from "../util/errors.js";
+import { ensure, groupMap } from "../util/collections.js";
+import { describeError, UsageError, unlessThrown } from "../util/errors.js";
 import { type Estimate, estimate, timingKey } from "./estimate.js";
 import { Executor } from "./executor.js";
 import { stoppable } from "./launch.js";
@@ -29,11 +29,8 @@ export async function check(config: RunConfig, options: CheckOptions): Promise<C
   const { signal, stop } = stoppable(options.signal);
   const scratch = mkdtempSync(join(tmpdir(), "streambench-check-"));
   try {
-    const store = await RunStore.open(
-      scratch,
-      { ...plan, shard: null },
-      { signal, onLog: options.onLog, onFailure: stop },
-    );
+    const storing = { signal, onLog: options.onLog, onFailure: stop };
+    const store = await RunStore.open(scratch, { ...plan, shard: null }, storing);
     // By these a hook can tell a check from a run.
     Object.assign(store.ids, { run_id: "run-check", launch_id: "launch-check" });
     const checking = new Check(plan, new Executor(plan, store, signal), signal);
@@ -120,19 +117,14 @@ class Check {
   }
 
   private note(problem: string, arm?: string): void {
-    const text = this.plan.secrets.scrub(problem);
-    const arms = this.problems.get(text) ?? new Set();
-    this.problems.set(text, arm ? arms.add(arm) : arms);
+    const arms = ensure(this.problems, this.plan.secrets.scrub(problem), () => new Set<string>());
+    if (arm) arms.add(arm);
   }
 }
 
 function folderProblem(out: string): string | null {
   let existing = resolve(out);
   while (!existsSync(existing)) existing = dirname(existing);
-  try {
-    accessSync(existing, constants.W_OK);
-    return null;
-  } catch {
-    return `${out} cannot be written. Give another --out.`;
-  }
+  const isWritable = unlessThrown(() => accessSync(existing, constants.W_OK) ?? true);
+  return isWritable ? null : `${out} cannot be written. Give another --out.`;
 }

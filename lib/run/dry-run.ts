@@ -48,7 +48,7 @@ export function dryRun(config: RunConfig, options: PlanOptions): string[] {
 
 function describe(step: Step, roundNumber: number): Said[] {
   const { key, settings } = step.cell;
-  const { arm, model, server, url } = settings;
+  const { arm, model, server, url, prompt_length, shared_prefix_length } = settings;
   switch (step.kind) {
     case "before":
     case "after": {
@@ -74,12 +74,7 @@ function describe(step: Step, roundNumber: number): Said[] {
     case "restore":
       return [["gpu", "restore what was set before the run"]];
     case "size":
-      return [
-        [
-          "size",
-          `the prompts of ${arm}, to ${settings.prompt_length ?? settings.shared_prefix_length} tokens`,
-        ],
-      ];
+      return [["size", `the prompts of ${arm}, to ${prompt_length ?? shared_prefix_length} tokens`]];
     case "probe":
       return [["probe", arm]];
     case "idle":

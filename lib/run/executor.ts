@@ -9,6 +9,7 @@ import type { Client } from "../send/client.js";
 import { Server } from "../server/server.js";
 import { COLD } from "../server/warmth.js";
 import type { RunStore } from "../store/run-store.js";
+import { ensure } from "../util/collections.js";
 import { describeError } from "../util/errors.js";
 import { showUrl } from "../util/url.js";
 import { sleep } from "../util/wait.js";
@@ -55,10 +56,8 @@ export class Executor {
   }
 
   serverOf({ settings }: Cell): Server {
-    const key = serverKey(settings);
-    const server = this.servers.get(key) ?? new Server(this.plan.backendOf, this.store.log, this.signal);
-    this.servers.set(key, server);
-    return server;
+    const { plan, store, signal } = this;
+    return ensure(this.servers, serverKey(settings), () => new Server(plan.backendOf, store.log, signal));
   }
 
   async execute(steps: Step[]): Promise<void> {
@@ -225,12 +224,8 @@ export class Executor {
     const { settings } = ready.cell;
     const wasWarm = await this.keepWarm(ready);
     await this.pause("cooling down", ready.server, 0);
-    await coolDown(
-      this.machine.demandOf(settings).gpus,
-      settings.cooldown_c ?? 0,
-      this.store.log,
-      this.signal,
-    );
+    const { gpus } = this.machine.demandOf(settings);
+    await coolDown(gpus, settings.cooldown_c ?? 0, this.store.log, this.signal);
     return wasWarm;
   }
 

@@ -99,12 +99,10 @@ async function end(
       `The finished rounds are kept. To go on, repeat the command with --out ${out ?? store.path}`,
     );
   store.log.info(stopped ? `Stopped: ${stopped}` : "Finished.");
+  const blamesServerStart = causes.some(({ scope }) => scope === "server");
   const closing =
     blamesSettings && !store.hasMeasured
-      ? store.discard(
-          reasonFor,
-          causes.some(({ scope }) => scope === "server"),
-        )
+      ? store.discard(reasonFor, blamesServerStart)
       : store.close(reasonFor, failure ? (isInterrupt ? "interrupted" : "failed") : undefined);
   await closing.catch((error) => {
     if (!failure) throw error;

@@ -134,10 +134,8 @@ export class RoundLoop {
       this.givenUp.set(idOf(other), cause);
       this.progress.givenUp(other);
     }
-    const subject = { cell: `${arm} at ${cell.key}`, arm, server: `${arm} and all arms on its server` }[
-      scope
-    ];
-    this.store.log.warn(`Giving up ${subject}: ${message}`);
+    const subjects = { cell: `${arm} at ${cell.key}`, arm, server: `${arm} and all arms on its server` };
+    this.store.log.warn(`Giving up ${subjects[scope]}: ${message}`);
     this.store.addEvent({ kind: "arm_given_up", arm, cell: scope === "cell" ? cell.key : null, message });
   }
 }

@@ -52,11 +52,8 @@ export class SendSteps {
     private readonly machine: Machine,
     private readonly onLine: RunOptions["onLine"],
   ) {
-    this.format = new LineFormat(
-      plan.plan.cells.map((cell) => cell.settings),
-      store.ids,
-      plan.secrets,
-    );
+    const all = plan.plan.cells.map((cell) => cell.settings);
+    this.format = new LineFormat(all, store.ids, plan.secrets);
   }
 
   async size({ cell, server, client }: ReadyCell): Promise<void> {
@@ -93,10 +90,8 @@ export class SendSteps {
     const request = { messages: promptAt(this.promptsOf(ready), 0), maxTokens: client.settings.max_tokens };
     const measured = await client.ask(request);
     if (measured.ok) return;
-    throw new GiveUp(
-      "cell",
-      measured.error_kind === "http" ? server.explain(measured) : `a stream failed: ${measured.error}`,
-    );
+    const isRefused = measured.error_kind === "http";
+    throw new GiveUp("cell", isRefused ? server.explain(measured) : `a stream failed: ${measured.error}`);
   }
 
   async measure(
@@ -120,11 +115,8 @@ export class SendSteps {
     const isFirstOfStart = process && !this.reportedStarts.has(process.id);
     if (process) this.reportedStarts.add(process.id);
     // A finished round is worth more than this note, so no failure or signal gets in its way.
-    const others = otherProcesses(
-      machine.sampler.watchesGpus ? gpus : [],
-      process?.group,
-      client.backend.processName,
-    );
+    const watched = machine.sampler.watchesGpus ? gpus : [];
+    const others = otherProcesses(watched, process?.group, client.backend.processName);
     const line: RoundLine = {
       schema: 1,
       ...store.ids,

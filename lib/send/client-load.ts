@@ -6,13 +6,7 @@ const TICK_MS = 10;
 
 export type ClientFigures = Pick<
   RoundLine,
-  | "loop_lag_p50_ms"
-  | "loop_lag_p99_ms"
-  | "loop_lag_max_ms"
-  | "client_cpu_s"
-  | "client_cpu_pct"
-  | "send_spread_ms"
-  | "send_late_p99_ms"
+  keyof RoundLine & `${"loop_lag" | "client_cpu" | "send"}_${string}`
 >;
 
 /** Measures how busy this process is while streams are open, which is when it could make a stamp late. */

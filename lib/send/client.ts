@@ -74,11 +74,8 @@ export class Client {
     }
     const { connectMs } = link;
     const { timeout_s, idle_timeout_s, load } = this.settings;
-    const ending = await link.exchange(outgoing, meter, {
-      timeout_s,
-      idle_timeout_s,
-      isUrgent: load === "closed",
-    });
+    const limits = { timeout_s, idle_timeout_s, isUrgent: load === "closed" };
+    const ending = await link.exchange(outgoing, meter, limits);
     this.links.giveBack(link);
     return { ...meter.result(ending), prompt_sha256: promptSha256, connect_ms: connectMs };
   }

@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import type { Measured, Meter } from "../backends/meter.js";
 import { FILES, slug } from "../schema/files.js";
 import type { StreamLine } from "../schema/stream-line.js";
+import { sumOf } from "../util/collections.js";
 import { describeError } from "../util/errors.js";
 
 /** With more than this waiting, as for a slow disk, a stream's sender waits too. */
@@ -22,10 +23,7 @@ export class LateLines {
   /** Returns a promise only when the caller should wait for it. */
   add(line: StreamLine, meter: Meter): Promise<void> | undefined {
     const rest = meter.afterwards();
-    if (!rest) {
-      this.onLine(line);
-      return undefined;
-    }
+    if (!rest) return void this.onLine(line);
     const work = this.complete(line, rest, meter)
       .catch((error) => {
         this.failure ??= error;
@@ -60,8 +58,7 @@ async function save(folder: string, line: StreamLine, pieces: Buffer[]): Promise
     await mkdir(dirname(path), { recursive: true });
     const file = await open(path, "w");
     const { bytesWritten } = await file.writev(pieces).finally(() => file.close());
-    if (bytesWritten < pieces.reduce((sum, piece) => sum + piece.length, 0))
-      throw new Error("the disk is full");
+    if (bytesWritten < sumOf(pieces, ({ length }) => length)) throw new Error("the disk is full");
   } catch (error) {
     throw new Error(
       `Cannot save ${path}: ${describeError(error)}. Make room or turn save_audio off, then resume.`,

@@ -12,6 +12,7 @@ import {
   streamLineSchema,
 } from "../schema/stream-line.js";
 import { now } from "../util/clock.js";
+import { unique } from "../util/collections.js";
 
 const SIMULATED_HEADER = "x-streambench-simulated";
 const SERVERS_WORDS = ["error", "served_model"] as const;
@@ -29,7 +30,7 @@ export class LineFormat {
     private readonly ids: { run_id: string; launch_id: string },
     private readonly secrets: Secrets,
   ) {
-    const vars = [...new Set(plan.flatMap((settings) => Object.keys(settings.vars)))];
+    const vars = unique(plan.flatMap((settings) => Object.keys(settings.vars)));
     for (const name of vars) {
       const values = plan.map((settings) => settings.vars[name] ?? null).filter((value) => value !== null);
       if (new Set(values.map((value) => typeof value)).size > 1) this.textVars.add(name);

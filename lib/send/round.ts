@@ -1,3 +1,4 @@
+import type { RoundLine } from "../schema/round-line.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import { now } from "../util/clock.js";
 import type { Failure, Link } from "../wire/link.js";
@@ -25,14 +26,7 @@ export interface RoundSetup {
 }
 
 export interface RoundOutcome {
-  counts: {
-    t_start: number;
-    t_end: number;
-    streams: number;
-    ok: number;
-    failed: number;
-    server_lost: boolean;
-  };
+  counts: Pick<RoundLine, "t_start" | "t_end" | "streams" | "ok" | "failed" | "server_lost">;
   clientFigures: ClientFigures;
   lastFailure: StreamLine | null;
 }

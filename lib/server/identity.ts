@@ -5,6 +5,7 @@ import type { Cell, Settings } from "../plan/cell.js";
 import type { ServerRecord } from "../schema/run-file.js";
 import type { Client } from "../send/client.js";
 import { GiveUp } from "../send/failures.js";
+import { unique } from "../util/collections.js";
 import type { Log } from "../util/log.js";
 import { isOnThisMachine, showUrl } from "../util/url.js";
 
@@ -96,18 +97,12 @@ export function serverRecord({ settings, backend }: Client, facts: ServerFacts, 
   };
 }
 
-const identityOf = ({
-  model,
-  model_digest,
-  quantization,
-  version,
-  gpus,
-}: ServerRecord): Record<string, string | null | undefined> => ({
-  model,
-  "model digest": model_digest,
-  quantization,
-  version,
-  GPU: [...new Set(gpus.map(({ name }) => name))].join(" and "),
+const identityOf = (record: ServerRecord): Record<string, string | null> => ({
+  model: record.model,
+  "model digest": record.model_digest,
+  quantization: record.quantization,
+  version: record.version,
+  GPU: unique(record.gpus.map(({ name }) => name)).join(" and "),
 });
 
 /**

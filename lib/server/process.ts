@@ -15,7 +15,7 @@ import {
   tailOf,
 } from "../host/command.js";
 import type { Assignment } from "../host/gpu/assigner.js";
-import { acquireLock, LockHeld } from "../host/lock.js";
+import { acquireLock } from "../host/lock.js";
 import { isListening } from "../host/ports.js";
 import { isGroupAlive, ownScript, stopGroup } from "../host/processes.js";
 import type { ServerSettings } from "../plan/cell.js";
@@ -56,7 +56,6 @@ export class ServerProcess {
   private memoryBefore: (number | null)[] = [];
   private readonly settings: ServerSettings;
   private readonly url: string;
-  private readonly journal: JournalKeeper;
 
   constructor(
     private readonly setup: ProcessSetup,
@@ -64,7 +63,6 @@ export class ServerProcess {
   ) {
     this.settings = serverSettings(setup.client, setup.assignment);
     this.url = setup.client.settings.url;
-    this.journal = setup.journal;
   }
 
   get group(): number | undefined {
@@ -79,42 +77,24 @@ export class ServerProcess {
     return handedOver ? null : this.exit;
   }
 
-  async start(): Promise<void> {
-    await this.begin().catch(async (error) => {
-      await this.stop();
-      throw error;
-    });
-  }
-
   async stop(): Promise<void> {
     await this.end().finally(this.releasePort);
   }
 
-  private async begin(): Promise<void> {
+  /** Resolves when it is ready. Call `stop` however this ends. */
+  async start(): Promise<void> {
     const { settings, url } = this;
     const { client } = this.setup;
     const { signal } = client;
-    if (!(await this.claimPort(signal)) || (await isListening(url))) {
-      throw new GiveUp(
-        "server",
-        `something already holds the port of ${showUrl(url)}. Stop it, give the server another port, or remove "server" to measure it.`,
-      );
-    }
+    await this.claimPort(signal);
     this.memoryBefore = await this.gpuMemory();
     if (settings.stop) {
-      const command = {
-        argv: settings.stop,
-        env: settings.env,
-        timeoutS: STOP_COMMAND_TIMEOUT_S,
-      };
-      this.stopper = { command, forget: this.journal.record({ kind: "stop", command }) };
+      const command = { argv: settings.stop, env: settings.env, timeoutS: STOP_COMMAND_TIMEOUT_S };
+      this.stopper = { command, forget: this.setup.journal.record({ kind: "stop", command }) };
     }
     const started = this.spawn();
-    const settled = await waitUntil(
-      async () => this.death !== null || (await isHealthy(client)),
-      settings.ready_timeout_s,
-      signal,
-    );
+    const hasSettled = async () => this.death !== null || (await isHealthy(client));
+    const settled = await waitUntil(hasSettled, settings.ready_timeout_s, signal);
     if (settled && this.death === null) {
       this.startMs = (now() - started) * 1000;
       return;
@@ -126,22 +106,24 @@ export class ServerProcess {
   }
 
   /** Two runs that start servers at once would both find the port free, and one would measure the other's. */
-  private async claimPort(signal: AbortSignal): Promise<boolean> {
+  private async claimPort(signal: AbortSignal): Promise<void> {
     const url = new URL(this.url);
     const host = isOnThisMachine(url.href) ? hostname() : url.hostname;
     const name = `port-${host}-${portOf(url)}`.replace(/[^\w-]/g, "_");
-    try {
-      this.releasePort = await acquireLock(stateFolder(), name, { guard: this.journal.guard, signal });
-      return true;
-    } catch (error) {
-      if (error instanceof LockHeld) return false;
-      throw error;
-    }
+    const remedy = 'Stop it, give the server another port, or remove "server" to measure it.';
+    const refuse = () =>
+      new GiveUp("server", `something already holds the port of ${showUrl(url)}. ${remedy}`);
+    this.releasePort = await acquireLock(stateFolder(), name, {
+      guard: this.setup.journal.guard,
+      signal,
+      refuse,
+    });
+    if (await isListening(this.url)) throw refuse();
   }
 
   private async end(): Promise<void> {
     if (this.stopper) {
-      const { failure, output } = await runCommand(this.stopper.command, this.journal.track());
+      const { failure, output } = await runCommand(this.stopper.command, this.setup.journal.track());
       if (failure) this.log.warn(`server.stop ${failure}: ${output.slice(-400)}`);
       this.stopper.forget();
     }
@@ -166,10 +148,8 @@ export class ServerProcess {
   private async lastWords(): Promise<string> {
     await within(1, this.relayEnded);
     const { outputPath } = this.setup;
-    const lines = withFile(outputPath, "r", 0, (fd) => tailOf(fd, 1500))
-      .trim()
-      .split("\n")
-      .slice(-6);
+    const tail = withFile(outputPath, "r", 0, (fd) => tailOf(fd, 1500));
+    const lines = tail.trim().split("\n").slice(-6);
     return lines[0] ? `Its output, in ${outputPath}, ends:\n  ${lines.join("\n  ")}` : "It printed nothing.";
   }
 
@@ -190,7 +170,7 @@ export class ServerProcess {
       this.child = startGroup(
         settings.command,
         { env: settings.env, ...outputTo(sink) },
-        this.journal.track(),
+        this.setup.journal.track(),
       );
     } finally {
       relay?.stdin?.destroy();
@@ -225,13 +205,8 @@ function serverSettings({ settings, backend }: Client, { gpus, simulatedIn }: As
   if (!server) {
     const setup = { port: Number(url.port), options: sim ?? {}, gpu_dir: simulatedIn };
     const command = [...ownScript("simulator/entry.js"), JSON.stringify(setup)];
-    return {
-      command,
-      env: {},
-      stop: null,
-      ready_timeout_s: 60 + (sim?.start_ms ?? 0) / 1000,
-      max_restarts: 3,
-    };
+    const ready_timeout_s = 60 + (sim?.start_ms ?? 0) / 1000;
+    return { command, env: {}, stop: null, ready_timeout_s, max_restarts: 3 };
   }
   const implied = { ...backend.serverEnv?.(url) };
   // CUDA numbers cards in another order than nvidia-smi, so only a UUID puts the server on the capped one.

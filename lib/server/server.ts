@@ -42,7 +42,10 @@ export class Server {
     this.url = settings.url ?? `http://127.0.0.1:${await freePort()}`;
     const client = this.clientOf(settings);
     const process = new ServerProcess({ ...setup, client }, this.log);
-    await process.start();
+    await process.start().catch(async (error) => {
+      await process.stop();
+      throw error;
+    });
     this.process = process;
     this.isUp = () => isHealthy(client);
   }

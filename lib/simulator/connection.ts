@@ -18,12 +18,6 @@ export interface HttpRequest {
   refusal?: HttpError;
 }
 
-export interface RequestHandler {
-  timeline: Timeline;
-  nextId(): string;
-  handle(request: HttpRequest, reply: Reply): void;
-}
-
 type Head = Parameters<InstanceType<typeof HTTPParser>[typeof HTTPParser.kOnHeadersComplete]>[0];
 
 /** Turns a socket's bytes into requests, served one at a time. A read is only stamped; parsing is a chore. */
@@ -39,15 +33,17 @@ export class Connection {
 
   constructor(
     private readonly socket: Socket,
-    private readonly host: RequestHandler,
+    private readonly timeline: Timeline,
+    private readonly nextId: () => string,
+    private readonly handle: (request: HttpRequest, reply: Reply) => void,
   ) {
     this.parser[HTTPParser.kOnHeadersComplete] = (head) => this.onHead(head);
     this.parser[HTTPParser.kOnBody] = (bytes, _start, length) => this.onBody(bytes, length);
     this.parser[HTTPParser.kOnMessageComplete] = () => this.enqueue();
     socket.on("data", (bytes: Buffer) => {
       const time = now();
-      host.timeline.noteArrival(time);
-      host.timeline.soon(() => this.parse(bytes, time));
+      timeline.noteArrival(time);
+      timeline.soon(() => this.parse(bytes, time));
     });
     // A reset is the client leaving, which "close" reports.
     socket.on("error", () => {});
@@ -71,8 +67,10 @@ export class Connection {
     const name = HTTPParser.methods[method] ?? "";
     // Every reply has a body, which after HEAD a client would take for the start of the next reply.
     this.head = { method: name, path, keepAlive: shouldKeepAlive && name !== "HEAD" };
-    checkLength(Number(headerValue(headers, "content-length") ?? 0));
-    if (headerValue(headers, "expect") === "100-continue") this.socket.write("HTTP/1.1 100 Continue\r\n\r\n");
+    const header = (wanted: string) =>
+      headers.find((_, at) => at % 2 === 1 && headers[at - 1]?.toLowerCase() === wanted);
+    checkLength(Number(header("content-length") ?? 0));
+    if (header("expect") === "100-continue") this.socket.write("HTTP/1.1 100 Continue\r\n\r\n");
   }
 
   private onBody(bytes: Buffer, length: number): void {
@@ -98,11 +96,11 @@ export class Connection {
     if (this.reply || this.socket.destroyed) return;
     const next = this.waiting.shift();
     if (!next) return;
-    this.reply = new Reply(this.socket, this.host.nextId(), next.keepAlive, () => {
+    this.reply = new Reply(this.socket, this.nextId(), next.keepAlive, () => {
       this.reply = undefined;
-      if (this.waiting.length > 0) this.host.timeline.soon(() => this.serveNext());
+      if (this.waiting.length > 0) this.timeline.soon(() => this.serveNext());
     });
-    this.host.handle(next.request, this.reply);
+    this.handle(next.request, this.reply);
   }
 }
 
@@ -111,11 +109,4 @@ function checkLength(bytes: number): void {
   if (!Number.isInteger(bytes) || bytes < 0) throw new HttpError(400, NOT_HTTP);
   if (bytes > MAX_BODY_BYTES)
     throw new HttpError(413, `the request body is over the limit of ${MAX_BODY_BYTES} bytes`);
-}
-
-function headerValue(headers: string[], name: string): string | undefined {
-  for (let index = 0; index < headers.length; index += 2) {
-    if (headers[index]?.toLowerCase() === name) return headers[index + 1];
-  }
-  return undefined;
 }

@@ -1,34 +1,26 @@
 import { now } from "../util/clock.js";
 import { mixedHash } from "./answer.js";
-import { Generation, type Pace } from "./generation.js";
+import { Generation } from "./generation.js";
 import type { Hardware } from "./hardware.js";
 import type { Job } from "./job.js";
 import type { Fault, SimOptions } from "./options.js";
 import { HttpError, type Reply } from "./reply.js";
 import type { Timeline } from "./timeline.js";
-
-interface EngineParts {
-  timeline: Timeline;
-  hardware: Hardware;
-  record(generation: Generation): void;
-  crash(): void;
-}
+import type { TruthLog } from "./truth-log.js";
 
 /** Gives jobs their slots, faults and speed. */
-export class Engine implements Pace {
-  readonly timeline: Timeline;
-  readonly tokensPerChunk: number;
+export class Engine {
+  log: TruthLog | undefined;
   private readonly running = new Set<Generation>();
   private readonly queued = new Set<Generation>();
   private submitted = 0;
 
   constructor(
-    private readonly options: SimOptions,
-    private readonly parts: EngineParts,
-  ) {
-    this.timeline = parts.timeline;
-    this.tokensPerChunk = options.tokens_per_chunk;
-  }
+    readonly options: SimOptions,
+    readonly timeline: Timeline,
+    private readonly hardware: Hardware,
+    private readonly crash: () => void,
+  ) {}
 
   get busy(): boolean {
     return this.running.size > 0;
@@ -36,7 +28,7 @@ export class Engine implements Pace {
 
   submit(job: Job, reply: Reply): void {
     const index = this.submitted++;
-    if (index === this.options.crash_after) this.parts.crash();
+    if (index === this.options.crash_after) this.crash();
     else this.admit(new Generation(job, reply, this.faultOf(index), this));
   }
 
@@ -54,12 +46,11 @@ export class Engine implements Pace {
 
   secondsPerToken(): number {
     const crowding = 1 + this.options.batch_slowdown * (this.running.size - 1);
-    const { hardware } = this.parts;
-    return crowding / (hardware.fullSpeed * hardware.relativeSpeed());
+    return crowding / (this.hardware.fullSpeed * this.hardware.relativeSpeed());
   }
 
   onEnd(generation: Generation): void {
-    this.parts.record(generation);
+    this.log?.add(generation);
     generation.job.onEnd?.();
     this.queued.delete(generation);
     if (!this.running.delete(generation)) return;
@@ -68,7 +59,7 @@ export class Engine implements Pace {
       this.queued.delete(next);
       this.start(next, now());
     }
-    this.parts.hardware.setBusy(this.busy);
+    this.hardware.setBusy(this.busy);
   }
 
   /** Ends whatever is in flight, so that it too is in the truth log. */
@@ -93,7 +84,7 @@ export class Engine implements Pace {
 
   private start(generation: Generation, slotFreeAt: number): void {
     const { ttft_ms, prefill_tok_s, prefix_cache } = this.options;
-    const { hardware } = this.parts;
+    const { hardware } = this;
     const { model, prompt } = generation.job;
     this.running.add(generation);
     hardware.setBusy(true);

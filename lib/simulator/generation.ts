@@ -1,27 +1,21 @@
 import { now } from "../util/clock.js";
 import { answerText } from "./answer.js";
-import type { Job, JobState } from "./job.js";
+import type { Engine } from "./engine.js";
+import type { Job } from "./job.js";
 import type { Fault } from "./options.js";
 import type { Reply } from "./reply.js";
-import type { Timeline } from "./timeline.js";
 
 type JobEnding = "done" | "refused" | "failed" | "abandoned" | "cut_short";
-
-/** What a generation needs of the engine that runs it. */
-export interface Pace {
-  timeline: Timeline;
-  tokensPerChunk: number;
-  secondsPerToken(): number;
-  onEnd(generation: Generation): void;
-}
 
 const MIDWAY_FAULTS: (Fault | null)[] = ["in_band_error", "cut_off", "hang", "garbage"];
 const FAULT_MESSAGE = "simulated fault: the engine failed";
 
 /** One job's tokens, each written at its deadline and stamped just before the write. */
-export class Generation implements JobState {
+export class Generation {
+  /** When it got a slot on a loaded model. */
   started: number | null = null;
   cachedTokens = 0;
+  /** Tokens generated so far, reasoning included, and when the first and the latest were. */
   tokens = 0;
   firstGenerated = 0;
   lastGenerated = 0;
@@ -38,7 +32,7 @@ export class Generation implements JobState {
     readonly job: Job,
     readonly reply: Reply,
     readonly fault: Fault | null,
-    private readonly pace: Pace,
+    private readonly engine: Engine,
   ) {
     const asked = job.output.reasoningTokens + job.output.answerTokens;
     this.goal = fault === "empty" ? 0 : MIDWAY_FAULTS.includes(fault) ? Math.floor(asked / 2) : asked;
@@ -55,13 +49,13 @@ export class Generation implements JobState {
   start(started: number, firstTokenDue: number): void {
     this.started = started;
     this.due = firstTokenDue;
-    this.pace.timeline.at(firstTokenDue, this.step);
+    this.engine.timeline.at(firstTokenDue, this.step);
   }
 
   end(outcome: JobEnding): void {
     if (this.outcome) return;
     this.outcome = outcome;
-    this.pace.onEnd(this);
+    this.engine.onEnd(this);
   }
 
   /** The answer within the first `tokens` tokens of output. */
@@ -82,14 +76,14 @@ export class Generation implements JobState {
 
   private continue(): void {
     if (this.job.stream && this.fault !== "buffered") this.reply.chunk(this.takeUnsent(""));
-    this.due += (this.nextChunkEnd() - this.tokens) * this.pace.secondsPerToken();
-    this.pace.timeline.at(this.due, this.step);
+    this.due += (this.nextChunkEnd() - this.tokens) * this.engine.secondsPerToken();
+    this.engine.timeline.at(this.due, this.step);
   }
 
   private nextChunkEnd(): number {
     const { reasoningTokens } = this.job.output;
     const partEnd = this.tokens < reasoningTokens ? reasoningTokens : this.goal;
-    return Math.min(this.tokens + this.pace.tokensPerChunk, partEnd, this.goal);
+    return Math.min(this.tokens + this.engine.options.tokens_per_chunk, partEnd, this.goal);
   }
 
   private generate(): void {

@@ -1,12 +1,13 @@
-import { createHash } from "node:crypto";
-import { mkdir, readFile, realpath, stat } from "node:fs/promises";
+import { mkdir, realpath } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { parse } from "csv-parse/sync";
 import { join as joinCommand } from "shlex";
 import type { z } from "zod";
-import { describeError, UsageError } from "../util/errors.js";
+import { describeError, explained, UsageError } from "../util/errors.js";
 import { replaceFile } from "../util/replace-file.js";
+import { sha256 } from "../util/text.js";
+import { readTextFile } from "../util/text-file.js";
 import { BUILT_IN_CURVE, type Curve, highestPoint, lowestPoint } from "./gpu/curve.js";
 import { RIG_FILE, type Rig } from "./gpu/folder.js";
 import { type GpuOptions, gpuOptionsSchema, parseOptions } from "./options.js";
@@ -19,14 +20,14 @@ export async function createSimulatedGpu(
   dir: string,
   input: z.input<typeof gpuOptionsSchema> = {},
 ): Promise<string[]> {
-  const rig = await describeRig(parseOptions(gpuOptionsSchema, input));
+  const rig = describeRig(parseOptions(gpuOptionsSchema, input));
   const script = createRequire(import.meta.url).resolve("#built/lib/simulator/gpu/nvidia-smi.js");
   try {
     await mkdir(dir, { recursive: true });
     const folder = await realpath(dir);
     const command = [process.execPath, script, folder];
     // Locks and journals go by UUID, so the cards of two folders must differ.
-    const id = createHash("sha256").update(folder).digest("hex").slice(0, 16);
+    const id = sha256(folder).slice(0, 16);
     replaceFile(join(folder, RIG_FILE), [JSON.stringify({ id, ...rig } satisfies Rig)], { durable: false });
     // Loading extra certificates can take Node longer than all the rest.
     const wrapper = `#!/bin/sh\nunset NODE_EXTRA_CA_CERTS\nexec ${joinCommand(command)} "$@"\n`;
@@ -39,8 +40,8 @@ export async function createSimulatedGpu(
   }
 }
 
-async function describeRig({ curve: path, limit_w, ...rest }: GpuOptions): Promise<Omit<Rig, "id">> {
-  const curve = path === null ? BUILT_IN_CURVE : await readCurve(path);
+function describeRig({ curve: path, limit_w, ...rest }: GpuOptions): Omit<Rig, "id"> {
+  const curve = path === null ? BUILT_IN_CURVE : readCurve(path);
   const [minimum, maximum] = [lowestPoint(curve).cap_w, highestPoint(curve).cap_w];
   if (limit_w !== null && (limit_w < minimum || limit_w > maximum)) {
     throw new UsageError(
@@ -57,24 +58,19 @@ async function describeRig({ curve: path, limit_w, ...rest }: GpuOptions): Promi
 }
 
 const COLUMNS = ["cap_w", "narrative_tok_s", "draw_w", "sm_mhz"];
-const MAX_BYTES = 2 ** 16;
+const MAX_CURVE_MIB = 1;
 
 /** Reads a CSV of numbers with a header row. Other columns than ours are ignored. */
-async function readCurve(path: string): Promise<Curve> {
-  try {
-    const file = await stat(path);
-    if (!file.isFile() || file.size > MAX_BYTES)
-      throw new Error(`it is not a file of at most ${MAX_BYTES} bytes`);
-    return parseCurve(await readFile(path, "utf8"));
-  } catch (error) {
-    throw new UsageError(
-      `Cannot use ${path} as a GPU curve: ${describeError(error)}. Give a CSV with the columns ${COLUMNS.join(", ")}.`,
-    );
-  }
+function readCurve(path: string): Curve {
+  return explained(
+    () => parseCurve(readTextFile(path, "curve", MAX_CURVE_MIB)),
+    (cause) =>
+      `Cannot use ${path} as a GPU curve: ${cause}. Give a CSV with the columns ${COLUMNS.join(", ")}.`,
+  );
 }
 
 function parseCurve(text: string): Curve {
-  const [header = [], ...rows] = parse(text.trimEnd(), { bom: true, trim: true, relax_column_count: true });
+  const [header = [], ...rows] = parse(text.trimEnd(), { trim: true, relax_column_count: true });
   const missing = COLUMNS.find((name) => !header.includes(name));
   if (missing) throw new Error(`it has no column ${missing}`);
   if (rows.length === 0) throw new Error("it has no rows");

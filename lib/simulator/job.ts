@@ -1,5 +1,6 @@
+import type { Generation } from "./generation.js";
 import type { SimModel } from "./models.js";
-import type { Fault, SimOptions } from "./options.js";
+import type { SimOptions } from "./options.js";
 import type { SimPrompt } from "./tokenizer.js";
 
 // Where a request sets no limit, the model stops here rather than at the end of its context.
@@ -23,19 +24,6 @@ export interface Job {
   onEnd?(): void;
 }
 
-/** What has become of a job so far. */
-export interface JobState {
-  job: Job;
-  fault: Fault | null;
-  /** When it got a slot on a loaded model. */
-  started: number | null;
-  cachedTokens: number;
-  /** Tokens generated so far, reasoning included, and when the first and the latest were. */
-  tokens: number;
-  firstGenerated: number;
-  lastGenerated: number;
-}
-
 /** How one protocol spells a reply. */
 export interface ReplyFormat {
   contentType: string;
@@ -43,12 +31,12 @@ export interface ReplyFormat {
   isAudio?: boolean;
   /** Whether the headers go out ahead of the queue and the prefill, or with the first token. */
   earlyHeaders: boolean;
-  chunk(text: string, isReasoning: boolean, state: JobState): string;
-  end(state: JobState): string;
+  chunk(text: string, isReasoning: boolean, state: Generation): string;
+  end(state: Generation): string;
   error(message: string): string;
   errorBody(message: string, status: number): unknown;
   garbage: string;
-  whole(answer: string, reasoning: string, state: JobState): unknown;
+  whole(answer: string, reasoning: string, state: Generation): unknown;
 }
 
 interface OutputLimits {

@@ -1,6 +1,7 @@
 import { writeSync } from "node:fs";
 import { STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
+import { unlessThrown } from "../util/errors.js";
 
 /** A refusal, which each protocol wraps in its own error body. */
 export class HttpError extends Error {
@@ -19,15 +20,16 @@ export class Reply {
   private unsentHead = "";
   private ownHeaders = "";
   private encoding: BufferEncoding = "utf8";
-  private readonly socket: SocketWriter;
+  private descriptor: number;
 
   constructor(
-    socket: Socket,
+    private readonly socket: Socket,
     readonly id: string,
     private readonly keepAlive: boolean,
     private readonly onEnd: () => void,
   ) {
-    this.socket = new SocketWriter(socket);
+    const descriptor = (socket as { _handle?: { fd?: number } })._handle?.fd;
+    this.descriptor = socket.writableLength === 0 ? (descriptor ?? -1) : -1;
   }
 
   /** From here on, each character of a body is one byte. */
@@ -81,48 +83,24 @@ export class Reply {
     return text ? `${head}${Buffer.byteLength(text, this.encoding).toString(16)}\r\n${text}\r\n` : head;
   }
 
+  /**
+   * Straight to the socket's descriptor, which spares each token the cost of Node's stream layer. That layer takes
+   * over once the kernel has refused some bytes, as when the buffer is full or the client has left, and on Windows.
+   */
   private write(text: string): void {
-    if (text) this.socket.write(text, this.encoding);
+    const { socket, descriptor, encoding } = this;
+    // A closed socket's descriptor may already belong to another.
+    if (!text || socket.destroyed) return;
+    const written =
+      descriptor < 0 ? 0 : (unlessThrown(() => writeSync(descriptor, text, null, encoding)) ?? 0);
+    if (written === Buffer.byteLength(text, encoding)) return;
+    this.descriptor = -1;
+    if (socket.writable) socket.write(Buffer.from(text, encoding).subarray(written));
   }
 
   private finish(): void {
     this.onAbandon = undefined;
     if (this.keepAlive) this.onEnd();
     else this.socket.end();
-  }
-}
-
-/**
- * Writes straight to the socket's descriptor, which spares each token the cost of Node's stream layer.
- * Once the kernel has refused some bytes, the rest go through that layer, as everything does on Windows.
- */
-class SocketWriter {
-  private descriptor: number;
-
-  constructor(private readonly socket: Socket) {
-    const descriptor = (socket as { _handle?: { fd?: number } })._handle?.fd;
-    this.descriptor = socket.writableLength === 0 ? (descriptor ?? -1) : -1;
-  }
-
-  write(text: string, encoding: BufferEncoding): void {
-    // A closed socket's descriptor may already belong to another.
-    if (this.socket.destroyed) return;
-    const written = this.descriptor < 0 ? 0 : this.tryWrite(text, encoding);
-    if (written === Buffer.byteLength(text, encoding)) return;
-    this.descriptor = -1;
-    if (this.socket.writable) this.socket.write(Buffer.from(text, encoding).subarray(written));
-  }
-
-  end(): void {
-    this.socket.end();
-  }
-
-  private tryWrite(text: string, encoding: BufferEncoding): number {
-    try {
-      return writeSync(this.descriptor, text, null, encoding);
-    } catch {
-      // The buffer is full, or the client has left. The stream layer deals with both.
-      return 0;
-    }
   }
 }

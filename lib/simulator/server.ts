@@ -5,11 +5,11 @@ import { constants } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describeError, UsageError } from "../util/errors.js";
 import { favourClockThread } from "../util/favour-clock.js";
-import { Connection, type RequestHandler } from "./connection.js";
+import { Connection } from "./connection.js";
 import { Engine } from "./engine.js";
 import { openHardware } from "./hardware.js";
 import { Models } from "./models.js";
-import { parseOptions, type SimOptions, type SimOptionsInput, simOptionsSchema } from "./options.js";
+import { parseOptions, type SimOptionsInput, simOptionsSchema } from "./options.js";
 import { HttpError } from "./reply.js";
 import { OLLAMA_ROUTES } from "./routes/ollama.js";
 import { ollamaError } from "./routes/ollama-format.js";
@@ -28,16 +28,10 @@ export interface Simulator {
   crashed: Promise<void>;
 }
 
-export interface Placement {
-  port?: number;
-  /** The state folder of a simulated GPU, which then sets the server's speed. */
-  gpuDir?: string;
-}
-
-/** Starts the simulated server in this process, on 127.0.0.1. */
+/** Starts the simulated server in this process, on 127.0.0.1. A simulated GPU in `gpuDir` sets its speed. */
 export async function startSimulator(
   input: SimOptionsInput = {},
-  { port = 0, gpuDir }: Placement = {},
+  { port = 0, gpuDir }: { port?: number; gpuDir?: string } = {},
 ): Promise<Simulator> {
   const options = parseOptions(simOptionsSchema, input);
   await sleep(options.start_ms);
@@ -46,14 +40,13 @@ export async function startSimulator(
   const hardware = await openHardware(options, gpuDir);
   const sockets = new Set<Socket>();
   const server = createServer({ noDelay: true });
-  let log: TruthLog | undefined;
   let closing: Promise<void> | undefined;
   let crash = () => {};
 
   async function shutDown(): Promise<void> {
     timeline.stop();
     engine.stop();
-    log?.close();
+    engine.log?.close();
     hardware.close();
     for (const socket of sockets) socket.destroy();
     await new Promise((resolve) => server.close(resolve));
@@ -62,20 +55,21 @@ export async function startSimulator(
   const crashed = new Promise<void>((resolve) => {
     crash = () => resolve(close());
   });
-  const engine = new Engine(options, {
-    timeline,
-    hardware,
-    crash,
-    record: (generation) => log?.add(generation),
-  });
-  const host = createHost(options, engine);
+  const engine = new Engine(options, timeline, hardware, crash);
+  const models = new Models(options);
+  // Ids stay unique when a restarted server appends to the same log.
+  const prefix = `sim-${randomBytes(4).toString("hex")}-`;
+  let requests = 0;
+  const nextId = (): string => prefix + requests++;
   server.on("connection", (socket) => {
     sockets.add(socket.on("close", () => sockets.delete(socket)));
-    new Connection(socket, host);
+    new Connection(socket, timeline, nextId, (request, reply) =>
+      route({ ...request, reply, options, engine, models }),
+    );
   });
 
   try {
-    if (options.log) log = new TruthLog(options.log, timeline, () => engine.busy);
+    if (options.log) engine.log = new TruthLog(options.log, timeline, () => engine.busy);
     return { url: await listen(server, port), close, crashed };
   } catch (error) {
     await close();
@@ -83,27 +77,12 @@ export async function startSimulator(
   }
 }
 
-function createHost(options: SimOptions, engine: Engine): RequestHandler {
-  const models = new Models(options);
-  // Ids stay unique when a restarted server appends to the same log.
-  const prefix = `sim-${randomBytes(4).toString("hex")}-`;
-  let requests = 0;
-  return {
-    timeline: engine.timeline,
-    nextId: () => prefix + requests++,
-    handle: (request, reply) => route({ ...request, reply, options, engine, models }),
-  };
-}
-
 async function listen(server: Server, port: number): Promise<string> {
-  try {
-    // The kernel cuts the backlog to its own limit. An overflow would cost a client a one-second retry.
-    await once(server.listen({ host: "127.0.0.1", port, backlog: 65_535 }), "listening");
-  } catch (error) {
-    throw new UsageError(
-      `Cannot listen on port ${port}: ${describeError(error)}. Give another, or 0 for any free one.`,
-    );
-  }
+  // The kernel cuts the backlog to its own limit. An overflow would cost a client a one-second retry.
+  await once(server.listen({ host: "127.0.0.1", port, backlog: 65_535 }), "listening").catch((error) => {
+    const remedy = "Give another, or 0 for any free one.";
+    throw new UsageError(`Cannot listen on port ${port}: ${describeError(error)}. ${remedy}`);
+  });
   return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 }
 

@@ -1,11 +1,11 @@
 import TinyQueue from "tinyqueue";
 import { now } from "../util/clock.js";
+import { LONGEST_TIMER_MS } from "../util/wait.js";
 
 // Sockets are read only between slices, so a slice's length bounds how late an arrival is stamped.
 const SLICE_S = 0.0002;
 /** A burst of arrivals is over after this much silence. */
 const QUIET_S = 0.003;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 interface Deadline {
   due: number;
@@ -20,7 +20,6 @@ export class Timeline {
   private timer: NodeJS.Timeout | undefined;
   private awake = false;
   private stopped = false;
-
   private heldSince = 0;
   private heldUntil = 0;
 
@@ -65,12 +64,9 @@ export class Timeline {
     let time = now();
     while (time < end && this.runNext(time)) time = now();
     if (this.stopped) return;
+    const choresDue = this.chores[this.nextChore] ? this.heldUntil : Number.POSITIVE_INFINITY;
     if (time >= end) setImmediate(this.runSlice);
-    else
-      this.sleep(
-        Math.min(this.nextDue(), this.chores[this.nextChore] ? this.heldUntil : Number.POSITIVE_INFINITY) -
-          time,
-      );
+    else this.sleep(Math.min(this.nextDue(), choresDue) - time);
   };
 
   private nextDue(): number {
@@ -98,10 +94,7 @@ export class Timeline {
 
   private sleep(seconds: number): void {
     this.awake = false;
-    if (!Number.isFinite(seconds)) return;
-    this.timer = setTimeout(
-      this.runSlice,
-      Math.min(Math.max(1, Math.round(seconds * 1000)), LONGEST_TIMER_MS),
-    );
+    const ms = Math.min(Math.max(1, Math.round(seconds * 1000)), LONGEST_TIMER_MS);
+    if (Number.isFinite(seconds)) this.timer = setTimeout(this.runSlice, ms);
   }
 }

@@ -1,7 +1,7 @@
 import { appendFileSync, closeSync, mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
 import { now } from "../util/clock.js";
-import { describeError, UsageError } from "../util/errors.js";
+import { explained } from "../util/errors.js";
 import { sha256 } from "../util/text.js";
 import type { Generation } from "./generation.js";
 import type { Timeline } from "./timeline.js";
@@ -43,14 +43,10 @@ export class TruthLog {
   private readonly timer: NodeJS.Timeout;
 
   constructor(path: string, timeline: Timeline, isBusy: () => boolean) {
-    try {
-      mkdirSync(dirname(path), { recursive: true });
-      this.file = openSync(path, "a");
-    } catch (error) {
-      throw new UsageError(
-        `Cannot write the simulator's log: ${describeError(error)}. Give another path as log.`,
-      );
-    }
+    const explain = (cause: string) =>
+      `Cannot write the simulator's log: ${cause}. Give another path as log.`;
+    explained(() => mkdirSync(dirname(path), { recursive: true }), explain);
+    this.file = explained(() => openSync(path, "a"), explain);
     const writeSome = () => {
       const [oldest] = this.backlog;
       if (!oldest || (isBusy() && now() - oldest.ended < LONGEST_WAIT_S)) return;

@@ -5,7 +5,7 @@ import { type Secrets, withoutNamedSecrets } from "../plan/secrets.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, RunFile } from "../schema/run-file.js";
 import { isOriginal, isSettingName, SETTINGS, settingsWhere } from "../schema/settings.js";
-import { groupMap } from "../util/collections.js";
+import { ensure, groupBy, groupMap, recordOf, unique } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { isSecretName } from "../util/secret-names.js";
 import { canonicalJson, clip, sha256 } from "../util/text.js";
@@ -29,11 +29,8 @@ export interface Recordable {
 /** The arms as `run.json` holds them. */
 export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
   const promptHashes = new Map<string, string>();
-  const promptsHash = (settings: Settings, path: string): string => {
-    if (!promptHashes.has(path))
-      promptHashes.set(path, sha256(JSON.stringify(prepared.ownPrompts(settings))));
-    return promptHashes.get(path) as string;
-  };
+  const promptsHash = (settings: Settings, path: string): string =>
+    ensure(promptHashes, path, () => sha256(JSON.stringify(prepared.ownPrompts(settings))));
   const comparable = (settings: Settings): SettingValues => ({
     ...withoutNamedSecrets(settings),
     // Only their hash is kept.
@@ -69,12 +66,10 @@ export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
 
 /** A setting that differs among an arm's cells becomes the list of its values. */
 function mergeSettings(cells: Record<string, unknown>[]): Record<string, unknown> {
-  return Object.fromEntries(
-    Object.keys(cells[0] ?? {}).map((name) => {
-      const values = [...new Map(cells.map((cell) => [canonicalJson(cell[name]), cell[name]])).values()];
-      return [name, values.length > 1 ? values : values[0]];
-    }),
-  );
+  return recordOf(Object.keys(cells[0] ?? {}), (name) => {
+    const values = groupBy(cells, (cell) => canonicalJson(cell[name])).map(([cell]) => cell[name]);
+    return values.length > 1 ? values : values[0];
+  });
 }
 
 /** Refuses to put lines of two different experiments under one name. Arms without a finished round are free to change. */
@@ -118,11 +113,8 @@ const settingOf = ({ settings }: ArmRecord, name: string): unknown =>
 const printOf = ({ fingerprints }: ArmRecord, name: string, cell: string): string =>
   fingerprints[`${name} ${cell}`] ?? fingerprints[name] ?? UNUSED;
 
-const printedNames = (...arms: ArmRecord[]): string[] => [
-  ...new Set(
-    arms.flatMap(({ fingerprints }) => Object.keys(fingerprints).map((key) => key.replace(/ .*/, ""))),
-  ),
-];
+const printedNames = (...arms: ArmRecord[]): string[] =>
+  unique(arms.flatMap(({ fingerprints }) => Object.keys(fingerprints).map((key) => key.replace(/ .*/, ""))));
 
 function changedSettings(before: ArmRecord, after: ArmRecord): string[] {
   const kept = before.cells.filter(({ cell }) => after.cells.some((own) => own.cell === cell));
@@ -159,12 +151,8 @@ export function mergeArms(
         if (print !== printOf(record, name, cell)) fingerprints[`${name} ${cell}`] = print;
       }
     }
-    merged.set(record.arm, {
-      ...record,
-      fingerprints,
-      cells: [...record.cells, ...leftOut],
-      server: before.server,
-    });
+    const cells = [...record.cells, ...leftOut];
+    merged.set(record.arm, { ...record, fingerprints, cells, server: before.server });
   }
   return [...merged.values()];
 }

@@ -14,6 +14,7 @@ import { idOfShards, readRunFile } from "./locate.js";
 
 /** A plan, and the part of it that one launch is to run. */
 export interface Selection extends Recordable {
+  /** The cells that this process is to run. */
   cells: Cell[];
   shard: Shard | null;
 }

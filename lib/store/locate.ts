@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { Shard } from "../plan/plan.js";
 import { FILES, shardFolder, slug } from "../schema/files.js";
 import { type RunFile, runFileSchema } from "../schema/run-file.js";
-import { describeError, UsageError } from "../util/errors.js";
+import { explained, UsageError } from "../util/errors.js";
 
 const DEFAULT_PARENT = "out";
 const SHARD = /^shard-\d+-of-\d+$/;
@@ -65,14 +65,12 @@ function newestRun(name: string): string {
 export function readRunFile(folder: string): RunFile | null {
   const path = join(folder, FILES.run);
   if (!existsSync(path)) return null;
-  try {
-    return runFileSchema.parse(JSON.parse(readFileSync(path, "utf8")));
-  } catch (error) {
-    const reason = describeError(error).replace(/\s+/g, " ").slice(0, 200);
-    throw new UsageError(
-      `${path} is damaged, or from a later streambench (${reason}). Put it back as it was, or use another folder.`,
-    );
-  }
+  const remedy = "Put it back as it was, or use another folder.";
+  return explained(
+    () => runFileSchema.parse(JSON.parse(readFileSync(path, "utf8"))),
+    (cause) =>
+      `${path} is damaged, or from a later streambench (${cause.replace(/\s+/g, " ").slice(0, 200)}). ${remedy}`,
+  );
 }
 
 /** The id that the shards which are already in `parent` have. */

@@ -1,7 +1,7 @@
 import pino from "pino";
 import type { Log } from "../util/log.js";
 
-export type OnLog = (level: "info" | "warn", message: string) => void;
+export type OnLog = (level: keyof Log, message: string) => void;
 
 /** `log.jsonl`, and the caller's copy of it. */
 export class RunLog implements Log {

@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readdirSync, rmdirSync, rmSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { acquireLock, LockHeld, waitForLock } from "../host/lock.js";
+import { acquireLock, waitForLock } from "../host/lock.js";
 import { describeLaunch } from "../host/provenance.js";
 import { mendTail } from "../records/own-lines.js";
 import { floatFields, formatLine } from "../schema/fields.js";
@@ -69,15 +69,8 @@ export class RunStore {
       // Of shards that start together, one names the run, and the others find its run.json.
       if (selection.shard && !found?.includes(FILES.run))
         unlockShards = await waitForLock(dirname(path), "shards", options.signal);
-      const store = new RunStore(
-        path,
-        selection,
-        readHistory(path, selection),
-        launch,
-        options,
-        found,
-        unlock,
-      );
+      const history = readHistory(path, selection);
+      const store = new RunStore(path, selection, history, launch, options, found, unlock);
       await store.takeOver();
       return store;
     } catch (error) {
@@ -265,16 +258,13 @@ export class RunStore {
   }
 }
 
-async function lockFolder(path: string, signal: AbortSignal): Promise<() => void> {
-  try {
-    return await acquireLock(path, "runner", { signal });
-  } catch (error) {
-    if (error instanceof LockHeld) {
-      throw new UsageError(
-        `${path} is locked: another run (${error.message}) is using it. Wait for it, or give another --out.`,
-      );
-    }
+function lockFolder(path: string, signal: AbortSignal): Promise<() => void> {
+  const refuse = (holder: string): Error =>
+    new UsageError(
+      `${path} is locked: another run (${holder}) is using it. Wait for it, or give another --out.`,
+    );
+  return acquireLock(path, "runner", { signal, refuse }).catch((error) => {
     if (!errorCode(error) || signal.aborted) throw error;
     throw new UsageError(`Cannot write to ${path}: ${describeError(error)}. Give another --out.`);
-  }
+  });
 }

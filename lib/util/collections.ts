@@ -18,12 +18,7 @@ export function groupMap<Item, Key>(
 
 /** The value under `key`, which `make` supplies the first time. */
 export function ensure<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
-  let value = map.get(key);
-  if (value === undefined) {
-    value = make();
-    map.set(key, value);
-  }
-  return value;
+  return map.get(key) ?? (map.set(key, make()).get(key) as Value);
 }
 
 /** Items with the same key, in the order in which each key first appears. */
@@ -70,3 +65,7 @@ export function joinRows(parts: { rows: number[] }[]): number[] {
   for (const part of parts) for (const row of part.rows) rows[count++] = row;
   return rows;
 }
+
+/** The highest of the items' numbers, and 0 if none is higher. `Math.max` cannot take a long list. */
+export const maxOf = <Item>(items: readonly Item[], numberOf: (item: Item) => number): number =>
+  items.reduce((most, item) => Math.max(most, numberOf(item)), 0);

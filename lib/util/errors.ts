@@ -22,3 +22,21 @@ export function errorCode(error: unknown): string | undefined {
   if (typeof code === "string") return code;
   return errorCode(error instanceof AggregateError ? error.errors[0] : error.cause);
 }
+
+/** The work's result, or undefined if it throws. For what may well be missing, forbidden or malformed. */
+export function unlessThrown<Result>(work: () => Result): Result | undefined {
+  try {
+    return work();
+  } catch {
+    return undefined;
+  }
+}
+
+/** The work's result. If it fails, the user is told in the words that `explain` puts around the cause. */
+export function explained<Result>(work: () => Result, explain: (cause: string) => string): Result {
+  try {
+    return work();
+  } catch (error) {
+    throw new UsageError(explain(describeError(error)));
+  }
+}

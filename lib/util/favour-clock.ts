@@ -1,6 +1,7 @@
 import { readdirSync } from "node:fs";
 import { availableParallelism, constants, setPriority } from "node:os";
 import { setFlagsFromString } from "node:v8";
+import { unlessThrown } from "./errors.js";
 
 /**
  * In a process that is pinned to one core, puts the engine's helper threads behind the thread that reads the
@@ -11,11 +12,7 @@ export function favourClockThread(): void {
   if (availableParallelism() > 1 || process.platform !== "linux") return;
   // The main thread would wait for its helpers in every pause.
   setFlagsFromString("--no-parallel-scavenge");
-  try {
-    for (const thread of readdirSync("/proc/self/task").map(Number)) {
-      if (thread !== process.pid) setPriority(thread, constants.priority.PRIORITY_LOW);
-    }
-  } catch {
-    // A sandbox may forbid it, which costs only accuracy.
-  }
+  // A sandbox may forbid it, which costs only accuracy.
+  for (const thread of unlessThrown(() => readdirSync("/proc/self/task").map(Number)) ?? [])
+    if (thread !== process.pid) unlessThrown(() => setPriority(thread, constants.priority.PRIORITY_LOW));
 }

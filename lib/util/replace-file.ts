@@ -1,4 +1,4 @@
-import { describeError, errorCode } from "./errors.js";
+import { describeError, errorCode, unlessThrown } from "./errors.js";
 
 // The simulated nvidia-smi starts ten times a second, and importing node:fs would load its streams and promises.
 const fs = process.getBuiltinModule("node:fs");
@@ -33,11 +33,8 @@ export function replaceFile(
     if (fs.existsSync(temporary)) fs.rmSync(temporary);
     throw new WriteError(path, error);
   }
-  try {
-    if (durable) withFile(dirname(path), "r", mode, fs.fsyncSync);
-  } catch {
-    // Some file systems cannot sync a folder.
-  }
+  // Some file systems cannot sync a folder.
+  if (durable) unlessThrown(() => withFile(dirname(path), "r", mode, fs.fsyncSync));
 }
 
 export function withFile<Result>(

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { unlessThrown } from "./errors.js";
 
 export const MIB = 1024 * 1024;
 
@@ -22,13 +23,7 @@ export function canonicalJson(value: unknown): string {
 }
 
 /** Undefined for what is not JSON. */
-export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
+export const parseJson = (text: string): unknown => unlessThrown(() => JSON.parse(text));
 
 /** Structured text without what copying from a page or a chat adds: a code fence, `//` lines. Line numbers stay. */
 export const withoutWrapping = (text: string): string =>

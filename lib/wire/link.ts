@@ -64,17 +64,12 @@ export const REPLY_TOO_LARGE: Failure = {
 };
 
 export function overdue(limits: Limits, sinceSend: number, sinceRead: number): Failure | null {
-  if (sinceSend > limits.timeout_s) {
-    return {
-      kind: "timeout",
-      message: `no end after ${limits.timeout_s} s. If that is too soon, raise timeout_s`,
-    };
-  }
-  if (sinceRead <= limits.idle_timeout_s) return null;
-  return {
-    kind: "timeout",
-    message: `silent for ${limits.idle_timeout_s} s. If that is too soon, raise idle_timeout_s`,
-  };
+  if (sinceSend <= limits.timeout_s && sinceRead <= limits.idle_timeout_s) return null;
+  const [seen, limit] =
+    sinceSend > limits.timeout_s
+      ? (["no end after", "timeout_s"] as const)
+      : (["silent for", "idle_timeout_s"] as const);
+  return { kind: "timeout", message: `${seen} ${limits[limit]} s. If that is too soon, raise ${limit}` };
 }
 
 export const notHttp = (fault: string): Failure => ({

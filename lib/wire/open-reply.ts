@@ -1,4 +1,5 @@
 import { now } from "../util/clock.js";
+import { bestBy } from "../util/collections.js";
 import { MIB } from "../util/text.js";
 import type { Failure } from "./link.js";
 
@@ -41,8 +42,8 @@ export abstract class OpenReply {
   protected account(): void {
     this.recount();
     while (totalBytes > MAX_HELD_MIB * MIB) {
-      const waiting = largest((reply) => reply.unparsedBytes);
-      const reply = waiting ?? largest((each) => each.countedBytes);
+      const waiting = bestBy(open, (each) => each.unparsedBytes || null);
+      const reply = waiting ?? bestBy(open, (each) => each.countedBytes || null);
       if (!reply) return;
       if (waiting) reply.parseNow();
       else reply.interrupt(HOLDS_TOO_MUCH);
@@ -62,10 +63,4 @@ export abstract class OpenReply {
     totalBytes += bytes - this.countedBytes;
     this.countedBytes = bytes;
   }
-}
-
-function largest(sizeOf: (reply: OpenReply) => number): OpenReply | undefined {
-  let [found, most]: [OpenReply | undefined, number] = [undefined, 0];
-  for (const reply of open) if (sizeOf(reply) > most) [found, most] = [reply, sizeOf(reply)];
-  return found;
 }

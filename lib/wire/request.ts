@@ -20,9 +20,6 @@ export function serialize(address: Address, path: string, body: Record<string, u
     "content-length": Buffer.byteLength(json),
   };
   const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
-  return {
-    path,
-    body,
-    bytes: Buffer.from(`POST ${pathname}${search} HTTP/1.1\r\n${lines.join("")}\r\n${json}`),
-  };
+  const head = `POST ${pathname}${search} HTTP/1.1\r\n${lines.join("")}\r\n`;
+  return { path, body, bytes: Buffer.from(head + json) };
 }

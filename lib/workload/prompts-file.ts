@@ -1,34 +1,23 @@
 import { extname } from "node:path";
 import { LineSplitter } from "../records/split-json.js";
-import { describeError, UsageError } from "../util/errors.js";
+import { explained, UsageError } from "../util/errors.js";
 import { isRecord, parseJson, plural, withoutWrapping } from "../util/text.js";
 import { readTextFile } from "../util/text-file.js";
 import type { Message, Prompt } from "./prompt.js";
 
 const MAX_PROMPTS_FILE_MIB = 256;
 const SHAPES = 'Give each record a "prompt", "messages", or ShareGPT\'s "conversations".';
-const ROLES = new Map(
-  Object.entries({
-    human: "user",
-    gpt: "assistant",
-    chatgpt: "assistant",
-    bard: "assistant",
-    bing: "assistant",
-  }),
-);
+const ASSISTANTS = ["gpt", "chatgpt", "bard", "bing"];
 
 /** Text with a prompt a line; or JSONL or a JSON array of `prompt`, `messages` or ShareGPT records. */
 export function readPromptsFile(path: string, onWarning?: (message: string) => void): Prompt[] {
   const skipped: string[] = [];
   const entries = entriesOf(readTextFile(path, "prompts file", MAX_PROMPTS_FILE_MIB), path);
   const prompts = entries.flatMap(([place, entry]) => {
-    try {
-      const prompt = promptOf(entry);
-      if (!prompt) skipped.push(place);
-      return prompt ? [prompt] : [];
-    } catch (error) {
-      throw new UsageError(`${place}: ${describeError(error)}`);
-    }
+    const explain = (cause: string): string => `${place}: ${cause}`;
+    const prompt = explained(() => promptOf(entry), explain);
+    if (!prompt) skipped.push(place);
+    return prompt ? [prompt] : [];
   });
   if (prompts.length === 0)
     throw new UsageError(`${path}: the prompts file holds no prompt. Add one a line.`);
@@ -56,14 +45,11 @@ function entriesOf(text: string, path: string): Entry<unknown>[] {
   return [whole].flat().map((entry, index) => [`${path}: record ${index + 1}`, entry]);
 }
 
-function parseRecord(place: string, json: string): unknown {
-  try {
-    return JSON.parse(json);
-  } catch (error) {
-    const cause = describeError(error).replace(/\s+/g, " ");
-    throw new UsageError(`${place}: not valid JSON (${cause}). Mend or remove that record.`);
-  }
-}
+const parseRecord = (place: string, json: string): unknown =>
+  explained(
+    () => JSON.parse(json),
+    (cause) => `${place}: not valid JSON (${cause.replace(/\s+/g, " ")}). Mend or remove that record.`,
+  );
 
 /** Null for a ShareGPT conversation without a question, of which the published sets have many. */
 function promptOf(entry: unknown): Prompt | null {
@@ -95,5 +81,8 @@ function messageOf(turn: unknown): Message {
     );
   }
   const name = speaker.trim().toLowerCase();
-  return { role: ROLES.get(name) ?? name, content: parts.join("\n") };
+  return {
+    role: name === "human" ? "user" : ASSISTANTS.includes(name) ? "assistant" : name,
+    content: parts.join("\n"),
+  };
 }

@@ -3,7 +3,7 @@ import { countOf, recordOf, sumOf, unique } from "../../util/collections.js";
 import { sameOutput } from "../agreement.js";
 import { known } from "../distribution.js";
 import { holm, pValueOf } from "../intervals.js";
-import { Labels } from "../labels.js";
+import { keyOfArm, Labels } from "../labels.js";
 import { type Difference, differencesOf } from "./differences.js";
 import { type Effect, effectOf, unitOf } from "./effect.js";
 import { type Note, notesOf } from "./notes.js";
@@ -142,11 +142,8 @@ function sideSummary({ cells }: Side): SideSummary {
 
 function sameProbeText({ baseline, candidate }: Pair): boolean | null {
   const answersOf = ({ analysis, cells }: Side) =>
-    analysis.probes.filter(({ run_id, arm }) =>
-      cells.some((cell) => cell.run_id === run_id && cell.arm === arm),
-    );
-  const verdicts = unique(
-    answersOf(baseline).flatMap((a) => answersOf(candidate).map((b) => sameOutput(a, b))),
-  );
+    analysis.probes.filter((answers) => cells.some((cell) => keyOfArm(cell) === keyOfArm(answers)));
+  const [before, after] = [answersOf(baseline), answersOf(candidate)];
+  const verdicts = unique(before.flatMap((a) => after.map((b) => sameOutput(a, b))));
   return verdicts.length === 1 ? (verdicts[0] ?? null) : null;
 }

@@ -79,12 +79,9 @@ function alternateInTime(a: SummarizedCell, b: SummarizedCell): boolean {
   const startOf = (round: MeasuredRound) => (round.spans[0] as Span).start;
   const rounds = [...a.rounds, ...b.rounds].sort((x, y) => startOf(x) - startOf(y));
   return groupBy(rounds, (round) => round.launch).every((launch) =>
-    launch.every((round, index) => {
-      const before = launch[index - 1];
-      return (
-        !before ||
-        ((before.repeat ?? 0) <= (round.repeat ?? 0) && (before.spans.at(-1) as Span).end <= startOf(round))
-      );
+    launch.slice(1).every((round, index) => {
+      const { repeat, spans } = launch[index] as MeasuredRound;
+      return (repeat ?? 0) <= (round.repeat ?? 0) && (spans.at(-1) as Span).end <= startOf(round);
     }),
   );
 }

@@ -43,11 +43,8 @@ export function pairArms(analysis: Analysis, baseline: string): Pairing {
     );
   }
   const isBaseline = (side: Side) => armOf(side) === baseline;
-  const { pairs, unmatched } = match(
-    sides.filter(isBaseline),
-    sides.filter((side) => !isBaseline(side)),
-    () => baseline,
-  );
+  const candidates = sides.filter((side) => !isBaseline(side));
+  const { pairs, unmatched } = match(sides.filter(isBaseline), candidates, () => baseline);
   return { pairs: pairs.map(withinCommonRuns), unmatched };
 }
 
@@ -68,11 +65,8 @@ function match(baselines: Side[], candidates: Side[], baselineArm: (arm: string)
   const left = (side: "baseline" | "candidate", sides: Side[]) =>
     sides.filter((each) => !paired.has(each)).map(({ cells: [{ arm, cell }] }) => ({ side, arm, cell }));
   if (pairs.length === 0) {
-    const named = (sides: Side[]) =>
-      quotedList(
-        sides.map(({ cells: [{ arm, cell }] }) => `${arm} ${cell}`),
-        2,
-      ) || "nothing";
+    const nameOf = ({ cells: [{ arm, cell }] }: Side) => `${arm} ${cell}`;
+    const named = (sides: Side[]) => quotedList(sides.map(nameOf), 2) || "nothing";
     throw new UsageError(
       `No cell has a counterpart. Cells pair by arm and workload: the baseline has ${named(baselines)}, ` +
         `and the other side has ${named(candidates)}.`,

@@ -12,7 +12,7 @@ import { SERVING_CHECKS } from "./serving.js";
 import { SPEECH_CHECKS } from "./speech.js";
 import { WORKLOAD_CHECKS } from "./workload.js";
 
-const TEXT_CHECKS: CellChecks = {
+const TEXT_CHECKS = {
   incomplete: cutShort,
   ...SERVING_CHECKS,
   ...WORKLOAD_CHECKS,
@@ -20,7 +20,7 @@ const TEXT_CHECKS: CellChecks = {
   ...GPU_CHECKS,
 };
 /** A speech cell has no tokens, so the checks of the prompt and the answer's length see nothing in it. */
-const AUDIO_CHECKS: CellChecks = { ...TEXT_CHECKS, ...SPEECH_CHECKS };
+export const AUDIO_CHECKS = { ...TEXT_CHECKS, ...SPEECH_CHECKS };
 const CODES = Object.keys(AUDIO_CHECKS) as FindingCode[];
 
 /** `ofOneCell` marks evidence that does not itself say where it was seen. */
@@ -31,7 +31,8 @@ export function findAll(cells: SummarizedCell[], runs: RunFile[]): Finding[] {
   const labels = new Labels(cells.map((cell) => cell.summary));
   const inCells = CODES.flatMap((code) =>
     cells.flatMap((cell): Seen[] => {
-      const seen = (cell.speech ? AUDIO_CHECKS : TEXT_CHECKS)[code]?.(cell);
+      const checks: CellChecks = cell.speech ? AUDIO_CHECKS : TEXT_CHECKS;
+      const seen = checks[code]?.(cell);
       return seen ? [{ ...seen, code, cells: [cell], ofOneCell: true }] : [];
     }),
   );

@@ -2,34 +2,10 @@ import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import type { CellRef } from "../labels.js";
 import { numeral } from "../words.js";
+import type { AUDIO_CHECKS } from "./find.js";
 
-export type FindingCode =
-  | "failures"
-  | "server_crashed"
-  | "incomplete"
-  | "wrong_model"
-  | "serial_serving"
-  | "prefix_cache"
-  | "prompt_truncated"
-  | "short_output"
-  | "long_output"
-  | "no_answer"
-  | "bad_audio"
-  | "doubtful_audio"
-  | "tokens_estimated"
-  | "buffered"
-  | "network_latency"
-  | "client_saturated"
-  | "model_reloaded"
-  | "cold_start"
-  | "cpu_offload"
-  | "drift"
-  | "cap_changed"
-  | "cap_not_binding"
-  | "thermal_throttle"
-  | "gpu_idle"
-  | "gpu_shared"
-  | "low_coverage";
+/** A check's key in its table is its code. The other two come from a whole run. */
+export type FindingCode = keyof typeof AUDIO_CHECKS | "server_crashed" | "drift";
 
 /** A reason to distrust a number, told once for all the cells that share it. */
 export interface Finding {
@@ -55,7 +31,7 @@ export interface WideObservation extends Observation {
 }
 
 export type CellCheck = (cell: SummarizedCell) => Observation | null;
-export type CellChecks = Partial<Record<FindingCode, CellCheck>>;
+export type CellChecks = Record<string, CellCheck>;
 
 export const waitName = ({ speech }: { speech: boolean }): string => (speech ? "first-audio time" : "TTFT");
 

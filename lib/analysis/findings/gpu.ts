@@ -28,10 +28,8 @@ const onEachGpu =
     return bestBy(seen, ({ weight }) => weight) ?? null;
   };
 
-function capChanged(
-  { uuid, rows }: Gpu,
-  { samples: { columns }, settings }: SummarizedCell,
-): Observation | null {
+function capChanged({ uuid, rows }: Gpu, { samples, settings }: SummarizedCell): Observation | null {
+  const { columns } = samples;
   // Without a cap, only the requested limit must hold still: a laptop moves the enforced one by itself.
   const limitOf = (row: number) =>
     (settings.power_cap_w !== null && columns.enforced_limit_w.at(row)) || columns.power_limit_w.at(row);
@@ -118,11 +116,11 @@ function lowCoverage({ rounds, summary: { power, ok } }: SummarizedCell): Observ
   };
 }
 
-export const GPU_CHECKS: CellChecks = {
+export const GPU_CHECKS = {
   cap_changed: onEachGpu(capChanged),
   thermal_throttle: onEachGpu(thermalThrottle),
   gpu_idle: onEachGpu(gpuIdle),
   gpu_shared: gpuShared,
   cap_not_binding: capNotBinding,
   low_coverage: lowCoverage,
-};
+} satisfies CellChecks;

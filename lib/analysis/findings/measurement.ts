@@ -36,11 +36,8 @@ function buffered(cell: SummarizedCell): Observation | null {
   if (cell.settings.stream === false) return null;
   const { chunks, reads, t_first_token, t_last_token } = cell.table.numbers;
   const readsOf = (row: number) => (t_first_token.at(row) === t_last_token.at(row) ? 1 : reads.at(row));
-  const bunched = affected(
-    cell,
-    0.25,
-    (row) => chunks.at(row) >= TELLING_CHUNKS && readsOf(row) <= chunks.at(row) / 4,
-  );
+  const isBunched = (row: number) => chunks.at(row) >= TELLING_CHUNKS && readsOf(row) <= chunks.at(row) / 4;
+  const bunched = affected(cell, 0.25, isBunched);
   if (!bunched) return null;
   const typical = `${plural(medianOf(bunched.rows, chunks.read), "chunk")} in ${plural(medianOf(bunched.rows, readsOf), "read")}`;
   return {
@@ -99,9 +96,9 @@ function clientSaturated({ rounds, summary }: SummarizedCell): Observation | nul
   };
 }
 
-export const MEASUREMENT_CHECKS: CellChecks = {
+export const MEASUREMENT_CHECKS = {
   tokens_estimated: tokensEstimated,
   buffered,
   network_latency: networkLatency,
   client_saturated: clientSaturated,
-};
+} satisfies CellChecks;

@@ -1,4 +1,4 @@
-import { bestBy, countOf, sumOf } from "../../util/collections.js";
+import { bestBy, countOf, maxOf, sumOf } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { medianOf } from "../distribution.js";
@@ -53,10 +53,7 @@ function serialServing(cell: SummarizedCell): Observation | null {
   if (!peak || !ttft || peak > (2 / 3) * (concurrency ?? Number.POSITIVE_INFINITY)) return null;
   const { t_send, t_first_token, t_last_token, chunks } = cell.table.numbers;
   // What the client really had open: failed streams and slow sending are not the server's queue.
-  const open = cell.rounds.reduce(
-    (most, { okRows }) => Math.max(most, peakOverlap(okRows, t_send.read, t_last_token.read)),
-    0,
-  );
+  const open = maxOf(cell.rounds, ({ okRows }) => peakOverlap(okRows, t_send.read, t_last_token.read));
   const decodeMs = 1000 * medianOf(cell.okRows, (row) => t_last_token.at(row) - t_first_token.at(row));
   const decodes = decodeMs >= 0.05 * ttft.min && !(medianOf(cell.okRows, chunks.read) < TELLING_CHUNKS);
   const waited = (concurrency === null ? ttft.p90 : ttft.max) - ttft.min >= decodeMs / 2;
@@ -139,11 +136,11 @@ function cpuOffload({ rounds }: SummarizedCell): Observation | null {
   };
 }
 
-export const SERVING_CHECKS: CellChecks = {
+export const SERVING_CHECKS = {
   failures,
   wrong_model: wrongModel,
   serial_serving: serialServing,
   model_reloaded: modelReloaded,
   cold_start: coldStart,
   cpu_offload: cpuOffload,
-};
+} satisfies CellChecks;

@@ -30,13 +30,10 @@ function shortAudio(cell: SummarizedCell): Observation | null {
   const { audio_seconds, input_chars } = cell.table.numbers;
   const isOneText = tallyHashes([cell.okRows], cell.table.promptHash.read).distinct === 1;
   const usual = isOneText ? (cell.summary.audio_seconds?.p50 ?? 0) : 0;
-  const short = affected(
-    cell,
-    0,
-    (row) =>
-      audio_seconds.at(row) < LEAST_SHARE_OF_USUAL * usual ||
-      input_chars.at(row) > MOST_CHARS_PER_S * audio_seconds.at(row),
-  );
+  const isShort = (row: number) =>
+    audio_seconds.at(row) < LEAST_SHARE_OF_USUAL * usual ||
+    input_chars.at(row) > MOST_CHARS_PER_S * audio_seconds.at(row);
+  const short = affected(cell, 0, isShort);
   if (!short) return null;
   const [seconds, chars] = [medianOf(short.rows, audio_seconds.read), medianOf(short.rows, input_chars.read)];
   const against = seconds < LEAST_SHARE_OF_USUAL * usual ? `, where ${figure(usual)} s is usual` : "";
@@ -50,11 +47,9 @@ function shortAudio(cell: SummarizedCell): Observation | null {
 
 function notStreamed(cell: SummarizedCell): Observation | null {
   const { audio_seconds, ttft_ms, total_s } = cell.table.numbers;
-  const whole = affected(
-    cell,
-    0.5,
-    (row) => audio_seconds.at(row) >= TELLING_AUDIO_S && ttft_ms.at(row) >= 0.98 * 1000 * total_s.at(row),
-  );
+  const cameAtOnce = (row: number) =>
+    audio_seconds.at(row) >= TELLING_AUDIO_S && ttft_ms.at(row) >= 0.98 * 1000 * total_s.at(row);
+  const whole = affected(cell, 0.5, cameAtOnce);
   return (
     whole && {
       evidence: `All audio came at once in ${whole.count}, typically ${figure(medianOf(whole.rows, audio_seconds.read))} s of it. First audio then times the whole synthesis, and nothing can stall.`,
@@ -66,9 +61,9 @@ function notStreamed(cell: SummarizedCell): Observation | null {
 }
 
 /** These take the place of the text checks that have the same code. */
-export const SPEECH_CHECKS: CellChecks = {
+export const SPEECH_CHECKS = {
   bad_audio: audioCheck("fail", 0, "failed its checks"),
   doubtful_audio: audioCheck("warn", 0.25, "drew a warning"),
   short_output: shortAudio,
   buffered: notStreamed,
-};
+} satisfies CellChecks;

@@ -123,10 +123,10 @@ function noAnswer(cell: SummarizedCell): Observation | null {
   );
 }
 
-export const WORKLOAD_CHECKS: CellChecks = {
+export const WORKLOAD_CHECKS = {
   prefix_cache: prefixCache,
   prompt_truncated: promptTruncated,
   short_output: shortOutput,
   long_output: longOutput,
   no_answer: noAnswer,
-};
+} satisfies CellChecks;

@@ -79,12 +79,8 @@ export class AudioDecoder {
         "the server does not state the rate of its raw audio. Set sample_rate (24000 for OpenAI and Kokoro), or response_format: wav",
       );
     }
-    return checkFormat({
-      sampleRate,
-      channels: this.agreed("channels", "channels") ?? 1,
-      bits: 16,
-      isFloat: false,
-    });
+    const channels = this.agreed("channels", "channels") ?? 1;
+    return checkFormat({ sampleRate, channels, bits: 16, isFloat: false });
   }
 
   private agreed(name: keyof Stated, setting: string): number | undefined {

@@ -29,12 +29,8 @@ export class Opening {
   private decide(): void {
     const pieces = this.held.splice(0);
     // No more than that, or the choice would depend on how the reads were cut.
-    this.take = this.choose(
-      Buffer.concat(
-        pieces.map(({ bytes }) => bytes),
-        TELLING_BYTES,
-      ),
-    );
+    const buffers = pieces.map(({ bytes }) => bytes);
+    this.take = this.choose(Buffer.concat(buffers, TELLING_BYTES));
     for (const { bytes, t } of pieces) this.take(bytes, t);
   }
 }

@@ -1,6 +1,6 @@
-import { clip, isRecord, MIB } from "../../util/text.js";
+import { clip, isRecord, MIB, parseJson } from "../../util/text.js";
 import { Framer, MAX_EVENT_MIB } from "../framing.js";
-import { count, errorText, parseJson, text } from "../loose.js";
+import { count, errorText, text } from "../loose.js";
 import { BLOCK_BYTES, giveBack, takeBlock } from "./backlog.js";
 import { AudioError } from "./format.js";
 
@@ -112,12 +112,8 @@ export class SpeechEvents {
   private onData(data: string, name?: string): void {
     const blocks = this.audio.splice(0);
     this.audioChars = 0;
-    if (name !== "ping")
-      this.read(
-        data,
-        name,
-        blocks.map(({ block, length }) => block.subarray(0, length)),
-      );
+    const audio = blocks.map(({ block, length }) => block.subarray(0, length));
+    if (name !== "ping") this.read(data, name, audio);
     for (const { block } of blocks) giveBack(block);
   }
 

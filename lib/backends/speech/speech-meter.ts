@@ -18,6 +18,11 @@ const TOO_LARGE: Failure = {
   message: `the reply passed the limit of ${MAX_REPLY_MIB} MiB. Use a shorter text, and check that the server stops`,
 };
 
+type SpeechSettings = Pick<
+  Settings,
+  "stream" | "response_format" | "sample_rate" | "channels" | "save_audio"
+>;
+
 /** Measures a reply of audio, as bytes or in events. The first bytes decide which, as servers differ. */
 export class SpeechMeter extends Meter {
   private readonly decoder: AudioDecoder;
@@ -27,22 +32,13 @@ export class SpeechMeter extends Meter {
   private t = 0;
 
   constructor(
-    private readonly settings: Pick<
-      Settings,
-      "stream" | "response_format" | "sample_rate" | "channels" | "save_audio"
-    >,
+    private readonly settings: SpeechSettings,
     private readonly inputChars: number,
   ) {
     super();
     const { response_format, sample_rate, channels, save_audio } = settings;
-    this.decoder = new AudioDecoder(
-      {
-        isRaw: response_format === "pcm",
-        sampleRate: sample_rate ?? undefined,
-        channels: channels ?? undefined,
-      },
-      save_audio === true,
-    );
+    const stated = { sampleRate: sample_rate ?? undefined, channels: channels ?? undefined };
+    this.decoder = new AudioDecoder({ ...stated, isRaw: response_format === "pcm" }, save_audio === true);
   }
 
   override head(status: number, headers: Map<string, string>): void {

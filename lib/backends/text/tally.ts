@@ -89,13 +89,8 @@ export class Tally {
     }
   }
 
-  private advanceRunningCount({
-    completionTokens = 0,
-    mayBeRunning,
-    finishReason,
-    answer,
-    reasoning,
-  }: StreamEvent): boolean {
+  private advanceRunningCount(event: StreamEvent): boolean {
+    const { completionTokens = 0, mayBeRunning, finishReason, answer, reasoning } = event;
     if (!mayBeRunning || this.told.finishReason || completionTokens <= this.running) return false;
     // A count that first shows up late, or only with the finish, is the closing usage.
     if (this.running === 0 && (this.hasOutput || (finishReason && !answer && !reasoning))) return false;

@@ -1,9 +1,9 @@
 import { describeError } from "../../util/errors.js";
-import { clip, isRecord } from "../../util/text.js";
+import { clip, isRecord, parseJson } from "../../util/text.js";
 import type { Failure } from "../../wire/link.js";
 import type { Backend } from "../backend.js";
 import { Framer, MAX_EVENT_MIB } from "../framing.js";
-import { errorText, parseJson } from "../loose.js";
+import { errorText } from "../loose.js";
 import { type Measured, Meter } from "../meter.js";
 import { Tally } from "./tally.js";
 

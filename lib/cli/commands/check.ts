@@ -1,17 +1,15 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { type CheckResult, check } from "../../api/run.js";
-import { printable } from "../../util/terminal.js";
 import { plural } from "../../util/text.js";
-import { EXIT, printResult } from "../command.js";
+import { EXIT, printLines } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 import { duration } from "../progress.js";
 import { planArguments, settingFlags } from "../settings-flags.js";
 import { withDisplay } from "../with-display.js";
 
 export function builder(yargs: Argv): Argv {
-  return settingFlags(
-    yargs.option("out", { ...TEXT_FLAG, describe: "The folder that the run will write to" }),
-  )
+  yargs.option("out", { ...TEXT_FLAG, describe: "The folder that the run will write to" });
+  return settingFlags(yargs)
     .usage(
       "$0 check [ARMS_FILE] [--SETTING VALUE…]\n\nStart each server, set each cap and send one stream of each workload. " +
         "Report all problems together, and estimate the run's time.",
@@ -24,20 +22,9 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   return withDisplay({}, async (display, signal) => {
     const out = args.out as string | undefined;
     const onArm = (arm: string): void => display.say(`Trying ${arm}`);
-    const result = await check(config, {
-      ...selection,
-      out,
-      signal,
-      onLog: display.log,
-      onArm,
-    });
+    const result = await check(config, { ...selection, out, signal, onLog: display.log, onArm });
     await display.close();
-    await printResult(
-      `${describe(result)
-        .flatMap((text) => text.split("\n"))
-        .map(printable)
-        .join("\n")}\n`,
-    );
+    await printLines(describe(result).flatMap((text) => text.split("\n")));
     return result.problems.length > 0 ? EXIT.usage : EXIT.done;
   });
 }

@@ -4,7 +4,7 @@ import type { ArgumentsCamelCase, Argv } from "yargs";
 import { discover, type FoundServer } from "../../api/discover.js";
 import { describeError, errorCode, UsageError } from "../../util/errors.js";
 import { printable } from "../../util/terminal.js";
-import { EXIT } from "../command.js";
+import { EXIT, printNote } from "../command.js";
 
 const MAX_OTHERS_NAMED = 10;
 
@@ -28,15 +28,13 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     const reason = errorCode(error) === "EEXIST" ? "it already exists" : describeError(error);
     throw new UsageError(`Cannot write ${file}: ${reason}. Name another file: streambench init other.yaml`);
   }
-  const lines = found.map(
-    ({ backend, url, models }) =>
-      `Found ${backend} at ${url}, ${models[0] ? `with ${models[0]}` : "but no model on it"}.`,
-  );
-  if (usable.length === 0)
-    lines.push(`No server with a model answers at ${urls.join(", ")}.`, "The file uses the simulator.");
-  process.stderr.write(
-    `${[...lines, `Wrote ${file}. Next: streambench run ${file}`].map(printable).join("\n")}\n`,
-  );
+  for (const { backend, url, models } of found)
+    printNote(`Found ${backend} at ${url}, ${models[0] ? `with ${models[0]}` : "but no model on it"}.`);
+  if (usable.length === 0) {
+    printNote(`No server with a model answers at ${urls.join(", ")}.`);
+    printNote("The file uses the simulator.");
+  }
+  printNote(`Wrote ${file}. Next: streambench run ${file}`);
   return EXIT.done;
 }
 

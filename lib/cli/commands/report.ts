@@ -3,9 +3,8 @@ import { isFolder, report } from "../../api/report.js";
 import { STDIN } from "../../api/summarize.js";
 import { FILES } from "../../schema/files.js";
 import { UsageError } from "../../util/errors.js";
-import { printable } from "../../util/terminal.js";
 import { plural } from "../../util/text.js";
-import { EXIT, printResult, printWarning } from "../command.js";
+import { EXIT, printNote, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 
 export function builder(yargs: Argv): Argv {
@@ -43,9 +42,8 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const usual = paths.length === 1 && first !== STDIN && isFolder(first) ? first : FILES.report;
   const out = given === "-" ? undefined : (given ?? usual);
   const made = await report(paths, { out, figures, baseline, onWarning: printWarning });
-  const say = (message: string) => process.stderr.write(`${printable(message)}\n`);
   if (made.path === null) await printResult(made.html);
-  else say(`Wrote ${made.path}`);
-  if (figures !== undefined) say(`Wrote ${plural(made.figures.length, "figure")} to ${figures}`);
+  else printNote(`Wrote ${made.path}`);
+  if (figures !== undefined) printNote(`Wrote ${plural(made.figures.length, "figure")} to ${figures}`);
   return EXIT.done;
 }

@@ -1,7 +1,6 @@
 import type { Argv } from "yargs";
 import { restore } from "../../api/restore.js";
-import { printable } from "../../util/terminal.js";
-import { EXIT } from "../command.js";
+import { EXIT, printNote } from "../command.js";
 
 export function builder(yargs: Argv): Argv {
   return yargs
@@ -12,13 +11,15 @@ export function builder(yargs: Argv): Argv {
 }
 
 export async function handler(): Promise<number> {
-  const say = (text: string): void => void process.stderr.write(`${printable(text)}\n`);
-  const { folder, cleared, kept, ok } = await restore(say);
+  const { folder, cleared, kept, ok } = await restore(printNote);
   if (!ok) {
-    say(`Put that right and run this again. If the GPU is gone for good, delete its journal in ${folder}.`);
+    printNote(
+      `Put that right and run this again. If the GPU is gone for good, delete its journal in ${folder}.`,
+    );
     return EXIT.failed;
   }
-  if (kept > 0) say("A run that is still going, or is on another host, has a journal. It was left alone.");
-  else say(cleared > 0 ? "Nothing is left to restore." : "There is nothing to restore.");
+  if (kept > 0)
+    printNote("A run that is still going, or is on another host, has a journal. It was left alone.");
+  else printNote(cleared > 0 ? "Nothing is left to restore." : "There is nothing to restore.");
   return EXIT.done;
 }

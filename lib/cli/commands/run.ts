@@ -4,9 +4,8 @@ import { type Analysis, FORMATS, type Format, formatSummary, readAndAnalyze } fr
 import { FILES } from "../../schema/files.js";
 import { Appender } from "../../util/appender.js";
 import { describeError } from "../../util/errors.js";
-import { printable } from "../../util/terminal.js";
 import { plural } from "../../util/text.js";
-import { EXIT, printResult, printWarning } from "../command.js";
+import { EXIT, printLines, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 import { type Display, shortCell } from "../progress.js";
 import { planArguments, settingFlags } from "../settings-flags.js";
@@ -41,8 +40,7 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const out = printsLines ? undefined : (args.out as string | undefined);
   const options = { ...selection, out, resume: !!args.resume, shard: args.shard as string | undefined };
   if (args.dryRun) {
-    const lines = await dryRun(config, { ...options, onLog: (_level, text) => printWarning(text) });
-    await printResult(`${lines.map(printable).join("\n")}\n`);
+    await printLines(await dryRun(config, { ...options, onLog: (_level, text) => printWarning(text) }));
     return EXIT.done;
   }
   return withDisplay({ quiet: !!args.quiet, verbose: !!args.verbose }, async (display, signal) => {

@@ -26,8 +26,9 @@ function flagOf(option: z.ZodDefault): Flag {
 const flagsOf = (options: Record<string, z.ZodDefault>, prefix: string): Record<string, Flag> =>
   Object.fromEntries(Object.entries(options).map(([key, option]) => [prefix + key, flagOf(option)]));
 
+const GPU = "gpu_";
 const SERVER_FLAGS = flagsOf(simOptionsSchema.omit({ gpu: true }).shape, "");
-const GPU_FLAGS = flagsOf(gpuOptionsSchema.shape, "gpu_");
+const GPU_FLAGS = flagsOf(gpuOptionsSchema.shape, GPU);
 const PLACE_FLAGS = {
   port: { ...whole(0, 65_535), default: 0, help: "Port on 127.0.0.1; 0 takes a free one" },
   gpu_dir: { ...words, help: "Run on a simulated GPU, kept in this folder with its nvidia-smi" },
@@ -47,17 +48,14 @@ export function builder(yargs: Argv): Argv {
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const { port, gpu_dir: gpuDir } = readFlags(PLACE_FLAGS, args) as { port: number; gpu_dir?: string };
   const gpu = Object.entries(readFlags(GPU_FLAGS, args)).map(([key, value]) => [
-    key.replace("gpu_", ""),
+    key.slice(GPU.length),
     value,
   ]);
   const options = { ...readFlags(SERVER_FLAGS, args), gpu: Object.fromEntries(gpu) };
-  const orphan = Object.keys(GPU_FLAGS)
-    .map(flagName)
-    .find((name) => args[name] !== undefined);
+  const orphan = Object.keys(GPU_FLAGS).find((key) => args[flagName(key)] !== undefined);
   if (orphan && gpuDir === undefined)
-    throw new UsageError(`--${orphan} needs a simulated GPU. Add --gpu-dir DIR.`);
-  const { startSimulator } = await import("../../simulator/server.js");
-  const { serveUntilStopped } = await import("../../simulator/server.js");
+    throw new UsageError(`--${flagName(orphan)} needs a simulated GPU. Add --gpu-dir DIR.`);
+  const { serveUntilStopped, startSimulator } = await import("../../simulator/server.js");
   return serveUntilStopped(await startSimulator(options, { port, gpuDir }), (url) => {
     process.stdout.write(`${url}\n`);
     if (gpuDir) process.stderr.write(`The simulated GPU answers to ${join(resolve(gpuDir), "nvidia-smi")}\n`);

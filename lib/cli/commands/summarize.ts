@@ -36,10 +36,8 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
 function parseSlo(flag: unknown): Slo {
   const texts = [flag].flat().map((part) => (typeof part === "string" ? part : JSON.stringify(part)));
   const slo: Slo = {};
-  for (const pair of texts
-    .join(",")
-    .replace(/[{}"'\s]/g, "")
-    .split(",")) {
+  const bare = texts.join(",").replace(/[{}"'\s]/g, "");
+  for (const pair of bare.split(",")) {
     const [, key = "", text = ""] = /^([^=:]*)[=:](.*)$/.exec(pair) ?? [];
     const name = key.replaceAll("-", "_");
     const value = parseDecimal(name === "ttft_ms" ? text.replace(/ms$/, "") : text);

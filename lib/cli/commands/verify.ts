@@ -1,7 +1,6 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { verify } from "../../api/verify.js";
-import { printable } from "../../util/terminal.js";
-import { EXIT, printResult } from "../command.js";
+import { EXIT, printLines } from "../command.js";
 
 export function builder(yargs: Argv): Argv {
   return yargs
@@ -14,6 +13,6 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const lines = verdicts.flatMap(({ folder, checked, problems }) =>
     problems.length > 0 ? problems.map((problem) => `${folder}: ${problem}`) : [`${folder}: ok (${checked})`],
   );
-  await printResult(`${lines.map(printable).join("\n")}\n`);
+  await printLines(lines);
   return verdicts.some(({ problems }) => problems.length > 0) ? EXIT.failed : EXIT.done;
 }

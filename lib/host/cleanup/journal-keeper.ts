@@ -1,7 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
-import { describeError, UsageError } from "../../util/errors.js";
+import { explained } from "../../util/errors.js";
 import { randomId } from "../../util/random.js";
 import { type Child, startGroup, type TrackGroup } from "../command.js";
 import { identify, ownScript, type ProcessId } from "../processes.js";
@@ -64,16 +64,11 @@ export class JournalKeeper {
   }
 
   private startGuard(): Child {
-    try {
-      mkdirSync(stateFolder(), { recursive: true });
-    } catch (error) {
-      throw new UsageError(
-        `Cannot keep a journal: ${describeError(error)}. Set XDG_STATE_HOME to a folder that you can write.`,
-      );
-    }
-    return startGroup([...ownScript("host/cleanup/guard.js"), this.path], {
-      stdout: "ignore",
-      stderr: "ignore",
-    });
+    explained(
+      () => mkdirSync(stateFolder(), { recursive: true }),
+      (cause) => `Cannot keep a journal: ${cause}. Set XDG_STATE_HOME to a folder that you can write.`,
+    );
+    const argv = [...ownScript("host/cleanup/guard.js"), this.path];
+    return startGroup(argv, { stdout: "ignore", stderr: "ignore" });
   }
 }

@@ -2,6 +2,7 @@ import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { isSimulated, type Settings, startsSimulator } from "../../plan/cell.js";
+import { ensure } from "../../util/collections.js";
 import { describeError, UsageError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { canonicalJson } from "../../util/text.js";
@@ -9,7 +10,7 @@ import { isOnThisMachine } from "../../util/url.js";
 import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { runCommand } from "../command.js";
 import { ownScript } from "../processes.js";
-import { chooseGpus, controlsGpu, type Gpu, listGpus, noGpuError, resolveCap } from "./gpus.js";
+import { chooseGpus, controlsGpu, type Gpu, listGpus, resolveCap } from "./gpus.js";
 import { Smi, smiCommands } from "./nvidia-smi.js";
 
 /** An arm's GPUs, and its cap in watts. */
@@ -73,12 +74,12 @@ export class GpuAssigner {
   }
 
   private async assignFrom(command: string[] | null, settings: Settings): Promise<Assignment> {
-    const isNeeded = controlsGpu(settings);
     const key = canonicalJson(command);
     const isFirst = !this.inventories.has(key);
-    if (isFirst) this.inventories.set(key, listGpus(new Smi(smiCommands(command), this.signal)));
     try {
-      const all = (await this.inventories.get(key)) ?? [];
+      const all = await ensure(this.inventories, key, () =>
+        listGpus(new Smi(smiCommands(command), this.signal)),
+      );
       const gpus = chooseGpus(all, settings);
       if (isFirst && gpus.length === 0)
         this.log.warn(`There are ${all.length} GPUs, so none is sampled. Set gpu for power figures.`);
@@ -86,7 +87,9 @@ export class GpuAssigner {
     } catch (error) {
       this.signal.throwIfAborted();
       if (error instanceof UsageError) throw error;
-      if (isNeeded) throw noGpuError(error);
+      const remedy = "Put nvidia-smi on PATH or name it in nvidia_smi; for other makes, use hooks.";
+      if (controlsGpu(settings))
+        throw new UsageError(`Cannot read the GPUs: ${describeError(error)}. ${remedy}`);
       if (isFirst)
         this.log[command || settings.gpu ? "warn" : "info"](`No GPU telemetry: ${describeError(error)}`);
       return NO_GPU;

@@ -5,7 +5,7 @@ import { sleep } from "../../util/wait.js";
 import { stateFolder } from "../cleanup/journal.js";
 import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { describeRestore, recoverJournals } from "../cleanup/undo.js";
-import { acquireLock, LockHeld } from "../lock.js";
+import { acquireLock } from "../lock.js";
 import { GpuControl, type GpuSetting } from "./gpu-control.js";
 import type { Gpu } from "./gpus.js";
 import { isOverSsh } from "./nvidia-smi.js";
@@ -111,14 +111,9 @@ export class Caps {
   }
 
   private async lock(uuid: string, signal: AbortSignal): Promise<void> {
-    try {
-      const name = uuid.replace(/[^\w-]/g, "_");
-      this.releases.push(await acquireLock(stateFolder(), name, { guard: this.journal.guard, signal }));
-    } catch (error) {
-      if (!(error instanceof LockHeld)) throw error;
-      throw new UsageError(
-        `${uuid} is locked by another run (${error.message}). Wait for it to end, or use another gpu.`,
-      );
-    }
+    const refuse = (holder: string): Error =>
+      new UsageError(`${uuid} is locked by another run (${holder}). Wait for it to end, or use another gpu.`);
+    const contender = { guard: this.journal.guard, signal, refuse };
+    this.releases.push(await acquireLock(stateFolder(), uuid.replace(/[^\w-]/g, "_"), contender));
   }
 }

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { userInfo } from "node:os";
 import { delimiter, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { describeError, UsageError } from "../../util/errors.js";
+import { describeError, UsageError, unlessThrown } from "../../util/errors.js";
 import { waitUntil } from "../../util/wait.js";
 import type { GpuEntry } from "../cleanup/journal.js";
 import type { JournalKeeper } from "../cleanup/journal-keeper.js";
@@ -16,10 +16,7 @@ export interface GpuSetting {
   clockMhz: number | null;
 }
 
-interface Limits {
-  requested: number | null;
-  enforced: number | null;
-}
+type Limits = Record<"requested" | "enforced", number | null>;
 
 const READ_BACK_S = 2;
 /** A card runs at the nearest step of its clock. */
@@ -131,13 +128,8 @@ export class GpuControl {
     }
     await smi.set(uuid, args, this.journal.track("setter")).catch((error) => {
       // A lock that the card refused outright leaves nothing to reset, and the reset would be refused too.
-      if (
-        args[0] === "-lgc" &&
-        !earlier?.entry.clock_locked &&
-        /not supported|permission/i.test(describeError(error))
-      ) {
-        entry.clock_locked = false;
-      }
+      const isRefused = /not supported|permission/i.test(describeError(error));
+      if (args[0] === "-lgc" && !earlier?.entry.clock_locked && isRefused) entry.clock_locked = false;
       throw new UsageError(`Cannot run ${args.join(" ")} on ${uuid}: ${describeError(error)}`);
     });
   }
@@ -152,20 +144,13 @@ function rightsRemedy(uuid: string, cap: number | null | undefined): string {
   const folders = (process.env.PATH ?? "").split(delimiter);
   const program =
     folders.map((folder) => join(folder, "nvidia-smi")).find(existsSync) ?? "/usr/bin/nvidia-smi";
+  // A container's user may have no name.
+  const user = unlessThrown(userInfo)?.username ?? `#${process.getuid?.()}`;
   const byHand = cap
     ? `\nOr have one cap a run set by hand, which is then checked and recorded: sudo nvidia-smi -i ${uuid} -pl ${cap}`
     : "";
   return (
     "A sweep needs a right that lasts, as a sudo ticket expires. Add this line with sudo visudo:\n" +
-    `  ${userName()} ALL=(root) NOPASSWD: ${program}\nA command in nvidia_smi runs as given, so put sudo -n into it.${byHand}`
+    `  ${user} ALL=(root) NOPASSWD: ${program}\nA command in nvidia_smi runs as given, so put sudo -n into it.${byHand}`
   );
-}
-
-function userName(): string {
-  try {
-    return userInfo().username;
-  } catch {
-    // A container's user may have no name.
-    return `#${process.getuid?.()}`;
-  }
 }

@@ -1,14 +1,12 @@
 import type { Settings } from "../../plan/cell.js";
 import type { ServerRecord } from "../../schema/run-file.js";
-import { describeError, UsageError } from "../../util/errors.js";
+import { UsageError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { waitUntil } from "../../util/wait.js";
 import { numberIn, type Smi, type SmiRow } from "./nvidia-smi.js";
 
-type GpuRecord = ServerRecord["gpus"][number];
-
 export interface Gpu {
-  record: GpuRecord;
+  record: ServerRecord["gpus"][number];
   uuid: string;
   smi: Smi;
   minW: number | null;
@@ -100,11 +98,6 @@ function shareOfDefault(gpus: Gpu[], share: string): number {
   }
   return Math.round(limit * Number.parseFloat(share)) / 100;
 }
-
-export const noGpuError = (error: unknown): UsageError =>
-  new UsageError(
-    `Cannot read the GPUs: ${describeError(error)}. Put nvidia-smi on PATH or name it in nvidia_smi; for other makes, use hooks.`,
-  );
 
 const COOLDOWN_TIMEOUT_S = 600;
 

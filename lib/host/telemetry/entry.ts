@@ -6,7 +6,8 @@ import { execaSync } from "execa";
 import { floatFields, formatLine } from "../../schema/fields.js";
 import { telemetryLineSchema } from "../../schema/telemetry-line.js";
 import { now } from "../../util/clock.js";
-import { describeError } from "../../util/errors.js";
+import { recordOf } from "../../util/collections.js";
+import { describeError, unlessThrown } from "../../util/errors.js";
 import { sleep } from "../../util/wait.js";
 import { type Notice, type SamplerSetup, SOURCES, type Source, type Watch } from "./sources.js";
 
@@ -14,22 +15,18 @@ const NICENESS = 10;
 
 /** Puts this process and its queries behind the streams' clock when cores are short. */
 function lowerPriority(): void {
-  try {
-    setPriority(NICENESS);
-    // On the runner's only core, even a nice process keeps it waiting for the rest of a time slice.
-    if (availableParallelism() === 1)
-      execaSync({ reject: false })`chrt --all-tasks --idle --pid 0 ${process.pid}`;
-    // Where Linux shares cores out by session, a process's own niceness counts only within its own.
-    writeFileSync("/proc/self/autogroup", String(NICENESS));
-  } catch {
-    // Each step is a help, and none is needed.
-  }
+  setPriority(NICENESS);
+  // On the runner's only core, even a nice process keeps it waiting for the rest of a time slice.
+  if (availableParallelism() === 1)
+    execaSync({ reject: false })`chrt --all-tasks --idle --pid 0 ${process.pid}`;
+  // Where Linux shares cores out by session, a process's own niceness counts only within its own.
+  writeFileSync("/proc/self/autogroup", String(NICENESS));
 }
 
 /** How often a source with nothing to watch looks for something. */
 const RESTING_HZ = 10;
 const FLOATS = floatFields(telemetryLineSchema.shape);
-const BLANK = Object.fromEntries(Object.keys(telemetryLineSchema.shape).map((name) => [name, null]));
+const BLANK = recordOf(Object.keys(telemetryLineSchema.shape), () => null);
 
 const { path, ...ids }: SamplerSetup = JSON.parse(process.argv[2] ?? "");
 let watch: Watch = { hz: 0, idle: false };
@@ -55,11 +52,8 @@ async function keepSampling(name: keyof typeof SOURCES): Promise<never> {
         query_ms: 1000 * (now() - started),
       };
       const common = { schema: 1, ...ids, ...timing, idle: asked.idle && watch.idle };
-      if (samples.length > 0)
-        appendFileSync(
-          path,
-          samples.map((sample) => formatLine({ ...BLANK, ...common, ...sample }, FLOATS)).join(""),
-        );
+      const lines = samples.map((sample) => formatLine({ ...BLANK, ...common, ...sample }, FLOATS));
+      if (lines.length > 0) appendFileSync(path, lines.join(""));
       if (common.idle && samples[0]?.kind === "gpu") notify({ idleSample: true });
     } catch (error) {
       if (!hasFailed || watch.idle) notify({ failure: describeError(error) });
@@ -70,7 +64,8 @@ async function keepSampling(name: keyof typeof SOURCES): Promise<never> {
   }
 }
 
-lowerPriority();
+// Each step is a help, and none is needed.
+unlessThrown(lowerPriority);
 createInterface({ input: process.stdin })
   .on("line", (line) => {
     watch = JSON.parse(line);

@@ -17,11 +17,11 @@ const threadStatuses = (pid: number): string[] =>
 export const serverSource = ({ id, group }: { id: string; group: number }): Source => ({
   // Reading every thread of a server costs more than a GPU query, and its counters lose nothing in between.
   maxHz: 2,
-  sample: () => totalsOf(group).map((totals) => ({ ...totals, server_start_id: id })),
+  sample: () => totalsOf(group, id),
 });
 
 /** Totals over a process group; none where it is gone, or there is no /proc. */
-function totalsOf(group: number): Sample[] {
+function totalsOf(group: number, id: string): Sample[] {
   const pids = groupMembers(group);
   const stats = pids.map(statOf).filter((stat) => stat !== null);
   if (stats.length === 0) return [];
@@ -34,12 +34,11 @@ function totalsOf(group: number): Sample[] {
     return values.length > 0 ? sum(values.map(Number)) : null;
   };
   const threads = pids.flatMap(threadStatuses);
-  const residentKib = fromStatuses(
-    pids.map((pid) => readProc(`${pid}/status`) ?? ""),
-    "VmRSS",
-  );
+  const processes = pids.map((pid) => readProc(`${pid}/status`) ?? "");
+  const residentKib = fromStatuses(processes, "VmRSS");
   const totals: Sample = {
     kind: "process",
+    server_start_id: id,
     cpu_s: fromStats(CPU_TICKS) / TICKS_A_SECOND,
     rss_mib: residentKib && residentKib / 1024,
     page_faults_minor: fromStats(MINOR_FAULTS),

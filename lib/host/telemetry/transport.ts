@@ -1,5 +1,5 @@
 import { createInterface } from "node:readline";
-import { execa, type ResultPromise } from "execa";
+import { execa, type Options, type ResultPromise } from "execa";
 import { join as joinCommand } from "shlex";
 import { sleep, within } from "../../util/wait.js";
 import { type CommandResult, exitText } from "../command.js";
@@ -20,32 +20,24 @@ export function transportFor({ query }: SmiCommands): RunSmi {
     // ssh itself joins its arguments with spaces.
     return (args) => shell.run(`${query.slice(split).join(" ")} ${joinCommand(args)}`);
   }
-  const [program = "", ...own] = query;
   return async (args) => {
-    const subprocess = execa(program, [...own, ...args], {
-      cwd: workingFolder(),
-      stdin: "ignore",
-      all: true,
-      reject: false,
-    });
+    const subprocess = start([...query, ...args], { stdin: "ignore", all: true });
     const result = await within(QUERY_TIMEOUT_S, subprocess);
-    if (result)
-      return {
-        output: result.all ?? "",
-        failure: result.failed ? exitText({ exitCode: 127, ...result }) : null,
-      };
+    const failure = result?.failed ? exitText({ exitCode: 127, ...result }) : null;
+    if (result) return { output: String(result.all ?? ""), failure };
     subprocess.kill("SIGKILL");
     return timedOut(QUERY_TIMEOUT_S);
   };
 }
 
+const start = ([program = "", ...args]: string[], options: Options): ResultPromise =>
+  execa(program, args, { ...options, cwd: workingFolder(), reject: false }) as ResultPromise;
+
 export function remoteCommandStart(argv: string[]): number {
-  let at = 1;
-  while (argv[at]?.startsWith("-")) at += TAKES_VALUE.test(argv[at] ?? "") ? 2 : 1;
-  at++;
+  const pastOptions = (at: number): number =>
+    argv[at]?.startsWith("-") ? pastOptions(at + (TAKES_VALUE.test(argv[at]) ? 2 : 1)) : at;
   // Options may also follow the host.
-  while (argv[at]?.startsWith("-")) at += TAKES_VALUE.test(argv[at] ?? "") ? 2 : 1;
-  return at;
+  return pastOptions(pastOptions(1) + 1);
 }
 
 const timedOut = (seconds: number): CommandResult => ({
@@ -73,17 +65,9 @@ class RemoteShell {
   }
 
   private connect(): NonNullable<RemoteShell["session"]> {
-    const [program = "", ...args] = this.ssh;
-    const subprocess = execa(program, [...args, "sh"], {
-      cwd: workingFolder(),
-      stderr: "ignore",
-      reject: false,
-      buffer: false,
-    });
-    this.session = {
-      subprocess,
-      lines: createInterface({ input: subprocess.stdout })[Symbol.asyncIterator](),
-    };
+    const subprocess = start([...this.ssh, "sh"], { stderr: "ignore", buffer: false });
+    const lines = createInterface({ input: subprocess.stdout as NodeJS.ReadableStream });
+    this.session = { subprocess, lines: lines[Symbol.asyncIterator]() };
     return this.session;
   }
 }

@@ -3,7 +3,7 @@ import type { CellSummary, SummarizedCell } from "../../analysis/cell-summary.js
 import { type CellRef, keyOfArm, keyOfCell } from "../../analysis/labels.js";
 import type { SettingKey } from "../../analysis/settings.js";
 import { numeral } from "../../analysis/words.js";
-import { bestBy, groupBy, unique } from "../../util/collections.js";
+import { bestBy, groupBy, maxOf, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 import { clip, plural } from "../../util/text.js";
 import { settingText } from "../text/summary-columns.js";
@@ -87,7 +87,7 @@ export class ChartedCells {
 export function mainWorkload(cells: CellSummary[]): CellSummary[] {
   const workloads = groupBy(cells, ({ cell }) => cell);
   const answered = (group: CellSummary[]) => group.filter(({ ok }) => ok > 0).length;
-  const most = workloads.reduce((count, group) => Math.max(count, answered(group)), 0);
+  const most = maxOf(workloads, answered);
   const common = workloads.filter((group) => answered(group) === most);
   const streamedFirst = common.toSorted(
     ([a], [b]) => Number(a.stream === false) - Number(b.stream === false),

@@ -66,19 +66,18 @@ const THEME = {
 export async function draw(chart: Chart): Promise<Figure> {
   const title = chart.rows.some(({ data }) => data.simulated) ? `SIMULATED: ${chart.title}` : chart.title;
   const notes = chart.notes.filter(Boolean).join(" ");
+  const values = chart.rows.map(({ data, look, tip }) => ({
+    ...data,
+    ...look,
+    tip: tip.map(printable).join(" · "),
+  }));
   const spec = {
     $schema: "https://vega.github.io/schema/vega-lite/v6.json",
     description: `${title}. ${notes}`,
     title: { text: title, subtitle: wrapped(notes, chart.width) },
     ...chart.view,
     config: THEME,
-    data: {
-      values: chart.rows.map(({ data, look, tip }) => ({
-        ...data,
-        ...look,
-        tip: tip.map(printable).join(" · "),
-      })),
-    },
+    data: { values },
   };
   const csv = toCsv(chart.rows.map(({ data }) => data));
   return { id: chart.id, title, svg: await toSvg(spec), csv, spec };

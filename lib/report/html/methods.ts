@@ -55,6 +55,7 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
   const { cells, findings } = summary;
   if (cells.length === 0) return "No stream was measured.";
   const simulated = cells.every((cell) => cell.simulated) ? "All figures" : "The figures marked [simulated]";
+  const codes = unique(findings.map(({ code }) => code));
   return joined([
     summary.simulated && `${simulated} come from a simulator, not from real hardware.`,
     ...setup(cells, runs),
@@ -64,10 +65,7 @@ export function methodsParagraph({ summary, runs }: Analysis, comparison: Compar
     comparison !== null &&
       `Configurations were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
         `with Holm's correction within each cell; differences under ${numeral(100 * comparison.threshold)}% were disregarded.`,
-    told(
-      unique(findings.map(({ code }) => code)),
-      (codes) => `The analysis raised these findings: ${codes}.`,
-    ),
+    told(codes, (list) => `The analysis raised these findings: ${list}.`),
     runs.length === 0 &&
       "These results have no run.json, so hardware, versions and warm-up are not recorded.",
   ]);
@@ -86,6 +84,8 @@ function workload(cells: CellSummary[]): Sentence[] {
       ", ",
     ),
   );
+  const toldOf = (test: (cell: CellSummary) => boolean, fact: string): Sentence =>
+    cells.some(test) && `${cells.every(test) ? "Requests" : "Some requests"} ${fact}.`;
   const [caching, ...others] = of("prefix_cache");
   const limits = [
     told(of("prompt_length"), (list) => `generated prompts with a target length of ${list} tokens`),
@@ -103,16 +103,12 @@ function workload(cells: CellSummary[]): Sentence[] {
       : (CACHING.get(caching ?? "") ?? false),
     cells.some(({ warm_state }) => warm_state === "cold") && "Cold rounds began before the model was loaded.",
     toldOf(
-      cells,
       ({ client }) => client === "sdk",
       "were timed through the official SDKs, whose overhead they include",
     ),
-    toldOf(cells, ({ stream }) => stream === false, "were not streamed"),
+    toldOf(({ stream }) => stream === false, "were not streamed"),
   ];
 }
-
-const toldOf = (cells: CellSummary[], test: (cell: CellSummary) => boolean, fact: string): Sentence =>
-  cells.some(test) && `${cells.every(test) ? "Requests" : "Some requests"} ${fact}.`;
 
 function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
   const total = (name: "streams" | "failed" | "streams_excluded" | "rounds_abandoned") =>
@@ -201,6 +197,10 @@ function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
     told(versions, (list) => `with streambench ${list}`),
     days.length > 0 && (days.length > 1 ? `from ${days[0]} to ${days.at(-1)}` : `on ${days[0]}`),
   ]);
+  const gpuSetting = (name: keyof CellSummary, phrase: (list: string) => string): Sentence => {
+    const subject = cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
+    return told(settingValues(cells, name), (list) => `${subject} ${phrase(list)}.`);
+  };
   const remote = servers.some(({ machine }) => machine === null);
   const where =
     servers.length === 0 || remote ? "The client ran on a machine" : "Client and server shared a machine";
@@ -208,16 +208,7 @@ function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
     `${opening}${systems.length > 0 ? `: ${systems.join("; ")}` : ""}.`,
     told(machines, (list) => `${where} ${list}.`),
     told(cards, (list) => `The server used ${list}.`),
-    gpuSetting(cells, "power_cap_w", (caps) => `power was capped at ${caps} W`),
-    gpuSetting(cells, "clock_mhz", (clocks) => `clocks were locked at ${clocks} MHz`),
+    gpuSetting("power_cap_w", (caps) => `power was capped at ${caps} W`),
+    gpuSetting("clock_mhz", (clocks) => `clocks were locked at ${clocks} MHz`),
   ];
-}
-
-function gpuSetting(
-  cells: CellSummary[],
-  name: keyof CellSummary,
-  phrase: (list: string) => string,
-): Sentence {
-  const subject = cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
-  return told(settingValues(cells, name), (list) => `${subject} ${phrase(list)}.`);
 }

@@ -97,12 +97,8 @@ async function compose(
     ["Methods", html`<p>${methods}</p>`],
   ];
   const present = parts.filter(([, content]) => content);
-  return {
-    html: documentOf(analysis, chosen, present).source,
-    figures,
-    methods,
-    baseline: comparison?.baseline ?? null,
-  };
+  const { source } = documentOf(analysis, chosen, present);
+  return { html: source, figures, methods, baseline: comparison?.baseline ?? null };
 }
 
 function findingsList(findings: Finding[]): Markup {

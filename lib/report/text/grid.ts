@@ -1,4 +1,4 @@
-import { sumOf } from "../../util/collections.js";
+import { maxOf, sumOf } from "../../util/collections.js";
 import { type Paint, pad, printable, type Style, WIDTH, widthOf, wrap } from "../../util/terminal.js";
 
 export interface GridColumn {
@@ -36,12 +36,8 @@ function groupsOf(columns: GridColumn[]): [number, number][] {
 const spanOf = (widths: number[]): number => sumOf(widths, (width) => width + GAP.length) - GAP.length;
 
 function widthsOf({ columns, rows }: Grid): number[] {
-  const widths = columns.map(({ title }, index) =>
-    rows.reduce(
-      (most, row) => Math.max(most, widthOf(printable(row.texts[index] ?? ""))),
-      widthOf(printable(title)),
-    ),
-  );
+  const lines = [columns.map(({ title }) => title), ...rows.map(({ texts }) => texts)];
+  const widths = columns.map((_, index) => maxOf(lines, (texts) => widthOf(printable(texts[index] ?? ""))));
   for (const [first, last] of groupsOf(columns)) {
     const lacking = widthOf(printable(columns[first]?.group ?? "")) - spanOf(widths.slice(first, last + 1));
     if (lacking > 0) widths[first] = (widths[first] as number) + lacking;

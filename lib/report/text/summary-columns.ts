@@ -48,12 +48,8 @@ export function metricColumns(table: "main" | "extra", speech: boolean): FigureC
   const placed = METRIC_NAMES.flatMap((name) => {
     const { columns, shape, compared, percent: isShare } = metricOf(name, speech);
     if (columns?.table !== table) return [];
-    const own = columnsOf(
-      columns.group,
-      columns.titles,
-      (cell) => shownValue(cell, name),
-      isShare && percent,
-    );
+    const read = (cell: CellSummary): Shown => shownValue(cell, name);
+    const own = columnsOf(columns.group, columns.titles, read, isShare && percent);
     if (shape === "rate" && compared) own.push(...marginColumns(columns.group, name as ComparedName));
     return { place: columns.place, own };
   });

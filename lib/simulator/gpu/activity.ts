@@ -1,5 +1,6 @@
 // Each running server keeps one small record in the state folder: whether it is busy, since when, and how hot it was then.
 import { now } from "../../util/clock.js";
+import { unlessThrown } from "../../util/errors.js";
 
 const fs = process.getBuiltinModule("node:fs");
 
@@ -46,12 +47,9 @@ export class ActivityWriter {
 export function readActivities(dir: string): Activity[] {
   return recordsIn(dir).flatMap(({ path, pid }) => {
     const record = new Float64Array(3);
-    try {
-      fs.readFileSync(path).copy(new Uint8Array(record.buffer));
-    } catch {
-      // The server closed between the listing and the read.
+    // The server may have closed between the listing and the read.
+    if (unlessThrown(() => fs.readFileSync(path).copy(new Uint8Array(record.buffer))) === undefined)
       return [];
-    }
     return isAlive(pid) ? [{ pid, busy: record[0] === 1, heat: heatAt(now(), record) }] : [];
   });
 }

@@ -44,19 +44,15 @@ export const misuse = (fault = "Invalid combination of input arguments"): SmiErr
   new SmiError(SMI_EXIT.badArgument, `${fault}. Please run 'nvidia-smi -h' for help.`);
 
 export function parseArguments(argv: string[]): SmiArguments {
-  const parsed: Record<string, string> = {};
+  const parsed: Record<string, string | undefined> = {};
   const rest = [...argv];
   for (let word = rest.shift(); word !== undefined; word = rest.shift()) {
     const [given = "", inline] = word.split(/=(.*)/s);
     const name = SHORT_NAMES.get(given) ?? given;
-    if (SWITCHES.some((known) => known === name)) parsed[name] = "";
-    else if (VALUED.some((known) => known === name))
-      parsed[name] = inline ?? rest.shift() ?? missingValue(given);
-    else throw misuse();
+    const isSwitch = SWITCHES.some((known) => known === name);
+    if (!isSwitch && !VALUED.some((known) => known === name)) throw misuse();
+    parsed[name] = isSwitch ? "" : (inline ?? rest.shift());
+    if (parsed[name] === undefined) throw misuse(`Missing value for ${given} argument`);
   }
   return parsed;
-}
-
-function missingValue(name: string): never {
-  throw misuse(`Missing value for ${name} argument`);
 }

@@ -21,14 +21,10 @@ export const BUILT_IN_CURVE: Curve = [
   { cap_w: 450, tok_s: 200, draw_w: 378, sm_mhz: 2640 },
 ];
 
-export function lowestPoint(curve: Curve): CurvePoint {
-  return curve[0] as CurvePoint;
-}
+export const lowestPoint = (curve: Curve): CurvePoint => curve[0] as CurvePoint;
 
 /** The point at the highest cap, which is also the card's default. */
-export function highestPoint(curve: Curve): CurvePoint {
-  return curve.at(-1) as CurvePoint;
-}
+export const highestPoint = (curve: Curve): CurvePoint => curve.at(-1) as CurvePoint;
 
 /** Where the card runs under a cap and a highest clock: whichever holds it back more. */
 export function operatingPoint(curve: Curve, capW: number, clockMhz: number, idleW: number): CurvePoint {

@@ -1,4 +1,5 @@
-import type { JobState, ReplyFormat } from "../job.js";
+import type { Generation } from "../generation.js";
+import type { ReplyFormat } from "../job.js";
 
 export const ollamaError = (message: string): unknown => ({ error: message });
 
@@ -30,7 +31,7 @@ export class OllamaFormat implements ReplyFormat {
     return `${this.lineStart},${content},"done":false}\n`;
   }
 
-  end(state: JobState): string {
+  end(state: Generation): string {
     return `${JSON.stringify(this.whole("", "", state))}\n`;
   }
 
@@ -38,7 +39,7 @@ export class OllamaFormat implements ReplyFormat {
     return `${JSON.stringify(ollamaError(message))}\n`;
   }
 
-  whole(answer: string, reasoning: string, state: JobState): unknown {
+  whole(answer: string, reasoning: string, state: Generation): unknown {
     return {
       ...this.envelope,
       ...ollamaText(this.chat, answer, reasoning || undefined),
@@ -48,7 +49,7 @@ export class OllamaFormat implements ReplyFormat {
     };
   }
 
-  private counts({ job, started, tokens, firstGenerated, lastGenerated }: JobState): object {
+  private counts({ job, started, tokens, firstGenerated, lastGenerated }: Generation): object {
     const { received, model, prompt } = job;
     const nanoseconds = (seconds: number) => Math.round(seconds * 1e9);
     return {

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { parseJson } from "../../util/text.js";
 import type { HttpRequest } from "../connection.js";
 import type { Engine } from "../engine.js";
 import type { Job } from "../job.js";
@@ -25,12 +26,8 @@ export function submit(
 }
 
 export function readBody<Schema extends z.ZodType>({ body }: RouteCall, schema: Schema): z.output<Schema> {
-  let json: unknown;
-  try {
-    json = JSON.parse(body.toString());
-  } catch {
-    throw new HttpError(400, "the request body is not valid JSON");
-  }
+  const json = parseJson(body.toString());
+  if (json === undefined) throw new HttpError(400, "the request body is not valid JSON");
   const result = schema.safeParse(json);
   if (result.success) return result.data;
   const [issue] = result.error.issues;

@@ -63,10 +63,8 @@ function chartOf(chosen: ChartedCells, cells: SummarizedCell[], metric: PerStrea
     const look = looks[index] as ChartRow["look"];
     return [boxOf(chosen, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
   });
-  const ends = summaries.flatMap((cell) => [
-    cell[metric.distribution]?.min ?? 0,
-    cell[metric.distribution]?.max ?? 0,
-  ]);
+  const distributions = summaries.map((cell) => cell[metric.distribution] as Distribution);
+  const ends = distributions.flatMap(({ min, max }) => [min, max]);
   const spread = (group: typeof summaries) => spansOver(group.map(metric.value), 20);
   const log = spansOver(ends, 1) && groupBy(summaries, (cell) => oneArm || cell.cell).some(spread);
   const ownScales = !log && panels.length > 1 && spansOver(summaries.map(metric.value), 10);
@@ -80,12 +78,8 @@ function chartOf(chosen: ChartedCells, cells: SummarizedCell[], metric: PerStrea
         axis: { title: axisTitle(metric), tickCount: Math.floor(width / 60) },
       };
   const color = seriesChannel(chosen.legend.seriesAmong(cells), "color");
-  const view = {
-    width,
-    height: { step },
-    encoding: { y: rowAxis(names) },
-    layer: layers(x, color, step, dotted),
-  };
+  const layer = layers(x, color, step, dotted);
+  const view = { width, height: { step }, encoding: { y: rowAxis(names) }, layer };
   return {
     id: `${metric.name}-distribution`,
     title: capitalized(metric.label) + (cells.length === 1 ? "" : ` by ${oneArm ? "workload" : "arm"}`),

@@ -113,20 +113,17 @@ function powerView(x: Spec, watts: number): Spec {
       scale: { domain: [0, watts], nice: false },
       axis: { title: "GPU power (W)", tickCount: 3 },
     });
-  const detail = { field: "gpu" };
+  const line = (field: string, look: Spec): Spec => ({
+    mark: { type: "line", ...look, aria: false },
+    encoding: { y: y(field), detail: { field: "gpu" } },
+  });
   return {
     transform: [{ filter: { field: "kind", equal: "power" } }],
     height: 90,
     encoding: { x },
     layer: [
-      {
-        mark: { type: "line", color: MUTED, strokeWidth: 1, strokeDash: [4, 3], aria: false },
-        encoding: { y: y("limit_w"), detail },
-      },
-      {
-        mark: { type: "line", color: INK, strokeWidth: 1.4, aria: false },
-        encoding: { y: y("power_w"), detail },
-      },
+      line("limit_w", { color: MUTED, strokeWidth: 1, strokeDash: [4, 3] }),
+      line("power_w", { color: INK, strokeWidth: 1.4 }),
       { mark: { type: "circle", color: INK, size: 8, opacity: 1 }, encoding: { y: y("power_w"), ...TIP } },
     ],
   };
@@ -197,14 +194,9 @@ function streamRows(excerpt: Excerpt): ChartRow[] {
       ...told("rtf", (rtf) => `rtf ${rtf}`),
       ...told("underruns", (count) => `underruns: ${count}`, numeral),
     ];
+    const stream = { ...identity(excerpt), stream_index: value("stream_index") };
     return phases.map(([kind, from, to]) => ({
-      data: {
-        kind,
-        ...identity(excerpt),
-        stream_index: value("stream_index"),
-        start_s: from - span.start,
-        end_s: to - span.start,
-      },
+      data: { kind, ...stream, start_s: from - span.start, end_s: to - span.start },
       look: { place: place + 1 },
       tip,
     }));
