@@ -24,6 +24,7 @@ export async function verify(path: string): Promise<Verification[]> {
     throw new UsageError(`${path} holds no ${FILES.run}. Give a run's folder, or the parent of its shards.`);
   const verifications: Verification[] = [];
   const missing = new Set<string>();
+  let shardedRun: string | undefined;
   for (const folder of folders) {
     const run = readRunFile(folder) as RunFile;
     const problems = [
@@ -31,6 +32,11 @@ export async function verify(path: string): Promise<Verification[]> {
       ...(await digestProblems(folder, run)),
       ...countProblems(folder, run),
     ];
+    if (run.shard) shardedRun ??= run.run_id;
+    if (run.shard && run.run_id !== shardedRun)
+      problems.push(
+        `this is a shard of ${run.run_id}, not of ${shardedRun}. Run shards where they see each other's folders.`,
+      );
     const { rounds, streams } = run.actual;
     const checked = `${plural(Object.keys(run.files).length, "file")}, ${plural(rounds, "round")}, ${plural(streams ?? 0, "stream")}`;
     verifications.push({ folder, checked, problems });

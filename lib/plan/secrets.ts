@@ -1,6 +1,6 @@
 import { unescape as unescapeLoosely } from "node:querystring";
 import { ensure } from "../util/collections.js";
-import { isSecretName } from "../util/secret-names.js";
+import { isInnocentNumber, isSecretName } from "../util/secret-names.js";
 import { isRecord } from "../util/text.js";
 import type { Settings } from "./cell.js";
 
@@ -102,8 +102,11 @@ export class Secrets {
       if (settings.api_key_env) learn(process.env[settings.api_key_env] ?? "");
       for (const value of Object.values(settings.headers)) hideByName(value, "secret", learn);
       for (const [name, value] of Object.entries(settings.vars))
-        if (isSecretName(name)) learn(String(value), MIN_VAR_LENGTH);
-      mapSecretPlaces(settings, (leaf, name) => hideByName(String(leaf), name, learn));
+        if (isSecretName(name) && !isInnocentNumber(value, name)) learn(String(value), MIN_VAR_LENGTH);
+      mapSecretPlaces(
+        settings,
+        (leaf, name) => isInnocentNumber(leaf, name) || hideByName(String(leaf), name, learn),
+      );
     }
     // What every line says openly cannot be kept secret, and hiding it would only garble messages.
     const labels = allSettings.flatMap((each) => [each.arm, each.backend, each.model, each.quantization]);
@@ -131,7 +134,7 @@ export class Secrets {
   hide(leaf: unknown, name: string): unknown {
     if (typeof leaf !== "string" && typeof leaf !== "number") return leaf;
     // Known values first: a pattern would take only the start of one that holds a quote or a space.
-    const hidden = hideByName(this.scrub(String(leaf)), name);
+    const hidden = hideByName(this.scrub(String(leaf)), isInnocentNumber(leaf, name) ? "" : name);
     return hidden === String(leaf) ? leaf : hidden;
   }
 }

@@ -113,9 +113,9 @@ export class Executor {
         machine.sampler.watch({ hz: 0, gpus: null, server: null });
         return server.stop();
       case "unload":
-        return server.unload(step.isForColdRound);
+        return server.unload(settings, step.isForColdRound);
       case "cap":
-        return this.proveCap(await this.ready(cell), step.mayBeLost);
+        return this.proveCap(cell, step.mayBeLost);
       case "restore":
         if (!(await machine.caps.restore())) this.restoreFailed = true;
         return;
@@ -182,7 +182,7 @@ export class Executor {
     return { cell, server, client };
   }
 
-  private async proveCap({ cell }: ReadyCell, mayBeLost: boolean): Promise<void> {
+  private async proveCap(cell: Cell, mayBeLost: boolean): Promise<void> {
     if (await this.machine.caps.apply(this.machine.demandOf(cell.settings), mayBeLost))
       this.mustSettle = true;
   }
@@ -232,7 +232,7 @@ export class Executor {
   private async measure(ready: ReadyCell, round: PlannedRound): Promise<boolean> {
     // Both once more, as the steps before may have taken minutes.
     const wasWarm = await this.keepWarm(ready);
-    await this.proveCap(ready, false);
+    await this.proveCap(ready.cell, false);
     await this.settle(ready);
     this.store.requireInPlace();
     this.listeners.onActivity?.("measuring");

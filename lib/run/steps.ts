@@ -65,7 +65,9 @@ class StepList {
     if (!isSameArm) this.enter("arm", cell);
     if (!isSameServer) this.add({ kind: "start", cell });
     else if (this.state.mayHaveRestarted) this.add({ kind: "wait", cell });
-    if (!isSameModel) this.add({ kind: "identify", cell });
+    // Of the backends that reach one model, the one that can unload it is the one to remember.
+    const mayUnload = backendOf(settings).unload && model && !backendOf(model.settings).unload;
+    if (!isSameModel || mayUnload) this.add({ kind: "identify", cell });
     // After the server is up: while none runs, the driver may unload and forget the cap.
     const { gpusSetFor: from, mayHaveLostCap: mayBeLost } = this.state;
     const isSet = from?.arm === settings.arm && !mayBeLost;

@@ -119,3 +119,11 @@ export function refuseSplitNumber(place: string, list: string, schema: z.ZodType
     `${place}: ${cause}, but a comma separates the values of a sweep. Write it without the comma, or put a space after the comma to mean two values.`,
   );
 }
+
+/** Two lengths that may be one, such as 1,500. They are swept, as 1,128 and 50,100 have always been. */
+export function doubtfulSweep(list: string, schema: z.ZodType): string | undefined {
+  const parts = /^([1-9]\d?),(\d{3})$/.exec(list)?.slice(1) ?? [];
+  const isUsual = parts.every((part) => Number.isInteger(Math.log2(Number(part))));
+  if (isUsual || !schema.safeParse(1_000_000).success) return undefined;
+  return `${list} sweeps ${parts.join(" and ")}. For the one number ${parts.join("")}, leave out the comma.`;
+}

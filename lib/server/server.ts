@@ -131,16 +131,16 @@ export class Server {
   }
 
   /** A cold round depends on it. Otherwise the model would only keep its GPU memory while the next arm is measured. */
-  async unload(isForColdRound: boolean): Promise<void> {
-    const client = this.current?.client;
+  async unload(settings: Settings, isForColdRound: boolean): Promise<void> {
+    const { backend, control } = this.clientOf(settings);
     this.closeConnections();
     this.wasLoaded = false;
-    await client?.backend.unload?.(client.control, client.settings).catch(async (error) => {
+    await backend.unload?.(control, settings).catch(async (error) => {
       this.signal.throwIfAborted();
       const cause = describeError(error);
       if (!isForColdRound)
         return this.log.warn(
-          `${client.settings.model} could not be unloaded, and may still hold GPU memory: ${cause}`,
+          `${settings.model} could not be unloaded, and may still hold GPU memory: ${cause}`,
         );
       if (await this.isLost()) throw new ServerLost(cause);
       throw new GiveUp("cell", `the model cannot be unloaded for a cold round: ${cause}`, false);

@@ -8,6 +8,7 @@ import { FILES, slug } from "../schema/files.js";
 import { type RoundLine, roundLineSchema } from "../schema/round-line.js";
 import type { LaunchRecord, RunEvent, RunFile, ServerRecord } from "../schema/run-file.js";
 import { Appender } from "../util/appender.js";
+import { unique } from "../util/collections.js";
 import { describeError, errorCode, UsageError } from "../util/errors.js";
 import { randomId } from "../util/random.js";
 import { replaceFile } from "../util/replace-file.js";
@@ -159,6 +160,10 @@ export class RunStore {
       await this.closeFiles();
       this.run.not_run = notRun(this.run.arms, this.rounds, reasonFor);
       this.run.status = status ?? (this.run.not_run.length === 0 ? "complete" : "incomplete");
+      // A round that was deleted may be redone, but not dropped from the plan.
+      const hasShrunk = this.rounds.length < (this.history.earlier?.actual.rounds ?? 0);
+      if (hasShrunk && this.run.status === "complete")
+        this.run.altered = unique([...(this.run.altered ?? []), FILES.rounds]);
       this.launch.ended_at = new Date().toISOString();
       this.run.files = await digestFiles(this.path);
       this.save();
@@ -195,7 +200,7 @@ export class RunStore {
       : [];
     const changes = earlier ? [...(await changedFiles(this.path, earlier))] : [];
     const altered = changes.filter(([name]) => !vouchedFor.includes(name));
-    this.run.altered = [...new Set([...(this.run.altered ?? []), ...altered.map(([name]) => name)])];
+    this.run.altered = unique([...(this.run.altered ?? []), ...altered.map(([name]) => name)]);
     // Without digests while the files are rewritten, and then with them, in case this launch is killed.
     this.save();
     const abandoned = abandonAllBut(this.path, this.rounds);

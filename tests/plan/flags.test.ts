@@ -80,3 +80,17 @@ test.each([
   expect(await main(line.split(" "))).toBe(2);
   expect(stderr.mock.calls.join()).toContain(message);
 });
+
+test.each([
+  ["max_tokens", "1,500", true],
+  ["prompt_length", "10,240", true],
+  ["max_tokens", "1, 500", false],
+  ["max_tokens", "64,256", false],
+  ["max_tokens", "100,500", false],
+  ["concurrency", "1,500", false],
+])("--%s %s is swept, with a warning: %s", (name, list, warns) => {
+  const stderr = vi.spyOn(process.stderr, "write").mockReturnValue(true);
+  onTestFinished(() => stderr.mockRestore());
+  expect(planArguments({ _: [], [name]: list }, []).overrides[name]).toHaveLength(2);
+  expect(stderr.mock.calls.join().includes("leave out the comma")).toBe(warns);
+});

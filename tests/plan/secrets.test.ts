@@ -35,6 +35,13 @@ test("leaves what only sounds like a secret", () => {
   );
 });
 
+test("a count stays a label, though its name ends like a secret's", () => {
+  const vars = { max_new_token: 131072, tokens_per_pass: 2, draft_token: 1024 };
+  expect(JSON.parse(written({ vars })).vars).toEqual(vars);
+  expect(secretsOf({ vars }).scrub("max_tokens=1024, 131072")).toBe("max_tokens=1024, 131072");
+  expect(written({ vars: { api_key: 123, hf_token: 735190 } })).not.toMatch(/123|7351/);
+});
+
 const FILLED_IN = {
   url: "http://127.0.0.1:1/{api_key}/v1",
   server: { command: "serve {api_key} x-{api_key}", env: { PLAIN: "{api_key}" }, stop: "stop {api_key}" },

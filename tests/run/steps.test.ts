@@ -96,6 +96,38 @@ test("a workload is warmed once for all its caps, and again after a hook", async
   expect(await warmUps({ warmup: 0 })).toHaveLength(0);
 });
 
+test("a cell that is given up leaves its arm's probes under the arm's cap", async () => {
+  const folder = tempFolder();
+  for (const [name, text] of Object.entries({ smi: SMI, limit: "333" }))
+    writeFileSync(join(folder, name), text);
+  const limits = [];
+  const answer = (reply) => {
+    limits.push(Number(readFileSync(join(folder, "limit"), "utf8")));
+    reply.end(WHOLE_STREAM);
+  };
+  const routes = { "/v1/models": { data: [{ id: "m", max_model_len: 100 }] } };
+  const { url } = await mockServer(answer, { routes });
+  const sweep = { power_cap_w: [250, 200], prompt: null, prompt_length: [2000, 40], order: "listed" };
+  const gpu = { nvidia_smi: ["sh", join(folder, "smi")], settle_s: 0 };
+  const { streams } = await runBriefly({ backend: "vllm", url, probe: true, ...sweep, ...gpu }, { folder });
+  expect(streams.map((line) => line.power_cap_w)).toEqual([250, 200]);
+  // Each arm's last three requests are its two probes and its round.
+  expect(limits.slice(-6)).toEqual([250, 250, 250, 200, 200, 200]);
+});
+
+test.each(["openai ollama", "ollama openai"])(
+  "a model that %s have used is unloaded before the next",
+  async (backends) => {
+    const { url, requests } = await mockServer(undefined, { routes: { "/api/ps": { models: [] } } });
+    const arms = backends.split(" ").map((backend) => ({ backend, model: "m" }));
+    await runBriefly({ url, arms: [...arms, { backend: "ollama", model: "n" }], order: "listed" });
+    const sent = requests
+      .map(({ body }) => body)
+      .filter((body) => body.keep_alive === 0 || body.model === "n");
+    expect(sent[0]).toMatchObject({ model: "m", keep_alive: 0 });
+  },
+);
+
 test("the estimate prices the steps: a timed round by its length, a wave from one stream to all in turn", async () => {
   useStateIn(tempFolder());
   const { url, requests } = await mockServer((reply) => reply.end(WHOLE_STREAM));

@@ -81,6 +81,14 @@ describe("resuming certifies only what was written", () => {
     expect(await problemsOf(out)).toEqual([]);
   });
 
+  test("a round that is deleted and then planned away stays a change", async () => {
+    const { again, edit, out } = await finishedRun();
+    edit("streams.jsonl", withoutLines(4, 5));
+    edit("rounds.jsonl", withoutLines(2));
+    await again({ repeats: 2 });
+    expect((await problemsOf(out)).join()).toContain("rounds.jsonl had been changed");
+  });
+
   test("an untouched run verifies after each launch, without a warning", async () => {
     const { again, out } = await finishedRun();
     for (const repeats of [3, 4]) {
@@ -210,4 +218,15 @@ describe("settings that measure nothing leave nothing in the way", () => {
     await again({ model: ["m", "n"], repeats: 4 });
     expect(await codesOf(out)).toContain("incomplete");
   });
+});
+
+test("shards that never saw each other do not verify as one run", async () => {
+  const arms = [];
+  for (const arm of ["a", "b"]) arms.push({ arm, url: (await mockServer()).url });
+  const gathered = tempFolder();
+  for (const shard of ["0/2", "1/2"]) {
+    const { out } = await runBriefly({ backend: "openai", arms }, { shard });
+    cpSync(out, gathered, { recursive: true });
+  }
+  expect(await problemsOf(gathered)).toEqual([expect.stringContaining("this is a shard of")]);
 });

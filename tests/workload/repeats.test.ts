@@ -2,11 +2,12 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { summarize } from "../../lib/index.js";
 import { sha256 } from "../../lib/util/text.js";
 import { firstPrompt } from "../../lib/workload/workload.js";
 import { tempFolder } from "../helpers/cli.js";
 import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
-import { runBriefly } from "../helpers/runs.js";
+import { runBriefly, simulator } from "../helpers/runs.js";
 
 const PROMPTS = Array.from({ length: 300 }, (_, at) => `p${at}`);
 const POSITIONS = new Map(PROMPTS.map((prompt, at) => [sha256(prompt), at]));
@@ -59,4 +60,31 @@ test("a repeat begins past prompts that were used, unless another arm has run it
   const earlier = { repeat: 2, first_prompt: 200, streams: 30 };
   expect([begin(3, earlier), begin(4, earlier), begin(2, earlier)]).toEqual([150, 231, 200]);
   expect(begin(1, { repeat: 0, first_prompt: 0, streams: 70 })).toBe(71);
+});
+
+test.each([
+  ["arms replay one file on one server", { lines: 8, servers: 1 }, true],
+  ["repeats run past the file's end", { lines: 3, servers: 2 }, true],
+  ["each arm has a server of its own", { lines: 8, servers: 2 }, false],
+  ["every round finds its one prompt cached", { lines: 1, servers: 1 }, false],
+])("uneven cache hits under reuse, when %s", async (_name, { lines, servers }, isFound) => {
+  const prompts_file = join(tempFolder(), "prompts.txt");
+  writeFileSync(
+    prompts_file,
+    PROMPTS.slice(0, lines)
+      .map((prompt) => `${prompt} `.repeat(100))
+      .join("\n"),
+  );
+  const urls = [(await simulator()).url, (await simulator()).url];
+  const arms = ["a", "b"].map((arm, at) => ({ arm, url: urls[at % servers] }));
+  const config = {
+    backend: "vllm",
+    prompt: null,
+    prompts_file,
+    prefix_cache: "reuse",
+    repeats: 3,
+    warmup: 1,
+  };
+  const { findings } = await summarize((await runBriefly({ ...config, arms })).out);
+  expect(findings.some(({ code }) => code === "prefix_cache")).toBe(isFound);
 });

@@ -10,7 +10,7 @@ import { MEASUREMENT_CHECKS } from "./measurement.js";
 import { cutShort, runObservations } from "./missing-work.js";
 import { SERVING_CHECKS } from "./serving.js";
 import { SPEECH_CHECKS } from "./speech.js";
-import { WORKLOAD_CHECKS } from "./workload.js";
+import { unevenCacheHits, WORKLOAD_CHECKS } from "./workload.js";
 
 const TEXT_CHECKS = {
   incomplete: cutShort,
@@ -36,7 +36,8 @@ export function findAll(cells: SummarizedCell[], runs: RunFile[]): Finding[] {
       return seen ? [{ ...seen, code, cells: [cell], ofOneCell: true }] : [];
     }),
   );
-  const all: Seen[] = [...runObservations(runs, cells), ...inCells, ...driftObservations(cells, labels)];
+  const acrossCells = [...unevenCacheHits(cells, runs, labels), ...driftObservations(cells, labels)];
+  const all: Seen[] = [...runObservations(runs, cells), ...inCells, ...acrossCells];
   for (const { code, evidence, remedy, cells: concerned } of all) {
     for (const { summary } of concerned) {
       const earlier = summary.findings.find((finding) => finding.code === code);

@@ -1,12 +1,18 @@
+import type { RunFile } from "../../schema/run-file.js";
+import { bestBy, groupBy, keyOf, sumOf } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { identicalAnswers, isReportedHit } from "../cache.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { medianOf } from "../distribution.js";
-import { numeral } from "../words.js";
-import { affected, type CellChecks, type Observation, remedyFor } from "./finding.js";
+import type { Labels } from "../labels.js";
+import type { MeasuredRound } from "../rounds.js";
+import { numeral, percent } from "../words.js";
+import { affected, type CellChecks, type Observation, remedyFor, type WideObservation } from "./finding.js";
 
 // Where the limit is unknown, an answer this short gives no decode speed worth the name.
 const SHORT_TOKENS = 16;
+// Prompts that share a template or an opening differ in their cached share by less.
+const UNEVEN_SHARE = 0.4;
 
 function cacheEvidence(cell: SummarizedCell): { seen: string; weight: number } | null {
   const { table, settings, okRows, repeatedPrompts } = cell;
@@ -47,6 +53,34 @@ function prefixCache(cell: SummarizedCell): Observation | null {
       weight: found.weight,
     }
   );
+}
+
+/** Under `reuse` hits are asked for, but rounds on one server must be alike in them: the first to send a prompt pays for it. */
+export function unevenCacheHits(cells: SummarizedCell[], runs: RunFile[], labels: Labels): WideObservation[] {
+  const serverOf = ({ run_id, arm, rounds }: SummarizedCell) =>
+    rounds[0]?.line?.server_start_id ??
+    runs.find((run) => run.run_id === run_id)?.arms.find((each) => each.arm === arm)?.server?.url ??
+    arm;
+  const reusing = cells.filter(({ settings }) => settings.prefix_cache === "reuse");
+  const alike = (cell: SummarizedCell) => keyOf(cell.run_id, cell.cell, cell.settings.model, serverOf(cell));
+  return groupBy(reusing, alike).flatMap((group) => {
+    const { cached_tokens, prompt_tokens } = group[0].table.numbers;
+    const shareOf = ({ okRows }: MeasuredRound) =>
+      sumOf(okRows, cached_tokens.read) / sumOf(okRows, prompt_tokens.read);
+    const rounds = group.flatMap(({ rounds, summary }) =>
+      rounds.map((round) => ({ summary, share: shareOf(round) })),
+    );
+    const [least, most] = [-1, 1].map((sign) => bestBy(rounds, ({ share }) => sign * share));
+    if (!least || !most || most.share - least.share <= UNEVEN_SHARE) return [];
+    return {
+      code: "prefix_cache",
+      cells: group,
+      evidence: `The server's cache held ${percent(least.share)} of the prompt tokens in a round of ${labels.cell(least.summary)}, and ${percent(most.share)} in a round of ${labels.cell(most.summary)}. A cached prompt skips prefill, so those rounds did unequal work.`,
+      remedy:
+        "Use prefix_cache: defeat, or give each arm its own server start and a prompts file that outlasts the run.",
+      weight: most.share - least.share,
+    };
+  });
 }
 
 function promptTruncated(cell: SummarizedCell): Observation | null {
