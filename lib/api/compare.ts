@@ -4,10 +4,8 @@ import type { ReadOptions } from "../records/read-json.js";
 import { UsageError } from "../util/errors.js";
 import { type ResultsInput, readAndAnalyze } from "./summarize.js";
 
-export type { CellComparison, Comparison } from "../analysis/compare/comparison.js";
-export type { MetricComparison, Verdict } from "../analysis/compare/verdict.js";
 export { formatComparison } from "../report/text/format-comparison.js";
-export { DEFAULT_THRESHOLD };
+export { type Comparison, DEFAULT_THRESHOLD };
 
 export interface CompareOptions extends ReadOptions {
   /** The least difference that matters, as a share. 0.02 by default. */

@@ -8,10 +8,6 @@ import { type ResultsInput, readResults } from "../records/read-results.js";
 import { UsageError } from "../util/errors.js";
 
 export type { Analysis, Summary } from "../analysis/analyze.js";
-export type { CellSummary } from "../analysis/cell-summary.js";
-export type { Distribution } from "../analysis/distribution.js";
-export type { Finding, FindingCode } from "../analysis/findings/finding.js";
-export type { Sweep } from "../analysis/sweeps.js";
 export { parseDecimal } from "../records/coerce.js";
 export { STDIN } from "../records/read-json.js";
 export { FORMATS, type Format } from "../report/text/format.js";

@@ -1,18 +1,9 @@
 import { now } from "../util/clock.js";
 import { MIB } from "../util/text.js";
+import { cutOff, isOverReplyLimit, notHttp, overdue, REPLY_TOO_LARGE } from "./failures.js";
 import { HttpParser } from "./http-parser.js";
 import { later } from "./later.js";
-import {
-  cutOff,
-  type Ending,
-  type Failure,
-  isOverReplyLimit,
-  type Limits,
-  notHttp,
-  overdue,
-  REPLY_TOO_LARGE,
-  type ReplyReader,
-} from "./link.js";
+import type { Ending, Failure, Limits, ReplyReader } from "./link.js";
 import { OpenReply } from "./open-reply.js";
 import { ReadLog } from "./read-log.js";
 

@@ -2,20 +2,8 @@ import type { Socket } from "node:net";
 import { Client, type RequestInit as UndiciInit, fetch as undiciFetch } from "undici";
 import { now } from "../util/clock.js";
 import { describeError, errorCode } from "../util/errors.js";
-import {
-  ABORTED,
-  cutOff,
-  type Ending,
-  type Failure,
-  isOverReplyLimit,
-  type Limits,
-  type Link,
-  notHttp,
-  type Outgoing,
-  overdue,
-  REPLY_TOO_LARGE,
-  type ReplyReader,
-} from "./link.js";
+import { ABORTED, cutOff, isOverReplyLimit, notHttp, overdue, REPLY_TOO_LARGE } from "./failures.js";
+import type { Ending, Failure, Limits, Link, Outgoing, ReplyReader } from "./link.js";
 import { OpenReply } from "./open-reply.js";
 import { type Dial, openSocket } from "./socket.js";
 

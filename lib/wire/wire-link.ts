@@ -1,7 +1,8 @@
 import type { Socket } from "node:net";
 import { now } from "../util/clock.js";
 import { Exchange } from "./exchange.js";
-import { ABORTED, type Ending, type Limits, type Link, type Outgoing, type ReplyReader } from "./link.js";
+import { ABORTED } from "./failures.js";
+import type { Ending, Limits, Link, Outgoing, ReplyReader } from "./link.js";
 import { type Dial, openSocket } from "./socket.js";
 
 // Every socket reads into this, and each read is copied out before the next.

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { wavHeader } from "../../lib/util/wav-header.js";
-import { cutOff, REPLY_TOO_LARGE } from "../../lib/wire/link.js";
+import { cutOff, REPLY_TOO_LARGE } from "../../lib/wire/failures.js";
 import { sse } from "../helpers/mock-server.js";
 import {
   AUDIO_DONE,

@@ -1,5 +1,6 @@
 import type { Settings } from "../../plan/cell.js";
-import { type Failure, MAX_REPLY_MIB, REPLY_TOO_LARGE } from "../../wire/link.js";
+import { MAX_REPLY_MIB, REPLY_TOO_LARGE } from "../../wire/failures.js";
+import type { Failure } from "../../wire/link.js";
 import { type Measured, Meter } from "../meter.js";
 import { AudioDecoder } from "./decoder.js";
 import { AudioError } from "./format.js";

@@ -1,6 +1,6 @@
 import { MIB } from "../../util/text.js";
 import type { AudioFormat } from "../../util/wav-header.js";
-import { MAX_REPLY_MIB } from "../../wire/link.js";
+import { MAX_REPLY_MIB } from "../../wire/failures.js";
 import { AudioError, COMPRESSED_REMEDY, checkFormat } from "./format.js";
 
 const [INTEGER, FLOAT, EXTENSIBLE] = [1, 3, 0xfffe];

@@ -18,12 +18,8 @@ export interface RouteCall extends HttpRequest {
 /** Keyed by method and path, as in `GET /health`. A route answers, now or later, or throws an `HttpError`. */
 export type Routes = Record<string, (call: RouteCall) => void>;
 
-export function submit(
-  { path, received, reply, engine }: RouteCall,
-  job: Omit<Job, "path" | "received">,
-): void {
+export const submit = ({ path, received, reply, engine }: RouteCall, job: Omit<Job, "path" | "received">) =>
   engine.submit({ path, received, ...job }, reply);
-}
 
 export function readBody<Schema extends z.ZodType>({ body }: RouteCall, schema: Schema): z.output<Schema> {
   const json = parseJson(body.toString());

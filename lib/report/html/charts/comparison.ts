@@ -7,21 +7,8 @@ import { clip } from "../../../util/text.js";
 import { intervalText } from "../../text/comparison-sentences.js";
 import { type ChartedCells, mainWorkload } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric, capitalized, comparedIn, withUnit } from "../metrics.js";
-import {
-  type Chart,
-  type ChartRow,
-  daggers,
-  failureNote,
-  logarithmic,
-  MUTED,
-  quantity,
-  rowAxis,
-  rowStep,
-  type Spec,
-  seriesChannel,
-  spansOver,
-  TIP,
-} from "./chart.js";
+import { logarithmic, quantity, rowAxis, rowStep, seriesChannel, spansOver } from "./channels.js";
+import { type Chart, type ChartRow, daggers, failureNote, MUTED, type Spec, TIP } from "./chart.js";
 
 const MAX_ROWS_TOGETHER = 32;
 const VERDICT_SHAPES = {

@@ -4,20 +4,16 @@ import { unique } from "../../../util/collections.js";
 import type { ChartedCells } from "../charted-cells.js";
 import type { Series } from "../legend.js";
 import { axisTitle, boundsIn, type ChartedMetric, capitalized, valueLabel, withUnit } from "../metrics.js";
+import { EXACT, extentOf, logarithmic, quantity, seriesChannel } from "./channels.js";
 import {
   type Chart,
   type ChartRow,
   cellData,
   daggers,
-  EXACT,
-  extentOf,
   failureNote,
   inPanels,
-  logarithmic,
   panelGrid,
-  quantity,
   type Spec,
-  seriesChannel,
   TIP,
 } from "./chart.js";
 

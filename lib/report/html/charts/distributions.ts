@@ -7,6 +7,7 @@ import type { NameOfShape } from "../../../schema/metrics.js";
 import { groupBy, sumOf, unique } from "../../../util/collections.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { axisTitle, CHARTED_METRICS, type ChartedMetric, capitalized, withUnit } from "../metrics.js";
+import { logarithmic, quantity, rowAxis, rowStep, seriesChannel, spansOver } from "./channels.js";
 import {
   type Chart,
   type ChartRow,
@@ -15,14 +16,8 @@ import {
   failureNote,
   INK,
   inPanels,
-  logarithmic,
   panelGrid,
-  quantity,
-  rowAxis,
-  rowStep,
   type Spec,
-  seriesChannel,
-  spansOver,
   TIP,
 } from "./chart.js";
 

@@ -6,7 +6,8 @@ import { groupBy, keyOf, unique } from "../../../util/collections.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";
-import { type Chart, spansOver } from "./chart.js";
+import { spansOver } from "./channels.js";
+import type { Chart } from "./chart.js";
 import { curveChart, pointOf } from "./curves.js";
 
 const LOADS = [

@@ -7,7 +7,8 @@ import { figure, numeral } from "../../../analysis/words.js";
 import { bestBy, unique } from "../../../util/collections.js";
 import { type ChartedCells, mainWorkload } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
-import { ALARM, type Chart, type ChartRow, extentOf, INK, MUTED, quantity, type Spec, TIP } from "./chart.js";
+import { extentOf, quantity } from "./channels.js";
+import { ALARM, type Chart, type ChartRow, INK, MUTED, type Spec, TIP } from "./chart.js";
 
 const MAX_TIMELINES = 4;
 const MAX_BARS = 128;
