@@ -141,14 +141,9 @@ export const MIN_READINGS = 3;
 const MIN_COVERAGE = 0.25;
 const USUAL_INTERVAL_MS = 100;
 
-/** One GPU's energy over a round's spans, which last `seconds` together. */
-export function gpuRound(
-  spans: Span[],
-  seconds: number,
-  gpus: GpuSamples,
-  launch: string,
-  uuid: string,
-): GpuRound {
+/** One GPU's energy over a round's spans. */
+export function gpuRound(spans: Span[], gpus: GpuSamples, launch: string, uuid: string): GpuRound {
+  const seconds = sumOf(spans, ({ start, end }) => end - start);
   const samples = samplesWithin(spans, gpus, launch, uuid);
   const readings = samples.filter((row) => !Number.isNaN(gpus.columns.power_w.at(row)));
   const coveredSeconds = coveredTime(spans, readings, gpus);

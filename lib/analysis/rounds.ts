@@ -90,16 +90,12 @@ function looksWhole(span: Span, group: RowGroup, settings: CellSettings, table: 
   return !(endedEarly && span.rows.every(table.isOk));
 }
 
-function roundFrom(
-  spans: Span[],
-  { repeat, launch }: RowGroup,
-  line: RoundLine | null,
-  { table, gpus }: Dataset,
-): MeasuredRound {
+function roundFrom(spans: Span[], group: RowGroup, line: RoundLine | null, dataset: Dataset): MeasuredRound {
+  const [{ repeat, launch }, { table, gpus }] = [group, dataset];
   const rows = spans.length === 1 ? (spans[0] as Span).rows : joinRows(spans);
   const seconds = sumOf(spans, ({ start, end }) => end - start);
   const uuids = line?.gpu_uuids && launch !== null ? line.gpu_uuids.split(",") : [];
-  const powered = uuids.map((uuid) => gpuRound(spans, seconds, gpus, launch as string, uuid.trim()));
+  const powered = uuids.map((uuid) => gpuRound(spans, gpus, launch as string, uuid.trim()));
   return { repeat, launch, line, spans, rows, okRows: table.okAmong(rows), seconds, gpus: powered };
 }
 

@@ -76,16 +76,14 @@ function nameWithoutCap({ arm, settings }: SummarizedCell): string {
 function sweepFrom(cells: SummarizedCell[]): Sweep {
   const points = cells.map(pointOf).sort((a, b) => a.power_cap_w - b.power_cap_w);
   const fastest = bestBy(points, throughputOf) as SweepPoint;
-  const nearlyAsFast = points.find(
-    (point) => throughputOf(point) >= 0.95 * throughputOf(fastest),
-  ) as SweepPoint;
+  const isNearlyAsFast = (point: SweepPoint) => throughputOf(point) >= 0.95 * throughputOf(fastest);
   const measured = points.filter((point) => energyOf(point) !== null);
   const thriftiest = bestBy(measured.length > 1 ? measured : [], (point) => -(energyOf(point) as number));
   return {
     cell: (cells[0] as SummarizedCell).cell,
     arms: points.map((point) => point.arm),
     best_efficiency_cap_w: thriftiest?.power_cap_w ?? null,
-    lowest_cap_within_5pct_w: nearlyAsFast.power_cap_w,
+    lowest_cap_within_5pct_w: (points.find(isNearlyAsFast) as SweepPoint).power_cap_w,
     best_throughput_cap_w: fastest.power_cap_w,
     points,
   };

@@ -79,19 +79,14 @@ export async function measureAccuracy(setup: AccuracySetup): Promise<Accuracy> {
   };
 }
 
-async function measureLevel(
-  concurrency: number,
-  { decodeTokS, client, signal }: AccuracySetup,
-): Promise<Omit<Level, "trusted">> {
+async function measureLevel(concurrency: number, setup: AccuracySetup): Promise<Omit<Level, "trusted">> {
+  const { decodeTokS, client, signal } = setup;
   const out = mkdtempSync(join(tmpdir(), "streambench-calibrate-"));
   const log = join(out, "truth");
   try {
     const sim = { ttft_ms: 100, decode_tok_s: decodeTokS, prefix_cache: false, log };
-    const workload = {
-      concurrency,
-      prompt_length: 128,
-      max_tokens: Math.max(2, Math.round(decodeTokS * SECONDS_A_STREAM)),
-    };
+    const max_tokens = Math.max(2, Math.round(decodeTokS * SECONDS_A_STREAM));
+    const workload = { concurrency, prompt_length: 128, max_tokens };
     await run({ backend: "sim", sim, client, ...workload, repeats: 3, probe: false }, { out, signal });
     signal?.throwIfAborted();
     const read = <Line>(path: string): Line[] => Array.from(ownLines(path), ({ value }) => value as Line);

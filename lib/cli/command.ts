@@ -1,8 +1,6 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { FORMATS } from "../api/summarize.js";
 import { errorCode } from "../util/errors.js";
 import { printable } from "../util/terminal.js";
-import { TEXT_FLAG } from "./flags.js";
 
 /** What each file of `commands/` exports. `handler` resolves to the exit code. */
 export interface Subcommand {
@@ -11,20 +9,6 @@ export interface Subcommand {
 }
 
 export const EXIT = { done: 0, failed: 1, usage: 2 } as const;
-
-/** Adds `--format`, and lets paths stand among the flags: yargs would drop a declared positional that is `-`. */
-export function analysisOptions(yargs: Argv): Argv {
-  return yargs
-    .strict(false)
-    .strictOptions()
-    .option("format", {
-      ...TEXT_FLAG,
-      alias: "f",
-      choices: FORMATS,
-      default: "table",
-      describe: "How to print the result",
-    });
-}
 
 /** For the person, on stderr. */
 export const printNote = (text: string): void => void process.stderr.write(`${printable(text)}\n`);

@@ -1,4 +1,4 @@
-import yargs from "yargs";
+import yargs, { type ArgumentsCamelCase } from "yargs";
 import { describeError, UsageError } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
 import { EXIT, type Subcommand } from "./command.js";
@@ -14,11 +14,7 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Subcommand>
   ["calibrate", "Measure this machine's timing error", () => import("./commands/calibrate.js")],
   ["verify <dir>", "Check a run's counts and digests", () => import("./commands/verify.js")],
   ["restore", "Undo what a run that died left behind", () => import("./commands/restore.js")],
-  [
-    "simulate",
-    "Start a simulated server, whose true timings are known",
-    () => import("./commands/simulate.js"),
-  ],
+  ["simulate", "Start a simulated server with known timings", () => import("./commands/simulate.js")],
 ];
 
 function usageError(complaint: string): UsageError {
@@ -52,14 +48,10 @@ export async function main(argv: string[]): Promise<number> {
       throw error ?? usageError(message);
     });
   for (const [usage, summary, load] of COMMANDS) {
-    cli.command(
-      usage,
-      summary,
-      async (inner) => (await load()).builder(inner),
-      async (args) => {
-        exitCode = await (await load()).handler(args);
-      },
-    );
+    const handle = async (args: ArgumentsCamelCase): Promise<void> => {
+      exitCode = await (await load()).handler(args);
+    };
+    cli.command(usage, summary, async (inner) => (await load()).builder(inner), handle);
   }
   try {
     await cli.parseAsync();

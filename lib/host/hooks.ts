@@ -11,11 +11,9 @@ export type HookScope = "run" | "arm" | "round";
 export function hookEnvironment(settings: Settings, more: Record<string, unknown>): Record<string, string> {
   const plain = Object.entries(settings).filter(([name]) => isExported(name));
   const vars = Object.entries(settings.vars).map(([name, value]) => [`var_${name}`, value] as const);
+  const all = [...plain, ...vars, ...Object.entries(more)];
   return Object.fromEntries(
-    [...plain, ...vars, ...Object.entries(more)].map(([name, value]) => [
-      `STREAMBENCH_${name.toUpperCase()}`,
-      String(value ?? ""),
-    ]),
+    all.map(([name, value]) => [`STREAMBENCH_${name.toUpperCase()}`, `${value ?? ""}`]),
   );
 }
 

@@ -8,12 +8,7 @@ type Rule = [setting: SettingName, isBroken: unknown, message: string];
 
 /** Refuses settings that are valid alone but would together measure something other than their label. */
 export function checkCombination(settings: Settings, given: Choices, traits: BackendTraits): void {
-  const rules = [
-    ...loadRules(settings, given, traits),
-    ...promptRules(settings, given),
-    ...armRules(settings),
-    ...bodyRules(settings),
-  ];
+  const rules = [loadRules, promptRules, armRules, bodyRules].flatMap((of) => of(settings, given, traits));
   const broken = rules.find(([, isBroken]) => isBroken);
   if (broken) throw new SettingError(broken[0], broken[2]);
 }

@@ -30,6 +30,7 @@ export interface ArmsSource {
 }
 
 const MAX_ARMS_FILE_MIB = 1;
+const YAML_OPTIONS = { merge: true, prettyErrors: false, logLevel: "error" } as const;
 
 export function objectSource(content: unknown): ArmsSource {
   return { content, folder: ".", locate: (path) => ["config", ...path.slice(0, -1)].join(".") };
@@ -48,12 +49,7 @@ export function textSource(text: string, file: string): ArmsSource {
   const lineCounter = new LineCounter();
   const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
   const tidied = tidy(text);
-  const document = parseDocument(tidied, {
-    lineCounter,
-    merge: true,
-    prettyErrors: false,
-    logLevel: "error",
-  });
+  const document = parseDocument(tidied, { ...YAML_OPTIONS, lineCounter });
   const [problem] = [...document.errors, ...document.warnings];
   if (problem) {
     const message = problem.code === "MULTIPLE_DOCS" ? "a second document starts here" : problem.message;

@@ -39,14 +39,12 @@ async function burst<Result>(
   const started: Promise<Result>[] = [];
   for (const [at, stream] of streams.entries()) {
     await ownTurn();
-    const opening = links[at] as Promise<Link | Failure>;
-    started.push(
-      opening.then((link) => {
-        firstSend ??= now();
-        round.clientLoad.noteSpread(now() - firstSend);
-        return start(stream, link);
-      }),
-    );
+    const begin = (link: Link | Failure): Promise<Result> => {
+      firstSend ??= now();
+      round.clientLoad.noteSpread(now() - firstSend);
+      return start(stream, link);
+    };
+    started.push((links[at] as Promise<Link | Failure>).then(begin));
   }
   return Promise.all(started);
 }

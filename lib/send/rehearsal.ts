@@ -49,17 +49,10 @@ export async function rehearse(
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const plain = {
-    url,
-    stream: true,
-    connection: "fresh",
-    headers: {},
-    api_key_env: null,
-    extra_body: {},
-  } as const;
+  const plain = { url, stream: true, headers: {}, api_key_env: null, extra_body: {} };
   try {
     await new Round({
-      client: new Client({ ...settings, ...plain }, backend, signal),
+      client: new Client({ ...settings, ...plain, connection: "fresh" }, backend, signal),
       workload: probeWorkload(settings, STREAMS),
       format,
       labels: { round_id: "", cell: "", repeat: 0, simulated: true },

@@ -15,37 +15,30 @@ export function modelList({ models }: ServerFacts): string {
 }
 
 /** Checks a cell's labels against what the server says of itself, and fills in those that were left out. */
-export function reconcile(
+export const reconcile = (
   cell: Cell,
   url: string,
   backend: Backend,
   facts: ServerFacts,
-): Pick<Settings, "model" | "quantization" | "context_length"> {
-  return {
-    model: modelOf(cell.settings, url, backend, facts),
-    quantization: quantizationOf(cell.settings, facts),
-    context_length: contextOf(cell, backend, facts),
-  };
-}
+): Partial<Settings> => ({
+  model: modelOf(cell.settings, url, backend, facts),
+  quantization: quantizationOf(cell.settings, facts),
+  context_length: contextOf(cell, backend, facts),
+});
 
 function modelOf({ model }: Settings, url: string, backend: Backend, facts: ServerFacts): string | null {
   const { models } = facts;
-  if (model === null && models && models.length > 1) {
-    throw new GiveUp(
-      "arm",
-      `${showUrl(url)} serves several models, so model must be set. ${modelList(facts)}`,
-    );
-  }
-  if (model !== null && backend.listsEveryModel && models && !models.includes(model)) {
-    throw new GiveUp("arm", `${showUrl(url)} has no model "${model}". ${modelList(facts)}`);
-  }
+  const refusal = (cause: string): GiveUp =>
+    new GiveUp("arm", `${showUrl(url)} ${cause}. ${modelList(facts)}`);
+  if (model === null && models && models.length > 1)
+    throw refusal("serves several models, so model must be set");
+  if (model !== null && backend.listsEveryModel && models && !models.includes(model))
+    throw refusal(`has no model "${model}"`);
   return model ?? models?.[0] ?? null;
 }
 
-function quantizationOf(
-  { quantization: given, model }: Settings,
-  { quantization: real }: ServerFacts,
-): string | null {
+function quantizationOf({ quantization: given, model }: Settings, facts: ServerFacts): string | null {
+  const real = facts.quantization;
   if (!given || !real) return given ?? real ?? null;
   const simplify = (name: string): string =>
     `${name.toLowerCase().replace(/^fp/, "f").replaceAll("-", "_")}_`;
@@ -57,11 +50,8 @@ function quantizationOf(
   );
 }
 
-function contextOf(
-  { settings, contextIsDefault }: Cell,
-  { setsContext }: Backend,
-  { contextLimit }: ServerFacts,
-): number | null {
+function contextOf(cell: Cell, { setsContext }: Backend, { contextLimit }: ServerFacts): number | null {
+  const { settings, contextIsDefault } = cell;
   const { context_length: asked, prompt_length, max_tokens } = settings;
   if (setsContext && !contextIsDefault && asked && contextLimit && asked > contextLimit) {
     throw new GiveUp(

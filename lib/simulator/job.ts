@@ -48,10 +48,8 @@ interface OutputLimits {
   room: number;
 }
 
-export function planOutput(
-  options: SimOptions,
-  { maxTokens, thinking, minTokens, room }: OutputLimits,
-): PlannedOutput {
+export function planOutput(options: SimOptions, limits: OutputLimits): PlannedOutput {
+  const { maxTokens, thinking, minTokens, room } = limits;
   const limit = Math.min(maxTokens ?? room, room);
   const reasoning = thinking ? options.reasoning_tokens : 0;
   const answer =
@@ -59,9 +57,6 @@ export function planOutput(
   const natural = Math.max(reasoning + answer, minTokens);
   const total = Math.min(natural, limit);
   const reasoningTokens = Math.min(reasoning, total);
-  return {
-    reasoningTokens,
-    answerTokens: total - reasoningTokens,
-    finishReason: natural < limit ? "stop" : "length",
-  };
+  const finishReason = natural < limit ? "stop" : "length";
+  return { reasoningTokens, answerTokens: total - reasoningTokens, finishReason };
 }

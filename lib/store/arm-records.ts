@@ -54,13 +54,8 @@ export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
       }
     }
     const settings = mergeSettings(own.map((cell) => prepared.secrets.hideSettings(cell.settings)));
-    return {
-      arm,
-      settings,
-      fingerprints,
-      cells: own.map(({ key, settings }) => ({ cell: key, repeats: settings.repeats })),
-      server: null,
-    };
+    const planned = own.map(({ key, settings }) => ({ cell: key, repeats: settings.repeats }));
+    return { arm, settings, fingerprints, cells: planned, server: null };
   });
 }
 

@@ -15,6 +15,8 @@ export const roundDigest = (ofLines: string, { sha256: _, ...round }: RoundLine)
 export const readRounds = (folder: string): RoundLine[] =>
   Array.from(ownLines(join(folder, FILES.rounds)), ({ value }) => value as RoundLine);
 
+type Digest = RunFile["files"][string];
+
 export interface Audit {
   rounds: RoundLine[];
   /** Rounds that lack some of their lines. */
@@ -59,10 +61,7 @@ function recordedFiles(folder: string): string[] {
   return [...lines, ...servers.map(below)].filter((name) => statSync(join(folder, name)).isFile());
 }
 
-async function digestOf(
-  path: string,
-  maxBytes = Number.POSITIVE_INFINITY,
-): Promise<RunFile["files"][string]> {
+async function digestOf(path: string, maxBytes = Number.POSITIVE_INFINITY): Promise<Digest> {
   const hash = createHash("sha256");
   let bytes = 0;
   for await (const block of maxBytes > 0 ? createReadStream(path, { end: maxBytes - 1 }) : []) {
@@ -88,11 +87,10 @@ export async function changedFiles(folder: string, { files, status }: RunFile): 
     const digest =
       present.includes(name) && (await digestOf(join(folder, name), hasEnded ? undefined : recorded.bytes));
     if (!digest) changes.set(name, "is missing");
-    else if (digest.sha256 !== recorded.sha256)
-      changes.set(
-        name,
-        `has changed: its SHA-256 is not the recorded one (${digest.bytes} bytes, was ${recorded.bytes})`,
-      );
+    else if (digest.sha256 !== recorded.sha256) {
+      const sizes = `${digest.bytes} bytes, was ${recorded.bytes}`;
+      changes.set(name, `has changed: its SHA-256 is not the recorded one (${sizes})`);
+    }
   }
   return changes;
 }

@@ -2,7 +2,7 @@ import { sum } from "simple-statistics";
 import { cellId, idOf } from "../plan/cell.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, LaunchRecord, RunFile } from "../schema/run-file.js";
-import { groupMap } from "../util/collections.js";
+import { groupMap, sumOf } from "../util/collections.js";
 import { armRecords, mergeArms } from "./arm-records.js";
 import type { History, Selection } from "./history.js";
 
@@ -67,12 +67,8 @@ function plannedCounts(arms: ArmRecord[]): RunFile["planned"] {
   const cells = arms.flatMap((arm) => arm.cells);
   const isTimed = cells.some(({ cell }) => cell.includes("duration_s="));
   const streams = cells.map(({ cell, repeats }) => repeats * Number(/concurrency=(\d+)/.exec(cell)?.[1]));
-  return {
-    arms: arms.length,
-    cells: cells.length,
-    rounds: sum(cells.map(({ repeats }) => repeats)),
-    streams: isTimed ? null : sum(streams),
-  };
+  const rounds = sumOf(cells, ({ repeats }) => repeats);
+  return { arms: arms.length, cells: cells.length, rounds, streams: isTimed ? null : sum(streams) };
 }
 
 export function actualCounts(rounds: RoundLine[]): RunFile["actual"] {

@@ -49,11 +49,8 @@ export function measuredWorkload(prompts: CellPrompts, first: number, random: Ra
     let index = 0;
     for (const dueS of times) yield { ...requestAt(index++), dueS };
   }
-  return {
-    ...common,
-    shape: "schedule",
-    requests: whenDue(arrivals(load, rate ?? 1, common.durationS, random)),
-  };
+  const requests = whenDue(arrivals(load, rate ?? 1, common.durationS, random));
+  return { ...common, shape: "schedule", requests };
 }
 
 function oneWave(
@@ -91,11 +88,8 @@ export function probeWorkload({ max_tokens, prefix_cache }: Settings, lanes = 1)
  * Where among the user's prompts a repeat begins: past those of the earlier repeats, and at the same place in
  * every arm. `others` gives the finished rounds of this workload and these prompts, in any arm.
  */
-export function firstPrompt(
-  { settings, own }: CellPrompts,
-  repeat: number,
-  others: () => RoundLine[],
-): number {
+export function firstPrompt(prompts: CellPrompts, repeat: number, others: () => RoundLine[]): number {
+  const { settings, own } = prompts;
   const { rate, duration_s, concurrency, repeats } = settings;
   const size = rate === null ? roundSize(settings) : arrivalCount(rate, duration_s ?? 0);
   if (size !== null || !own || own.length === 1) return repeat * (size ?? 0);

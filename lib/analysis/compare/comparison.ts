@@ -61,11 +61,8 @@ export const DEFAULT_THRESHOLD = 0.02;
 // With a threshold of 0, one stray failure among thousands should still not fail a build.
 const MIN_FAILURE_GAP = 0.01;
 
-export function comparisonOf(
-  { pairs, unmatched }: Pairing,
-  baseline: string | null,
-  threshold: number,
-): Comparison {
+export function comparisonOf(pairing: Pairing, baseline: string | null, threshold: number): Comparison {
+  const { pairs, unmatched } = pairing;
   const effects = pairs.map((pair) => recordOf(COMPARED_NAMES, (name) => effectOf(pair, name)));
   const acrossCells = adjustedP(effects.flatMap((each) => Object.values(each)));
   const labels = new Labels(pairs.map(({ candidate }) => candidate.cells[0].summary));
@@ -94,7 +91,7 @@ export function comparisonOf(
       metrics,
       same_output: sameProbeText(pair),
       differences: differencesOf(pair, baseline === null),
-      notes: notesOf(pair, compared, survivorsOnly, worseAudio),
+      notes: notesOf(pair, compared, { more_failures: survivorsOnly, bad_audio: worseAudio }),
       judged: survivorsOnly || worseAudio || withinCell.size > 0,
       regression: survivorsOnly || worseAudio || compared.some((metric) => metric.regression),
     };

@@ -22,19 +22,16 @@ const MESSAGES = {
   one_run: "One side has a single run, which is taken to vary as the other side's runs do.",
 };
 
-export function notesOf(
-  pair: Pair,
-  metrics: MetricComparison[],
-  moreFailures: boolean,
-  worseAudio: boolean,
-): Note[] {
+/** These make a regression, whatever the figures. */
+type Losses = Record<"more_failures" | "bad_audio", boolean>;
+
+export function notesOf(pair: Pair, metrics: MetricComparison[], losses: Losses): Note[] {
   const sides = [pair.baseline, pair.candidate];
   const byRun = unitOf(pair) === "run";
   const hasInterval = metrics.some(({ low }) => low !== null);
   const empty = sides.some(({ cells }) => sumOf(cells, (cell) => cell.okRows.length) === 0);
   const applies: Record<Note["code"], boolean> = {
-    more_failures: moreFailures,
-    bad_audio: worseAudio,
+    ...losses,
     no_figures: empty,
     empty_round:
       !empty &&

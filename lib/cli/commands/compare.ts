@@ -2,7 +2,8 @@ import type { ArgumentsCamelCase, Argv } from "yargs";
 import { type Comparison, compare, DEFAULT_THRESHOLD, formatComparison } from "../../api/compare.js";
 import { type Format, parseDecimal, STDIN } from "../../api/summarize.js";
 import { UsageError } from "../../util/errors.js";
-import { analysisOptions, EXIT, printResult, printWarning } from "../command.js";
+import { analysisOptions } from "../analysis-flags.js";
+import { EXIT, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 
 export function builder(yargs: Argv): Argv {

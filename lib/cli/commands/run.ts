@@ -1,10 +1,11 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { dryRun, type RunConfig, type RunOptions, type RunResult, run } from "../../api/run.js";
-import { type Analysis, FORMATS, type Format, formatSummary, readAndAnalyze } from "../../api/summarize.js";
+import { type Analysis, type Format, formatSummary, readAndAnalyze } from "../../api/summarize.js";
 import { FILES } from "../../schema/files.js";
 import { Appender } from "../../util/appender.js";
 import { describeError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
+import { FORMAT_FLAG } from "../analysis-flags.js";
 import { EXIT, printLines, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 import { type Display, shortCell } from "../progress.js";
@@ -16,7 +17,7 @@ const OWN_FLAGS = {
   resume: { type: "boolean", describe: "Continue the newest run of this name in out/" },
   "dry-run": { type: "boolean", describe: "Print what would be done, and touch nothing" },
   shard: { ...TEXT_FLAG, describe: "I/N: run one share of the servers, from 0; needs --out" },
-  format: { ...TEXT_FLAG, choices: FORMATS, default: "table", describe: "How to print the summary" },
+  format: { ...FORMAT_FLAG, describe: "How to print the summary" },
   report: { type: "boolean", default: true, describe: `Write ${FILES.report}; --no-report skips it` },
   quiet: { type: "boolean", describe: "Show no progress" },
   verbose: { type: "boolean", describe: "Show the whole log" },
@@ -47,8 +48,11 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     const result = await runShown(config, { ...options, signal }, display, printsLines);
     await display.close();
     const hasResults = result.streams > 0 && !signal.aborted;
-    const analysis =
-      hasResults && !printsLines ? await printSummary(result, args.format as Format, display) : undefined;
+    const isSummarized = hasResults && !printsLines;
+    const analysis = isSummarized
+      ? await readAndAnalyze(result.folder, { onWarning: display.say })
+      : undefined;
+    if (analysis) await printResult(formatSummary(analysis.summary, args.format as Format));
     tellOutcome(result, display, !!options.shard);
     if (hasResults && args.report) await writeReport(result, analysis, display, signal);
     const isClean = result.status === "complete" && result.failed === 0 && !result.cleanup_failed;
@@ -84,12 +88,6 @@ async function runShown(
   return result;
 }
 
-async function printSummary({ folder }: RunResult, format: Format, display: Display): Promise<Analysis> {
-  const analysis = await readAndAnalyze(folder, { onWarning: display.say });
-  await printResult(formatSummary(analysis.summary, format));
-  return analysis;
-}
-
 // The results are safe by now, so whatever goes wrong here is only a warning.
 async function writeReport(
   { folder }: RunResult,
@@ -108,11 +106,8 @@ async function writeReport(
   }
 }
 
-function tellOutcome(
-  { folder, status, streams, failed, not_run }: RunResult,
-  { say }: Display,
-  isShard: boolean,
-): void {
+function tellOutcome(result: RunResult, { say }: Display, isShard: boolean): void {
+  const { folder, status, streams, failed, not_run } = result;
   if (status === "incomplete") {
     say("\nNot run:");
     for (const { arm, cell, rounds, reason } of not_run.slice(0, MAX_NOT_RUN_SHOWN)) {

@@ -1,7 +1,8 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { type Format, formatSummary, parseDecimal, type Slo, STDIN, summarize } from "../../api/summarize.js";
 import { UsageError } from "../../util/errors.js";
-import { analysisOptions, EXIT, printResult, printWarning } from "../command.js";
+import { analysisOptions } from "../analysis-flags.js";
+import { EXIT, printResult, printWarning } from "../command.js";
 
 export function builder(yargs: Argv): Argv {
   return analysisOptions(yargs)

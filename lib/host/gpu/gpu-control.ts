@@ -101,9 +101,8 @@ export class GpuControl {
   }
 
   private async applyClock(clockMhz: number | null): Promise<void> {
-    await this.change(clockMhz === null ? ["-rgc"] : ["-lgc", `${clockMhz},${clockMhz}`], {
-      clock_locked: true,
-    });
+    const args = clockMhz === null ? ["-rgc"] : ["-lgc", `${clockMhz},${clockMhz}`];
+    await this.change(args, { clock_locked: true });
     this.clockMhz = clockMhz;
     if (clockMhz === null || (await waitUntil(() => this.isAtMost(clockMhz), READ_BACK_S))) return;
     throw new UsageError(

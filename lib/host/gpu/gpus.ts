@@ -14,16 +14,8 @@ export interface Gpu {
   maxClockMhz: number | null;
 }
 
-const FIELDS = [
-  "index",
-  "name",
-  "driver_version",
-  "memory.total",
-  "power.default_limit",
-  "power.min_limit",
-  "power.max_limit",
-  "clocks.max.sm",
-];
+const LIMITS = ["power.default_limit", "power.min_limit", "power.max_limit", "clocks.max.sm"];
+const FIELDS = ["index", "name", "driver_version", "memory.total", ...LIMITS];
 
 export async function listGpus(smi: Smi): Promise<Gpu[]> {
   // Twice, as all of a launch's telemetry hangs on this answer.

@@ -17,6 +17,7 @@ export interface Figure {
 }
 
 const NOTE_SIZE = 11;
+const LABELS = { labelColor: INK, labelFontSize: 11 };
 const THEME = {
   font: "Helvetica, Arial, 'Liberation Sans', sans-serif",
   background: "white",
@@ -33,8 +34,7 @@ const THEME = {
     subtitlePadding: 6,
   },
   axis: {
-    labelColor: INK,
-    labelFontSize: 11,
+    ...LABELS,
     labelLimit: 0,
     labelOverlap: "greedy",
     labelSeparation: 4,
@@ -51,15 +51,14 @@ const THEME = {
   axisYDiscrete: { labelOverlap: false },
   legend: {
     orient: "bottom",
-    labelColor: INK,
-    labelFontSize: 11,
+    ...LABELS,
     labelLimit: 0,
     offset: 12,
     columnPadding: 16,
     symbolLimit: 0,
     symbolOpacity: 1,
   },
-  header: { labelColor: INK, labelFontSize: 11, labelFontWeight: "bold", labelPadding: 6 },
+  header: { ...LABELS, labelFontWeight: "bold", labelPadding: 6 },
   facet: { spacing: 18 },
 };
 

@@ -33,6 +33,7 @@ const completionSchema = commonSchema.extend({
     z.tuple([z.union([z.string(), tokenIds])]).transform(([only]) => only),
   ]),
 });
+type OpenAiBody = z.output<typeof commonSchema>;
 const tokenizeSchema = z.object({ prompt: z.string().default(""), messages: messagesSchema.optional() });
 
 /** The model that a request names, or else the first. */
@@ -42,12 +43,7 @@ export function modelName({ models }: RouteCall, asked: string | null | undefine
   throw new HttpError(404, `The model \`${name}\` does not exist.`);
 }
 
-function generate(
-  call: RouteCall,
-  body: z.output<typeof commonSchema>,
-  prompt: SimPrompt,
-  thinking: boolean,
-): void {
+function generate(call: RouteCall, body: OpenAiBody, prompt: SimPrompt, thinking: boolean): void {
   const { options, models, reply, received } = call;
   const chat = "messages" in body;
   const name = modelName(call, body.model);

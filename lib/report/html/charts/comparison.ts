@@ -40,12 +40,8 @@ export function comparisonCharts(chosen: ChartedCells, comparison: Comparison): 
   }));
 }
 
-function chartOf(
-  chosen: ChartedCells,
-  { baseline, threshold }: Comparison,
-  entries: Entry[],
-  id: string,
-): Chart {
+function chartOf(chosen: ChartedCells, comparison: Comparison, entries: Entry[], id: string): Chart {
+  const { baseline, threshold } = comparison;
   const workloads = unique(entries.map(({ cell }) => chosen.workload(cell)));
   const nameOf = ({ cell, compared }: Entry) =>
     // An arm that is in several runs is compared as one.
@@ -89,12 +85,8 @@ function chartOf(
   };
 }
 
-function rowOf(
-  chosen: ChartedCells,
-  { compared, cell }: Entry,
-  metric: ChartedMetric,
-  row: string,
-): ChartRow | [] {
+function rowOf(chosen: ChartedCells, entry: Entry, metric: ChartedMetric, row: string): ChartRow | [] {
+  const { compared, cell } = entry;
   const result = comparedIn(compared, metric);
   if (!result) return [];
   const { baseline, candidate, ratio, low, high, verdict } = result;

@@ -50,6 +50,8 @@ export function pointOf(
   };
 }
 
+type Channel = (field: string) => Spec;
+
 /** What a chart of curves has of its own. */
 interface CurveOptions {
   /** The field of the rows on the x axis. */
@@ -123,11 +125,7 @@ function barNote({ distribution, better }: ChartedMetric, rows: ChartRow[]): str
 }
 
 /** The y channel for any field of the rows. */
-function valueAxis(
-  metric: ChartedMetric,
-  rows: ChartRow[],
-  scale: CurveOptions["scale"],
-): (field: string) => Spec {
+function valueAxis(metric: ChartedMetric, rows: ChartRow[], scale: CurveOptions["scale"]): Channel {
   const values = rows.flatMap(({ look }) => [look.value, look.from, look.to]) as (number | null)[];
   const channel =
     scale === "log"
@@ -140,13 +138,9 @@ function valueAxis(
 }
 
 /** Lines through the rows that share `line`, with bars and points. A row that is `hollow` gets an open point. */
-function curveLayers(
-  series: Series[],
-  y: (field: string) => Spec,
-  width: number,
-  lineColor?: string,
-): Spec[] {
+function curveLayers(series: Series[], y: Channel, width: number, lineColor?: string): Spec[] {
   const [color, shape] = [seriesChannel(series, "color", width), seriesChannel(series, "shape", width)];
+  const strokeDash = { expr: "datum.cut ? [3, 3] : null" };
   const point = { type: "point", filled: true, size: 70, opacity: 1 };
   return [
     {
@@ -155,13 +149,7 @@ function curveLayers(
     },
     {
       transform: [{ filter: "isValid(datum.to)" }],
-      mark: {
-        type: "rule",
-        strokeWidth: 1.2,
-        strokeDash: { expr: "datum.cut ? [3, 3] : null" },
-        opacity: 0.7,
-        aria: false,
-      },
+      mark: { type: "rule", strokeWidth: 1.2, strokeDash, opacity: 0.7, aria: false },
       encoding: { y: y("from"), y2: { field: "to" }, color },
     },
     { mark: point, encoding: { y: y("value"), color, shape, ...TIP } },

@@ -55,7 +55,7 @@ function chartOf(chosen: ChartedCells, cells: SummarizedCell[], metric: PerStrea
     sumOf(summaries, ({ ok }) => ok) <= MAX_DOTS &&
     summaries.every(({ ok }) => ok <= MAX_DOTS_A_CELL);
   const rows = cells.flatMap((cell, index) => {
-    const look = looks[index] as ChartRow["look"];
+    const look = looks[index] as Spec;
     return [boxOf(chosen, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
   });
   const distributions = summaries.map((cell) => cell[metric.distribution] as Distribution);
@@ -92,12 +92,7 @@ function chartOf(chosen: ChartedCells, cells: SummarizedCell[], metric: PerStrea
   };
 }
 
-function boxOf(
-  chosen: ChartedCells,
-  cell: SummarizedCell,
-  metric: PerStream,
-  look: ChartRow["look"],
-): ChartRow {
+function boxOf(chosen: ChartedCells, cell: SummarizedCell, metric: PerStream, look: Spec): ChartRow {
   const { count, min, p50, p90, p99, max } = cell.summary[metric.distribution] as Distribution;
   const [p25, p75] = [0.25, 0.75].map((share) =>
     quantileOf(cell.okRows, rowReader(cell, metric.distribution), share),
@@ -113,7 +108,7 @@ function boxOf(
   };
 }
 
-function dotsOf(cell: SummarizedCell, metric: PerStream, look: ChartRow["look"], step: number): ChartRow[] {
+function dotsOf(cell: SummarizedCell, metric: PerStream, look: Spec, step: number): ChartRow[] {
   const { run_id, arm, simulated } = cell;
   const values = cell.okRows.map(rowReader(cell, metric.distribution)).filter(Number.isFinite);
   return values.map((value, index) => ({

@@ -61,17 +61,8 @@ function chartOf(chosen: ChartedCells, points: CurveRow[], metric: ChartedMetric
 
 function ringLayer(y: Spec, labelled: boolean, { better }: ChartedMetric): Spec {
   const ring = { mark: { type: "point", size: 210, color: INK, strokeWidth: 1.1, opacity: 1, aria: false } };
-  const label = {
-    mark: {
-      type: "text",
-      align: "left",
-      dx: 8,
-      dy: better === "higher" ? 16 : -15,
-      color: INK,
-      fontWeight: "bold",
-      aria: false,
-    },
-    encoding: { text: { field: "cap" } },
-  };
+  const place = { align: "left", dx: 8, dy: better === "higher" ? 16 : -15 };
+  const mark = { type: "text", ...place, color: INK, fontWeight: "bold", aria: false };
+  const label = { mark, encoding: { text: { field: "cap" } } };
   return { transform: [{ filter: "datum.best" }], encoding: { y }, layer: labelled ? [ring, label] : [ring] };
 }

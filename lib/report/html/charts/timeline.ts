@@ -47,11 +47,8 @@ function chosenCells(chosen: ChartedCells): SummarizedCell[] {
   return unique([extreme(1), extreme(-1)] as SummarizedCell[]);
 }
 
-function chartOf(
-  chosen: ChartedCells,
-  excerpt: Excerpt,
-  { seconds, watts, width }: Frame,
-): Omit<Chart, "id"> {
+function chartOf(chosen: ChartedCells, excerpt: Excerpt, frame: Frame): Omit<Chart, "id"> {
+  const { seconds, watts, width } = frame;
   const { cell, round, span, shown, isWave } = excerpt;
   const [streams, power] = [streamRows(excerpt), powerRows(excerpt)];
   const time = (titled: boolean) =>
