@@ -1,12 +1,21 @@
 import { appendFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { main } from "../../lib/cli/main.js";
 import { freePort } from "../../lib/host/ports.js";
-import { run, UsageError } from "../../lib/index.js";
+import { dryRun, run, UsageError } from "../../lib/index.js";
 import { ROOT, streambench, tempFolder } from "../helpers/cli.js";
 import { cardsIn, managedServer } from "../helpers/managed.js";
 import { BRIEF, processesIn, readRun, runBriefly, simulator, startRun, useStateIn } from "../helpers/runs.js";
+
+function emptyWorkingFolder() {
+  const [before, cwd] = [process.cwd(), tempFolder()];
+  useStateIn(cwd);
+  process.chdir(cwd);
+  onTestFinished(() => process.chdir(before));
+  return cwd;
+}
 
 test("flags alone make a run; commas split only those that sweep; the summary is the only stdout", async () => {
   const cwd = tempFolder();
@@ -40,12 +49,13 @@ test.each([
   ["run --backend sim --shard 2/2 --out x", /I from 0/],
   ["verify .", /holds no run.json/],
 ])("`%s` exits with 2, and makes nothing", async (line, message) => {
-  const cwd = tempFolder();
-  expect(await streambench(line.split(" "), { cwd })).toMatchObject({
-    exitCode: 2,
-    stdout: "",
-    stderr: expect.stringMatching(message),
-  });
+  const cwd = emptyWorkingFolder();
+  const [stdout, stderr] = [process.stdout, process.stderr].map((stream) =>
+    vi.spyOn(stream, "write").mockReturnValue(true),
+  );
+  onTestFinished(() => vi.restoreAllMocks());
+  expect(await main(line.split(" "))).toBe(2);
+  expect([stdout.mock.calls, stderr.mock.calls.join()]).toEqual([[], expect.stringMatching(message)]);
   expect(readdirSync(cwd)).toEqual([]);
 });
 
@@ -54,10 +64,7 @@ test.each([
   [{}, { resume: true }, /no run named "run"/],
   [{ api_key_env: "NOT_SET_ANYWHERE" }, {}, /NOT_SET_ANYWHERE, which is not set/],
 ])("%j with %j is bad usage, and makes nothing", async (settings, options, message) => {
-  const [before, cwd] = [process.cwd(), tempFolder()];
-  useStateIn(cwd);
-  process.chdir(cwd);
-  onTestFinished(() => process.chdir(before));
+  const cwd = emptyWorkingFolder();
   const error = await run({ backend: "sim", ...settings }, options).catch((error) => error);
   expect(error).toBeInstanceOf(UsageError);
   expect(error.message).toMatch(message);
@@ -76,7 +83,6 @@ test("the weekend sweep is short, and its dry run shows every step and touches n
 });
 
 test("a dry run's order is the run's", async () => {
-  const cwd = tempFolder();
   const config = {
     backend: "vllm",
     url: (await simulator()).url,
@@ -84,7 +90,7 @@ test("a dry run's order is the run's", async () => {
     repeats: 3,
     plan_seed: 5,
   };
-  const { stdout } = await startRun(cwd, config, ["--dry-run"]);
+  const stdout = (await dryRun({ ...BRIEF, ...config })).join("\n");
   expect((await runBriefly(config)).rounds.map(({ cell }) => cell)).toEqual(stdout.match(/concurrency=\S+/g));
 });
 

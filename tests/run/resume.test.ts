@@ -136,7 +136,11 @@ test("off a terminal, a hang-up does not stop the run", async () => {
 
 test("--out - prints the lines that it writes; a closed stdout stops the run cleanly", async () => {
   const cwd = tempFolder();
-  const { stdout } = await startRun(cwd, { backend: "sim", name: "whole", concurrency: 3 }, ["--out", "-"]);
+  const { url } = await simulator();
+  const { stdout } = await startRun(cwd, { backend: "vllm", url, name: "whole", concurrency: 3 }, [
+    "--out",
+    "-",
+  ]);
   const folderOf = (name) =>
     join(
       cwd,
@@ -179,7 +183,7 @@ test("a file that can grow no more stops the run cleanly, and it resumes", async
     stderr: expect.stringMatching(/cannot write run.streams.jsonl.*Free some space/),
   });
   expect(processesIn(cwd)).toEqual([]);
-  expect((await startRun(cwd, config)).exitCode).toBe(0);
+  expect((await runBriefly(config, { folder: cwd })).result.status).toBe("complete");
   expect(new Set(readRun(join(cwd, "run")).streams.map(keyOf)).size).toBe(80);
 });
 

@@ -207,7 +207,7 @@ test("a managed server that hangs is restarted, and the round is redone", async 
     url,
     server,
     repeats: 3,
-    idle_timeout_s: 1.5,
+    idle_timeout_s: 2,
   });
   expect(result).toMatchObject({ status: "complete", streams: 3, failed: 0 });
   expect(abandoned).toMatchObject([{ error_kind: "timeout" }]);
@@ -215,7 +215,8 @@ test("a managed server that hangs is restarted, and the round is redone", async 
 
 test("of two runs that start a server on one port, one is refused", async () => {
   const cwd = tempFolder();
-  const config = { backend: "vllm", ...(await managedServer({ start_ms: 2000 })), repeats: 9999 };
+  // The first never gets as far as listening, so only its claim holds the port.
+  const config = { backend: "vllm", url: (await managedServer()).url, server: { command: "sleep 600" } };
   const first = startRun(cwd, config);
   await eventually(() => expect(existsSync(join(cwd, "run/servers/vllm.log"))).toBe(true));
   const second = await startRun(cwd, config, ["--out", "other"]);
