@@ -1,13 +1,13 @@
 import { appendFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { expect, onTestFinished, test, vi } from "vitest";
-import { main } from "../../lib/cli/main.js";
+import { expect, onTestFinished, test } from "vitest";
 import { freePort } from "../../lib/host/ports.js";
 import { dryRun, run, UsageError } from "../../lib/index.js";
 import { ROOT, streambench, tempFolder } from "../helpers/cli.js";
 import { cardsIn, managedServer } from "../helpers/managed.js";
 import { BRIEF, processesIn, readRun, runBriefly, simulator, startRun, useStateIn } from "../helpers/runs.js";
+import { inProcess } from "./commands/in-process.js";
 
 function emptyWorkingFolder() {
   const [before, cwd] = [process.cwd(), tempFolder()];
@@ -50,12 +50,11 @@ test.each([
   ["verify .", /holds no run.json/],
 ])("`%s` exits with 2, and makes nothing", async (line, message) => {
   const cwd = emptyWorkingFolder();
-  const [stdout, stderr] = [process.stdout, process.stderr].map((stream) =>
-    vi.spyOn(stream, "write").mockReturnValue(true),
-  );
-  onTestFinished(() => vi.restoreAllMocks());
-  expect(await main(line.split(" "))).toBe(2);
-  expect([stdout.mock.calls, stderr.mock.calls.join()]).toEqual([[], expect.stringMatching(message)]);
+  expect(await inProcess(line.split(" "))).toEqual({
+    exitCode: 2,
+    stdout: "",
+    stderr: expect.stringMatching(message),
+  });
   expect(readdirSync(cwd)).toEqual([]);
 });
 
@@ -145,11 +144,11 @@ test("init writes a file that runs, and overwrites none", async () => {
       })
     ).exitCode,
   ).toBe(0);
-  expect(await init("--url", url)).toMatchObject({
+  expect(await inProcess(["init", join(cwd, "arms.yaml"), "--url", url])).toMatchObject({
     exitCode: 2,
     stderr: expect.stringContaining("already exists"),
   });
-  await init("none.yaml", "--url", `127.0.0.1:${await freePort()}`);
+  await inProcess(["init", join(cwd, "none.yaml"), "--url", `127.0.0.1:${await freePort()}`]);
   expect(readFileSync(join(cwd, "none.yaml"), "utf8")).toContain("backend: sim");
 });
 
@@ -173,12 +172,12 @@ test("run.json records where a run came from, and verify notices any change", as
     ],
     arms: [{ server: { version: expect.any(String), model_digest: expect.any(String) } }],
   });
-  expect(await streambench(["verify", out])).toMatchObject({
+  expect(await inProcess(["verify", out])).toMatchObject({
     exitCode: 0,
     stdout: expect.stringContaining("2 streams"),
   });
   appendFileSync(join(out, "streams.jsonl"), `${JSON.stringify(streams[0])}\n`);
-  expect(await streambench(["verify", out])).toMatchObject({
+  expect(await inProcess(["verify", out])).toMatchObject({
     exitCode: 1,
     stdout: expect.stringMatching(/has changed[\s\S]*1 line twice/),
   });

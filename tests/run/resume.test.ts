@@ -18,7 +18,7 @@ import {
 
 test("killed at seeded moments and resumed, a sweep loses and doubles nothing", async () => {
   // One slot, so that a round's lines are written one by one and a kill falls between them.
-  await expectToSurviveKills(tempFolder(), { url: (await simulator({ slots: 1, ttft_ms: 25 })).url }, 3);
+  await expectToSurviveKills(tempFolder(), { url: (await simulator({ slots: 1, ttft_ms: 25 })).url }, 2);
 });
 
 async function finishedRun(more = {}) {

@@ -174,6 +174,7 @@ test("running out of open files is named as the client's limit", async () => {
     "--repeats=1",
     "--warmup=0",
     "--out=run",
+    "--no-report",
   ];
   const limited = ["-c", 'ulimit -n 256 && exec "$@"', "sh", process.execPath, BIN, "run", ...flags];
   const { exitCode } = await execa("sh", limited, { cwd, reject: false, env: { XDG_STATE_HOME: cwd } });

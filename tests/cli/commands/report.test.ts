@@ -3,9 +3,11 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { readLines, streambench, tempFolder } from "../../helpers/cli.js";
 import { jsonl, waves, writeFile, writeRun } from "../../helpers/results.js";
+import { simulator } from "../../helpers/runs.js";
 import { inProcess } from "./in-process.js";
 
 const QUICK_RUN = "run --backend sim --repeats 2 --max-tokens 4 --prompt-length 64 --probe false".split(" ");
+const atRunningServer = async () => [...QUICK_RUN, "--url", (await simulator()).url];
 
 test("a folder gets its page, and that of stdin or a file goes to the working folder", async () => {
   const [folder, cwd] = [writeRun({ streams: waves() }), tempFolder()];
@@ -60,17 +62,18 @@ test("run ends with a report whose methods are what it recorded, and the run sti
 
 test("run --out - writes the report too, and prints only lines", async () => {
   const cwd = tempFolder();
-  const { stdout } = await streambench([...QUICK_RUN, "--out", "-"], { cwd });
+  const { stdout } = await streambench([...(await atRunningServer()), "--out", "-"], { cwd });
   expect(stdout.split("\n").map((line) => JSON.parse(line).ok)).toEqual([true, true]);
   expect(readdirSync(join(cwd, "out", readdirSync(join(cwd, "out"))[0]))).toContain("report.html");
 });
 
 test("--no-report skips it, and one that cannot be written is only a warning", async () => {
   const cwd = tempFolder();
-  await streambench([...QUICK_RUN, "--out", "run", "--no-report"], { cwd });
+  const command = [...(await atRunningServer()), "--out", "run"];
+  await streambench([...command, "--no-report"], { cwd });
   expect(existsSync(join(cwd, "run/report.html"))).toBe(false);
   mkdirSync(join(cwd, "run/report.html"));
-  expect(await streambench([...QUICK_RUN, "--out", "run"], { cwd })).toMatchObject({
+  expect(await streambench(command, { cwd })).toMatchObject({
     exitCode: 0,
     stderr: expect.stringContaining("there is no new report"),
   });
@@ -79,10 +82,7 @@ test("--no-report skips it, and one that cannot be written is only a warning", a
 
 test("a run that is stopped by a signal writes no report", async () => {
   const cwd = tempFolder();
-  const running = streambench(
-    ["run", "--backend", "sim", "--repeats", "1000", "--max-tokens", "8", "--out", "."],
-    { cwd },
-  );
+  const running = streambench([...(await atRunningServer()), "--repeats", "999", "--out", "."], { cwd });
   await expect
     .poll(() => existsSync(join(cwd, "rounds.jsonl")) && statSync(join(cwd, "rounds.jsonl")).size > 0, {
       timeout: 60_000,
