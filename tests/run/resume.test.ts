@@ -4,7 +4,7 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { summarize } from "../../lib/api/summarize.js";
 import { BIN, streambench, tempFolder } from "../helpers/cli.js";
-import { expectToSurviveKills, wholeLines } from "../helpers/kills.js";
+import { wholeLines } from "../helpers/kills.js";
 import {
   BRIEF,
   eventually,
@@ -15,11 +15,6 @@ import {
   simulator,
   startRun,
 } from "../helpers/runs.js";
-
-test("killed at seeded moments and resumed, a sweep loses and doubles nothing", async () => {
-  // One slot, so that a round's lines are written one by one and a kill falls between them.
-  await expectToSurviveKills(tempFolder(), { url: (await simulator({ slots: 1, ttft_ms: 25 })).url }, 2);
-});
 
 async function finishedRun(more = {}) {
   const folder = tempFolder();

@@ -1,11 +1,11 @@
 import { expect, test } from "vitest";
-import { compare } from "../../../lib/api/compare.js";
-import { summarize } from "../../../lib/api/summarize.js";
-import { seededRandom } from "../../../lib/util/random.js";
-import { bare, gaussian, streamLine } from "../../helpers/results.js";
+import { compare } from "../../lib/api/compare.js";
+import { summarize } from "../../lib/api/summarize.js";
+import { seededRandom } from "../../lib/util/random.js";
+import { bare, gaussian, streamLine } from "../helpers/results.js";
 
 // Seeded experiments with a known truth. Most of the noise is shared by the streams of a round.
-const EXPERIMENTS = 600;
+const EXPERIMENTS = 1000;
 const CELLS_AT_ONCE = 100;
 // Reading a full line would cost more than judging it.
 const [TEMPLATE] = bare([streamLine({ concurrency: 4, text_sha256: null })]);
