@@ -1,10 +1,11 @@
-import { mkdirSync, statSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Analysis } from "../analysis/analyze.js";
 import type { Page } from "../report/html/page.js";
 import { FILES } from "../schema/files.js";
-import { describeError, UsageError, unlessThrown } from "../util/errors.js";
+import { describeError, UsageError } from "../util/errors.js";
 import { replaceFile } from "../util/replace-file.js";
+import { isFolder } from "../util/text-file.js";
 import { type ResultsInput, readAndAnalyze, type SummarizeOptions } from "./summarize.js";
 
 export type { Figure } from "../report/html/draw.js";
@@ -46,8 +47,6 @@ export async function reportOn(analysis: Analysis, options: ReportOptions): Prom
   }
   return { ...page, path };
 }
-
-export const isFolder = (path: string): boolean => unlessThrown(() => statSync(path).isDirectory()) ?? false;
 
 function checkPlaces({ out, figures }: ReportOptions): void {
   // The ending keeps a slip such as `--out streams.jsonl` from replacing the results.

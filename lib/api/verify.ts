@@ -1,6 +1,5 @@
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { entriesOf } from "../host/working-folder.js";
 import { FILES, shardFolder } from "../schema/files.js";
 import type { RunFile } from "../schema/run-file.js";
 import { auditRounds, changedFiles, describeEdited } from "../store/integrity.js";
@@ -8,6 +7,7 @@ import { readRunFile } from "../store/locate.js";
 import { actualCounts } from "../store/run-record.js";
 import { describeError, UsageError } from "../util/errors.js";
 import { plural } from "../util/text.js";
+import { isFolder } from "../util/text-file.js";
 
 export interface Verification {
   folder: string;
@@ -19,7 +19,8 @@ export interface Verification {
 /** Checks a run's files against the counts and digests in its `run.json`; likewise each run or shard in a folder of them. */
 export async function verify(path: string): Promise<Verification[]> {
   const isRun = (folder: string): boolean => existsSync(join(folder, FILES.run));
-  const folders = isRun(path) ? [path] : entriesOf(path).sort().filter(isRun);
+  const below = (): string[] => (isFolder(path) ? readdirSync(path).map((name) => join(path, name)) : []);
+  const folders = isRun(path) ? [path] : below().sort().filter(isRun);
   if (folders.length === 0)
     throw new UsageError(`${path} holds no ${FILES.run}. Give a run's folder, or the parent of its shards.`);
   const verifications: Verification[] = [];

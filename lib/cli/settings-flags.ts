@@ -56,7 +56,8 @@ export function planArguments(
         `Unknown flag --${flag}. ${suggest(name, known).replace(/(mean|is) (\w+)/, (_all, lead, near) => `${lead} --${flagName(near)}`)}`,
       );
     }
-    if (isSettingName(name)) overrides[name] = flagValue(name, value);
+    // yargs gives a flag under both its spellings.
+    if (isSettingName(name) && !(name in overrides)) overrides[name] = flagValue(name, value);
   }
   const [file, ...more] = args._.slice(1).map(String);
   if (more.length > 0) {

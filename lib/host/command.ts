@@ -114,7 +114,7 @@ function anonymousFile(): number | undefined {
   const path = join(tmpdir(), randomId("streambench"));
   const fd = unlessThrown(() => openSync(path, "ax+", 0o600));
   if (fd === undefined) return undefined;
-  rmSync(path, { force: true });
+  unlessThrown(() => rmSync(path));
   return unlessThrown(() => writeSync(fd, "\n")) ? fd : void closeSync(fd);
 }
 

@@ -1,3 +1,4 @@
+import { statSync } from "node:fs";
 import { mkdir, realpath } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { join } from "node:path";
@@ -62,10 +63,14 @@ const MAX_CURVE_MIB = 1;
 
 /** Reads a CSV of numbers with a header row. Other columns than ours are ignored. */
 function readCurve(path: string): Curve {
+  const read = (): Curve => {
+    if (!statSync(path).isFile()) throw new Error("it is not a file");
+    return parseCurve(readTextFile(path, "curve", MAX_CURVE_MIB));
+  };
   return explained(
-    () => parseCurve(readTextFile(path, "curve", MAX_CURVE_MIB)),
+    read,
     (cause) =>
-      `Cannot use ${path} as a GPU curve: ${cause}. Give a CSV with the columns ${COLUMNS.join(", ")}.`,
+      `Cannot use ${path} as a GPU curve: ${cause.replace(/\.$/, "")}. Give a CSV with the columns ${COLUMNS.join(", ")}.`,
   );
 }
 

@@ -63,6 +63,19 @@ export function notRun(
   );
 }
 
+/** A round that was deleted may be redone, but not left out of the plan. */
+export function hasDroppedRounds({ status, arms, not_run }: RunFile, now: RunFile): boolean {
+  const repeatsIn = (records: ArmRecord[]) =>
+    new Map(
+      records.flatMap(({ arm, cells }) => cells.map(({ cell, repeats }) => [cellId(arm, cell), repeats])),
+    );
+  const missing = new Map(not_run.map(({ arm, cell, rounds }) => [cellId(arm, cell), rounds]));
+  const planned = repeatsIn(now.arms);
+  const isDropped = ([id, repeats]: [string, number]) =>
+    repeats - (missing.get(id) ?? 0) > (planned.get(id) ?? 0);
+  return status !== "running" && [...repeatsIn(arms)].some(isDropped);
+}
+
 function plannedCounts(arms: ArmRecord[]): RunFile["planned"] {
   const cells = arms.flatMap((arm) => arm.cells);
   const isTimed = cells.some(({ cell }) => cell.includes("duration_s="));

@@ -18,7 +18,7 @@ import { configHash } from "./arm-records.js";
 import { type History, readHistory, type Selection } from "./history.js";
 import { changedFiles, describeEdited, digestFiles, digestWithLine, roundDigest } from "./integrity.js";
 import { type OnLog, RunLog } from "./run-log.js";
-import { actualCounts, notRun, runRecord } from "./run-record.js";
+import { actualCounts, hasDroppedRounds, notRun, runRecord } from "./run-record.js";
 
 const ROUND_FLOATS = floatFields(roundLineSchema.shape);
 const APPENDED = ["streams", "rounds", "warmup", "log"] as const;
@@ -160,10 +160,6 @@ export class RunStore {
       await this.closeFiles();
       this.run.not_run = notRun(this.run.arms, this.rounds, reasonFor);
       this.run.status = status ?? (this.run.not_run.length === 0 ? "complete" : "incomplete");
-      // A round that was deleted may be redone, but not dropped from the plan.
-      const hasShrunk = this.rounds.length < (this.history.earlier?.actual.rounds ?? 0);
-      if (hasShrunk && this.run.status === "complete")
-        this.run.altered = unique([...(this.run.altered ?? []), FILES.rounds]);
       this.launch.ended_at = new Date().toISOString();
       this.run.files = await digestFiles(this.path);
       this.save();
@@ -200,6 +196,8 @@ export class RunStore {
       : [];
     const changes = earlier ? [...(await changedFiles(this.path, earlier))] : [];
     const altered = changes.filter(([name]) => !vouchedFor.includes(name));
+    if (earlier && hasDroppedRounds(earlier, this.run))
+      altered.push([FILES.rounds, "has lost finished rounds"]);
     this.run.altered = unique([...(this.run.altered ?? []), ...altered.map(([name]) => name)]);
     // Without digests while the files are rewritten, and then with them, in case this launch is killed.
     this.save();

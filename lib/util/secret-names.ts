@@ -20,5 +20,7 @@ export function isSecretName(name: string): boolean {
 }
 
 /** A number that is a label, though its name may sound secret. */
-export const isInnocentNumber = (value: unknown, name: string): boolean =>
-  typeof value === "number" && !SURE.test(wordsOf(name)) && (value < 100_000 || COUNT.test(wordsOf(name)));
+export function isInnocentNumber(value: unknown, name: string): boolean {
+  if (typeof value !== "number" || SURE.test(wordsOf(name))) return false;
+  return Math.abs(value) < (COUNT.test(wordsOf(name)) ? 5_000_000 : 1000);
+}

@@ -1,7 +1,9 @@
 import { readFileSync, statSync } from "node:fs";
 import { getBOMEncoding, TextDecoder } from "@exodus/bytes/encoding-lite.js";
-import { describeError, errorCode, UsageError } from "./errors.js";
+import { describeError, errorCode, UsageError, unlessThrown } from "./errors.js";
 import { MIB } from "./text.js";
+
+export const isFolder = (path: string): boolean => unlessThrown(() => statSync(path).isDirectory()) ?? false;
 
 export const notText = (name: string): UsageError =>
   new UsageError(`${name} is not UTF-8 text, nor UTF-16 with a byte-order mark. Save it as UTF-8.`);

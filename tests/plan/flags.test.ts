@@ -91,6 +91,8 @@ test.each([
 ])("--%s %s is swept, with a warning: %s", (name, list, warns) => {
   const stderr = vi.spyOn(process.stderr, "write").mockReturnValue(true);
   onTestFinished(() => stderr.mockRestore());
-  expect(planArguments({ _: [], [name]: list }, []).overrides[name]).toHaveLength(2);
-  expect(stderr.mock.calls.join().includes("leave out the comma")).toBe(warns);
+  expect(
+    planArguments({ _: [], [name]: list, [name.replace("_", "-")]: list }, []).overrides[name],
+  ).toHaveLength(2);
+  expect(stderr.mock.calls).toEqual(warns ? [[expect.stringContaining("leave out the comma")]] : []);
 });

@@ -36,10 +36,12 @@ test("leaves what only sounds like a secret", () => {
 });
 
 test("a count stays a label, though its name ends like a secret's", () => {
-  const vars = { max_new_token: 131072, tokens_per_pass: 2, draft_token: 1024 };
+  const vars = { max_new_token: 131072, tokens_per_pass: 1024, draft_token: 5 };
   expect(JSON.parse(written({ vars })).vars).toEqual(vars);
   expect(secretsOf({ vars }).scrub("max_tokens=1024, 131072")).toBe("max_tokens=1024, 131072");
-  expect(written({ vars: { api_key: 123, hf_token: 735190 } })).not.toMatch(/123|7351/);
+  expect(
+    written({ vars: { api_key: 123, db_pass: 7351, per_user_token: 735190461, hf_token: -73519 } }),
+  ).not.toMatch(/123|7351/);
 });
 
 const FILLED_IN = {

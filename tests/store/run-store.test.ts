@@ -85,7 +85,7 @@ describe("resuming certifies only what was written", () => {
     const { again, edit, out } = await finishedRun();
     edit("streams.jsonl", withoutLines(4, 5));
     edit("rounds.jsonl", withoutLines(2));
-    await again({ repeats: 2 });
+    await again({ repeats: 2, concurrency: [2, 1] });
     expect((await problemsOf(out)).join()).toContain("rounds.jsonl had been changed");
   });
 

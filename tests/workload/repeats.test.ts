@@ -6,7 +6,7 @@ import { summarize } from "../../lib/index.js";
 import { sha256 } from "../../lib/util/text.js";
 import { firstPrompt } from "../../lib/workload/workload.js";
 import { tempFolder } from "../helpers/cli.js";
-import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
+import { DONE, delta, finish, mockServer, usage, WHOLE_STREAM } from "../helpers/mock-server.js";
 import { runBriefly, simulator } from "../helpers/runs.js";
 
 const PROMPTS = Array.from({ length: 300 }, (_, at) => `p${at}`);
@@ -87,4 +87,18 @@ test.each([
   };
   const { findings } = await summarize((await runBriefly({ ...config, arms })).out);
   expect(findings.some(({ code }) => code === "prefix_cache")).toBe(isFound);
+});
+
+test("a server that leaves out a cached count of 0 is caught too", async () => {
+  const seen = new Set();
+  const { url } = await mockServer((reply, { body }) => {
+    const isHit = seen.size === seen.add(body.messages[0].content).size;
+    const details = isHit ? { prompt_tokens_details: { cached_tokens: 8 } } : {};
+    reply.end(delta({ content: "a" }) + finish() + usage(1, details) + DONE);
+  });
+  const prompts_file = join(tempFolder(), "prompts.txt");
+  writeFileSync(prompts_file, PROMPTS.join("\n"));
+  const config = { backend: "openai", url, prompt: null, prompts_file, prefix_cache: "reuse" };
+  const { out } = await runBriefly({ ...config, arms: [{ arm: "a" }, { arm: "b" }] });
+  expect((await summarize(out)).findings.map(({ code }) => code)).toContain("prefix_cache");
 });

@@ -62,11 +62,14 @@ export function unevenCacheHits(cells: SummarizedCell[], runs: RunFile[], labels
     runs.find((run) => run.run_id === run_id)?.arms.find((each) => each.arm === arm)?.server?.url ??
     arm;
   const reusing = cells.filter(({ settings }) => settings.prefix_cache === "reuse");
-  const alike = (cell: SummarizedCell) => keyOf(cell.run_id, cell.cell, cell.settings.model, serverOf(cell));
+  const alike = (cell: SummarizedCell) =>
+    keyOf(cell.run_id, cell.cell, cell.settings.backend, cell.settings.model, serverOf(cell));
   return groupBy(reusing, alike).flatMap((group) => {
     const { cached_tokens, prompt_tokens } = group[0].table.numbers;
+    // Some versions of vLLM leave the count out where it is 0. A server that never gives one has 0 throughout.
+    const cachedOf = (row: number) => cached_tokens.at(row) || 0;
     const shareOf = ({ okRows }: MeasuredRound) =>
-      sumOf(okRows, cached_tokens.read) / sumOf(okRows, prompt_tokens.read);
+      sumOf(okRows, cachedOf) / sumOf(okRows, prompt_tokens.read);
     const rounds = group.flatMap(({ rounds, summary }) =>
       rounds.map((round) => ({ summary, share: shareOf(round) })),
     );

@@ -1,9 +1,10 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { isFolder, report } from "../../api/report.js";
+import { report } from "../../api/report.js";
 import { STDIN } from "../../api/summarize.js";
 import { FILES } from "../../schema/files.js";
 import { UsageError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
+import { isFolder } from "../../util/text-file.js";
 import { EXIT, printNote, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 
