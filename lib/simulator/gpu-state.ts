@@ -7,7 +7,7 @@ import { join as joinCommand } from "shlex";
 import type { z } from "zod";
 import { describeError, explained, UsageError } from "../util/errors.js";
 import { replaceFile } from "../util/replace-file.js";
-import { sha256 } from "../util/text.js";
+import { MIB, sha256 } from "../util/text.js";
 import { readTextFile } from "../util/text-file.js";
 import { BUILT_IN_CURVE, type Curve, highestPoint, lowestPoint } from "./gpu/curve.js";
 import { RIG_FILE, type Rig } from "./gpu/folder.js";
@@ -59,13 +59,15 @@ function describeRig({ curve: path, limit_w, ...rest }: GpuOptions): Omit<Rig, "
 }
 
 const COLUMNS = ["cap_w", "narrative_tok_s", "draw_w", "sm_mhz"];
-const MAX_CURVE_MIB = 1;
+const MAX_BYTES = 2 ** 16;
 
 /** Reads a CSV of numbers with a header row. Other columns than ours are ignored. */
 function readCurve(path: string): Curve {
   const read = (): Curve => {
-    if (!statSync(path).isFile()) throw new Error("it is not a file");
-    return parseCurve(readTextFile(path, "curve", MAX_CURVE_MIB));
+    const file = statSync(path);
+    if (!file.isFile() || file.size > MAX_BYTES)
+      throw new Error(`it is not a file of at most ${MAX_BYTES} bytes`);
+    return parseCurve(readTextFile(path, "curve", MAX_BYTES / MIB));
   };
   return explained(
     read,
