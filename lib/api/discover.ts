@@ -3,6 +3,7 @@ import { BACKENDS } from "../backends/index.js";
 import { records } from "../backends/loose.js";
 import { isListening } from "../host/ports.js";
 import { normalizeUrl } from "../plan/url.js";
+import { unique } from "../util/collections.js";
 import { isOnThisMachine, showUrl } from "../util/url.js";
 
 export interface FoundServer {
@@ -19,7 +20,7 @@ const ANONYMOUS = { headers: {}, api_key_env: null, timeout_s: 2, idle_timeout_s
 
 function usualUrls(): string[] {
   const urls = Object.values(BACKENDS).flatMap((backend) => backend.defaultUrl?.() ?? []);
-  return [...new Set([...urls, OTHER_USUAL_URL])].filter(isOnThisMachine);
+  return unique([...urls, OTHER_USUAL_URL]).filter(isOnThisMachine);
 }
 
 /** Asks each address what it is. The port is no proof: anything may listen on 8000. */

@@ -1,5 +1,5 @@
 import { unescape as unescapeLoosely } from "node:querystring";
-import { ensure } from "../util/collections.js";
+import { ensure, unique } from "../util/collections.js";
 import { isInnocentNumber, isSecretName } from "../util/secret-names.js";
 import { isRecord } from "../util/text.js";
 import type { Settings } from "./cell.js";
@@ -110,7 +110,7 @@ export class Secrets {
     }
     // What every line says openly cannot be kept secret, and hiding it would only garble messages.
     const labels = allSettings.flatMap((each) => [each.arm, each.backend, each.model, each.quantization]);
-    const open = [...new Set(labels)].join("\n").toLowerCase();
+    const open = unique(labels).join("\n").toLowerCase();
     this.values = [...known]
       .filter((secret) => !PLACEHOLDER.test(secret) && !open.includes(secret.toLowerCase()))
       .sort((a, b) => b.length - a.length);

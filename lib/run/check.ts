@@ -8,7 +8,7 @@ import { orderRounds } from "../plan/order.js";
 import { GiveUp } from "../send/failures.js";
 import { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
-import { ensure, groupMap } from "../util/collections.js";
+import { ensure, groupBy, unique } from "../util/collections.js";
 import { describeError, UsageError, unlessThrown } from "../util/errors.js";
 import { type Estimate, estimate, timingKey } from "./estimate.js";
 import { Executor } from "./executor.js";
@@ -66,7 +66,7 @@ class Check {
     }
 
     const blamed = new Set([...this.problems.values()].flatMap((arms) => [...arms]));
-    const arms = [...new Set(cells.map(({ settings }) => settings.arm))];
+    const arms = unique(cells.map(({ settings }) => settings.arm));
     return {
       arms: arms.map((arm) => ({ arm, ok: this.triedArms.has(arm) && !blamed.has(arm) })),
       problems: [...this.problems].map(([text, [first, ...others]]) =>
@@ -79,8 +79,8 @@ class Check {
   private async tryArms(onArm: CheckOptions["onArm"]): Promise<void> {
     const { cells, backendOf } = this.plan;
     await this.executor.execute(openingSteps(cells));
-    for (const own of groupMap(cells, ({ settings }) => serverKey(settings) + settings.arm).values()) {
-      onArm?.(own[0]?.settings.arm ?? "");
+    for (const own of groupBy(cells, ({ settings }) => serverKey(settings) + settings.arm)) {
+      onArm?.(own[0].settings.arm);
       for (const cell of own) {
         const dead = this.deadServers.get(serverKey(cell.settings));
         if (dead) this.note(dead, cell.settings.arm);

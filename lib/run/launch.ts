@@ -6,6 +6,7 @@ import { rehearse } from "../send/rehearsal.js";
 import { locateFolder } from "../store/locate.js";
 import { notRun } from "../store/run-record.js";
 import { RunStore } from "../store/run-store.js";
+import { unique } from "../util/collections.js";
 import { describeError, UsageError } from "../util/errors.js";
 import type { Executor } from "./executor.js";
 import { checkApiKeys, type LoadedPlan, loadPlan } from "./load-plan.js";
@@ -110,9 +111,7 @@ async function end(
 
   if (failure && !isInterrupt) throw failure.error;
   if (blamesSettings && store.rounds.length === 0)
-    throw new UsageError(
-      `Nothing was measured: ${[...new Set([...givenUp.keys()].map(reasonFor))].join("\n")}`,
-    );
+    throw new UsageError(`Nothing was measured: ${unique([...givenUp.keys()].map(reasonFor)).join("\n")}`);
   const { run_id, actual } = store.run;
   const status = isInterrupt ? "interrupted" : not_run.length > 0 ? "incomplete" : "complete";
   return { folder: store.path, run_id, status, streams: actual.streams ?? 0, failed: actual.failed, not_run };

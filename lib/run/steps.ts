@@ -4,7 +4,7 @@ import { type Cell, isManaged, type Settings } from "../plan/cell.js";
 import { serverKey, sizingKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import { isWarm } from "../server/warmth.js";
-import { groupMap } from "../util/collections.js";
+import { groupBy, unique } from "../util/collections.js";
 import { canonicalJson } from "../util/text.js";
 import { AT_REST, after, type State } from "./state.js";
 
@@ -131,7 +131,7 @@ export const openingSteps = (cells: Cell[]): Step[] =>
   listed(AT_REST, (list) => {
     const pairOf = ({ settings: { hooks } }: Cell): string =>
       canonicalJson([hooks.before_run, hooks.after_run]);
-    for (const [cell] of groupMap(cells, pairOf).values()) list.enter("run", cell as Cell);
+    for (const [cell] of groupBy(cells, pairOf)) list.enter("run", cell);
   });
 
 /** Puts the machine back, from wherever a launch has got to. */
@@ -161,4 +161,4 @@ export function* plannedSteps(rounds: PlannedRound[], backendOf: BackendOf): Gen
   yield* closingSteps(state, cells);
 }
 
-export const cellsOf = (rounds: PlannedRound[]): Cell[] => [...new Set(rounds.map(({ cell }) => cell))];
+export const cellsOf = (rounds: PlannedRound[]): Cell[] => unique(rounds.map(({ cell }) => cell));

@@ -1,5 +1,5 @@
 import type { Cell, Settings } from "../plan/cell.js";
-import { groupMap, maxOf } from "../util/collections.js";
+import { groupBy, maxOf } from "../util/collections.js";
 import { tolerance } from "./fit-length.js";
 import { type Prompt, promptText } from "./prompt.js";
 
@@ -11,7 +11,7 @@ const TEMPLATE_ALLOWANCE = 256;
  * the same on every request, since a change reloads the model.
  */
 export function setDefaultContexts(cells: Cell[], ownPrompts: (settings: Settings) => Prompt[] | null): void {
-  for (const group of groupMap(cells, ({ settings }) => `${settings.url} ${settings.model}`).values()) {
+  for (const group of groupBy(cells, ({ settings }) => `${settings.url} ${settings.model}`)) {
     const most = maxOf(group, ({ settings }) => need(settings, ownPrompts(settings)));
     for (const cell of group.filter(({ settings }) => settings.context_length === null)) {
       cell.settings.context_length = Math.max(2 * STEP, Math.ceil(most / STEP) * STEP);
