@@ -7,11 +7,12 @@ import { markRepeatedPrompts } from "./cache.js";
 import type { MeasuredCell } from "./cell.js";
 import { type CellSummary, type SummarizedCell, summarizeCell } from "./cell-summary.js";
 import { wholeChunkFigures } from "./chunk-figures.js";
+import { type Goodput, goodputAnswers } from "./conclusions/capacity.js";
+import { type Sweep, sweepsOf } from "./conclusions/sweeps.js";
 import type { Dataset } from "./dataset/dataset.js";
 import { findAll } from "./findings/find.js";
 import type { Finding } from "./findings/finding.js";
-import { type Goodput, goodputAnswers, type Slo } from "./goodput.js";
-import { type Sweep, sweepsOf } from "./sweeps.js";
+import type { Slo } from "./goodput.js";
 
 export interface Summary {
   schema: 1;
@@ -30,6 +31,7 @@ export interface Analysis {
   cells: SummarizedCell[];
   runs: RunFile[];
   probes: Answers[];
+  warmUps: Dataset["warmUps"];
   warnings: string[];
 }
 
@@ -47,10 +49,10 @@ export function analyze(dataset: Dataset, bare: MeasuredCell[], slo?: Slo | null
     cells: summaries,
     sweeps: sweepsOf(cells),
     findings,
-    goodput: goodputAnswers(summaries),
+    goodput: goodputAnswers(cells),
     outputs: { probes: agreementOf(probes), measured: agreementOf(measuredAnswers(cells)) },
   };
-  return { summary, cells, runs, probes, warnings: warningsOf(dataset, cells) };
+  return { summary, cells, runs, probes, warmUps: dataset.warmUps, warnings: warningsOf(dataset, cells) };
 }
 
 function sloFor(cell: MeasuredCell, runs: RunFile[], given: Slo | null | undefined): Slo | null {

@@ -9,6 +9,7 @@ import {
   namesOfShape,
 } from "../schema/metrics.js";
 import { recordOf, sumOf, tally } from "../util/collections.js";
+import { type Backlog, backlogOf } from "./backlog.js";
 import type { MeasuredCell } from "./cell.js";
 import { NOT_NUMERIC } from "./dataset/stream-table.js";
 import { type Distribution, distributionOf, known } from "./distribution.js";
@@ -24,7 +25,9 @@ import {
   wholeCellValues,
 } from "./metric-values.js";
 import { type Power, powerOf } from "./power.js";
+import { sendingWindow } from "./sending.js";
 import { type CellSettings, isInWaves } from "./settings.js";
+import { pooled } from "./shares.js";
 
 interface CellFigures {
   simulated: boolean;
@@ -43,6 +46,11 @@ interface CellFigures {
   power: Power | null;
   goodput: CellGoodput | null;
   findings: { code: string; message: string }[];
+  /** How often the server stopped answering; the streams of the rounds that were redone for that, and their failures. */
+  crashes: number;
+  streams_in_crashes: number;
+  failed_in_crashes: number;
+  backlog: Backlog | null;
   [name: `header_${string}`]: Distribution;
 }
 
@@ -56,11 +64,21 @@ export type CellSummary = CellRef &
 export interface SummarizedCell extends MeasuredCell {
   summary: CellSummary;
   roundValues: RoundValues;
+  /** What conclusions rest on: the same, but for a closed loop only while it was sending. */
+  judgedValues: RoundValues;
 }
+
+export const isOverloaded = ({ backlog }: CellSummary): boolean => backlog?.trend === "growing";
 
 export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCell {
   const { rounds, okRows, speech } = cell;
   const roundValues = recordOf(COMPARED_NAMES, (name) => roundValuesOf(cell, name));
+  const windows = rounds.map((round) => sendingWindow(cell, round));
+  const judgedValues = windows.some(Boolean)
+    ? recordOf(COMPARED_NAMES, (name) => roundValuesOf(cell, name, windows))
+    : roundValues;
+  const backlog = backlogOf(cell);
+  const lost = pooled(cell.crashedRounds);
   const summary: CellSummary = {
     ...cellRef(cell),
     ...cell.settings,
@@ -77,10 +95,14 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
     ...wholeCellValues(cell, roundValues),
     intervals: recordOf(COMPARED_NAMES, (name) => intervalOf(roundValues[name])),
     power: powerOf(cell),
-    goodput: slo && goodputOf(cell, slo),
+    goodput: slo && goodputOf(cell, slo, backlog),
     findings: [],
+    crashes: cell.crashes,
+    streams_in_crashes: lost.total,
+    failed_in_crashes: lost.count,
+    backlog,
   };
-  return { ...cell, summary, roundValues };
+  return { ...cell, summary, roundValues, judgedValues };
 }
 
 function countsOf({ table, rounds, rows, okRows, abandoned, cutShort, paused, distinctTexts }: MeasuredCell) {
@@ -120,5 +142,6 @@ export function shownValue(cell: CellSummary, name: MetricName): Distribution | 
   const { shape, when } = metricOf(name);
   if (when && !TELLS[when](cell)) return null;
   if (shape === "power") return cell.power?.[name as NameOfShape<"power">] ?? null;
-  return cell[name as Exclude<MetricName, NameOfShape<"power">>];
+  if (shape === "tail") return cell.intervals[name as ComparedName]?.estimate ?? null;
+  return cell[name as Exclude<MetricName, NameOfShape<"power" | "tail">>];
 }

@@ -1,5 +1,5 @@
-import type { ServerRecord } from "../schema/run-file.js";
-import { countOf, joinRows, unique } from "../util/collections.js";
+import type { ArmRecord, ServerRecord } from "../schema/run-file.js";
+import { countOf, groupBy, joinRows, unique } from "../util/collections.js";
 import type { ChunkFigures } from "./chunk-figures.js";
 import { UNKNOWN } from "./dataset/column.js";
 import type { Dataset, RawCell } from "./dataset/dataset.js";
@@ -8,6 +8,7 @@ import type { StreamTable } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
 import { keyOfArm } from "./labels.js";
 import { type CellRounds, roundsOf } from "./rounds.js";
+import type { Share } from "./shares.js";
 
 /** A cell with its rows sorted into rounds: what every figure and finding is worked out from. */
 export interface MeasuredCell extends Omit<RawCell, "groups">, CellRounds {
@@ -20,8 +21,12 @@ export interface MeasuredCell extends Omit<RawCell, "groups">, CellRounds {
   distinctTexts: number;
   /** A stream's output tokens, for totals. Unknown throughout where the server miscounts more than the odd stream. */
   tokensOf(row: number): number;
-  /** What `run.json` has on the arm's server. */
+  /** What `run.json` has on the arm, and on its server. */
+  record: ArmRecord | null;
   server: ServerRecord | null;
+  /** How often its server stopped answering, and the failed streams of each round that was redone for that. */
+  crashes: number;
+  crashedRounds: Share[];
   chunks: ChunkFigures | null;
 }
 
@@ -71,10 +76,33 @@ function cellFrom(raw: RawCell, dataset: Dataset): MeasuredCell {
     ? countOf(okRows, (row) => token_check.at(row) === "miscount")
     : 0;
   const runs = dataset.runs.filter(({ run_id }) => run_id === raw.run_id);
+  const records = runs.flatMap(({ arms }) => arms).filter(({ arm }) => arm === raw.arm);
+  // A copy of a run's folder tells of the same crashes again.
+  const events = groupBy(runs, ({ shard }) => shard?.index).flatMap(([run]) => run.events);
+  const crashes = Math.max(
+    countOf(
+      events,
+      ({ kind, arm, cell }) =>
+        kind === "server_crashed" && arm === raw.arm && (cell ?? raw.cell) === raw.cell,
+    ),
+    countOf(sorted.rounds, ({ line }) => line?.server_lost === true),
+  );
+  const abandoned = [...raw.abandoned].map(([id, round]) => ({
+    id,
+    count: countOf([...round.values()], Boolean),
+    total: round.size,
+  }));
   return {
     tokensOf: miscounted > MISCOUNTED_SHARE * okRows.length ? UNKNOWN : table.numbers.completion_tokens.read,
-    server:
-      runs.flatMap(({ arms }) => arms).find(({ arm, server }) => arm === raw.arm && server)?.server ?? null,
+    record: records[0] ?? null,
+    server: records.find(({ server }) => server)?.server ?? null,
+    crashes,
+    crashedRounds:
+      crashes > 0
+        ? abandoned.filter(
+            ({ count, id }) => count > 0 || events.some(({ round_id }) => id !== null && round_id === id),
+          )
+        : [],
     ...identity,
     ...sorted,
     table,

@@ -1,6 +1,7 @@
 import type { ReadChunks } from "../records/read-chunks.js";
-import { ensure } from "../util/collections.js";
+import { ensure, maxOf } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
+import { UNKNOWN } from "./dataset/column.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { medianOf, quantileOf } from "./distribution.js";
 import { GapHistogram } from "./gap-histogram.js";
@@ -20,6 +21,8 @@ export interface ChunkFigures {
   gaps: GapHistogram;
   /** The tokens that arrived in their rounds' steady windows. */
   steadyTokens: number;
+  /** By row, of a closed loop's streams that outlasted the last send: the share of their output that came before it. */
+  sentShares: Map<number, number>;
   /** By row: each stall's start and end, in milliseconds after the send. */
   stalls: Map<number, [number, number][]>;
 }
@@ -41,7 +44,7 @@ export function steadyWindow({ rows, okRows }: MeasuredRound, { numbers }: Strea
 }
 
 /** The shortest gap that is a stall of this stream, given its longest. The client's own worst delay is not the server's. */
-export function stallLimitMs(
+function stallLimitMs(
   { numbers }: StreamTable,
   round: MeasuredRound,
   row: number,
@@ -82,7 +85,13 @@ export function chunkTaker(cells: MeasuredCell[]): (line: ReadChunks) => void {
     place.waiting.delete(stream_index);
     if (place.waiting.size === 0) places.delete(round_id);
 
-    cell.chunks ??= { streams: 0, gaps: new GapHistogram(), steadyTokens: 0, stalls: new Map() };
+    cell.chunks ??= {
+      streams: 0,
+      gaps: new GapHistogram(),
+      steadyTokens: 0,
+      sentShares: new Map(),
+      stalls: new Map(),
+    };
     cell.chunks.streams++;
     const longest = cell.chunks.gaps.add(t_ms);
     const limit = stallLimitMs(cell.table, round, row, longest);
@@ -96,9 +105,30 @@ export function chunkTaker(cells: MeasuredCell[]): (line: ReadChunks) => void {
       (t) => 1000 * (t - numbers.t_send.at(row)),
     ) as [number, number];
     const each = numbers.completion_tokens.at(row) / t_ms.length;
+    let [sent, all] = [0, 0];
     for (let at = 0; at < t_ms.length; at++) {
-      const t = t_ms[at] as number;
-      if (t > from && t <= to) cell.chunks.steadyTokens += tokens ? (tokens[at] as number) : each;
+      const [t, count] = [t_ms[at] as number, tokens ? (tokens[at] as number) : each];
+      if (t > from && t <= to) cell.chunks.steadyTokens += count;
+      if (t <= to) sent += count;
+      all += count;
     }
+    if (sent < all && cell.settings.load === "closed") cell.chunks.sentShares.set(row, sent / all);
   };
+}
+
+/** By row, the longest stall of each ok stream that had one. Without chunk times, its line tells. */
+export function longestStalls({ chunks, table, rounds, speech }: MeasuredCell): Map<number, number> {
+  const longest = new Map<number, number>();
+  for (const round of speech || table.numbers.itl_max_ms.read === UNKNOWN ? [] : rounds) {
+    for (const row of round.okRows) {
+      const ms = table.numbers.itl_max_ms.at(row);
+      if (ms >= stallLimitMs(table, round, row, ms)) longest.set(row, ms);
+    }
+  }
+  for (const [row, gaps] of chunks?.stalls ?? [])
+    longest.set(
+      row,
+      maxOf(gaps, ([from, to]) => to - from),
+    );
+  return longest;
 }

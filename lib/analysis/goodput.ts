@@ -1,10 +1,9 @@
-import { bestBy, countOf, groupBy, keyOf } from "../util/collections.js";
+import { countOf } from "../util/collections.js";
+import type { Backlog } from "./backlog.js";
 import type { MeasuredCell } from "./cell.js";
-import type { CellSummary } from "./cell-summary.js";
-import { known } from "./distribution.js";
-import { type ArmRef, type CellRef, cellRef } from "./labels.js";
+import { known, quantileOf } from "./distribution.js";
 import { rateOf, rowReader } from "./metric-values.js";
-import { workloadOf } from "./settings.js";
+import { effectiveShare, leastShare, pooled, type Share, shareOf } from "./shares.js";
 
 /** What a stream must do to be good: TTFT at most, decode speed at least. */
 export interface Slo {
@@ -15,69 +14,65 @@ export interface Slo {
 export interface CellGoodput {
   slo: Slo;
   streams: number;
-  /** Of all streams, the failed ones too. */
+  /** Of all streams: the failed ones too, and those that a crash cut off. */
   share: number;
   requests_per_s: number | null;
   output_tok_s: number | null;
+  /** The share reaches the required one, and the cell is not overloaded. */
   meets_slo: boolean;
+  /** The least that the true share may be, with 95% confidence. */
+  share_low: number;
+  /** Even `share_low` meets it, and under a rate the backlog is steady. */
+  shown: boolean;
+  /** The quantiles that the limits are held against; null without that limit. */
+  ttft_p95_ms: number | null;
+  decode_p5_tok_s: number | null;
 }
 
-export interface Goodput {
-  required_share: number;
-  /** An arm's highest load that meets the objective, for each workload apart from its load. */
-  capacity: (ArmRef & {
-    workload: string;
-    highest_concurrency: number | null;
-    highest_rate: number | null;
-  })[];
-  /** For each such workload, the arm and cell with the least J/token among those that meet it. */
-  most_efficient: (CellRef & { workload: string; j_per_token: number })[];
+export const REQUIRED_SHARE = 0.95;
+
+function waitReader(cell: MeasuredCell): (row: number) => number {
+  const fromSchedule = rowReader(cell, "ttft_from_schedule_ms");
+  return (row) => fromSchedule(row) || cell.table.numbers.ttft_ms.at(row);
 }
 
-const REQUIRED_SHARE = 0.95;
+/** How far inside its tightest limit a stream is; NaN when a figure that counts is unknown. `ease` widens the limits. */
+export function marginReader(cell: MeasuredCell, slo: Slo, ease = 1): (row: number) => number {
+  const [wait, speed] = [waitReader(cell), cell.table.numbers.decode_tok_s.read];
+  return (row) =>
+    Math.min(
+      slo.ttft_ms === undefined ? 0 : ease * slo.ttft_ms - wait(row),
+      slo.decode_tok_s === undefined ? 0 : speed(row) - slo.decode_tok_s / ease,
+    );
+}
 
 /** Null when no stream can be judged, as when TTFT is asked of replies that were not streamed. */
-export function goodputOf(cell: MeasuredCell, slo: Slo): CellGoodput | null {
-  const { ttft_ms, decode_tok_s } = cell.table.numbers;
-  const fromSchedule = rowReader(cell, "ttft_from_schedule_ms");
-  // How far inside its tightest limit a stream is; NaN when a figure that counts is unknown.
-  const margin = (row: number) =>
-    Math.min(
-      slo.ttft_ms === undefined ? 0 : slo.ttft_ms - (fromSchedule(row) || ttft_ms.at(row)),
-      slo.decode_tok_s === undefined ? 0 : decode_tok_s.at(row) - slo.decode_tok_s,
-    );
+export function goodputOf(cell: MeasuredCell, slo: Slo, backlog: Backlog | null): CellGoodput | null {
+  const margin = marginReader(cell, slo);
   const { rows, okRows, rounds } = cell;
   if (rows.length === 0 || (okRows.length > 0 && okRows.every((row) => Number.isNaN(margin(row)))))
     return null;
-  const streams = countOf(okRows, (row) => margin(row) >= 0);
+  const byRound = rounds.map(
+    (round): Share => ({ count: countOf(round.okRows, (row) => margin(row) >= 0), total: round.rows.length }),
+  );
+  const shares = [...byRound, ...cell.crashedRounds.map(({ count }) => ({ count: 0, total: count }))];
+  const share = shareOf(pooled(shares));
+  const share_low = leastShare(effectiveShare(shares));
+  const keepsUp = cell.settings.rate === null || backlog?.trend === "steady";
+  const at = (limit: number | undefined, read: (row: number) => number, quantile: number) =>
+    limit === undefined ? null : known(quantileOf(okRows, read, quantile));
   return {
     slo,
-    streams,
-    share: streams / rows.length,
+    streams: pooled(shares).count,
+    share,
     requests_per_s: known(rateOf(rounds, (row) => (margin(row) >= 0 ? 1 : 0))),
     output_tok_s: cell.speech
       ? null
       : known(rateOf(rounds, (row) => (margin(row) >= 0 ? cell.tokensOf(row) : 0))),
-    meets_slo: streams / rows.length >= REQUIRED_SHARE,
+    meets_slo: share >= REQUIRED_SHARE && backlog?.trend !== "growing",
+    share_low,
+    shown: share_low >= REQUIRED_SHARE && keepsUp,
+    ttft_p95_ms: at(slo.ttft_ms, waitReader(cell), REQUIRED_SHARE),
+    decode_p5_tok_s: at(slo.decode_tok_s, cell.table.numbers.decode_tok_s.read, 1 - REQUIRED_SHARE),
   };
-}
-
-export function goodputAnswers(cells: CellSummary[]): Goodput | null {
-  const judged = cells.filter((cell) => cell.goodput);
-  if (judged.length === 0) return null;
-  const workload = (cell: CellSummary) => workloadOf(cell, ["concurrency", "rate"]);
-  const meeting = (group: CellSummary[]) => group.filter((cell) => cell.goodput?.meets_slo);
-  const capacity = groupBy(judged, (cell) => keyOf(cell.run_id, cell.arm, workload(cell))).map((group) => {
-    const highest = (load: "concurrency" | "rate") =>
-      bestBy(meeting(group), (cell) => cell[load])?.[load] ?? null;
-    const { run_id, arm } = group[0];
-    const loads = { highest_concurrency: highest("concurrency"), highest_rate: highest("rate") };
-    return { run_id, arm, workload: workload(group[0]), ...loads };
-  });
-  const most_efficient = groupBy(meeting(judged), workload).flatMap((group) => {
-    const best = bestBy(group, (cell) => cell.power?.tok_per_j ?? null);
-    if (best?.power?.j_per_token == null) return [];
-    return [{ ...cellRef(best), workload: workload(best), j_per_token: best.power.j_per_token }];
-  });
-  return { required_share: REQUIRED_SHARE, capacity, most_efficient };
 }

@@ -1,4 +1,4 @@
-import { mean, sampleVariance } from "simple-statistics";
+import { mean, sampleVariance, sum } from "simple-statistics";
 import { onDemand } from "../util/on-demand.js";
 
 export const ALPHA = 0.05;
@@ -61,21 +61,34 @@ export function intervalOf(roundValues: number[]): Interval | null {
   return { estimate: Math.exp(estimate.value), low, high, rounds: logs.length };
 }
 
-/** Holm's step-down adjustment, in the order given. */
-export function holm(pValues: number[]): number[] {
+/** Holm's step-down adjustment, in the order given. A test gets a share of the 5% that goes by its weight. */
+export function holm(pValues: number[], weights = pValues.map(() => 1)): number[] {
   const adjusted = [...pValues];
-  const ascending = pValues.map((p, index) => ({ p, index })).sort((a, b) => a.p - b.p);
-  let floor = 0;
-  for (const [rank, { p, index }] of ascending.entries()) {
-    floor = Math.max(floor, Math.min(1, p * (pValues.length - rank)));
+  const tests = pValues.map((p, index) => ({ index, scaled: p / (weights[index] as number) }));
+  let [floor, left] = [0, sum(weights)];
+  for (const { index, scaled } of tests.sort((a, b) => a.scaled - b.scaled)) {
+    floor = Math.max(floor, Math.min(1, scaled * left));
     adjusted[index] = floor;
+    left -= weights[index] as number;
   }
   return adjusted;
 }
 
+/**
+ * For an error from few values: it is at least `floor`, which is known from elsewhere and lends it `lent` degrees
+ * of freedom. The further its own variance outgrows the floor's, the fewer it gets.
+ */
+export function withFloor({ value, error, df }: LogEstimate, floor: number, lent = 20): LogEstimate {
+  if (error === null || !(floor > 0)) return { value, error, df };
+  const raised = Math.max(error, floor);
+  return { value, error: raised, df: df + Math.min(20, lent) * (floor / raised) ** 2 };
+}
+
 type BetaFunction = (a: number, b: number, x: number) => number;
 // The package's ES module has to be awaited before use; its CommonJS build is ready at once.
-const cephes = onDemand<{ incbet: BetaFunction; incbi: BetaFunction }>("cephes");
+export const cephes = onDemand<{ incbet: BetaFunction; incbi: BetaFunction; lgam(x: number): number }>(
+  "cephes",
+);
 
 // Both go through the incomplete beta function, since Welch's degrees of freedom are not whole numbers.
 

@@ -12,9 +12,10 @@ import type { MeasuredCell } from "./cell.js";
 import { steadyWindow, wholeChunkFigures } from "./chunk-figures.js";
 import { UNKNOWN } from "./dataset/column.js";
 import type { StreamTable } from "./dataset/stream-table.js";
-import { type Distribution, distributionOf, known, medianOf } from "./distribution.js";
-import { joulesOf } from "./power.js";
-import type { MeasuredRound } from "./rounds.js";
+import { type Distribution, distributionOf, known, medianOf, quantileOf } from "./distribution.js";
+import { gpuRound, joulesOf } from "./power.js";
+import type { MeasuredRound, Span } from "./rounds.js";
+import { amountSent, laterRows } from "./sending.js";
 import { isInWaves } from "./settings.js";
 
 type RowReader = (row: number) => number;
@@ -26,6 +27,11 @@ const COMPUTED: Partial<Record<RowMetric, (cell: MeasuredCell) => RowReader>> = 
   ttft_from_schedule_ms: ttftFromSchedule,
   output_tok_s: ({ tokensOf }) => tokensOf,
   requests_per_s: () => () => 1,
+  chars_per_s: ({ table }) => table.charsOf,
+  decode_chars_s:
+    ({ table, tokensOf }) =>
+    (row) =>
+      (table.numbers.decode_tok_s.at(row) * table.charsOf(row)) / tokensOf(row),
 };
 
 export function rowReader(cell: MeasuredCell, name: RowMetric): RowReader {
@@ -36,15 +42,37 @@ export function rowReader(cell: MeasuredCell, name: RowMetric): RowReader {
 /** Each compared metric round by round: NaN where unknown, and no values where it does not apply. */
 export type RoundValues = Record<ComparedName, number[]>;
 
-/** One value a round, since the streams of a round are not independent. */
-export function roundValuesOf(cell: MeasuredCell, name: ComparedName): number[] {
-  if (!appliesTo(name, cell.speech)) return [];
+/** In a smaller round, the p90 is little else than the median. */
+const TAIL_STREAMS = 4;
+
+/**
+ * One value a round, since the streams of a round are not independent. With `windows`, a round counts only up
+ * to its window's end.
+ */
+export function roundValuesOf(cell: MeasuredCell, name: ComparedName, windows?: (Span | null)[]): number[] {
   const metric = METRICS[name];
+  const isMoot = name === "total_s" && cell.okRows.some((row) => cell.table.numbers.ttft_ms.at(row) >= 0);
+  if (!appliesTo(name, cell.speech) || isMoot) return [];
   const read = rowReader(cell, "per" in metric ? metric.per : (name as RowMetric));
-  return cell.rounds.map((round) => {
-    if (metric.shape === "streams") return medianOf(round.okRows, read);
-    if (metric.shape === "rate") return rateOf([round], read);
-    return round.gpus.length > 0 ? joulesOf(round) / sumOf(round.okRows, read) : Number.NaN;
+  return cell.rounds.map((round, index) => {
+    const window = windows?.[index];
+    const ended = ({ end }: Span) => round.okRows.filter((row) => cell.table.endOf(row) <= end);
+    // A stream's wait is over before the drain, and its decoding is not.
+    const rows = window
+      ? /^(ttft|longest)/.test(name)
+        ? laterRows(cell, round)
+        : ended(window)
+      : round.okRows;
+    if (metric.shape === "tail") return rows.length < TAIL_STREAMS ? Number.NaN : quantileOf(rows, read, 0.9);
+    if (metric.shape === "streams") return medianOf(rows, read);
+    if (metric.shape === "rate")
+      return window
+        ? amountSent(cell, round, window, read) / (window.end - window.start)
+        : rateOf([round], read);
+    if (round.gpus.length === 0) return Number.NaN;
+    if (!window) return joulesOf(round) / sumOf(rows, read);
+    const gpus = round.gpus.map(({ uuid }) => gpuRound([window], cell.samples, round.launch as string, uuid));
+    return joulesOf({ ...round, gpus }) / amountSent(cell, round, window, read);
   });
 }
 
@@ -146,7 +174,7 @@ const [LIVES_COUNTED, LIVES_SPREAD] = [0.5, 3];
  * from its first to its last, which is wrong at a window's edges. NaN when a window is too short.
  */
 function steadyRate(cell: MeasuredCell): number {
-  const { t_send, t_first_token, t_last_token, ttft_ms } = cell.table.numbers;
+  const { t_last_token } = cell.table.numbers;
   const chunks = wholeChunkFigures(cell);
   let [tokens, seconds] = [chunks?.steadyTokens ?? 0, 0];
   for (const round of cell.rounds) {
@@ -154,10 +182,11 @@ function steadyRate(cell: MeasuredCell): number {
     if (end - start < lifetime * (chunks ? LIVES_COUNTED : LIVES_SPREAD)) return Number.NaN;
     seconds += end - start;
     if (chunks) continue;
-    tokens += sumOf(round.okRows, (row) => {
-      const first = Number.isNaN(ttft_ms.at(row)) ? t_send.at(row) : t_first_token.at(row);
-      return cell.tokensOf(row) * shareWithin(first, t_last_token.at(row), start, end);
-    });
+    tokens += sumOf(
+      round.okRows,
+      (row) =>
+        cell.tokensOf(row) * shareWithin(cell.table.outputStart(row), t_last_token.at(row), start, end),
+    );
   }
   return cell.tokensOf === UNKNOWN && cell.okRows.length > 0 ? Number.NaN : tokens / seconds;
 }

@@ -1,7 +1,8 @@
-import { groupBy, joinLists, sumOf } from "../util/collections.js";
+import { countOf, groupBy, joinLists, sumOf } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
 import type { GpuSamples } from "./dataset/gpu-samples.js";
-import { distributionOf, known, medianOf } from "./distribution.js";
+import type { StreamTable } from "./dataset/stream-table.js";
+import { distributionOf, known, medianOf, quantileOf } from "./distribution.js";
 import type { MeasuredRound, Span } from "./rounds.js";
 
 interface Range {
@@ -20,6 +21,9 @@ interface GpuPower {
   cap_binding: boolean | null;
   power_field: string | null;
   samples: number;
+  /** Of the samples taken while a stream was open: the highest draw, and how many fell while a prompt was being read. */
+  busy_max_w: number | null;
+  prefill_samples: number;
   memory_used_mib: Range | null;
   utilization_pct: Range | null;
   temperature_c: Range | null;
@@ -46,6 +50,9 @@ export interface Power {
 }
 
 const BINDING_SHARE = 0.97;
+/** A cap binds if it is reached in this share of the busy samples, or of those in prefill. Fewer could be spikes. */
+const [AT_LIMIT_BUSY, AT_LIMIT_PREFILL] = [0.05, 0.25];
+const POWER_CAP_BIT = 0x4;
 const MIN_MEASURED_SHARE = 0.5;
 
 /** A round's energy on all its GPUs; NaN unless each has enough samples. */
@@ -71,8 +78,8 @@ export function powerOf({ rounds, samples, table, speech, tokensOf }: MeasuredCe
   const made = speech ? table.numbers.audio_seconds.read : tokensOf;
   const output = sumOf(measured, (round) => sumOf(round.okRows, made));
   const tokens = speech ? Number.NaN : output;
-  const parts = measured.flatMap((round) => round.gpus.map((gpu) => ({ ...gpu, seconds: round.seconds })));
-  const gpus = groupBy(parts, (part) => part.uuid).map((group) => gpuPower(group, samples, whole));
+  const parts = measured.flatMap((round) => round.gpus.map((gpu) => ({ ...gpu, round })));
+  const gpus = groupBy(parts, (part) => part.uuid).map((group) => gpuPower(group, samples, table, whole));
   const bindings = gpus.map((gpu) => gpu.cap_binding);
   return {
     mean_w: joules / seconds,
@@ -91,11 +98,60 @@ export function powerOf({ rounds, samples, table, speech, tokensOf }: MeasuredCe
   };
 }
 
-type Part = GpuRound & { seconds: number };
+type Part = GpuRound & { round: MeasuredRound };
 
-function gpuPower(parts: [Part, ...Part[]], { columns }: GpuSamples, whole: boolean): GpuPower {
+/** The samples that fell between some ok stream's send and its `until`. */
+function samplesDuring(
+  { samples, round }: Part,
+  { columns }: GpuSamples,
+  table: StreamTable,
+  until: (row: number) => number,
+): number[] {
+  const sent = table.numbers.t_send.read;
+  const streams = round.okRows.toSorted((a, b) => sent(a) - sent(b));
+  let [next, busyUntil] = [0, Number.NEGATIVE_INFINITY];
+  return samples.filter((sample) => {
+    const t = columns.t.at(sample);
+    for (; next < streams.length && sent(streams[next] as number) <= t; next++)
+      busyUntil = Math.max(busyUntil, until(streams[next] as number));
+    return t <= busyUntil && columns.power_w.at(sample) >= 0;
+  });
+}
+
+/** Null where the draw stays under the limit, but the card says that it held its clock down for power, and did. */
+function isBinding(
+  { columns }: GpuSamples,
+  limit: number,
+  busy: number[],
+  prefill: number[],
+): boolean | null {
+  const reaches = (rows: number[], share: number) => {
+    const count = countOf(rows, (row) => columns.power_w.at(row) >= BINDING_SHARE * limit);
+    return count >= Math.max(Math.min(2, busy.length), share * rows.length);
+  };
+  if (busy.length === 0) return null;
+  if (reaches(busy, AT_LIMIT_BUSY) || reaches(prefill, AT_LIMIT_PREFILL)) return true;
+  // Cards set the bit at rest too. A sensor that averages over a second hides a short prefill at the limit.
+  const working = busy.filter((row) => !(columns.utilization_pct.at(row) < 50));
+  const flagged = working.filter((row) => columns.throttle_reasons.at(row) & POWER_CAP_BIT);
+  const slowed = quantileOf(working, columns.clock_sm_mhz.read, 0.9) * 0.9;
+  return countOf(flagged, (row) => columns.clock_sm_mhz.at(row) < slowed) >= Math.max(2, 0.02 * busy.length)
+    ? null
+    : false;
+}
+
+function gpuPower(
+  parts: [Part, ...Part[]],
+  samples: GpuSamples,
+  table: StreamTable,
+  whole: boolean,
+): GpuPower {
+  const { columns } = samples;
   const rows = joinLists(parts.map((part) => part.samples));
-  const seconds = sumOf(parts, (part) => part.seconds);
+  const seconds = sumOf(parts, (part) => part.round.seconds);
+  const [busy, prefill] = [table.endOf, table.outputStart].map((until) =>
+    joinLists(parts.map((part) => samplesDuring(part, samples, table, until))),
+  ) as [number[], number[]];
   const joules = sumOf(parts, (part) => part.joules);
   const draw = medianOf(rows, columns.power_w.read);
   const limit = known(
@@ -110,11 +166,13 @@ function gpuPower(parts: [Part, ...Part[]], { columns }: GpuSamples, whole: bool
     mean_w: known(joules / seconds),
     median_w: known(draw),
     energy_j: whole ? joules : null,
-    idle_w: known(sumOf(parts, (part) => part.idleWatts * part.seconds) / seconds),
+    idle_w: known(sumOf(parts, (part) => part.idleWatts * part.round.seconds) / seconds),
     enforced_limit_w: limit,
-    cap_binding: limit === null ? null : draw >= BINDING_SHARE * limit,
+    cap_binding: limit === null ? null : isBinding(samples, limit, busy, prefill),
     power_field: parts[0].powerField,
     samples: sumOf(parts, (part) => part.readings),
+    busy_max_w: known(quantileOf(busy, columns.power_w.read, 1)),
+    prefill_samples: prefill.length,
     memory_used_mib: range("memory_used_mib"),
     utilization_pct: range("utilization_pct"),
     temperature_c: range("temperature_c"),

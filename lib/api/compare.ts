@@ -1,21 +1,27 @@
-import { type Comparison, comparisonOf, DEFAULT_THRESHOLD } from "../analysis/compare/comparison.js";
-import { pairArms, pairRuns } from "../analysis/compare/pairs.js";
-import type { ReadOptions } from "../records/read-json.js";
+import { type Comparison, comparisonOf, DEFAULT_MARGINS } from "../analysis/compare/comparison.js";
+import type { Margins } from "../analysis/compare/judge-pair.js";
+import { pairArms, pairBySetting, pairRuns } from "../analysis/compare/pairs.js";
+import { recordOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
-import { type ResultsInput, readAndAnalyze } from "./summarize.js";
+import { type ResultsInput, readAndAnalyze, type SummarizeOptions } from "./summarize.js";
 
 export { formatComparison } from "../report/text/format-comparison.js";
-export { type Comparison, DEFAULT_THRESHOLD };
+export { type Comparison, DEFAULT_MARGINS };
 
-export interface CompareOptions extends ReadOptions {
+export interface CompareOptions extends SummarizeOptions {
   /** The least difference that matters, as a share. 0.02 by default. */
   threshold?: number;
+  /** By how much the share of failed streams may rise, as a share of all. 0.01 by default. */
+  failureMargin?: number;
 }
 
-/** Compares every other arm with the arm named `baseline`, cell by cell. */
+/**
+ * Compares every other arm with the arm named `baseline`, cell by cell. With `by`, each arm meets the one that
+ * differs from it only in that this setting has the value `baseline`.
+ */
 export function compare(
   results: ResultsInput,
-  options: CompareOptions & { baseline: string },
+  options: CompareOptions & { baseline: string; by?: string },
 ): Promise<Comparison>;
 /** Compares new results with old ones, cell by cell. */
 export function compare(
@@ -25,24 +31,29 @@ export function compare(
 ): Promise<Comparison>;
 export async function compare(
   first: ResultsInput,
-  second: ResultsInput | (CompareOptions & { baseline?: string }) = {},
+  second: ResultsInput | (CompareOptions & { baseline?: string; by?: string }) = {},
   third: CompareOptions = {},
 ): Promise<Comparison> {
   if (isInput(second)) {
-    const threshold = thresholdOf(third);
+    const margins = marginsOf(third);
     const pairing = pairRuns(await readAndAnalyze(first, third), await readAndAnalyze(second, third));
-    return comparisonOf(pairing, null, threshold);
+    return comparisonOf(pairing, null, margins);
   }
-  const { baseline } = second;
+  const { baseline, by } = second;
   if (typeof baseline !== "string") throw new UsageError("Name a baseline arm, or give old and new results.");
-  const threshold = thresholdOf(second);
-  return comparisonOf(pairArms(await readAndAnalyze(first, second), baseline), baseline, threshold);
+  const margins = marginsOf(second);
+  const analysis = await readAndAnalyze(first, second);
+  const pairing = by === undefined ? pairArms(analysis, baseline) : pairBySetting(analysis, by, baseline);
+  return comparisonOf(pairing, baseline, margins);
 }
 
 const isInput = (value: string | object): value is ResultsInput =>
   typeof value === "string" || Symbol.iterator in value || Symbol.asyncIterator in value;
 
-function thresholdOf({ threshold = DEFAULT_THRESHOLD }: CompareOptions): number {
-  if (typeof threshold === "number" && threshold >= 0 && threshold < 1) return threshold;
-  throw new UsageError(`threshold is a share from 0 to below 1, such as 0.02 for 2%, not ${threshold}.`);
+function marginsOf(options: CompareOptions): Margins {
+  return recordOf(["threshold", "failureMargin"], (name) => {
+    const { [name]: share = DEFAULT_MARGINS[name] } = options;
+    if (typeof share === "number" && share >= 0 && share < 1) return share;
+    throw new UsageError(`${name} is a share from 0 to below 1, such as 0.02 for 2%, not ${share}.`);
+  });
 }

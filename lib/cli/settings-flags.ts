@@ -12,6 +12,7 @@ import {
 import { names } from "../schema/values.js";
 import { UsageError } from "../util/errors.js";
 import { snakeCase, suggest } from "../util/spelling.js";
+import { parseSlo } from "./analysis-flags.js";
 import { declareFlags, type Flag, flagName, writtenFor } from "./flags.js";
 
 const HEADINGS = { arm: "Arm:", workload: "Workload:", run: "Run:" };
@@ -57,7 +58,8 @@ export function planArguments(
       );
     }
     // yargs gives a flag under both its spellings.
-    if (isSettingName(name) && !(name in overrides)) overrides[name] = flagValue(name, value);
+    if (name === "slo") overrides.slo = parseSlo(value);
+    else if (isSettingName(name) && !(name in overrides)) overrides[name] = flagValue(name, value);
   }
   const [file, ...more] = args._.slice(1).map(String);
   if (more.length > 0) {

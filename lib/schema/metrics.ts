@@ -21,12 +21,15 @@ export interface Metric {
    * `streams`, `rounds` and `gaps` are distributions, over the ok streams, the rounds or the gaps between chunks.
    * A `rate` is the ok streams' total a
    * second, a `number` is worked out for the cell as a whole, and `power` is a field of the cell's `power`.
+   * A `tail` is the p90 of each round's streams, which only intervals and verdicts have.
    */
-  shape: "streams" | "rounds" | "gaps" | "rate" | "number" | "power";
+  shape: "streams" | "rounds" | "gaps" | "rate" | "number" | "power" | "tail";
   /** The line's fields that it needs; by default the one of its name. The first is its value, unless the analysis computes one. */
   fields?: readonly NumberField[];
-  /** Of an energy: the rate whose total it is divided by. */
+  /** Of an energy: the rate whose total it is divided by. Of a tail: the figure that each stream has. */
   per?: string;
+  /** Its like in characters, by which models with different tokens are compared. */
+  inChars?: string;
   /** It is null in cells of the other kind. */
   of?: "text" | "speech";
   /** As it stands inside a sentence. */
@@ -70,7 +73,7 @@ export const METRICS = {
     better: "lower",
     compared: "TTFT ms",
     columns: main(10, "TTFT ms", ["p50", "p90", "p99"]),
-    charts: ["box", "load"],
+    charts: ["box", "load", "cap"],
     speech: {
       label: "time to first audio",
       compared: "first audio ms",
@@ -93,14 +96,16 @@ export const METRICS = {
     unit: "tok/s a stream",
     better: "higher",
     compared: "decode tok/s",
+    inChars: "decode_chars_s",
     columns: main(30, "tok/s a stream", ["min", "p50", "p90"]),
-    charts: ["box", "load"],
+    charts: ["box", "load", "cap"],
   },
   total_s: {
     shape: "streams",
     label: "reply time",
     unit: "s",
     better: "lower",
+    compared: "reply s",
     columns: main(20, "reply s", ["p50"]),
     charts: ["box", "load"],
     when: "no_ttft",
@@ -135,6 +140,7 @@ export const METRICS = {
     unit: "tok/s",
     better: "higher",
     compared: "total tok/s",
+    inChars: "chars_per_s",
     columns: main(40, "total", "tok/s"),
     charts: ["load", "cap"],
   },
@@ -166,7 +172,7 @@ export const METRICS = {
     better: "lower",
     compared: "rtf",
     columns: main(30, "rtf", ["p50", "p90"]),
-    charts: ["box", "load"],
+    charts: ["box", "load", "cap"],
   },
   speed_x: { shape: "streams", of: "speech", label: "synthesis speed", unit: "audio s/s", better: "higher" },
   underruns: { shape: "streams", of: "speech", label: "underruns", unit: "a stream", better: "lower" },
@@ -238,6 +244,44 @@ export const METRICS = {
     better: "lower",
     columns: main(35, "gap ms", ["p99"]),
   },
+  chars_per_s: {
+    shape: "rate",
+    fields: ["text_chars"],
+    of: "text",
+    label: "total throughput in characters",
+    unit: "chars/s",
+    better: "higher",
+    compared: "total chars/s",
+    charts: [],
+  },
+  decode_chars_s: {
+    shape: "streams",
+    fields: ["text_chars"],
+    of: "text",
+    label: "decode speed in characters",
+    unit: "chars/s a stream",
+    better: "higher",
+    compared: "decode chars/s",
+    charts: [],
+  },
+  ttft_p90_ms: {
+    shape: "tail",
+    per: "ttft_ms",
+    label: "p90 time to first token",
+    unit: "ms",
+    better: "lower",
+    compared: "TTFT p90 ms",
+    speech: { label: "p90 time to first audio", compared: "first audio p90" },
+  },
+  longest_gap_ms: {
+    shape: "tail",
+    per: "itl_max_ms",
+    of: "text",
+    label: "p90 of the streams' longest gaps",
+    unit: "ms",
+    better: "lower",
+    compared: "long gaps ms",
+  },
 } as const satisfies Record<string, Metric & (Directed | { compared?: never; charts?: never })>;
 
 export type MetricName = keyof typeof METRICS;
@@ -265,3 +309,5 @@ export function metricOf(name: MetricName, speech = false): Metric {
 /** A cell in which all failed made 0 of its own kind of output, and has no figure for the other kind. */
 export const appliesTo = (name: MetricName, speech: boolean): boolean =>
   metricOf(name).of !== (speech ? "text" : "speech");
+
+export const CHAR_NAMES = COMPARED_NAMES.flatMap((name) => metricOf(name).inChars ?? []) as ComparedName[];

@@ -20,13 +20,15 @@ export class Generation {
   firstGenerated = 0;
   lastGenerated = 0;
   chunks = 0;
+  preemptions = 0;
   outcome: JobEnding | null = null;
   /** For each token that was sent, when. */
   readonly tokenTimes: number[] = [];
   /** The tokens that will be generated, which a fault makes fewer than were asked for. */
-  private readonly goal: number;
+  readonly goal: number;
   private due = 0;
   private unsent = "";
+  private batched = 0;
 
   constructor(
     readonly job: Job,
@@ -46,10 +48,15 @@ export class Generation {
     if (this.job.format.earlyHeaders) this.reply.chunk("");
   }
 
-  start(started: number, firstTokenDue: number): void {
-    this.started = started;
+  /** Goes on at a pace of its own. */
+  start(firstTokenDue: number): void {
     this.due = firstTokenDue;
     this.engine.timeline.at(firstTokenDue, this.step);
+  }
+
+  /** Takes a token from a batch's step. */
+  addToken(): void {
+    if (!this.outcome && ++this.batched >= this.nextChunkEnd()) this.emitChunk();
   }
 
   end(outcome: JobEnding): void {
@@ -66,18 +73,21 @@ export class Generation {
 
   private readonly step = (): void => {
     if (this.outcome) return;
-    this.lastGenerated = now();
+    const isFirst = this.tokens === 0;
+    this.emitChunk();
+    if (this.tokens === this.goal) return;
     // Decoding is timed from the real first token, so that a late one does not quicken the rest.
-    if (this.tokens === 0) this.due = this.firstGenerated = this.lastGenerated;
-    if (this.tokens < this.goal) this.generate();
-    if (this.tokens === this.goal) this.conclude();
-    else this.continue();
-  };
-
-  private continue(): void {
-    if (this.job.stream && this.fault !== "buffered") this.reply.chunk(this.takeUnsent(""));
+    if (isFirst) this.due = this.firstGenerated;
     this.due += (this.nextChunkEnd() - this.tokens) * this.engine.secondsPerToken();
     this.engine.timeline.at(this.due, this.step);
+  };
+
+  private emitChunk(): void {
+    this.lastGenerated = now();
+    if (this.tokens === 0) this.firstGenerated = this.lastGenerated;
+    if (this.tokens < this.goal) this.generate();
+    if (this.tokens === this.goal) this.conclude();
+    else if (this.job.stream && this.fault !== "buffered") this.reply.chunk(this.takeUnsent(""));
   }
 
   private nextChunkEnd(): number {

@@ -1,3 +1,5 @@
+import { normal } from "../util/random.js";
+import { mixedHash } from "./answer.js";
 import type { Generation } from "./generation.js";
 import type { SimModel } from "./models.js";
 import type { SimOptions } from "./options.js";
@@ -48,12 +50,19 @@ interface OutputLimits {
   room: number;
 }
 
-export function planOutput(options: SimOptions, limits: OutputLimits): PlannedOutput {
+/** Where the model stops by itself. Like the answer's words, it depends on the prompt alone. */
+function naturalLength({ stop_after, stop_spread }: SimOptions, { seed }: SimPrompt): number {
+  let draws = 0;
+  const factor = Math.exp(stop_spread * normal(() => mixedHash(~seed, --draws) / 2 ** 32));
+  return Math.max(1, Math.round((stop_after ?? NATURAL_ANSWER_TOKENS) * factor));
+}
+
+export function planOutput(options: SimOptions, prompt: SimPrompt, limits: OutputLimits): PlannedOutput {
   const { maxTokens, thinking, minTokens, room } = limits;
   const limit = Math.min(maxTokens ?? room, room);
   const reasoning = thinking ? options.reasoning_tokens : 0;
-  const answer =
-    options.stop_after ?? (maxTokens === undefined ? NATURAL_ANSWER_TOKENS : Number.POSITIVE_INFINITY);
+  const stops = options.stop_after !== null || options.stop_spread > 0 || maxTokens === undefined;
+  const answer = stops ? naturalLength(options, prompt) : Number.POSITIVE_INFINITY;
   const natural = Math.max(reasoning + answer, minTokens);
   const total = Math.min(natural, limit);
   const reasoningTokens = Math.min(reasoning, total);

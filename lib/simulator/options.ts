@@ -61,6 +61,20 @@ export const simOptionsSchema = z.strictObject({
     .default(0)
     .describe("Share of a token's time that each further running stream adds"),
   slots: unset(positiveCount, "Streams served at once, while the rest queue; by default unlimited"),
+  batch_tokens: unset(
+    positiveCount,
+    "Tokens a step, which turns on continuous batching with chunked prefill; by default each stream has its own pace",
+  ),
+  kv_tokens: unset(
+    positiveCount,
+    "Tokens that the KV cache holds, beyond which streams wait or are preempted; it turns on batching too",
+  ),
+  start_spread: z
+    .number()
+    .min(0)
+    .max(1)
+    .default(0)
+    .describe("How much speed differs from one start to the next: the deviation of its logarithm"),
   max_queue: unset(count, "Requests that may wait for a slot, beyond which come 503s; by default unlimited"),
   prefix_cache: z.boolean().default(true).describe("Skip the prefill of a prompt's start, if seen before"),
   load_ms: milliseconds.default(0).describe("Time to load a model"),
@@ -84,6 +98,12 @@ export const simOptionsSchema = z.strictObject({
     positiveCount,
     "Answer tokens after which the model stops by itself, unless ignore_eos is set",
   ),
+  stop_spread: z
+    .number()
+    .min(0)
+    .max(4)
+    .default(0)
+    .describe("How much that length differs from prompt to prompt: the deviation of its logarithm"),
   tokens_per_chunk: positiveCount.default(1).describe("Tokens in each streamed event"),
   fault: unset(z.enum(FAULTS), "How requests go wrong"),
   fault_rate: z.number().min(0).max(1).default(1).describe("Share of requests that get the fault"),

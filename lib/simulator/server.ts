@@ -72,7 +72,7 @@ export async function startSimulator(
   });
 
   try {
-    if (options.log) engine.log = new TruthLog(options.log, timeline, () => engine.busy);
+    if (options.log) engine.log = new TruthLog(options.log, engine);
     return { url: await listen(server, port), close, crashed };
   } catch (error) {
     await close();

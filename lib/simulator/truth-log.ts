@@ -3,14 +3,14 @@ import { dirname } from "node:path";
 import { now } from "../util/clock.js";
 import { explained } from "../util/errors.js";
 import { sha256 } from "../util/text.js";
+import type { Engine } from "./engine.js";
 import type { Generation } from "./generation.js";
-import type { Timeline } from "./timeline.js";
 
 const CHECK_EVERY_MS = 250;
 // A server that is never quiet still writes, so that its memory stays flat.
 const LONGEST_WAIT_S = 5;
 
-function truthLine(generation: Generation) {
+function truthLine(generation: Generation, startSpeed: number) {
   const { job, tokenTimes } = generation;
   const answer = generation.answer(tokenTimes.length);
   return {
@@ -32,6 +32,8 @@ function truthLine(generation: Generation) {
     chunks: tokenTimes.length > 0 ? generation.chunks : 0,
     prompt_sha256: sha256(job.prompt.text),
     text_sha256: answer ? sha256(answer) : null,
+    preemptions: generation.preemptions,
+    start_speed: startSpeed,
     token_times: tokenTimes,
   };
 }
@@ -42,16 +44,19 @@ export class TruthLog {
   private readonly backlog: { generation: Generation; ended: number }[] = [];
   private readonly timer: NodeJS.Timeout;
 
-  constructor(path: string, timeline: Timeline, isBusy: () => boolean) {
+  constructor(
+    path: string,
+    private readonly engine: Engine,
+  ) {
     const explain = (cause: string) =>
       `Cannot write the simulator's log: ${cause}. Give another path as log.`;
     explained(() => mkdirSync(dirname(path), { recursive: true }), explain);
     this.file = explained(() => openSync(path, "a"), explain);
     const writeSome = () => {
       const [oldest] = this.backlog;
-      if (!oldest || (isBusy() && now() - oldest.ended < LONGEST_WAIT_S)) return;
+      if (!oldest || (engine.busy && now() - oldest.ended < LONGEST_WAIT_S)) return;
       this.writeOldest(1);
-      timeline.soon(writeSome);
+      engine.timeline.soon(writeSome);
     };
     this.timer = setInterval(writeSome, CHECK_EVERY_MS);
   }
@@ -68,6 +73,6 @@ export class TruthLog {
 
   private writeOldest(count: number): void {
     for (const { generation } of this.backlog.splice(0, count))
-      appendFileSync(this.file, `${JSON.stringify(truthLine(generation))}\n`);
+      appendFileSync(this.file, `${JSON.stringify(truthLine(generation, this.engine.startSpeed))}\n`);
   }
 }

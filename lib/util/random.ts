@@ -17,5 +17,9 @@ export function seededRandom(...labels: (string | number)[]): Random {
   return () => uniformFloat64(generator);
 }
 
+/** A standard normal number, by the Box-Muller transform. */
+export const normal = (random: Random): number =>
+  Math.sqrt(-2 * Math.log(1 - random())) * Math.cos(2 * Math.PI * random());
+
 /** An id starts with a word, or pandas may read it as a number. */
 export const randomId = (word: string): string => `${word}-${randomBytes(6).toString("hex")}`;

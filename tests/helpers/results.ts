@@ -2,6 +2,7 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { summarize } from "../../lib/api/summarize.js";
 import { coreFields } from "../../lib/schema/stream-line.js";
+import { normal } from "../../lib/util/random.js";
 import { sha256 } from "../../lib/util/text.js";
 import { tempFolder } from "./cli.js";
 
@@ -211,6 +212,20 @@ export function writePoweredRun(streams, fieldsAt = () => ({}), roundFields = {}
 export const firstCell = async (input, options) => (await summarize(input, options)).cells[0];
 export const findingCodes = async (input) => (await summarize(input)).findings.map(({ code }) => code);
 
-/** Standard normal numbers from uniform ones, by the Box-Muller transform. */
-export const gaussian = (random) => () =>
-  Math.sqrt(-2 * Math.log(1 - random())) * Math.cos(2 * Math.PI * random());
+export const gaussian = (random) => () => normal(random);
+
+/** An arm as run.json has it. */
+export function armRecord(arm, server = {}, settings = {}) {
+  const unknown = [
+    "url",
+    "machine",
+    "version",
+    "model",
+    "model_digest",
+    "quantization",
+    "context_length",
+    "slots",
+  ];
+  const blank = { ...Object.fromEntries(unknown.map((name) => [name, null])), gpus: [] };
+  return { arm, settings, fingerprints: {}, cells: [], server: { ...blank, ...server } };
+}

@@ -135,7 +135,7 @@ test("arms with no workload in common get no comparison", async () => {
 test("an arm does not lead by failing, and its failures show in each chart", async () => {
   const made = await report(twoArms({ ttft: 10, each: (index) => (index === 0 ? failure() : {}) }));
   expect(sectionOf(made, "answer")).not.toContain("</i>b<");
-  expect(sectionOf(made, "answer")).toContain("Leaves out 1 arm with failures");
+  expect(sectionOf(made, "answer")).toContain("Left out: b failed in 3 of 12 streams");
   expect(textsOf(figureIn(made, "ttft_ms-distribution"))).toContain("†");
   expect(textsOf(figureIn(made, "round-timeline-2"))).toContain("failed");
 });
@@ -169,7 +169,7 @@ test("replies that were not streamed are charted by their whole time", async () 
 test("simulated figures are marked on the page, in each SVG, spec and CSV, and never lead real ones", async () => {
   const made = await report(twoArms({ simulated: true }));
   expect(made.html).toContain("SIMULATED: the figures marked [simulated]");
-  expect(sectionOf(made, "answer")).not.toContain("b [simulated]");
+  expect(sectionOf(made, "answer")).not.toContain("</i>b [simulated]");
   for (const figure of made.figures) {
     const simulated = figure.id !== "round-timeline-1";
     expect(textsOf(figure).some((text) => text.startsWith("SIMULATED"))).toBe(simulated);

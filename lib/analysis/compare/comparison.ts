@@ -1,14 +1,16 @@
-import { COMPARED_NAMES, type ComparedName } from "../../schema/metrics.js";
-import { countOf, recordOf, sumOf, unique } from "../../util/collections.js";
+import type { ComparedName } from "../../schema/metrics.js";
+import { countOf, groupMap, sumOf, unique } from "../../util/collections.js";
 import { sameOutput } from "../agreement.js";
+import { FAILURE_MARGIN } from "../conclusions/comparability.js";
+import { unitOf } from "../conclusions/effect.js";
 import { known } from "../distribution.js";
-import { holm, pValueOf } from "../intervals.js";
 import { keyOfArm, Labels } from "../labels.js";
 import { type Difference, differencesOf } from "./differences.js";
-import { type Effect, effectOf, unitOf } from "./effect.js";
-import { type Note, notesOf } from "./notes.js";
+import { adjustedP, type Evidence, evidenceOf, judgePair, type Margins } from "./judge-pair.js";
+import type { Note } from "./notes.js";
 import type { Pair, Pairing, Side } from "./pairs.js";
-import { judge, type MetricComparison } from "./verdict.js";
+import { pooledFailureP, type ShareName } from "./share-tests.js";
+import type { MetricComparison, ShareComparison } from "./verdict.js";
 
 interface SideSummary {
   arm: string;
@@ -22,6 +24,7 @@ interface SideSummary {
   bad_audio: number | null;
   /** The codes of its findings, which `summarize` spells out. */
   findings: string[];
+  crashes: number;
 }
 
 export interface CellComparison {
@@ -42,11 +45,15 @@ export interface CellComparison {
   /** Some figure has an interval, or the candidate failed more often. */
   judged: boolean;
   regression: boolean;
+  /** The shares of streams to which something bad happened; null where a side does not tell. */
+  shares: Record<ShareName, ShareComparison | null>;
+  /** It is no regression, but a gross one cannot be excluded either. */
+  inconclusive: boolean;
 }
 
 export interface Comparison {
   schema: 1;
-  /** The baseline arm; null when new results are compared with old ones. */
+  /** The baseline arm, or the baseline's value of `by`; null when new results are compared with old ones. */
   baseline: string | null;
   /** As a share: 0.02 is 2%. */
   threshold: number;
@@ -55,68 +62,75 @@ export interface Comparison {
   unmatched: Pairing["unmatched"];
   cells_judged: number;
   regressions: number;
+  /** The setting in which the arms of each pair differ, if they were paired by one. */
+  by: string | null;
+  /** By how much the share of failed streams may rise: 0.01 is one point. */
+  failure_margin: number;
+  /** From this share, a regression is gross. */
+  gross: number;
+  /** Cells in which a gross one cannot be excluded, and those that only the old results have. */
+  inconclusive: number;
 }
 
-export const DEFAULT_THRESHOLD = 0.02;
-// With a threshold of 0, one stray failure among thousands should still not fail a build.
-const MIN_FAILURE_GAP = 0.01;
+export const DEFAULT_MARGINS: Margins = { threshold: 0.02, failureMargin: FAILURE_MARGIN };
+const GROSS = 0.25;
 
-export function comparisonOf(pairing: Pairing, baseline: string | null, threshold: number): Comparison {
-  const { pairs, unmatched } = pairing;
-  const effects = pairs.map((pair) => recordOf(COMPARED_NAMES, (name) => effectOf(pair, name)));
-  const acrossCells = adjustedP(effects.flatMap((each) => Object.values(each)));
+export function comparisonOf(pairing: Pairing, baseline: string | null, margins: Margins): Comparison {
+  const { pairs, unmatched, by = null } = pairing;
+  const arms = groupMap(pairs, ({ candidate }) => candidate.cells[0].arm);
+  const failuresOfArm = new Map(
+    [...arms].map(([arm, own]) => [arm, own.length > 1 ? pooledFailureP(own) : null]),
+  );
+  const evidence = pairs.map((pair) =>
+    evidenceOf(pair, margins, failuresOfArm.get(pair.candidate.cells[0].arm) ?? null),
+  );
+  const acrossCells = adjustedP(evidence.flatMap(({ tests }) => [...tests.values()]));
   const labels = new Labels(pairs.map(({ candidate }) => candidate.cells[0].summary));
+  const gross = Math.max(GROSS, 2 * margins.threshold);
   const cells = pairs.map((pair, index): CellComparison => {
-    const own = effects[index] as Record<ComparedName, Effect | null>;
-    const withinCell = adjustedP(Object.values(own));
-    const sides = { baseline: sideSummary(pair.baseline), candidate: sideSummary(pair.candidate) };
-    const margin = Math.max(threshold, MIN_FAILURE_GAP);
-    const survivorsOnly = okShare(sides.baseline) - okShare(sides.candidate) > margin;
-    const worseAudio = badShare(sides.candidate) - badShare(sides.baseline) > margin;
-    const metrics = recordOf(COMPARED_NAMES, (name) => {
-      const effect = own[name];
-      if (!effect) return null;
-      const p = { p_cell: withinCell.get(effect) ?? null, p_all: acrossCells.get(effect) ?? null };
-      return judge(name, effect, { ...p, threshold, tests: withinCell.size, survivorsOnly });
-    });
-    const compared = Object.values(metrics).filter((metric) => metric !== null);
+    const { metrics, shares, notes, ...outcome } = judgePair(
+      pair,
+      evidence[index] as Evidence,
+      acrossCells,
+      margins.threshold,
+      gross,
+    );
+    const { arm, cell, settings, speech } = pair.candidate.cells[0];
     return {
-      arm: sides.candidate.arm,
-      cell: sides.candidate.cell,
-      workload: labels.workload(pair.candidate.cells[0].settings),
-      simulated: [...pair.baseline.cells, ...pair.candidate.cells].some((cell) => cell.simulated),
-      speech: pair.candidate.cells[0].speech,
-      ...sides,
-      unit: unitOf(pair),
+      arm,
+      cell,
+      workload: labels.workload(settings),
+      simulated: [...pair.baseline.cells, ...pair.candidate.cells].some((each) => each.simulated),
+      speech,
+      baseline: sideSummary(pair.baseline),
+      candidate: sideSummary(pair.candidate),
+      unit: unitOf(pair.baseline.cells, pair.candidate.cells),
       metrics,
       same_output: sameProbeText(pair),
-      differences: differencesOf(pair, baseline === null),
-      notes: notesOf(pair, compared, { more_failures: survivorsOnly, bad_audio: worseAudio }),
-      judged: survivorsOnly || worseAudio || withinCell.size > 0,
-      regression: survivorsOnly || worseAudio || compared.some((metric) => metric.regression),
+      differences: differencesOf(pair, baseline === null || by !== null).filter(({ field }) => field !== by),
+      notes,
+      judged: outcome.judged,
+      regression: outcome.regression,
+      shares,
+      inconclusive: outcome.inconclusive,
     };
   });
+  const dropped = baseline === null ? countOf(unmatched, ({ side }) => side === "baseline") : 0;
   return {
     schema: 1,
     baseline,
-    threshold,
+    threshold: margins.threshold,
     simulated: cells.some((cell) => cell.simulated),
     cells,
     unmatched,
     cells_judged: countOf(cells, (cell) => cell.judged),
     regressions: countOf(cells, (cell) => cell.regression),
+    by,
+    failure_margin: margins.failureMargin,
+    gross,
+    inconclusive: countOf(cells, (cell) => cell.inconclusive) + dropped,
   };
 }
-
-/** Holm's correction over the effects that can be tested. */
-function adjustedP(effects: (Effect | null)[]): Map<Effect, number> {
-  const tested = effects.filter((effect): effect is Effect => effect !== null && effect.error !== null);
-  const adjusted = holm(tested.map((effect) => pValueOf(effect) as number));
-  return new Map(tested.map((effect, index) => [effect, adjusted[index] as number]));
-}
-
-const okShare = ({ ok, streams }: SideSummary): number => ok / streams;
-const badShare = ({ bad_audio, ok }: SideSummary): number => (bad_audio ?? Number.NaN) / ok;
 
 function sideSummary({ cells }: Side): SideSummary {
   const total = (name: "rounds" | "streams" | "ok") => sumOf(cells, (cell) => cell.summary[name]);
@@ -134,6 +148,7 @@ function sideSummary({ cells }: Side): SideSummary {
     ),
     bad_audio: verdicts.length > 0 ? sumOf(verdicts, ({ fail }) => fail) : null,
     findings: unique(cells.flatMap((cell) => cell.summary.findings.map(({ code }) => code))),
+    crashes: sumOf(cells, (cell) => cell.crashes),
   };
 }
 

@@ -1,7 +1,8 @@
 import type { NameOfShape } from "../../schema/metrics.js";
 import type { RunFile } from "../../schema/run-file.js";
 import type { Scalar } from "../../schema/stream-line.js";
-import { sumOf, unique } from "../../util/collections.js";
+import { recordOf, sumOf, unique } from "../../util/collections.js";
+import { canonicalJson, clip, isRecord } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { settingEntries, WORKLOAD_NAMES } from "../settings.js";
 import type { Pair, Side } from "./pairs.js";
@@ -53,6 +54,53 @@ const OF_ONE_ARM: Record<string, Fact> = {
   slots: (cell, runs) => serversOf(cell, runs).map((server) => server.slots),
 };
 
+/** Settings that lines do not hold, and that change what a server is asked or how it runs. */
+const UNLINED = [
+  "url",
+  "extra_body",
+  "sim",
+  "ignore_eos",
+  "seed",
+  "prompt",
+  "prompts_file",
+  "system_prompt",
+  "warmup",
+  "cooldown_c",
+];
+const MAX_VALUE_CHARS = 300;
+
+function recorded(read: (settings: Record<string, unknown>) => unknown): Fact {
+  return ({ record }) => {
+    if (!record) return [];
+    const value = read(record.settings);
+    if (value == null || canonicalJson(value) === "{}") return ["unset"];
+    const isCommand = Array.isArray(value) && value.every((word) => typeof word === "string");
+    return [
+      typeof value === "object" ? (isCommand ? value.join(" ") : canonicalJson(value)) : (value as Scalar),
+    ];
+  };
+}
+
+const OF_RECORD: Record<string, Fact> = {
+  ...Object.fromEntries(
+    ["command", "env"].map((key) => [
+      `server.${key}`,
+      recorded(({ server }) => (isRecord(server) ? server[key] : null)),
+    ]),
+  ),
+  ...recordOf(UNLINED, (name) => recorded((settings) => settings[name])),
+};
+
+/** Both, less what they begin with alike, where that would push the difference out of sight. */
+function shortened(baseline: Scalar, candidate: Scalar): [Scalar, Scalar] {
+  if (typeof baseline !== "string" || typeof candidate !== "string") return [baseline, candidate];
+  let same = 0;
+  while (same < baseline.length && baseline[same] === candidate[same]) same++;
+  const from = same > MAX_VALUE_CHARS / 2 ? same - 40 : 0;
+  const cut = (text: string) => clip(`${from > 0 ? "…" : ""}${text.slice(from)}`, MAX_VALUE_CHARS);
+  return [cut(baseline), cut(candidate)];
+}
+
 /** Two arms are meant to differ in their own settings; two runs of an arm are not. Unknown values never differ. */
 export function differencesOf(pair: Pair, sameArm: boolean): Difference[] {
   const names = [pair.baseline, pair.candidate].flatMap(({ cells }) => settingEntries(cells[0].settings));
@@ -61,7 +109,7 @@ export function differencesOf(pair: Pair, sameArm: boolean): Difference[] {
   );
   const facts: [string, Fact][] = [
     ...settings.map((name): [string, Fact] => [name, (cell) => [settingOf(cell, name)]]),
-    ...Object.entries({ ...CIRCUMSTANCES, ...(sameArm ? OF_ONE_ARM : {}) }),
+    ...Object.entries({ ...CIRCUMSTANCES, ...(sameArm ? { ...OF_ONE_ARM, ...OF_RECORD } : {}) }),
   ];
   const amounts = AMOUNTS.flatMap(({ field, digits, tolerance }) => {
     const rounded = (side: Side) => Number(meanOf(side, field).toFixed(digits));
@@ -69,7 +117,7 @@ export function differencesOf(pair: Pair, sameArm: boolean): Difference[] {
     return Math.abs(candidate - baseline) > tolerance(baseline) ? { field, baseline, candidate } : [];
   });
   const named = facts.flatMap(([field, fact]) => {
-    const [baseline, candidate] = [factOf(pair.baseline, fact), factOf(pair.candidate, fact)];
+    const [baseline, candidate] = shortened(factOf(pair.baseline, fact), factOf(pair.candidate, fact));
     return baseline !== null && candidate !== null && baseline !== candidate
       ? { field, baseline, candidate }
       : [];

@@ -1,63 +1,87 @@
-import { sumOf, unique } from "../../util/collections.js";
-import { unitOf } from "./effect.js";
-import type { Pair, Side } from "./pairs.js";
+import { sumOf } from "../../util/collections.js";
+import { type Obstacle, obstacleBy, RULES } from "../conclusions/comparability.js";
+import { type Effect, START_SPREAD, TAIL_START_SPREAD } from "../conclusions/effect.js";
+import { workOf } from "../conclusions/work.js";
+import { percent } from "../words.js";
+import type { Pair } from "./pairs.js";
 import type { MetricComparison } from "./verdict.js";
 
 /** A limit on what a cell's comparison shows. */
 export interface Note {
-  code: keyof typeof MESSAGES;
+  code: keyof typeof MESSAGES | Obstacle["code"];
   message: string;
 }
 
 const MESSAGES = {
   more_failures:
-    "The candidate failed more often than the baseline. That is a regression, and its surviving streams cannot make it better or equivalent.",
+    "The candidate failed more often than the baseline, so its surviving streams cannot make it better or equivalent.",
+  crashed:
+    "The candidate's server stopped answering more often than the baseline's. That is a regression, even where the rounds were redone.",
   bad_audio:
     "The candidate's audio failed its checks more often than the baseline's. That is a regression, whatever its speed.",
   no_figures: "A side has no whole round with a successful stream, so there is nothing to compare.",
   empty_round: "A round had no success, and a throughput of 0 has no ratio.",
   one_round: "A side has only one round, which gives no interval. Run with repeats: 5 or more.",
-  start_to_start:
-    "The two sides come from different runs or server starts, and the interval leaves out start-to-start variation. Give several runs a side to include it.",
+  start_to_start: `The sides come from different runs, server starts or model loads, and have too few to show how those vary. The intervals allow ${percent(START_SPREAD)} a start, and ${percent(TAIL_START_SPREAD)} for tails. Four runs a side would measure it.`,
+  unknown_starts:
+    "The lines do not tell whether both sides ran on one start of a server, and the intervals leave out start-to-start variation.",
   one_run: "One side has a single run, which is taken to vary as the other side's runs do.",
+  sending_window:
+    "A closed loop is judged while it was sending: without the drain, or the waits of its opening burst. The summary's figures hold both.",
+  offered_load:
+    "Under a rate that both sides keep up with, total throughput is the offered load, and is not judged.",
+  many_tests:
+    "Each interval stands alone, while a verdict allows for all of a cell's figures. So an interval may exclude 1 by chance.",
 };
 
-/** These make a regression, whatever the figures. */
-type Losses = Record<"more_failures" | "bad_audio", boolean>;
+/** What `comparisonOf` has found of the candidate. */
+type Losses = Record<"more_failures" | "crashed" | "bad_audio", boolean>;
 
-export function notesOf(pair: Pair, metrics: MetricComparison[], losses: Losses): Note[] {
-  const sides = [pair.baseline, pair.candidate];
-  const byRun = unitOf(pair) === "run";
+export function notesOf(pair: Pair, metrics: MetricComparison[], effects: Effect[], losses: Losses): Note[] {
+  const sides = [pair.baseline.cells, pair.candidate.cells];
   const hasInterval = metrics.some(({ low }) => low !== null);
-  const empty = sides.some(({ cells }) => sumOf(cells, (cell) => cell.okRows.length) === 0);
-  const applies: Record<Note["code"], boolean> = {
+  const empty = sides.some((cells) => sumOf(cells, (cell) => cell.okRows.length) === 0);
+  const hasFloor = effects.some(({ startError }) => startError > 0);
+  const byRun = effects[0]?.unit === "run";
+  const doubts = metrics.map(({ unclear_because }) => unclear_because);
+  const applies: Record<keyof typeof MESSAGES, boolean> = {
     ...losses,
     no_figures: empty,
     empty_round:
       !empty &&
-      sides.some(({ cells }) =>
-        cells.some((cell) => cell.roundValues[cell.speech ? "audio_s_per_s" : "output_tok_s"].includes(0)),
-      ),
-    one_round: metrics.some(({ low }) => low === null),
-    start_to_start: hasInterval && !byRun && crossesStarts(pair),
-    one_run: hasInterval && byRun && sides.some(({ cells }) => cells.length === 1),
+      sides
+        .flat()
+        .some((cell) => cell.roundValues[cell.speech ? "audio_s_per_s" : "output_tok_s"].includes(0)),
+    one_round: metrics.length > 0 && !hasInterval,
+    start_to_start: hasFloor,
+    unknown_starts: hasInterval && !hasFloor && !byRun && sides.flat().some(({ run_id }) => run_id === null),
+    one_run: hasInterval && byRun && sides.some(({ length }) => length === 1),
+    sending_window: sides.flat().some((cell) => cell.judgedValues !== cell.roundValues),
+    offered_load: doubts.includes("offered_load"),
+    many_tests: doubts.includes("many_tests"),
   };
-  const codes = Object.keys(applies) as Note["code"][];
-  return codes.filter((code) => applies[code]).map((code) => ({ code, message: MESSAGES[code] }));
+  const codes = Object.keys(applies) as (keyof typeof MESSAGES)[];
+  const fixed = codes.filter((code) => applies[code]).map((code) => ({ code, message: MESSAGES[code] }));
+  return empty ? fixed : [...fixed, ...obstacleNotes(pair)];
 }
 
-function crossesStarts({ baseline, candidate }: Pair): boolean {
-  const [a, b] = [baseline.cells[0], candidate.cells[0]];
-  if (baseline.analysis !== candidate.analysis || a.run_id === null || a.run_id !== b.run_id) return true;
-  const [startsA, startsB] = [startsOf(baseline), startsOf(candidate)];
-  // Where every round had a start of its own, the rounds' spread holds that variation.
-  if (startsA.length === a.rounds.length && startsB.length === b.rounds.length) return false;
-  return startsA.join() !== startsB.join();
-}
-
-// Of a server that is not ours, all that is known is its kind and its address.
-function startsOf({ analysis, cells: [cell] }: Side): string[] {
-  const arms = analysis.runs.flatMap((run) => (run.run_id === cell.run_id ? run.arms : []));
-  const server = `${cell.settings.backend} ${arms.find(({ arm }) => arm === cell.arm)?.server?.url}`;
-  return unique(cell.rounds.map(({ line }) => line?.server_start_id ?? server)).sort();
+function obstacleNotes(pair: Pair): Note[] {
+  const rules = RULES.filter(({ code, isPartial }) => code !== "offered_load" && !isPartial);
+  return rules.flatMap((rule) => {
+    const isTold = rule.isMutual ? ["baseline"] : rule.code === "more_failures" ? ["candidate"] : [];
+    return (["candidate", "baseline"] as const)
+      .filter((side) => !isTold.includes(side))
+      .flatMap((side) => {
+        const other = pair[side === "baseline" ? "candidate" : "baseline"];
+        const obstacle = obstacleBy(rule, workOf(pair[side].cells), workOf(other.cells), null);
+        const outcome = rule.isMutual ? "neither is" : "it is not";
+        const scope = rule.bearsOn ? " by the figures that this affects" : "";
+        return obstacle
+          ? {
+              code: obstacle.code,
+              message: `The ${side} ${obstacle.reason}, so ${outcome} called better${scope}.`,
+            }
+          : [];
+      });
+  });
 }

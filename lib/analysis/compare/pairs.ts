@@ -1,14 +1,15 @@
 import { distance } from "fastest-levenshtein";
-import { bestBy, groupBy, keyOf, unique } from "../../util/collections.js";
+import { bestBy, groupBy, groupMap, keyOf, unique } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import type { Analysis } from "../analyze.js";
-import type { SummarizedCell } from "../cell-summary.js";
-import { quoted, quotedList } from "../words.js";
+import type { Cells } from "../conclusions/effect.js";
+import { settingEntries } from "../settings.js";
+import { listed, quoted, quotedList } from "../words.js";
 
 /** One arm under one workload: a cell from each run that has it. */
 export interface Side {
   analysis: Analysis;
-  cells: [SummarizedCell, ...SummarizedCell[]];
+  cells: Cells;
 }
 
 export interface Pair {
@@ -17,6 +18,8 @@ export interface Pair {
 }
 
 export interface Pairing {
+  /** The setting in which each pair differs, if they were chosen by one. */
+  by?: string;
   pairs: Pair[];
   /** Cells that have no counterpart. */
   unmatched: { side: "baseline" | "candidate"; arm: string; cell: string }[];
@@ -48,6 +51,78 @@ export function pairArms(analysis: Analysis, baseline: string): Pairing {
   return { pairs: pairs.map(withinCommonRuns), unmatched };
 }
 
+/** Every arm against the one that differs from it only in that `setting` is `value` there. */
+export function pairBySetting(analysis: Analysis, setting: string, value: string): Pairing {
+  const sides = sidesOf(analysis);
+  const entriesOf = (side: Side) => settingEntries(side.cells[0].settings);
+  const names = unique(sides.flatMap((side) => entriesOf(side).map(([name]) => name)));
+  const name = [setting, `var_${setting}`]
+    .map((each) => each.replaceAll("-", "_"))
+    .find((each) => names.includes(each));
+  const textOf = (side: Side, key = name) =>
+    String(entriesOf(side).find(([own]) => own === key)?.[1] ?? null);
+  const varies = (key: string) => unique(sides.map((side) => textOf(side, key))).length > 1;
+  if (!name || !varies(name)) {
+    const choices = listed(names.filter(varies), 12);
+    throw new UsageError(
+      `The arms do not differ in ${quoted(setting)}. ${choices ? `They differ in ${choices}.` : "Their lines show no setting that differs; name an arm with --baseline alone."}`,
+    );
+  }
+  const wanted = value
+    .trim()
+    .toLowerCase()
+    .replace(/^none$/, "null")
+    .replace(/(?<=^[\d.]+) ?(w|mhz)$/, "");
+  const isBaseline = (side: Side) =>
+    [value.toLowerCase(), wanted].includes(textOf(side).toLowerCase()) ||
+    Number(textOf(side)) === Number(wanted || Number.NaN);
+  const baselines = sides.filter(isBaseline);
+  if (baselines.length === 0) {
+    const values = quotedList(unique(sides.map((side) => textOf(side))), 12);
+    throw new UsageError(`No arm has ${name} ${quoted(value)}. The values are: ${values}.`);
+  }
+  // The value may also stand in another setting, as a quantization does in a model's name.
+  const without = (side: Side, text: unknown) =>
+    typeof text === "string" ? text.toLowerCase().replaceAll(textOf(side).toLowerCase(), "") : text;
+  const restOf = (side: Side, except: string[]) =>
+    keyOf(
+      side.cells[0].speech,
+      settingEntries(side.cells[0].settings, [name, ...except]).map(([, own]) => without(side, own)),
+    );
+  const [exact, loose] = [[], FOLLOWERS[name] ?? []].map((except) => {
+    const groups = groupMap(baselines, (side) => restOf(side, except));
+    return (side: Side) => groups.get(restOf(side, except));
+  });
+  const pairs = sides.flatMap((candidate) => {
+    const alike = isBaseline(candidate) ? [] : (exact?.(candidate) ?? loose?.(candidate) ?? []);
+    // Arms that lines cannot tell apart differ in such as their server's command, and so in their names.
+    const named = alike.filter((side) => without(side, armOf(side)) === without(candidate, armOf(candidate)));
+    const [baseline, ...rivals] = alike.length > 1 ? named : alike;
+    return baseline && rivals.length === 0 ? { baseline, candidate } : [];
+  });
+  if (pairs.length === 0) {
+    throw new UsageError(
+      `No arm differs in ${name} alone from just one that has ${quoted(value)}. Name an arm with --baseline alone.`,
+    );
+  }
+  const candidates = sides.filter((side) => !isBaseline(side));
+  return {
+    by: name,
+    pairs: pairs.map(withinCommonRuns),
+    unmatched: unmatchedOf(pairs, baselines, candidates),
+  };
+}
+
+/** Settings that a change of another brings with it, in ways that the value does not spell out. */
+const FOLLOWERS: Record<string, string[]> = {
+  quantization: ["model"],
+  model: ["context_length"],
+  backend: ["model", "context_length"],
+  thinking: ["thinking_level"],
+  load: ["concurrency", "rate", "duration_s"],
+  prefix_cache: ["shared_prefix_length"],
+};
+
 /** Each arm of the new results against the old arm of its name, or the two arms where each side has only one. */
 export function pairRuns(old: Analysis, recent: Analysis): Pairing {
   const [baselines, candidates] = [sidesOf(old), sidesOf(recent)];
@@ -61,9 +136,6 @@ function match(baselines: Side[], candidates: Side[], baselineArm: (arm: string)
     const others = baselines.filter((side) => armOf(side) === baselineArm(armOf(own[0])));
     return matchCells(others, own);
   });
-  const paired = new Set(pairs.flatMap(({ baseline, candidate }) => [baseline, candidate]));
-  const left = (side: "baseline" | "candidate", sides: Side[]) =>
-    sides.filter((each) => !paired.has(each)).map(({ cells: [{ arm, cell }] }) => ({ side, arm, cell }));
   if (pairs.length === 0) {
     const nameOf = ({ cells: [{ arm, cell }] }: Side) => `${arm} ${cell}`;
     const named = (sides: Side[]) => quotedList(sides.map(nameOf), 2) || "nothing";
@@ -72,7 +144,14 @@ function match(baselines: Side[], candidates: Side[], baselineArm: (arm: string)
         `and the other side has ${named(candidates)}.`,
     );
   }
-  return { pairs, unmatched: [...left("baseline", baselines), ...left("candidate", candidates)] };
+  return { pairs, unmatched: unmatchedOf(pairs, baselines, candidates) };
+}
+
+function unmatchedOf(pairs: Pair[], baselines: Side[], candidates: Side[]): Pairing["unmatched"] {
+  const paired = new Set(pairs.flatMap(({ baseline, candidate }) => [baseline, candidate]));
+  const left = (side: "baseline" | "candidate", sides: Side[]) =>
+    sides.filter((each) => !paired.has(each)).map(({ cells: [{ arm, cell }] }) => ({ side, arm, cell }));
+  return [...left("baseline", baselines), ...left("candidate", candidates)];
 }
 
 const loadOf = ({ cells: [{ settings, speech }] }: Side) =>

@@ -6,7 +6,7 @@ import type { RunFile } from "../../schema/run-file.js";
 import type { TelemetryLine } from "../../schema/telemetry-line.js";
 import { ensure, keyOf } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
-import type { CellRef } from "../labels.js";
+import { type CellRef, keyOfArm } from "../labels.js";
 import { type CellSettings, settingsOf, WORKLOAD_NAMES, workloadOf } from "../settings.js";
 import { Column } from "./column.js";
 import { GpuSamples } from "./gpu-samples.js";
@@ -30,7 +30,8 @@ export interface RawCell extends CellRef {
   speech: boolean;
   hosts: Set<string>;
   groups: Map<string | number | null, RowGroup>;
-  abandoned: Set<string | null>;
+  /** By round and then by stream, whether each line of `abandoned.jsonl` failed by no doing of the runner's. */
+  abandoned: Map<string | null, Map<unknown, boolean>>;
   /** The first message of each kind of error. */
   errorTexts: Map<string, string>;
 }
@@ -42,6 +43,8 @@ export class Dataset implements ResultsSink {
   readonly gpus = new GpuSamples();
   readonly runs: RunFile[] = [];
   readonly probes: ReadLine[] = [];
+  /** By arm, the warm-up waves in which some stream succeeded. */
+  readonly warmUps = new Map<string, Set<unknown>>();
   readonly chunkFiles: string[] = [];
   /** Lines among the streams that are marked as warm-ups or probes. */
   unmeasured = 0;
@@ -73,11 +76,13 @@ export class Dataset implements ResultsSink {
   }
 
   abandoned(line: ReadLine): void {
-    this.cellOf(line).abandoned.add(line.round_id ?? null);
+    const round = ensure(this.cellOf(line).abandoned, line.round_id ?? null, () => new Map());
+    round.set(line.stream_index, !line.ok && line.error_kind !== "aborted" && !line.client_paused);
   }
 
   warmup(line: ReadLine): void {
     if (line.purpose === "probe") this.probes.push(line);
+    else if (line.ok) ensure(this.warmUps, keyOfArm(line), () => new Set()).add(line.round_id);
   }
 
   round(line: RoundLine): void {
@@ -128,7 +133,7 @@ export class Dataset implements ResultsSink {
       speech: line.backend === "speech",
       hosts: new Set(),
       groups: new Map(),
-      abandoned: new Set(),
+      abandoned: new Map(),
       errorTexts: new Map(),
     }));
     return this.latest;

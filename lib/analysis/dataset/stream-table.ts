@@ -95,6 +95,14 @@ export class StreamTable {
   readonly endOf = (row: number): number =>
     this.isOk(row) ? this.numbers.t_last_token.at(row) : this.failedAt.at(row);
 
+  /** When its output began, or for a reply that was not streamed, when it was sent. */
+  readonly outputStart = (row: number): number =>
+    (Number.isNaN(this.numbers.ttft_ms.at(row)) ? this.numbers.t_send : this.numbers.t_first_token).at(row);
+
+  /** The characters of its answer and its reasoning. */
+  readonly charsOf = (row: number): number =>
+    this.numbers.text_chars.at(row) + (this.numbers.reasoning_chars.at(row) || 0);
+
   private storeFor(name: string): { set(row: number, value: never): void } | undefined {
     if (Object.hasOwn(this.numbers, name)) return this.numbers[name as keyof typeof this.numbers];
     if (Object.hasOwn(this.texts, name)) return this.texts[name as keyof typeof this.texts];

@@ -11,6 +11,7 @@ import { cutShort, runObservations } from "./missing-work.js";
 import { SERVING_CHECKS } from "./serving.js";
 import { SPEECH_CHECKS } from "./speech.js";
 import { TOKEN_CHECKS } from "./tokens.js";
+import { movedHardware, unequalWork } from "./unequal-work.js";
 import { unevenCacheHits, WORKLOAD_CHECKS } from "./workload.js";
 
 const TEXT_CHECKS = {
@@ -20,6 +21,7 @@ const TEXT_CHECKS = {
   ...TOKEN_CHECKS,
   ...MACHINE_CHECKS,
   ...GPU_CHECKS,
+  unequal_work: movedHardware,
 };
 /** A speech cell has no tokens, so the checks of the prompt and the answer's length see nothing in it. */
 export const AUDIO_CHECKS = { ...TEXT_CHECKS, ...SPEECH_CHECKS };
@@ -39,17 +41,24 @@ export function findAll(cells: SummarizedCell[], runs: RunFile[]): Finding[] {
     }),
   );
   const acrossCells = [...unevenCacheHits(cells, runs, labels), ...driftObservations(cells, labels)];
-  const all: Seen[] = [...runObservations(runs, cells), ...inCells, ...acrossCells];
-  for (const { code, evidence, remedy, cells: concerned } of all) {
-    for (const { summary } of concerned) {
+  const own: Seen[] = [...runObservations(runs, cells), ...inCells, ...acrossCells];
+  tellCells(own);
+  const unequal = unequalWork(cells, labels);
+  tellCells(unequal);
+  const all = [...own, ...unequal];
+  return groupBy(all, ({ code, remedy }) => keyOf(code, remedy)).map((group) =>
+    merge(group, labels, cells.length),
+  );
+}
+
+function tellCells(observations: Seen[]): void {
+  for (const { code, evidence, remedy, cells } of observations) {
+    for (const { summary } of cells) {
       const earlier = summary.findings.find((finding) => finding.code === code);
       if (earlier) earlier.message = `${evidence} ${earlier.message}`;
       else summary.findings.push({ code, message: `${evidence} ${remedy}` });
     }
   }
-  return groupBy(all, ({ code, remedy }) => keyOf(code, remedy)).map((group) =>
-    merge(group, labels, cells.length),
-  );
 }
 
 function merge(group: [Seen, ...Seen[]], labels: Labels, cellCount: number): Finding {

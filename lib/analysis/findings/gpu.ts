@@ -1,4 +1,4 @@
-import { bestBy, countOf, groupBy, joinLists, sumOf, unique } from "../../util/collections.js";
+import { bestBy, countOf, groupBy, joinLists, maxOf, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { quantileOf } from "../distribution.js";
@@ -51,10 +51,14 @@ function capChanged({ uuid, rows }: Gpu, { samples, settings }: SummarizedCell):
 function capNotBinding({ summary: { power, power_cap_w: cap } }: SummarizedCell): Observation | null {
   if (cap === null || power?.cap_binding !== false) return null;
   const draw = Math.max(...power.gpus.map((gpu) => gpu.median_w ?? 0));
+  const most = maxOf(power.gpus, (gpu) => gpu.busy_max_w ?? 0);
+  const outcome = power.gpus.every((gpu) => gpu.prefill_samples >= 2)
+    ? "the cap did not limit the GPU"
+    : "the cap was not reached in decoding. Prefill, which may draw more, was too brief to sample";
   return {
-    evidence: `The median draw was ${figure(draw)} W under a cap of ${numeral(cap)} W, so the cap did not limit the GPU.`,
+    evidence: `Under a cap of ${numeral(cap)} W the median draw was ${figure(draw)} W, and the highest ${figure(most)} W, so ${outcome}.`,
     remedy:
-      "Read such caps as one and the same setting. To see an effect, sweep lower caps or raise the load.",
+      "Unless their TTFTs differ, read such caps as one and the same setting. To see an effect, sweep lower caps or raise the load.",
     weight: 1 - draw / cap,
   };
 }

@@ -43,7 +43,8 @@ function crashes(shards: RunFile[], cells: SummarizedCell[]): WideObservation | 
   const events = shards.flatMap((file) => file.events).filter(({ kind }) => kind === "server_crashed");
   if (events.length === 0) return null;
   const hit = cellsNamed(cells, events);
-  const redone = sumOf(hit, (cell) => cell.summary.rounds_abandoned);
+  const redone = sumOf(hit, (cell) => cell.crashedRounds.length);
+  const failed = sumOf(hit, (cell) => cell.summary.failed_in_crashes);
   const message = events.find((event) => event.message)?.message;
   return {
     code: "server_crashed",
@@ -52,7 +53,7 @@ function crashes(shards: RunFile[], cells: SummarizedCell[]): WideObservation | 
       `The server stopped answering ${events.length === 1 ? "once" : `${numeral(events.length)} times`} ` +
       `under ${armNames(events.map(({ arm }) => arm))}${message ? `: ${quoted(message)}` : ""}.` +
       (redone > 0
-        ? ` The figures leave out ${plural(redone, "abandoned round")}, and show the server only when it lived.`
+        ? ` The figures leave out ${plural(redone, "abandoned round")}, in which ${plural(failed, "stream")} failed, and show the server only when it lived.`
         : ""),
     remedy: CRASH_REMEDY,
     weight: events.length,

@@ -1,33 +1,14 @@
 import { bestBy, countOf, maxOf, sumOf } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { stallLimitMs } from "../chunk-figures.js";
-import { UNKNOWN } from "../dataset/column.js";
+import { longestStalls } from "../chunk-figures.js";
 import { medianOf, quantileOf } from "../distribution.js";
 import { peakOverlap } from "../metric-values.js";
 import type { MeasuredRound } from "../rounds.js";
 import { figure, numeral, percent, quoted, quotedList } from "../words.js";
-import {
-  affected,
-  type CellChecks,
-  type Observation,
-  remedyFor,
-  TELLING_CHUNKS,
-  waitName,
-} from "./finding.js";
+import { affected, type CellChecks, type Observation, remedyFor, waitName } from "./finding.js";
 import { disturbanceMs } from "./machine.js";
-
-const SLOT_REMEDIES = {
-  ollama:
-    "Start Ollama with OLLAMA_NUM_PARALLEL at the concurrency or above; some model families get one slot anyway.",
-  llamacpp: "Start llama-server with --parallel at the concurrency or above, and a context to match.",
-  vllm: "Raise vLLM's --max-num-seqs, or make room for the KV cache with --gpu-memory-utilization.",
-  sglang: "Raise SGLang's --max-running-requests, or make room for the KV cache with --mem-fraction-static.",
-  speech: "Let the server batch or run more workers, or lower the concurrency.",
-  sim: "Give the simulator more slots, or lower the concurrency.",
-  other:
-    "Give the server more slots (Ollama: OLLAMA_NUM_PARALLEL; llama-server: --parallel; vLLM: --max-num-seqs), or lower the concurrency.",
-};
+import { QUEUEING_CHECKS } from "./queueing.js";
 
 const FAILURE_REMEDIES: Record<string, string> = {
   connect: "Check that the server is up at that address, and read its log.",
@@ -54,50 +35,6 @@ function failures({ summary, errorTexts, speech }: SummarizedCell): Observation 
         : "Read the error field of the failed lines, and the server's log.",
     weight: failed / streams,
   };
-}
-
-function serialServing(cell: SummarizedCell): Observation | null {
-  const { peak_overlap: peak, ttft_ms: ttft, concurrency } = cell.summary;
-  if (!peak || !ttft || peak > (2 / 3) * (concurrency ?? Number.POSITIVE_INFINITY)) return null;
-  const { t_send, t_first_token, t_last_token, chunks } = cell.table.numbers;
-  // What the client really had open: failed streams and slow sending are not the server's queue.
-  const open = maxOf(cell.rounds, ({ okRows }) => peakOverlap(okRows, t_send.read, t_last_token.read));
-  const decodeMs = 1000 * medianOf(cell.okRows, (row) => t_last_token.at(row) - t_first_token.at(row));
-  const decodes = decodeMs >= 0.05 * ttft.min && !(medianOf(cell.okRows, chunks.read) < TELLING_CHUNKS);
-  const waited = (concurrency === null ? ttft.p90 : ttft.max) - ttft.min >= decodeMs / 2;
-  // On a busy machine, streams that are briefer than its delays miss each other with no queue at all.
-  const isBrief = ttft.max - ttft.min < 4 * medianOf(cell.rounds, disturbanceMs);
-  if (peak > (2 / 3) * open || !decodes || !waited || isBrief) return null;
-  return {
-    evidence:
-      `At most ${numeral(peak)} of ${numeral(open)} open streams ${peak === 1 ? "was" : "were"} generating at once. ` +
-      `The rest waited, so ${waitName(cell)} includes queueing (median ${figure(ttft.p50)} ms, fastest ${figure(ttft.min)} ms), ` +
-      (cell.speech
-        ? "and so does rtf."
-        : `and decode speed is that of ${peak > 1 ? "up to " : ""}${plural(peak, "stream")} at a time.`) +
-      (decodeMs < ttft.min && !cell.speech
-        ? " Prompts take longer than answers here, which also keeps the overlap low."
-        : ""),
-    remedy: remedyFor(cell, SLOT_REMEDIES),
-    weight: open / peak,
-  };
-}
-
-/** By row, the longest stall of each ok stream that had one. Without chunk times, its line tells. */
-function longestStalls({ chunks, table, rounds, speech }: SummarizedCell): Map<number, number> {
-  const longest = new Map<number, number>();
-  for (const round of speech || table.numbers.itl_max_ms.read === UNKNOWN ? [] : rounds) {
-    for (const row of round.okRows) {
-      const ms = table.numbers.itl_max_ms.at(row);
-      if (ms >= stallLimitMs(table, round, row, ms)) longest.set(row, ms);
-    }
-  }
-  for (const [row, gaps] of chunks?.stalls ?? [])
-    longest.set(
-      row,
-      maxOf(gaps, ([from, to]) => to - from),
-    );
-  return longest;
 }
 
 function stalls(cell: SummarizedCell): Observation | null {
@@ -201,7 +138,7 @@ function cpuOffload({ rounds, server }: SummarizedCell): Observation | null {
 export const SERVING_CHECKS = {
   failures,
   wrong_model: wrongModel,
-  serial_serving: serialServing,
+  ...QUEUEING_CHECKS,
   stalls,
   model_reloaded: modelReloaded,
   cold_start: coldStart,

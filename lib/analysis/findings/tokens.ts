@@ -24,14 +24,13 @@ function rateNote({ table }: SummarizedCell, rows: number[]): string {
 function tokenMiscount(cell: SummarizedCell): Observation | null {
   const wrong = checkedAs(cell, "miscount");
   if (!wrong) return null;
-  const { completion_tokens, chunks, text_chars, reasoning_chars } = cell.table.numbers;
+  const { completion_tokens, chunks } = cell.table.numbers;
   const typical = (read: (row: number) => number, noun: string) =>
     plural(Math.round(medianOf(wrong.rows, read)), noun);
-  const chars = (row: number) => text_chars.at(row) + (reasoning_chars.at(row) || 0);
   return {
     evidence:
       `In ${wrong.count} the server's count does not fit its output: typically ${typical(completion_tokens.read, "token")} for ` +
-      `${typical(chunks.read, "chunk")} and ${typical(chars, "character")}. Those streams have no decode speed` +
+      `${typical(chunks.read, "chunk")} and ${typical(cell.table.charsOf, "character")}. Those streams have no decode speed` +
       (cell.summary.output_tok_s === null ? ", and the cell has no total or energy a token." : "."),
     remedy:
       "Reach the server directly, as a proxy may count with another tokenizer or cut the text anew. save_text keeps the text, to count it yourself.",

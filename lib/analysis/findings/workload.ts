@@ -162,6 +162,10 @@ function promptTruncated(cell: SummarizedCell): Observation | null {
 function shortOutput(cell: SummarizedCell): Observation | null {
   const { max_tokens: limit } = cell.settings;
   const { texts, numbers } = cell.table;
+  // Answers of mixed length are what ignore_eos: false asks for.
+  const { completion_tokens: made } = cell.summary;
+  const isMixed = made && made.p50 >= 2 * SHORT_TOKENS && made.iqr > 0.1 * made.p50;
+  if (isMixed && cell.record?.settings.ignore_eos === false && cell.settings.thinking === null) return null;
   const short = affected(cell, 0.2, (row) => {
     if (texts.token_check.at(row) === "miscount") return false;
     // A count of chunks, or an unknown limit, says nothing against a server that reports reaching it.

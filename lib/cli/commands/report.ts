@@ -5,6 +5,7 @@ import { FILES } from "../../schema/files.js";
 import { UsageError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
 import { isFolder } from "../../util/text-file.js";
+import { parseSlo, SLO_FLAG } from "../analysis-flags.js";
 import { EXIT, printNote, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 
@@ -22,6 +23,7 @@ export function builder(yargs: Argv): Argv {
         alias: "o",
         describe: `The page; - prints it (default: ${FILES.report} in the folder given, or here)`,
       },
+      slo: SLO_FLAG,
       figures: { ...TEXT_FLAG, describe: "A folder for each chart as SVG, CSV and Vega-Lite" },
       baseline: {
         ...TEXT_FLAG,
@@ -42,7 +44,13 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   const { figures, baseline, out: given } = args as Partial<Record<string, string>>;
   const usual = paths.length === 1 && first !== STDIN && isFolder(first) ? first : FILES.report;
   const out = given === "-" ? undefined : (given ?? usual);
-  const made = await report(paths, { out, figures, baseline, onWarning: printWarning });
+  const made = await report(paths, {
+    out,
+    figures,
+    baseline,
+    slo: parseSlo(args.slo),
+    onWarning: printWarning,
+  });
   if (made.path === null) await printResult(made.html);
   else printNote(`Wrote ${made.path}`);
   if (figures !== undefined) printNote(`Wrote ${plural(made.figures.length, "figure")} to ${figures}`);

@@ -5,7 +5,7 @@ import { FILES } from "../../schema/files.js";
 import { Appender } from "../../util/appender.js";
 import { describeError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
-import { FORMAT_FLAG } from "../analysis-flags.js";
+import { FORMAT_FLAG, SLO_FLAG } from "../analysis-flags.js";
 import { EXIT, printLines, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 import { type Display, shortCell } from "../progress.js";
@@ -17,6 +17,7 @@ const OWN_FLAGS = {
   resume: { type: "boolean", describe: "Continue the newest run of this name in out/" },
   "dry-run": { type: "boolean", describe: "Print what would be done, and touch nothing" },
   shard: { ...TEXT_FLAG, describe: "I/N: run one share of the servers, from 0; needs --out" },
+  slo: { ...SLO_FLAG, defaultDescription: "the arms file's" },
   format: { ...FORMAT_FLAG, describe: "How to print the summary" },
   report: { type: "boolean", default: true, describe: `Write ${FILES.report}; --no-report skips it` },
   quiet: { type: "boolean", describe: "Show no progress" },

@@ -1,65 +1,82 @@
-import type { CellSummary } from "../../analysis/cell-summary.js";
-import { figure, numeral } from "../../analysis/words.js";
-import { bestBy, sumOf, unique } from "../../util/collections.js";
+import type { SummarizedCell } from "../../analysis/cell-summary.js";
+import { type Ranking, rank } from "../../analysis/conclusions/leaders.js";
+import { failuresOf } from "../../analysis/conclusions/work.js";
+import { figure, listed, numeral } from "../../analysis/words.js";
+import { CHAR_NAMES, COMPARED_NAMES, metricOf } from "../../schema/metrics.js";
+import { sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
-import type { Section } from "../text/layout.js";
+import { joined, type Section } from "../text/layout.js";
 import { summarySections } from "../text/summary-sentences.js";
 import { type ChartedCells, mainWorkload } from "./charted-cells.js";
 import { folded, html, type Markup } from "./markup.js";
-import { boundsIn, CHARTED_METRICS, type ChartedMetric, capitalized, valueLabel } from "./metrics.js";
+import { CHARTED_METRICS, type ChartedMetric, capitalized, valueLabel } from "./metrics.js";
 
 const MAX_OPEN_SENTENCES = 10;
+const MAX_NAMED = 3;
 
-/** The leading arm by each figure under the main workload, and the summary's own answers. */
-export function answer(chosen: ChartedCells): Markup {
-  const cells = mainWorkload(chosen.summary.cells);
-  const tiles = CHARTED_METRICS.filter(({ percent }) => !percent).flatMap(
-    (metric) => tile(chosen, cells, metric) ?? [],
-  );
+/** The leaders by each figure under the main workload, and the summary's own answers. */
+export function answer(chosen: ChartedCells, all: SummarizedCell[]): Markup {
+  const main = new Set(mainWorkload(chosen.summary.cells));
+  const cells = all.filter(({ summary }) => main.has(summary));
+  const rankings = new Map(COMPARED_NAMES.map((name) => [name as string, rank(cells, name)]));
+  const isBarred = (name: string, code: string) => {
+    const { standings, barred } = rankings.get(name) as Ranking;
+    return standings.length === 0 && barred.some(({ obstacle }) => obstacle.code === code);
+  };
+  // Where tokens differ, no arm leads in them, and characters take their place.
+  const replaced = COMPARED_NAMES.filter((name) => {
+    const { inChars } = metricOf(name);
+    return inChars && isBarred(name, "unequal_work") && !isBarred(inChars, "unequal_work");
+  });
+  const tiles = CHARTED_METRICS.flatMap((metric) => {
+    const name = metric.headline;
+    if (!name || replaced.includes(name) || isBarred(name, "offered_load")) return [];
+    if (CHAR_NAMES.includes(name) && !replaced.some((each) => metricOf(each).inChars === name)) return [];
+    return cells[0]?.speech === metric.speech
+      ? (tile(chosen, rankings.get(name) as Ranking, metric) ?? [])
+      : [];
+  });
   if (!cells[0] || tiles.length === 0)
     return html`<p class="notice">No stream succeeded, so there are no figures.</p>`;
-  return html`<p class="lead">At ${chosen.workload(cells[0]) || "the one workload"}:</p>
+  return html`<p class="lead">At ${chosen.workload(cells[0].summary) || "the one workload"}:</p>
 <div class="tiles">${tiles}</div>${sections(summarySections(chosen.summary))}`;
 }
 
-/** The cells that may lead: a simulator does not beat hardware, nor does an arm by failing its slow streams. */
-function contenders(cells: CellSummary[], metric: ChartedMetric): CellSummary[] {
-  const prefer = (all: CellSummary[], test: (cell: CellSummary) => boolean) =>
-    all.some(test) ? all.filter(test) : all;
-  const measured = cells.filter((cell) => cell.ok > 0 && metric.value(cell) !== null);
-  return prefer(
-    prefer(measured, (cell) => !cell.simulated),
-    (cell) => cell.failed === 0,
+function tile({ legend }: ChartedCells, ranking: Ranking, metric: ChartedMetric): Markup | null {
+  const { standings, leaders, barred, hasIntervals } = ranking;
+  const [best] = standings;
+  const label = valueLabel(metric);
+  const leftOut = barred.map(({ cell, obstacle }) =>
+    obstacle.code === "simulated" ? legend.name(cell) : `${legend.name(cell)} ${obstacle.reason}`,
   );
-}
-
-function tile(chosen: ChartedCells, cells: CellSummary[], metric: ChartedMetric): Markup | null {
-  const rivals = contenders(cells, metric);
-  const sign = metric.better === "higher" ? 1 : -1;
-  const best = bestBy(rivals, (cell) => sign * (metric.value(cell) as number));
-  if (!best) return null;
-  const superlative = rivals.length > 1 ? `${metric.better === "higher" ? "highest" : "lowest"} ` : "";
-  const passedOver = cells.filter((cell) => cell.failed > 0 && !rivals.includes(cell)).length;
+  if (!best) {
+    if (!leftOut[0]) return null;
+    return html`<div class="tile"><div class="what">${capitalized(label)}</div>
+<div class="value">No leader</div><div class="remark">${leftOut[0]}. See <a href="#findings">the findings</a>.</div></div>`;
+  }
+  const { summary, judgedValues, roundValues } = best.cell;
+  const isContest = standings.length > 1;
+  const failures = failuresOf(best.cell);
+  const isWhileSending = judgedValues !== roundValues;
   const remarks = [
-    best.failed > 0 && `${numeral(best.failed)} of its ${plural(best.streams, "stream")} failed.`,
-    rivals.length > 1 && closeness(best, rivals, metric),
-    passedOver > 0 && `Leaves out ${plural(passedOver, "arm")} with failures.`,
+    leaders.length > 1 && "These cannot be told apart.",
+    isContest && !hasIntervals && "Not every arm has an interval, so the lead may be chance.",
+    isWhileSending && "Without the opening burst and the drain.",
+    failures.count > 0 &&
+      `${numeral(failures.count)} of ${leaders.length > 1 ? "the first one's" : "its"} ${plural(failures.total, "stream")} failed.`,
+    leftOut.length > 0 && `Left out: ${listed(leftOut, 2)}.`,
   ];
-  const codes = unique(best.findings.map(({ code }) => code));
-  return html`<div class="tile"><div class="what">${capitalized(superlative + valueLabel(metric))}</div>
-<div class="value">${figure(metric.value(best) as number)} <small>${metric.unit}</small></div>
-<div class="who"><i style="background:${chosen.legend.series(best).color}"></i>${chosen.legend.name(best)}</div>
-<div class="remark">${remarks.filter(Boolean).join(" ")}${codes.length > 0 && html` See <a href="#findings">${codes.join(", ")}</a>.`}</div></div>`;
-}
-
-function closeness(best: CellSummary, rivals: CellSummary[], metric: ChartedMetric): string | false {
-  const { low, high } = boundsIn(best, metric);
-  if (low === null || high === null || rivals.some((cell) => boundsIn(cell, metric).low === null))
-    return "Not every arm has an interval, so the lead may be chance.";
-  const overlaps = (other: ReturnType<typeof boundsIn>) =>
-    (other.low as number) <= high && (other.high as number) >= low;
-  const close = rivals.filter((cell) => cell !== best && overlaps(boundsIn(cell, metric)));
-  return close.length > 0 && `Its interval overlaps that of ${plural(close.length, "other arm")}.`;
+  const superlative = isContest ? `${metric.better === "higher" ? "highest" : "lowest"} ` : "";
+  const codes = unique(summary.findings.map(({ code }) => code));
+  const named = leaders.slice(0, leaders.length > MAX_NAMED + 1 ? MAX_NAMED : undefined);
+  const who = named.map(
+    (cell) =>
+      html`<div class="who"><i style="background:${legend.series(cell).color}"></i>${legend.name(cell)}</div>`,
+  );
+  return html`<div class="tile"><div class="what">${capitalized(superlative + label)}</div>
+<div class="value">${figure(isWhileSending ? best.value : (metric.value(summary) ?? best.value))} <small>${metric.unit}</small></div>
+${who}${named.length < leaders.length && html`<div class="who">and ${leaders.length - named.length} more</div>`}
+<div class="remark">${joined(remarks)}${codes.length > 0 && html` See <a href="#findings">${codes.join(", ")}</a>.`}</div></div>`;
 }
 
 /** Titled lists of sentences, which are folded when they would push all else off the screen. */

@@ -1,5 +1,5 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
-import { type Comparison, comparisonOf, DEFAULT_THRESHOLD } from "../../analysis/compare/comparison.js";
+import { type Comparison, comparisonOf, DEFAULT_MARGINS } from "../../analysis/compare/comparison.js";
 import { pairArms } from "../../analysis/compare/pairs.js";
 import { UsageError } from "../../util/errors.js";
 
@@ -10,7 +10,7 @@ export function comparisonFor(analysis: Analysis, named: string | undefined): Co
   const baseline = named ?? defaultBaseline(analysis.summary);
   if (baseline === undefined) return null;
   try {
-    return comparisonOf(pairArms(analysis, baseline), baseline, DEFAULT_THRESHOLD);
+    return comparisonOf(pairArms(analysis, baseline), baseline, DEFAULT_MARGINS);
   } catch (error) {
     if (named === undefined && error instanceof UsageError) return null;
     throw error;

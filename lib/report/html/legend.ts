@@ -1,7 +1,7 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
+import type { SweepPoint } from "../../analysis/conclusions/sweeps.js";
 import { type ArmRef, armNames, keyOfArm, Labels } from "../../analysis/labels.js";
-import type { SweepPoint } from "../../analysis/sweeps.js";
 import { ensure, groupBy, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 

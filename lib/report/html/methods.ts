@@ -1,12 +1,14 @@
 import type { Analysis } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import type { Comparison } from "../../analysis/compare/comparison.js";
+import { START_SPREAD } from "../../analysis/conclusions/effect.js";
 import { keyOfArm } from "../../analysis/labels.js";
-import { listed, numeral } from "../../analysis/words.js";
+import { listed, numeral, percent } from "../../analysis/words.js";
 import type { MachineRecord, RunFile } from "../../schema/run-file.js";
-import { groupBy, sumOf, unique } from "../../util/collections.js";
+import { groupBy, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined } from "../text/layout.js";
+import { procedure, type Sentence } from "./procedure.js";
 
 const LOADS = new Map([
   ["wave", "in waves that were sent at once and awaited together"],
@@ -20,6 +22,18 @@ const CACHING = new Map([
   ["reuse", "Prompts were sent unchanged, so the server could cache them."],
 ]);
 
+/** What a comparison's notes mean for its method. */
+const BASES = [
+  [
+    "start_to_start",
+    `Across server starts, intervals allow for an assumed ${percent(START_SPREAD)} of variation a start.`,
+  ],
+  [
+    "sending_window",
+    "Closed loops were judged up to their last send, and without the waits of their opening burst.",
+  ],
+] as const;
+
 const BACKENDS = new Map([
   ["ollama", "Ollama"],
   ["vllm", "vLLM"],
@@ -29,8 +43,6 @@ const BACKENDS = new Map([
   ["speech", "a speech server"],
   ["sim", "streambench's simulated server"],
 ]);
-
-type Sentence = string | false;
 
 /** The distinct known values, with numbers in ascending order. */
 function valuesOf<Item>(items: Item[], read: (item: Item) => unknown): string[] {
@@ -51,10 +63,8 @@ const told = (values: string[], phrase: (list: string) => string = String): Sent
   values.length > 0 && phrase(listed(values, 12));
 
 /** A methods paragraph that says only what the files record. */
-export function methodsParagraph(
-  { summary, runs, cells: measured }: Analysis,
-  comparison: Comparison | null,
-): string {
+export function methodsParagraph(analysis: Analysis, comparison: Comparison | null): string {
+  const { summary, runs, cells: measured } = analysis;
   const { cells, findings } = summary;
   if (cells.length === 0) return "No stream was measured.";
   const simulated = cells.every((cell) => cell.simulated) ? "All figures" : "The figures marked [simulated]";
@@ -63,12 +73,16 @@ export function methodsParagraph(
     summary.simulated && `${simulated} come from a simulator, not from real hardware.`,
     ...setup(cells, runs),
     ...workload(cells),
-    ...procedure(cells, runs),
+    ...procedure(analysis),
     stamps(measured),
     ...definitions(cells),
     comparison !== null &&
       `Configurations were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
         `with Holm's correction within each cell; differences under ${numeral(100 * comparison.threshold)}% were disregarded.`,
+    ...BASES.map(
+      ([code, sentence]) =>
+        !!comparison?.cells.some(({ notes }) => notes.some((note) => note.code === code)) && sentence,
+    ),
     told(codes, (list) => `The analysis raised these findings: ${list}.`),
     runs.length === 0 &&
       "These results have no run.json, so hardware, versions and warm-up are not recorded.",
@@ -111,32 +125,6 @@ function workload(cells: CellSummary[]): Sentence[] {
       "were timed through the official SDKs, whose overhead they include",
     ),
     toldOf(({ stream }) => stream === false, "were not streamed"),
-  ];
-}
-
-function procedure(cells: CellSummary[], runs: RunFile[]): Sentence[] {
-  const total = (name: "streams" | "failed" | "streams_excluded" | "rounds_abandoned") =>
-    sumOf(cells, (cell) => cell[name]);
-  const rounds = valuesOf(cells, (cell) => cell.rounds);
-  const arms = runs.flatMap((run) => run.arms);
-  const warmups = valuesOf(arms, ({ settings }) => settings.warmup);
-  const orders = valuesOf(runs, ({ order, plan_seed }) =>
-    order === "shuffled" ? `shuffled order (seed ${plan_seed})` : "the order listed",
-  );
-  const unfinished = valuesOf(runs, ({ status }) => (status === "complete" ? null : status));
-  const counted = (list: string, noun: string) => `${list} ${noun}${list === "1" ? "" : "s"}`;
-  return [
-    `Each configuration and workload had ${counted(rounds.length > 1 ? `${rounds[0]} to ${rounds.at(-1)}` : `${rounds[0]}`, "measured round")}${told(orders, (list) => `, in ${list}`) || ""}.`,
-    cells.some(({ warm_state }) => warm_state !== "cold") &&
-      told(warmups, (list) =>
-        list === "0" ? "There was no warm-up." : `Warm-up was ${counted(list, "unmeasured round")}.`,
-      ),
-    `Of ${plural(total("streams"), "request")}, ${total("failed") === 0 ? "none" : numeral(total("failed"))} failed.`,
-    total("streams_excluded") > 0 &&
-      `Rounds that were cut short or paused were left out (${plural(total("streams_excluded"), "request")}).`,
-    total("rounds_abandoned") > 0 &&
-      `Interrupted rounds were set aside (${numeral(total("rounds_abandoned"))}).`,
-    told(unfinished, (list) => `The run did not finish (status: ${list}).`),
   ];
 }
 

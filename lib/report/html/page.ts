@@ -118,7 +118,11 @@ ${charts}${folded("The ratios as a table", comparisonTable(comparison))}
 ${folded("What else differs, and notes", sections(comparisonSections(comparison)))}`;
 }
 
-function documentOf({ summary: { cells }, runs }: Analysis, chosen: ChartedCells, parts: Part[]): Markup {
+function documentOf(
+  { summary: { cells }, cells: measured, runs }: Analysis,
+  chosen: ChartedCells,
+  parts: Part[],
+): Markup {
   const names = unique(runs.map(({ name }) => name));
   const arms = unique(cells.map((cell) => chosen.legend.name(cell)));
   const ofArms = arms.length > 2 ? `${numeral(arms.length)} arms compared` : listed(arms);
@@ -143,7 +147,7 @@ function documentOf({ summary: { cells }, runs }: Analysis, chosen: ChartedCells
 <style>${new Markup(STYLE)}</style></head>
 <body><header><h1>${title}</h1><p>${joined(counts, ", ")}. ${cells.length > 0 && workloadLine(cells)}</p>
 <nav>${parts.map(([name]) => html`<a href="#${name.toLowerCase()}">${name}</a>`)}</nav></header>
-<main>${notices}<section id="answer">${answer(chosen)}</section>
+<main>${notices}<section id="answer">${answer(chosen, measured)}</section>
 ${parts.map(([name, content]) => html`<section id="${name.toLowerCase()}"><h2>${name}</h2>\n${content}</section>\n`)}</main>
 <div id="tip" role="tooltip" hidden></div>
 <script>${new Markup(SCRIPT)}</script></body></html>

@@ -1,6 +1,8 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { Comparison } from "../../analysis/compare/comparison.js";
+import { SHARE_NAMES, SHARES } from "../../analysis/compare/share-tests.js";
 import { numeral, ratioText } from "../../analysis/words.js";
+import { COMPARED_NAMES, metricOf } from "../../schema/metrics.js";
 import { groupBy } from "../../util/collections.js";
 import { clip } from "../../util/text.js";
 import { cellTitle, intervalText } from "../text/comparison-sentences.js";
@@ -34,14 +36,28 @@ export function comparisonTable({ cells }: Comparison): Markup {
         ? [ratioText(result.ratio), intervalText(result) ?? "-", result.verdict]
         : ["-", "-", "-"];
     });
+    const others = [
+      ...COMPARED_NAMES.filter((name) => metricOf(name).shape === "tail").map((name) => [
+        metricOf(name, cell.speech).compared,
+        cell.metrics[name]?.verdict,
+      ]),
+      ...SHARE_NAMES.map((name) => [SHARES[name].label, cell.shares[name]?.verdict]),
+    ].flatMap(([label, verdict]) =>
+      verdict === "better" || verdict === "worse" ? `${label}: ${verdict}` : [],
+    );
     const name = cellTitle(cell) + (mixed && cell.simulated ? " [simulated]" : "");
-    return { texts: [name, `${cell.candidate.ok}/${cell.candidate.streams}`, ...figures] };
+    return {
+      texts: [name, `${cell.candidate.ok}/${cell.candidate.streams}`, ...figures, others.join(", ") || "-"],
+    };
   });
   const leading: GridColumn[] = [
     { title: "arm", align: "left" },
     { title: "ok/total", align: "right" },
   ];
-  return table({ columns: [...leading, ...columns], rows }, "compare");
+  return table(
+    { columns: [...leading, ...columns, { title: "tails and shares", align: "left" }], rows },
+    "compare",
+  );
 }
 
 function table({ columns, rows }: Grid, command: string): Markup {

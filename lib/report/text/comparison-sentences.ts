@@ -1,7 +1,7 @@
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
 import type { MetricComparison, Verdict } from "../../analysis/compare/verdict.js";
 import { armNames } from "../../analysis/labels.js";
-import { listed, numeral, ratioText } from "../../analysis/words.js";
+import { listed, numeral, percent, ratioText } from "../../analysis/words.js";
 import { countOf, groupBy, keyOf, tally, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { Section } from "./layout.js";
@@ -14,16 +14,19 @@ export const cellTitle = ({ arm, workload }: CellComparison): string =>
 export const intervalText = ({ low, high }: MetricComparison): string | null =>
   low === null || high === null ? null : `${ratioText(low)} to ${ratioText(high)}`;
 
-export function preamble({ baseline, threshold }: Comparison): string {
-  const sides = baseline === null ? "New results against old" : `Each arm against ${baseline}`;
+export function preamble({ baseline, by, threshold }: Comparison): string {
+  const against = by === null ? baseline : `its like with ${by} ${baseline}`;
+  const sides = baseline === null ? "New results against old" : `Each arm against ${against}`;
   return `${sides}. Differences under ${numeral(100 * threshold)}% do not count.`;
 }
 
 export const verdictsOf = (cells: CellComparison[]): Verdict[] =>
-  cells.flatMap(({ metrics }) => Object.values(metrics).flatMap((metric) => metric?.verdict ?? []));
+  cells.flatMap(({ metrics, shares }) =>
+    [...Object.values(metrics), ...Object.values(shares)].flatMap((each) => each?.verdict ?? []),
+  );
 
 /** The tally, and what the regression gate makes of it. */
-export function conclusion({ cells, cells_judged, regressions }: Comparison): string {
+export function conclusion({ cells, cells_judged, regressions, inconclusive, gross }: Comparison): string {
   const verdicts = verdictsOf(cells);
   const each = tally(verdicts).sort(([a], [b]) => VERDICT_ORDER.indexOf(a) - VERDICT_ORDER.indexOf(b));
   const told = each.map(([verdict, count]) => `${numeral(count)} ${verdict}`).join(", ");
@@ -32,7 +35,14 @@ export function conclusion({ cells, cells_judged, regressions }: Comparison): st
   const regressed = cells.filter((cell) => cell.regression);
   if (regressions > 0)
     return `${counts}Regression in ${numeral(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(({ arm }) => arm)) : listed(regressed.map(cellTitle))}.`;
-  return `${counts}No regression${verdicts.includes("worse") ? " holds up once all cells are allowed for" : " is shown"}.`;
+  const open = cells.filter((cell) => cell.inconclusive);
+  const where =
+    open.length === inconclusive && open.length <= 2
+      ? listed(open.map(cellTitle))
+      : plural(inconclusive, "cell");
+  const doubt =
+    inconclusive > 0 ? `, but one of ${percent(gross)} or more cannot be excluded in ${where}` : "";
+  return `${counts}No regression${verdicts.includes("worse") ? " holds up once all cells are allowed for" : " is shown"}${doubt}.`;
 }
 
 export function comparisonSections({ cells, unmatched }: Comparison): Section[] {

@@ -1,7 +1,9 @@
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
-import { MAX_REPEATS, type MetricComparison } from "../../analysis/compare/verdict.js";
-import { figure, numeral, percent, ratioText } from "../../analysis/words.js";
+import { SHARE_NAMES, SHARES } from "../../analysis/compare/share-tests.js";
+import { type Doubt, MAX_REPEATS, type MetricComparison } from "../../analysis/compare/verdict.js";
+import { figure, listed, numeral, percent, ratioText } from "../../analysis/words.js";
 import { type ComparedName, metricOf } from "../../schema/metrics.js";
+import { unique } from "../../util/collections.js";
 import type { Style } from "../../util/terminal.js";
 import { cellTitle, comparisonSections, conclusion, intervalText, preamble } from "./comparison-sentences.js";
 import { toCsv } from "./csv.js";
@@ -19,23 +21,55 @@ const COLUMNS: GridColumn[] = [
 const metricsOf = ({ metrics }: CellComparison) =>
   Object.entries(metrics).filter(([, metric]) => metric) as [ComparedName, MetricComparison][];
 
+const DOUBTS: Record<Exclude<Doubt, "noise" | "no_interval">, string> = {
+  under_threshold: "under the threshold",
+  many_tests: "one of several tests",
+  few_starts: "needs more server starts",
+  simulated: "simulated against real",
+  bad_figures: "see the findings",
+  more_failures: "unequal failures",
+  overloaded: "overloaded",
+  unequal_work: "unequal work",
+  offered_load: "it is the offered load",
+};
+
 function verdictText(
-  { verdict, repeats_needed, low }: MetricComparison,
-  { unit, notes }: CellComparison,
+  { verdict, repeats_needed, unclear_because: doubt }: MetricComparison,
+  { unit }: CellComparison,
 ): string {
-  if (verdict !== "unclear") return verdict;
-  if (low === null) return `unclear: one ${unit} gives no interval`;
-  if (notes.some(({ code }) => code === "more_failures")) return "unclear: more streams failed";
+  if (doubt === null) return verdict;
+  if (doubt === "no_interval") return `unclear: one ${unit} gives no interval`;
+  if (doubt !== "noise") return `unclear: ${DOUBTS[doubt]}`;
   const units = unit === "run" ? "runs" : "repeats";
   return `unclear: needs ${repeats_needed === null ? `over ${numeral(MAX_REPEATS)}` : `about ${repeats_needed}`} ${units}`;
 }
 
-// A share is often 0, which has no ratio, so it is shown and not judged.
-function stallRows({ baseline, candidate }: CellComparison): GridRow[] {
-  const shares = [baseline, candidate].map(({ stalled_share: share }) =>
-    share === null ? "-" : percent(share),
-  );
-  return shares.every((share) => share === "-") ? [] : [{ texts: ["  stalled", ...shares, "", "", ""] }];
+/** The shares that there is something to say about. Speech always shows its stalls. */
+const sharesOf = ({ shares, speech }: CellComparison) =>
+  SHARE_NAMES.flatMap((name) => {
+    const share = shares[name];
+    const isTold =
+      share?.verdict || name === "missed_slo" || (name === "stalled" && (speech || share?.candidate));
+    return share && isTold ? { name, ...share } : [];
+  });
+
+// A share is often 0, which has no ratio.
+function shareRows(cell: CellComparison): GridRow[] {
+  const crashes = [cell.baseline.crashes, cell.candidate.crashes];
+  const crashed = cell.notes.some(({ code }) => code === "crashed");
+  const rows = [
+    ...sharesOf(cell).map(({ name, baseline, candidate, verdict }) => [
+      SHARES[name].label,
+      percent(baseline),
+      percent(candidate),
+      verdict ?? "",
+    ]),
+    ...(crashes.some(Boolean) ? [["crashes", ...crashes.map(numeral), crashed ? "worse" : ""]] : []),
+  ] as [string, string, string, string][];
+  return rows.map(([label, before, after, verdict]) => ({
+    texts: [`  ${label}`, before, after, "", "", verdict],
+    styles: [...new Array(5), VERDICT_STYLES[verdict]],
+  }));
 }
 
 function rowsOf(cell: CellComparison, heading: string): GridRow[] {
@@ -47,25 +81,35 @@ function rowsOf(cell: CellComparison, heading: string): GridRow[] {
     return { texts, styles: [...new Array(texts.length - 1), VERDICT_STYLES[metric.verdict]] };
   });
   const counts = [baseline, candidate].map(({ ok, streams }) => `${ok}/${streams}`);
-  return [{ heading, texts: ["  ok/total", ...counts, "", "", ""] }, ...rows, ...stallRows(cell)];
+  return [{ heading, texts: ["  ok/total", ...counts, "", "", ""] }, ...rows, ...shareRows(cell)];
 }
 
-function headingOf(cell: CellComparison, { cells }: Comparison): string {
+function headingOf(cell: CellComparison, { cells, by }: Comparison): string {
   const metric = metricsOf(cell)[0]?.[1];
   const mark = cell.simulated && cells.some((each) => !each.simulated) ? " [simulated]" : "";
-  if (!metric) return cellTitle(cell) + mark;
-  const { paired, baseline_n, candidate_n } = metric;
-  const basis = paired
-    ? `${baseline_n} paired ${cell.unit}s`
+  const title =
+    cellTitle(cell) +
+    mark +
+    (by === null || cell.arm === cell.baseline.arm ? "" : ` against ${cell.baseline.arm}`);
+  if (!metric) return title;
+  const { paired_by, baseline_n, candidate_n } = metric;
+  const how = paired_by === "prompt" || paired_by === "arrivals" ? `, by ${paired_by}` : "";
+  const basis = paired_by
+    ? `${baseline_n} paired ${cell.unit}s${how}`
     : `${cell.unit}s: ${baseline_n} and ${candidate_n}`;
-  return `${cellTitle(cell)}${mark} (${basis})`;
+  return `${title} (${basis})`;
+}
+
+function legendOf({ cells }: Comparison): string {
+  const units = listed(unique(cells.map(({ unit }) => `${unit}s`)));
+  return `Baseline and candidate are geometric means over ${units}, of each round's median or total, so they differ a little from the summary's figures.`;
 }
 
 function blocksOf(comparison: Comparison, layout: Layout): string[] {
   const rows = comparison.cells.flatMap((cell) => rowsOf(cell, headingOf(cell, comparison)));
   return [
     layout.opening(simulatedNotice(comparison.cells), preamble(comparison)),
-    layout.grids([{ columns: COLUMNS, rows }], ""),
+    layout.grids([{ columns: COLUMNS, rows }], legendOf(comparison)),
     ...comparisonSections(comparison).map(layout.section),
     layout.conclusion(conclusion(comparison), comparison.regressions > 0 ? "red" : "bold"),
   ];
@@ -75,7 +119,10 @@ function blocksOf(comparison: Comparison, layout: Layout): string[] {
 function csv({ cells }: Comparison): string {
   const rows = cells.flatMap((cell) => {
     const { arm, baseline, candidate, unit, simulated, same_output } = cell;
-    const figures = metricsOf(cell).map(([metric, values]) => ({ metric, ...values }));
+    const figures = [
+      ...metricsOf(cell).map(([metric, values]) => ({ metric, ...values })),
+      ...sharesOf(cell).map(({ name, ...values }) => ({ metric: `${name}_share`, ...values })),
+    ];
     return (figures.length > 0 ? figures : [{ metric: null }]).map((values) => ({
       arm,
       cell: cell.cell,
@@ -93,6 +140,7 @@ function csv({ cells }: Comparison): string {
       same_output,
       differences: cell.differences.map(({ field }) => field).join(" "),
       notes: cell.notes.map(({ code }) => code).join(" "),
+      cell_inconclusive: cell.inconclusive,
     }));
   });
   return toCsv(rows, "arm cell baseline_arm metric baseline candidate ratio low high verdict".split(" "));

@@ -14,13 +14,23 @@ const POWER = unique([
   ...["energy_above_idle_j", "j_per_token_above_idle", ...namesOfShape("power")],
 ]);
 const DISTRIBUTIONS = new Set<string>(namesOfShape("streams", "rounds", "gaps"));
-const GOODPUT = ["streams", "share", "requests_per_s", "output_tok_s", "meets_slo"];
+const GOODPUT = [
+  "streams",
+  "share",
+  "requests_per_s",
+  "output_tok_s",
+  "meets_slo",
+  "share_low",
+  "shown",
+  "ttft_p95_ms",
+  "decode_p5_tok_s",
+];
 
 /** One row a cell. A part that is null keeps its columns, so that scripts find the same ones in every file. */
 const summaryCsv = ({ cells }: Summary): string => toCsv(cells.map(rowOf), ["run_id", "arm", "cell"]);
 
 function rowOf(cell: CellSummary): CsvRow {
-  const { errors, intervals, power, goodput, findings, audio_verdicts, ...plain } = cell;
+  const { errors, intervals, power, goodput, findings, audio_verdicts, backlog, ...plain } = cell;
   const isDistribution = (name: string) => DISTRIBUTIONS.has(name) || name.startsWith("header_");
   const failures = Object.entries(errors).map(([kind, count]) => `${kind}=${count}`);
   return Object.fromEntries([
@@ -33,6 +43,7 @@ function rowOf(cell: CellSummary): CsvRow {
     ...spread("power", power, POWER),
     ...spread("audio", audio_verdicts, ["pass", "warn", "fail"]),
     ...spread("goodput", goodput, GOODPUT),
+    ...spread("backlog", backlog, ["growth_per_s", "trend"]),
     ["errors", failures.join(" ")],
     ["findings", findings.map(({ code }) => code).join(" ")],
   ]);

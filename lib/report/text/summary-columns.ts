@@ -64,6 +64,8 @@ export function extraColumns(cells: CellSummary[], speech: boolean): FigureColum
   const titleOf = (header: string) => header.replace(/^header_(server-timing)_(.*)/, "$1 $2 ms").slice(0, 40);
   return [
     ...metricColumns("extra", speech),
+    ...columnsOf(speech ? "first audio ms" : "TTFT ms", "p95", (cell) => cell.goodput?.ttft_p95_ms),
+    ...columnsOf("tok/s a stream", "p5", (cell) => cell.goodput?.decode_p5_tok_s),
     ...columnsOf("within the SLO", "share", (cell) => cell.goodput?.share, percent),
     ...columnsOf("within the SLO", "req/s", (cell) => cell.goodput?.requests_per_s),
     ...columnsOf("within the SLO", "tok/s", (cell) => cell.goodput?.output_tok_s),

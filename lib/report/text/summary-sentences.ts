@@ -1,14 +1,15 @@
 import type { ArmAgreement } from "../../analysis/agreement.js";
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { type ArmRef, keyOfArm, keyOfCell, Labels } from "../../analysis/labels.js";
-import { energyOf, type Sweep, type SweepPoint, throughputOf } from "../../analysis/sweeps.js";
-import { figure, numeral, percent } from "../../analysis/words.js";
-import { groupBy, keyOf, unique } from "../../util/collections.js";
+import { type ArmRef, keyOfArm, Labels } from "../../analysis/labels.js";
+import { numeral } from "../../analysis/words.js";
+import { groupBy, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { Grid } from "./grid.js";
 import { joined, type Section } from "./layout.js";
+import { sloSections } from "./slo-sentences.js";
 import { STREAMS_NEEDED, THIN_MARK } from "./summary-columns.js";
+import { sweepSections } from "./sweep-sentences.js";
 
 const LOAD_SHAPES: Record<string, string> = {
   wave: "closed-loop waves",
@@ -64,44 +65,7 @@ export function summarySections(summary: Summary): Section[] {
     ...agreementSentences(probes.filter(speaks), "the probe prompt", labels, "audio"),
   ];
   const outputs = sentences.length > 0 ? [{ title: "Output", sentences }] : [];
-  return [...sweepAnswers(summary, labels), ...goodputSection(summary, labels), ...outputs];
-}
-
-function goodputSection({ goodput, cells }: Summary, labels: Labels): Section[] {
-  if (!goodput) return [];
-  const objectives = unique(
-    cells.flatMap((cell) => {
-      const { ttft_ms, decode_tok_s } = cell.goodput?.slo ?? {};
-      const limits = [
-        ttft_ms && `${cell.speech ? "first audio" : "TTFT"} ≤ ${numeral(ttft_ms)} ms`,
-        decode_tok_s && `decode ≥ ${numeral(decode_tok_s)} tok/s`,
-      ];
-      return limits.filter(Boolean).join(" and ") || [];
-    }),
-  );
-  const varying = new Set<string>(labels.varying);
-  const where = (workload: string) => {
-    const parts = workload.split(",").filter((part) => varying.has(part.split("=")[0] as string));
-    return parts.length > 0 ? ` (${parts.join(" ")})` : "";
-  };
-  const alike = groupBy(goodput.capacity, (arm) =>
-    keyOf(arm.workload, arm.highest_concurrency, arm.highest_rate),
-  );
-  const capacities = alike.map((arms) => {
-    const { highest_concurrency: concurrency, highest_rate: rate, workload } = arms[0];
-    const names = labels.arms(arms);
-    if (concurrency === null && rate === null)
-      return `Met at no load that was tried${where(workload)}: ${names}.`;
-    const load =
-      concurrency === null ? `${numeral(rate as number)} requests/s` : `concurrency ${numeral(concurrency)}`;
-    return `Met up to ${load}${where(workload)}: ${names}.`;
-  });
-  const thriftiest = goodput.most_efficient.map((best) => {
-    const cell = cells.find((each) => keyOfCell(each) === keyOfCell(best));
-    return `Least energy while meeting it: ${labels.cell(cell as CellSummary)}, ${figure(best.j_per_token)} J/token.`;
-  });
-  const title = `SLO: ${objectives.join(", or ")}, for ${percent(goodput.required_share)} of streams`;
-  return [{ title, sentences: [...capacities, ...thriftiest] }];
+  return [...sweepSections(summary, labels), ...sloSections(summary, labels), ...outputs];
 }
 
 function agreementSentences(
@@ -130,42 +94,4 @@ function agreementSentences(
     );
   }
   return sentences;
-}
-
-/** A section for each set of arms, with a sentence for each workload. */
-function sweepAnswers({ sweeps, cells }: Summary, labels: Labels): Section[] {
-  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
-  const families = groupBy(sweeps, ({ points }) => keyOf(points.map(keyOfArm)));
-  return families.map((family) => {
-    const { points } = family[0];
-    const { run_id, arm } = points[0] as SweepPoint;
-    const sentences = family.map((sweep) => {
-      const workload = labels.workload(byKey.get(keyOfCell({ run_id, arm, cell: sweep.cell })) ?? {});
-      return `${workload ? `At ${workload}, ` : ""}${sentenceOf(sweep, family.length > 3)}`;
-    });
-    return { title: `Power sweep of ${labels.arms(points)}`, sentences };
-  });
-}
-
-function sentenceOf(sweep: Sweep, brief: boolean): string {
-  const pointAt = (cap: number | null) => sweep.points.find((point) => point.power_cap_w === cap);
-  const fastest = pointAt(sweep.best_throughput_cap_w) as SweepPoint;
-  const thriftiest = pointAt(sweep.best_efficiency_cap_w);
-  const [speedUnit, energyUnit] =
-    fastest.output_tok_s === null ? ["audio s/s", "J/audio s"] : ["tok/s", "J/token"];
-  const [lowest, topCap] = [sweep.lowest_cap_within_5pct_w, fastest.power_cap_w];
-  const top = `${figure(throughputOf(fastest))} ${speedUnit}`;
-  const speed = brief
-    ? `${numeral(lowest)} W keeps 95% of the best ${speedUnit}.`
-    : `${numeral(lowest)} W is the lowest cap within 5% of the best throughput (${lowest === topCap ? `its own ${top}` : `${top} at ${numeral(topCap)} W`}).`;
-  const joules = thriftiest && energyOf(thriftiest);
-  if (!joules)
-    return brief ? speed : `${speed} Energy was not measured at enough caps to name the most efficient.`;
-  const [cap, energy] = [numeral(thriftiest.power_cap_w), `${figure(joules)} ${energyUnit}`];
-  if (brief) return `${cap} W is most efficient (${energy}); ${speed}`;
-  const saving = 1 - joules / (energyOf(fastest) ?? joules);
-  const trade = saving
-    ? `, ${percent(saving)} less than at ${numeral(topCap)} W for ${percent(1 - throughputOf(thriftiest) / throughputOf(fastest))} less throughput`
-    : "";
-  return `${cap} W is the most efficient cap: ${energy}${trade}. ${speed}`;
 }

@@ -63,7 +63,7 @@ function workOf(options: SimOptions, body: OllamaBody, whole: SimPrompt, context
     throw new HttpError(400, "the input length exceeds the context length");
   const prompt = { ...whole, tokens: Math.min(whole.tokens, contextLength) };
   const limit = body.options?.num_predict ?? 0;
-  const output = planOutput(options, {
+  const output = planOutput(options, prompt, {
     maxTokens: limit > 0 ? limit : undefined,
     thinking: body.think !== false && !body.raw,
     minTokens: 0,

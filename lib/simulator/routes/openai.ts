@@ -59,7 +59,7 @@ function generate(call: RouteCall, body: OpenAiBody, prompt: SimPrompt, thinking
     );
   }
   const minTokens = body.ignore_eos ? room : (body.min_tokens ?? 0);
-  const output = planOutput(options, { maxTokens, thinking, minTokens, room });
+  const output = planOutput(options, prompt, { maxTokens, thinking, minTokens, room });
   const { include_usage, continuous_usage_stats } = body.stream_options ?? {};
   const counts = include_usage ? (continuous_usage_stats ? "continuous" : "final") : "none";
   const format = new OpenAiFormat(reply.id, name, chat, counts);

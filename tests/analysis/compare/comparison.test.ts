@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { compare } from "../../../lib/api/compare.js";
 import {
+  armRecord,
   bare,
   failure,
   roundLines,
@@ -19,6 +20,11 @@ const around = (speed, spread, fields = {}) =>
     fields,
   );
 const cellOf = async (...args) => (await compare(...args)).cells[0];
+/** Two arms, one after the other on one server. */
+const onOneServer = (a, b) =>
+  compare([...a, ...b.map((line) => ({ ...line, arm: "b", round_id: `b-${line.round_id}` }))], {
+    baseline: "a",
+  });
 const codes = (cell) => cell.notes.map(({ code }) => code);
 
 test.each([
@@ -27,13 +33,13 @@ test.each([
   ["equivalent", 50.2, 0.2],
   ["unclear", 52, 4],
 ])("decode speed is %s", async (verdict, speed, spread) => {
-  const cell = await cellOf(around(50, spread), around(speed, spread));
+  const [cell] = (await onOneServer(around(50, spread), around(speed, spread))).cells;
   expect(cell.metrics.decode_tok_s).toMatchObject({
     verdict,
     ratio: expect.closeTo(speed / 50, 2),
     regression: verdict === "worse",
   });
-  expect(codes(cell)).toEqual(["start_to_start"]);
+  expect(codes(cell)).toEqual([]);
 });
 
 test("lower is better for TTFT and J/token", async () => {
@@ -45,17 +51,18 @@ test("lower is better for TTFT and J/token", async () => {
 });
 
 test("an estimate under the threshold is never better, however sure", async () => {
-  const { decode_tok_s } = (await cellOf(around(50, 0.2), around(50.9, 0.2))).metrics;
+  const { decode_tok_s } = (await onOneServer(around(50, 0.2), around(50.9, 0.2))).cells[0].metrics;
   expect(decode_tok_s.low).toBeGreaterThan(1);
-  expect(decode_tok_s.verdict).toBe("unclear");
+  expect(decode_tok_s).toMatchObject({ verdict: "unclear", unclear_because: "under_threshold" });
 });
 
 test("the repeats that an unclear verdict asks for settle it", async () => {
-  const needed = (await cellOf(around(50, 3), around(52, 3))).metrics.decode_tok_s.repeats_needed;
+  const needed = (await onOneServer(around(50, 3), around(52, 3))).cells[0].metrics.decode_tok_s
+    .repeats_needed;
   const more = (speed) =>
     rounds(Array.from({ length: needed }, (_, repeat) => speed + 3 * WOBBLE[repeat % 5]));
   expect(needed).toBeLessThan(50);
-  expect((await cellOf(more(50), more(52))).metrics.decode_tok_s.verdict).toBe("better");
+  expect((await onOneServer(more(50), more(52))).cells[0].metrics.decode_tok_s.verdict).toBe("better");
 });
 
 test("one round gives no interval, however many streams it has", async () => {
@@ -92,7 +99,7 @@ describe("given several runs, the run is the unit", () => {
     expect([cell.unit, cell.metrics.decode_tok_s, codes(cell)]).toMatchObject([
       "run",
       { baseline_n: 3, verdict: "unclear" },
-      [],
+      ["start_to_start"],
     ]);
   });
 
@@ -108,10 +115,10 @@ test("the gate allows for all cells, so a marginal `worse` among many is no regr
     Array.from({ length: 20 }, (_, index) =>
       around(index ? 50 : speed, 1.5, { concurrency: index + 1 }),
     ).flat();
-  const { cells, regressions } = await compare(side(50), side(47));
+  const { cells, regressions } = await onOneServer(side(50), side(47));
   expect(cells[0].metrics.decode_tok_s).toMatchObject({ verdict: "worse", regression: false });
   expect(regressions).toBe(0);
-  expect((await compare(side(50), side(40))).regressions).toBe(1);
+  expect((await onOneServer(side(50), side(40))).regressions).toBe(1);
 });
 
 test("failures never improve a verdict", async () => {
@@ -127,18 +134,7 @@ test("failures never improve a verdict", async () => {
 
 test("unequal work and other machines are named field by field, not refused", async () => {
   function side(version, fields) {
-    const server = {
-      url: null,
-      machine: null,
-      version,
-      model: null,
-      model_digest: "d",
-      quantization: null,
-      context_length: null,
-      slots: null,
-      gpus: [],
-    };
-    const arms = [{ arm: "a", settings: {}, fingerprints: {}, cells: [], server }];
+    const arms = [armRecord("a", { version, model_digest: "d" })];
     return writeRun({ streams: waves(fields), run: runFile({ arms }) });
   }
   const recent = side("0.30", {

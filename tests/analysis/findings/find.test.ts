@@ -60,10 +60,14 @@ const CASES = {
     raises: {
       "one slot": lines({ each: inSlots(1) }),
       "4 slots for 16": lines({ concurrency: 16, each: inSlots(4) }),
-      "a queue under a rate": atRate((index) => 20 + 1520 * index),
+      "12 slots for 16": lines({ concurrency: 16, each: inSlots(12) }),
+      "one slot for two, whose prompts take longer than their answers": lines({
+        repeats: 1,
+        concurrency: 2,
+        each: (index) => ({ ttft: 5000 + 7000 * index }),
+      }),
     },
     spares: {
-      "7 slots for 8": lines({ concurrency: 8, each: inSlots(7) }),
       "a slow first token under a rate": atRate(() => 8000),
       "answers too short to overlap": lines({
         tokens: 2,
@@ -396,4 +400,11 @@ test("one cause is told once, with the remedy for its backend", async () => {
   ]);
   expect(findings[0].evidence).toMatch(/^In 4 cells of o-\{1,2\}.*concurrency=8.*1 of 8/);
   expect(cells.map((cell) => cell.findings.length)).toEqual([0, 1, 1, 0, 1, 1, 0, 1, 1]);
+});
+
+test("a queue that grows under a rate is both a want of slots and an overload", async () => {
+  expect(await findingCodes(atRate((index) => 20 + 1520 * index)())).toEqual([
+    "serial_serving",
+    "overloaded",
+  ]);
 });

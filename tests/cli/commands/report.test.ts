@@ -49,7 +49,7 @@ test("run ends with a report whose methods are what it recorded, and the run sti
   for (const fact of [
     "come from a simulator",
     "2 measured rounds",
-    "(seed 77)",
+    "seed was 77",
     "capped at 262.5 W",
     "1 × Simulated GPU",
     "limit of 4 tokens",

@@ -1,25 +1,35 @@
-import type { Sweep } from "../../../analysis/sweeps.js";
+import type { Sweep } from "../../../analysis/conclusions/sweeps.js";
 import { figure, numeral } from "../../../analysis/words.js";
-import { unique } from "../../../util/collections.js";
+import { countOf, unique } from "../../../util/collections.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";
 import { type Chart, INK, type Spec } from "./chart.js";
 import { type CurveRow, curveChart, pointOf } from "./curves.js";
 
-/** The cap to ring. What should be low is a cost, such as energy; what should be high is a speed. */
+/** The caps to ring. */
 const BEST = {
-  lower: { cap: (sweep: Sweep) => sweep.best_efficiency_cap_w, words: "the most efficient cap" },
-  higher: {
-    cap: (sweep: Sweep) => sweep.lowest_cap_within_5pct_w,
-    words: "the lowest cap within 5% of the best throughput",
+  energy: {
+    caps: (sweep: Sweep) => sweep.most_efficient_caps_w,
+    words: "the least energy, or not to be told from it",
+  },
+  speed: {
+    caps: (sweep: Sweep) => sweep.lowest_caps_within_5pct_w,
+    words: "the lowest cap within 5% of the best speed, or one that may be",
   },
 };
+
+const bestFor = ({ unit }: ChartedMetric) => BEST[unit.startsWith("J/") ? "energy" : "speed"];
 
 /** Speed and energy against the power cap, a curve for each sweep. */
 export function powerCharts(chosen: ChartedCells): Chart[] {
   return CHARTED_METRICS.filter(({ charts }) => charts.includes("cap")).flatMap((metric) => {
-    const curves = chosen.summary.sweeps.map((sweep, line) => pointsOf(chosen, sweep, line, metric));
+    const curves = chosen.summary.sweeps.map((sweep, line) =>
+      // A stream's own figures are the answer only under a rate.
+      !metric.distribution || sweep.judged_by.some((name) => name === metric.headline)
+        ? pointsOf(chosen, sweep, line, metric)
+        : [],
+    );
     const points = curves.filter(({ length }) => length > 1).flat();
     return points.length > 0 ? chartOf(chosen, points, metric) : [];
   });
@@ -29,7 +39,7 @@ function pointsOf(chosen: ChartedCells, sweep: Sweep, line: number, metric: Char
   return sweep.points.flatMap(({ run_id, arm, power_cap_w, mean_w, cap_binding }) => {
     const cell = chosen.find({ run_id, arm, cell: sweep.cell })?.summary;
     if (!cell || metric.value(cell) === null) return [];
-    const best = BEST[metric.better].cap(sweep) === power_cap_w;
+    const best = bestFor(metric).caps(sweep).includes(power_cap_w);
     const panel = joined([chosen.workload(cell), chosen.colorGroup(cell)], ", ");
     const draw = mean_w === null ? "" : `, mean draw ${figure(mean_w)} W`;
     return pointOf(chosen, cell, metric, {
@@ -37,7 +47,7 @@ function pointsOf(chosen: ChartedCells, sweep: Sweep, line: number, metric: Char
       look: { line, panel, hollow: cap_binding === false, cap: `${numeral(power_cap_w)} W` },
       tip: [
         `cap ${numeral(power_cap_w)} W${draw}${cap_binding === false ? " (not binding)" : ""}`,
-        ...(best ? [BEST[metric.better].words] : []),
+        ...(best ? [bestFor(metric).words] : []),
       ],
     });
   });
@@ -52,10 +62,15 @@ function chartOf(chosen: ChartedCells, points: CurveRow[], metric: ChartedMetric
     // While each cap has a colour of its own, the line that joins them has none.
     lineColor: chosen.legend.grouped ? undefined : "#9aa4af",
     notes: [
-      `Ring: ${BEST[metric.better].words}.`,
+      `Ring: ${bestFor(metric).words}.`,
       points.some(({ look }) => look.hollow) && "Open point: the draw stayed under the cap.",
     ],
-    overlay: (y, panels) => ringLayer(y, lines === panels, metric),
+    overlay: (y, panels) =>
+      ringLayer(
+        y,
+        lines === panels && countOf(points, ({ data }) => data.best === true) <= 2 * lines,
+        metric,
+      ),
   });
 }
 

@@ -1,0 +1,139 @@
+import { mean } from "simple-statistics";
+import { type ComparedName, metricOf } from "../../schema/metrics.js";
+import { keyOf, sumOf, unique } from "../../util/collections.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import { type LogEstimate, logsOf, meanEstimate, welchEstimate, withFloor } from "../intervals.js";
+import type { MeasuredRound } from "../rounds.js";
+import { pairingOf, type RoundPairing } from "./pairing.js";
+
+/** One arm under one workload: a cell from each run that has it. */
+export type Cells = [SummarizedCell, ...SummarizedCell[]];
+
+/** The log of candidate over baseline, with what it rests on. */
+export interface Effect extends LogEstimate {
+  baseline: number[];
+  candidate: number[];
+  unit: "round" | "run";
+  pairedBy: RoundPairing["by"] | "run" | null;
+  /** The part of `error` that is assumed for the servers' starts, which more rounds do not shrink. */
+  startError: number;
+}
+
+/** A round or a run. Units of the two sides that have one `key` are a pair. */
+interface Unit {
+  key: unknown;
+  value: number;
+}
+
+/** The deviation from one start of a server to the next that is assumed of a figure, and of a tail. */
+export const [START_SPREAD, TAIL_START_SPREAD] = [0.02, 0.05];
+/** With so many runs on the two sides together, their own spread is trusted. */
+const ENOUGH_RUNS = 8;
+
+export const unitOf = (baseline: Cells, candidate: Cells): "round" | "run" =>
+  baseline.length > 1 || candidate.length > 1 ? "run" : "round";
+
+/** Null when a side lacks the figure, or has a round in which it is 0 or infinite. */
+export function effectOf(baseline: Cells, candidate: Cells, metric: ComparedName): Effect | null {
+  const valuesOf = (cell: SummarizedCell) => cell.judgedValues[metric];
+  const effect = measuredEffect(baseline, candidate, valuesOf);
+  if (!effect || effect.error === null) return effect;
+  const spread = metricOf(metric).shape === "tail" ? TAIL_START_SPREAD : START_SPREAD;
+  const startError = spread * startImbalance(baseline, candidate);
+  if (effect.unit === "round") {
+    const error = Math.hypot(effect.error, startError);
+    // The assumed part has no sampling error of its own, which adds degrees of freedom (Satterthwaite).
+    const df = startError > 0 ? Math.min(1000, effect.df * (error / effect.error) ** 4) : effect.df;
+    return { ...effect, error, df, startError };
+  }
+  if (baseline.length + candidate.length >= ENOUGH_RUNS) return effect;
+  const withinRuns = [baseline, candidate].map((cells) =>
+    sumOf(cells, (cell) => ((meanEstimate(logsOf(valuesOf(cell)) ?? [0]).error ?? 0) / cells.length) ** 2),
+  );
+  const floor = Math.sqrt(sumOf(withinRuns, Number) + startError ** 2);
+  return { ...effect, ...withFloor(effect, floor), startError };
+}
+
+/** The effect as the rounds or runs alone show it. */
+export function measuredEffect(
+  baseline: Cells,
+  candidate: Cells,
+  valuesOf: (cell: SummarizedCell) => number[],
+): Effect | null {
+  const sides = [baseline, candidate];
+  if (sides.some((cells) => !logsOf(cells.flatMap(valuesOf)))) return null;
+  const byRun = unitOf(baseline, candidate) === "run";
+  const pairing = byRun ? null : pairingOf(baseline[0], candidate[0]);
+  const [a, b] = sides.map((cells, side) => {
+    const units: Unit[] = byRun
+      ? cells.map((cell) => ({ key: cell.run_id, value: mean(logsOf(valuesOf(cell)) ?? [Number.NaN]) }))
+      : valuesOf(cells[0]).map((value, at) => ({ key: pairing?.keys[side]?.[at], value: Math.log(value) }));
+    return units.filter(({ value }) => !Number.isNaN(value));
+  }) as [Unit[], Unit[]];
+  const pairedBy = byRun && baseline[0].table === candidate[0].table ? "run" : pairing?.by;
+  return (pairedBy && pairedEffect(a, b, pairedBy)) || unpairedEffect(a, b, byRun);
+}
+
+function pairedEffect(a: Unit[], b: Unit[], pairedBy: Effect["pairedBy"]): Effect | null {
+  const [left, right] = [a, b].map((units) => new Map(units.map(({ key, value }) => [key, value])));
+  if (left?.size !== a.length || right?.size !== b.length) return null;
+  const keys = [...left.keys()].filter((key) => right.has(key));
+  if (keys.length < 2) return null;
+  const baseline = keys.map((key) => left.get(key) as number);
+  const candidate = keys.map((key) => right.get(key) as number);
+  const differences = candidate.map((value, index) => value - (baseline[index] as number));
+  const unit = pairedBy === "run" ? "run" : "round";
+  return { ...meanEstimate(differences), baseline, candidate, unit, pairedBy, startError: 0 };
+}
+
+function unpairedEffect(a: Unit[], b: Unit[], byRun: boolean): Effect {
+  const [baseline, candidate] = [a, b].map((units) => units.map(({ value }) => value)) as [
+    number[],
+    number[],
+  ];
+  const unit = byRun ? "run" : "round";
+  const effect: Effect = {
+    ...welchEstimate(baseline, candidate),
+    baseline,
+    candidate,
+    unit,
+    pairedBy: null,
+    startError: 0,
+  };
+  const several = baseline.length > 1 ? baseline : candidate;
+  const { error, df } = meanEstimate(several);
+  if (effect.error !== null || !byRun || error === null) return effect;
+  // A lone run is taken to vary as the other side's runs do, which makes this a prediction interval.
+  return { ...effect, error: error * Math.sqrt(several.length + 1), df };
+}
+
+/** Of a server that is not ours, all that is known is its run, its kind and its address. Another model is loaded anew. */
+const startOf = ({ run_id, settings, server }: SummarizedCell, { line }: MeasuredRound): string =>
+  keyOf(run_id, line?.server_start_id ?? [settings.backend, server?.url], settings.model);
+
+/** How many start-to-start deviations stay in the difference of the two sides. Starts that they share cancel. */
+export function startImbalance(baseline: Cells, candidate: Cells): number {
+  const startsOf = (cell: SummarizedCell) => cell.rounds.map((round) => startOf(cell, round));
+  // Where every round had a start of its own, the rounds' spread holds that variation.
+  const isRestarted = (cell: SummarizedCell) =>
+    unique(startsOf(cell)).length === cell.rounds.length && cell.rounds.length > 1;
+  if ([...baseline, ...candidate].every(isRestarted)) return 0;
+  // Ids do not show that two inputs share a start, as one can be made from the other. The same stamps do.
+  const [own, others] = [baseline, candidate].map((cells) =>
+    keyOf(cells.map(({ rounds }) => rounds.map(({ spans, seconds }) => [spans[0]?.start, seconds]))),
+  );
+  const inputOf = (cell: SummarizedCell) => own === others || cell.table === baseline[0].table;
+  const weights = new Map<string, number>();
+  for (const [cells, sign] of [
+    [baseline, -1],
+    [candidate, 1],
+  ] as const) {
+    for (const cell of cells) {
+      for (const start of startsOf(cell)) {
+        const key = keyOf(inputOf(cell), start);
+        weights.set(key, (weights.get(key) ?? 0) + sign / cell.rounds.length / cells.length);
+      }
+    }
+  }
+  return Number(Math.sqrt(sumOf([...weights.values()], (weight) => weight ** 2)).toFixed(6));
+}

@@ -1,0 +1,108 @@
+import { sumOf, unique } from "../../util/collections.js";
+import { isReportedHit } from "../cache.js";
+import { isOverloaded, type SummarizedCell } from "../cell-summary.js";
+import { pooled, type Share } from "../shares.js";
+import type { Cells } from "./effect.js";
+
+type Reader = (cell: SummarizedCell, row: number) => number;
+
+const charsOf: Reader = ({ table }, row) => table.charsOf(row);
+
+/** What a stream reads and makes. */
+const AMOUNTS = {
+  prompt: ({ table }, row) => table.numbers.prompt_tokens.at(row),
+  output: ({ table, speech, tokensOf }, row) =>
+    speech ? table.numbers.audio_seconds.at(row) : tokensOf(row),
+  chars: charsOf,
+  // A few tokens say little about a tokenizer.
+  tokenSize: (cell, row) =>
+    (cell.tokensOf(row) >= 16 && charsOf(cell, row) / cell.tokensOf(row)) || Number.NaN,
+} satisfies Record<string, Reader>;
+export type Amount = keyof typeof AMOUNTS;
+
+/** A mean over the ok streams, and its standard error. NaN where unknown. */
+interface Mean {
+  mean: number;
+  error: number;
+}
+
+/** What a side did, and under which conditions: all that tells whether its figures compare with another's. */
+export interface Work extends Record<Amount, Mean> {
+  cells: Cells;
+  speech: boolean;
+  simulated: boolean;
+  overloaded: boolean;
+  /** With the streams of rounds that were redone after a crash. */
+  failures: Share;
+  crashes: number;
+  /** Of the prompt tokens; NaN unless the server tells. */
+  cachedShare: number;
+  /** More than a chat template was cached, as the server tells or the prompts suggest. */
+  hasHits: boolean;
+  hasOwnPrompts: boolean;
+  model: string | null;
+  /** The kinds of card; empty where unknown. */
+  gpu: string;
+  findings: string[];
+}
+
+function meanOf(cells: SummarizedCell[], read: Reader): Mean {
+  let [count, sum, squares] = [0, 0, 0];
+  for (const cell of cells) {
+    for (const row of cell.okRows) {
+      const value = read(cell, row);
+      if (Number.isNaN(value)) continue;
+      count++;
+      sum += value;
+      squares += value * value;
+    }
+  }
+  const variance = count > 1 ? Math.max(0, squares - (sum * sum) / count) / (count - 1) : 0;
+  return { mean: sum / count, error: Math.sqrt(variance / count) };
+}
+
+export const roundAmounts = (cell: SummarizedCell, amount: Amount): number[] =>
+  cell.rounds.map(({ okRows }) => meanOf([{ ...cell, okRows }], AMOUNTS[amount]).mean);
+
+export const failuresOf = ({ summary }: SummarizedCell): Share => ({
+  count: summary.failed + summary.failed_in_crashes,
+  total: summary.streams + summary.streams_in_crashes,
+});
+
+const known = new WeakMap<object, Work>();
+
+/** Reads the cells' own findings, so it comes after them. */
+export function workOf(cells: Cells): Work {
+  const key = cells.length === 1 ? cells[0] : cells;
+  if (!known.has(key)) known.set(key, measureWork(cells));
+  return known.get(key) as Work;
+}
+
+function measureWork(cells: Cells): Work {
+  const { speech, settings } = cells[0];
+  const findings = unique(cells.flatMap(({ summary }) => summary.findings.map(({ code }) => code)));
+  const cached = meanOf(cells, ({ table }, row) => table.numbers.cached_tokens.at(row)).mean;
+  const prompt = meanOf(cells, AMOUNTS.prompt);
+  const isAsked = settings.prefix_cache === "shared" || settings.prefix_cache === "reuse";
+  const isReported = cells.some(({ table, okRows }) => okRows.some((row) => isReportedHit(table, row)));
+  return {
+    cells,
+    speech,
+    prompt,
+    output: meanOf(cells, AMOUNTS.output),
+    chars: meanOf(cells, AMOUNTS.chars),
+    tokenSize: meanOf(cells, AMOUNTS.tokenSize),
+    simulated: cells.some((cell) => cell.simulated),
+    overloaded: cells.some(({ summary }) => isOverloaded(summary)),
+    failures: pooled(cells.map(failuresOf)),
+    crashes: sumOf(cells, ({ summary }) => summary.crashes),
+    cachedShare: cached / prompt.mean,
+    hasHits: isReported || findings.includes("prefix_cache") || (isAsked && Number.isNaN(cached)),
+    hasOwnPrompts: settings.prompt_length === null,
+    model: settings.model,
+    gpu: unique(cells.flatMap(({ server }) => server?.gpus.flatMap(({ name }) => name ?? []) ?? []))
+      .sort()
+      .join(" and "),
+    findings,
+  };
+}

@@ -1,0 +1,94 @@
+import type { Summary } from "../../analysis/analyze.js";
+import { type CellSummary, isOverloaded } from "../../analysis/cell-summary.js";
+import { type Capacity, type Goodput, loadOf } from "../../analysis/conclusions/capacity.js";
+import { type CellRef, keyOfArm, keyOfCell, type Labels } from "../../analysis/labels.js";
+import { workloadOf } from "../../analysis/settings.js";
+import { figure, listed, numeral, percent } from "../../analysis/words.js";
+import { groupBy, groupMap, keyOf, unique } from "../../util/collections.js";
+import { plural } from "../../util/text.js";
+import { joined, type Section } from "./layout.js";
+
+export function sloSections({ goodput, cells }: Summary, labels: Labels): Section[] {
+  if (!goodput) return [];
+  const judged = cells.filter((cell) => cell.goodput);
+  const objectives = unique(
+    judged.map((cell) => {
+      const { ttft_ms, decode_tok_s } = cell.goodput?.slo ?? {};
+      const limits = [
+        ttft_ms && `${cell.speech ? "first audio" : "TTFT"} ≤ ${numeral(ttft_ms)} ms`,
+        decode_tok_s && `decode ≥ ${numeral(decode_tok_s)} tok/s`,
+      ];
+      return limits.filter(Boolean).join(" and ");
+    }),
+  );
+  const curves = groupMap(judged, (cell) => keyOf(keyOfArm(cell), workloadOf(cell, ["concurrency", "rate"])));
+  const varying = new Set<string>(labels.varying);
+  const answers = goodput.capacity.map((arm) => {
+    const curve = curves.get(keyOf(keyOfArm(arm), arm.workload)) as CellSummary[];
+    const where = arm.workload.split(",").filter((part) => varying.has(part.split("=")[0] as string));
+    return {
+      arm,
+      where: where.length > 0 ? ` (${where.join(" ")})` : "",
+      ...capacityAnswer(arm, curve, goodput),
+    };
+  });
+  const capacities = groupBy(answers, ({ where, claim, doubt }) => keyOf(where, claim, doubt)).map(
+    (alike) => {
+      const { where, claim, doubt } = alike[0];
+      return joined([`${claim}${where}: ${labels.arms(alike.map(({ arm }) => arm))}.`, doubt]);
+    },
+  );
+  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+  const nameOf = (cell: CellRef) => labels.cell(byKey.get(keyOfCell(cell)) as CellSummary);
+  const thriftiest = goodput.most_efficient.map((best) =>
+    joined([
+      `Least energy measured while meeting it: ${nameOf(best)}, ${figure(best.j_per_token)} J/token.`,
+      best.tied_with.length > 0 && `It cannot be told from ${listed(best.tied_with.map(nameOf))}.`,
+      !best.has_intervals && "One round gives no interval, so that may be chance.",
+    ]),
+  );
+  const title = `SLO: ${objectives.join(", or ")}, asked of ${percent(goodput.required_share)} of streams`;
+  return [{ title, sentences: [...capacities, ...thriftiest] }];
+}
+
+function capacityAnswer(
+  arm: Capacity,
+  curve: CellSummary[],
+  { required_share }: Goodput,
+): { claim: string; doubt: string } {
+  const { shown_load: shown, at_least, also_met } = arm;
+  const highest = arm.highest_concurrency ?? arm.highest_rate;
+  const load = (...values: number[]) =>
+    curve[0]?.rate === null
+      ? `concurrency ${listed(values.map(numeral))}`
+      : `${listed(values.map(numeral))} requests/s`;
+  const next = curve.toSorted((a, b) => loadOf(a) - loadOf(b)).find((cell) => loadOf(cell) > (highest ?? 0));
+  const miss = next && `${missOf(next)} at ${load(loadOf(next))}`;
+  const beyond = also_met.length > 0 && `${miss}, though not at ${load(...also_met)}`;
+  if (highest === null)
+    return {
+      claim: beyond || (next?.goodput?.meets_slo && miss) || "Met at no load that was tried",
+      doubt: "",
+    };
+  const top = curve.find((cell) => loadOf(cell) === highest) as CellSummary;
+  const low = top.goodput?.share_low ?? 0;
+  const after = (beyond || (next && missOf(next) !== "Missed")) && `${beyond || miss}.`;
+  const reach = at_least ? `at least ${load(highest)}, the highest tried` : load(highest);
+  if (shown === highest) return { claim: `Met up to ${reach}, with 95% confidence`, doubt: after || "" };
+  const why =
+    low < required_share
+      ? `${plural(top.streams, "stream")} there show only that ${Math.floor(100 * low)}% or more would be good. Raise repeats or duration_s.`
+      : "The rounds there do not show that the server keeps up for long. Raise duration_s.";
+  return {
+    claim:
+      shown === null
+        ? `Not missed up to ${reach}, but not proven`
+        : `Met up to ${load(shown)} with 95% confidence, and not missed up to ${reach}`,
+    doubt: joined([why, after ?? false]),
+  };
+}
+
+function missOf(cell: CellSummary): string {
+  if (isOverloaded(cell)) return "Overloaded";
+  return cell.goodput?.meets_slo ? "Perhaps overloaded" : "Missed";
+}

@@ -1,0 +1,107 @@
+import type { Summary } from "../../analysis/analyze.js";
+import { energyFigure, type Sweep, type SweepPoint } from "../../analysis/conclusions/sweeps.js";
+import { keyOfArm, keyOfCell, type Labels } from "../../analysis/labels.js";
+import { figure, listed, numeral, percent } from "../../analysis/words.js";
+import { type ComparedName, metricOf } from "../../schema/metrics.js";
+import { groupBy, keyOf } from "../../util/collections.js";
+import { joined, type Section } from "./layout.js";
+
+/** A section for each set of arms, with a sentence for each workload. */
+export function sweepSections({ sweeps, cells }: Summary, labels: Labels): Section[] {
+  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+  const families = groupBy(sweeps, ({ points }) => keyOf(points.map(keyOfArm)));
+  return families.map((family) => {
+    const { points } = family[0];
+    const { run_id, arm } = points[0] as SweepPoint;
+    const sentences = family.map((sweep) => {
+      const cell = byKey.get(keyOfCell({ run_id, arm, cell: sweep.cell }));
+      const workload = labels.workload(cell ?? {});
+      return `${workload ? `At ${workload}: ` : ""}${sentenceOf(sweep, cell?.speech === true, family.length > 3)}`;
+    });
+    return { title: `Power sweep of ${labels.arms(points)}`, sentences };
+  });
+}
+
+function sentenceOf(sweep: Sweep, speech: boolean, brief: boolean): string {
+  const leftOut = groupBy(sweep.caps_left_out, ({ reason }) => reason).map(
+    (group) =>
+      `Left out: ${watts(
+        sweep,
+        group.map(({ power_cap_w }) => power_cap_w),
+      )}, which ${group.length > 1 ? "each " : ""}${group[0].reason}.`,
+  );
+  return joined([
+    energyAnswer(sweep, speech, brief),
+    speedAnswer(sweep, speech, brief),
+    ...leftOut,
+    !sweep.has_intervals && "One round gives no interval, so any of this may be chance.",
+  ]);
+}
+
+/** Caps that follow each other in the sweep are given as a range. */
+function watts({ points }: Sweep, caps: number[]): string {
+  const between = points.filter(
+    ({ power_cap_w: cap }) => cap >= (caps[0] as number) && cap <= (caps.at(-1) as number),
+  );
+  const names = caps.map(numeral);
+  return `${caps.length > 3 && between.length === caps.length ? `${names[0]} to ${names.at(-1)}` : listed(names, 12)} W`;
+}
+
+const valueAt = ({ points }: Sweep, cap: number, name: ComparedName): number =>
+  points.find(({ power_cap_w }) => power_cap_w === cap)?.judged[name] ?? Number.NaN;
+
+function nameOf(name: ComparedName, speech: boolean): string {
+  const { shape, label } = metricOf(name, speech);
+  return shape === "rate" ? "throughput" : label.replace("time to first token", "TTFT");
+}
+
+function energyAnswer(sweep: Sweep, speech: boolean, brief: boolean): string | false {
+  const { most_efficient_caps_w: caps, caps_without_energy_w: lacking, best_throughput_cap_w: top } = sweep;
+  const [cap] = caps;
+  if (cap === undefined) {
+    const isUnmeasured = lacking.length > 0 && !brief;
+    return isUnmeasured && "Energy was not measured at enough caps to name the most efficient.";
+  }
+  const name = energyFigure(speech);
+  const joules = caps.map((each) => valueAt(sweep, each, name)).sort((a, b) => a - b);
+  const [least, most] = [figure(joules[0] as number), figure(joules.at(-1) as number)];
+  const energy = `${least === most ? least : `${least} to ${most}`} ${metricOf(name).unit}`;
+  const saving = 1 - (joules[0] as number) / valueAt(sweep, top, name);
+  const costs = sweep.judged_by.flatMap((each) => {
+    const change = valueAt(sweep, cap, each) / valueAt(sweep, top, each) - 1;
+    return Number.isNaN(change)
+      ? []
+      : `${percent(Math.abs(change))} ${change > 0 ? "more" : "less"} ${nameOf(each, speech)}`;
+  });
+  const trade =
+    saving > 0 && !brief ? `, ${percent(saving)} less than at ${numeral(top)} W for ${listed(costs)}` : "";
+  const claim =
+    lacking.length > 0 || !sweep.has_intervals ? "measured the least energy" : "is the most efficient cap";
+  const answer =
+    caps.length > 1
+      ? `${watts(sweep, caps)} measured the least energy, ${energy}, and cannot be told apart.`
+      : `${numeral(cap)} W ${claim}: ${energy}${trade}.`;
+  return lacking.length > 0
+    ? `There is no energy figure for ${watts(sweep, lacking)}, which may be more efficient. Of the other caps, ${answer}`
+    : answer;
+}
+
+function speedAnswer(sweep: Sweep, speech: boolean, brief: boolean): string | false {
+  const {
+    lowest_caps_within_5pct_w: caps,
+    judged_by,
+    best_throughput_cap_w: top,
+    points,
+    caps_left_out,
+  } = sweep;
+  const [name] = judged_by;
+  if (name === undefined || caps_left_out.length === points.length) return false;
+  const goal = `within 5% of the best ${listed(judged_by.map((each) => nameOf(each, speech)))}`;
+  const shown = caps.at(-1);
+  if (shown === undefined) return `No cap is shown to be ${goal}.`;
+  const best = `${figure(valueAt(sweep, top, name))} ${metricOf(name).unit}`;
+  const against = brief ? "" : ` (${shown === top ? `its own ${best}` : `${best} at ${numeral(top)} W`})`;
+  return caps.length === 1
+    ? `${numeral(shown)} W ${sweep.has_intervals ? "is" : "was"} the lowest cap ${goal}${against}.`
+    : `${numeral(shown)} W is ${goal}${against}. ${watts(sweep, caps.slice(0, -1))} may be too; more repeats would tell.`;
+}
