@@ -9,7 +9,7 @@ import type { MeasuredRound } from "./rounds.js";
 export interface Backlog {
   /** Open streams that it gains a second, beyond what the arrivals themselves bring. */
   growth_per_s: number;
-  /** `unsure`: the rounds are too short to tell. `doubtful`: a queue grew, but no more than it may by chance. */
+  /** `unsure`: the rounds are too short to tell. `doubtful`: a queue formed, at about the most that the server can do. */
   trend: "steady" | "unsure" | "doubtful" | "growing";
 }
 
@@ -61,19 +61,27 @@ export function backlogOf(cell: MeasuredCell): Backlog | null {
 
   // Streams that slow each other take long to settle at any load, so their growth alone proves nothing.
   const demand = demandOf(rounds, rate * mean(all.map(({ amount }) => amount)));
-  const isFull = quantileOf(all, ({ sent, first }) => first - sent, 0.95) > 4 * wait + 0.05 * lifetime;
+  const waitAmong = (from: number, to: number, share: number) =>
+    quantileOf(
+      rounds.flatMap((lives) => lives.slice(from * lives.length, to * lives.length + 1)),
+      ({ sent, first }) => first - sent,
+      share,
+    );
+  const isFull = waitAmong(0.6, 1, 0.9) > 3 * waitAmong(0, START_SHARE, 0.75) + 0.05 * lifetime;
   const isGrowing =
     waiting.isSure ||
     (open.isSure && !(demand.ofEndlessBatch < MOST_DEMAND)) ||
     (open.rises && isFull && demand.ofLargestBatch > 1);
   const hasRoom = demand.ofLargestBatch < 0.9 || (open.value < 0.01 * rate && seconds >= 2 * lifetime);
-  const calm = hasRoom ? "steady" : "unsure";
-  return { growth_per_s: open.value, trend: isGrowing ? "growing" : waiting.rises ? "doubtful" : calm };
+  const isDoubtful = waiting.rises ? !(demand.ofLargestBatch < 0.75) : isFull && demand.ofLargestBatch > 0.95;
+  const calm = hasRoom && !waiting.rises ? "steady" : "unsure";
+  return { growth_per_s: open.value, trend: isGrowing ? "growing" : isDoubtful ? "doubtful" : calm };
 }
 
 function livesOf({ table, speech }: MeasuredCell, { okRows }: MeasuredRound): Life[] {
   const { numbers } = table;
-  return okRows.map((row) => ({
+  const inOrder = okRows.toSorted((a, b) => numbers.t_send.at(a) - numbers.t_send.at(b));
+  return inOrder.map((row) => ({
     sent: numbers.t_send.at(row),
     first: table.outputStart(row),
     last: numbers.t_last_token.at(row),
@@ -82,15 +90,15 @@ function livesOf({ table, speech }: MeasuredCell, { okRows }: MeasuredRound): Li
 }
 
 const gapOf = ({ first, last, amount }: Life): number => (last - first) / amount;
-const sendAt = (lives: Life[], share: number): number => quantileOf(lives, ({ sent }) => sent, share);
-const sendingTime = (lives: Life[]): number => sendAt(lives, 1) - sendAt(lives, 0);
+const lastSend = (lives: Life[]): number => lives.at(-1)?.sent ?? Number.NaN;
+const sendingTime = (lives: Life[]): number => lastSend(lives) - (lives[0]?.sent ?? 0);
 
 /**
  * The least-squares slope of the number of streams that are past their usual time and have not reached `end`.
  * Counting only those takes out what is due to the arrivals and the answers' lengths.
  */
 function growthOf(lives: Life[], end: (life: Life) => number, usual: (life: Life) => number): number {
-  const to = sendAt(lives, 1);
+  const to = lastSend(lives);
   const half = ((1 - START_SHARE) * sendingTime(lives)) / 2;
   const fromMiddle = (t: number) => Math.min(half, Math.max(-half, t - (to - half)));
   const moment = sumOf(
@@ -107,7 +115,7 @@ function growthOf(lives: Life[], end: (life: Life) => number, usual: (life: Life
 function demandOf(rounds: Life[][], offered: number): { ofLargestBatch: number; ofEndlessBatch: number } {
   const loads = rounds.map(loadOver);
   const points = rounds.flatMap((lives, index) => {
-    const [end, { until }] = [sendAt(lives, 1), loads[index] as Load];
+    const [end, { until }] = [lastSend(lives), loads[index] as Load];
     // Once sending stops, no prompt competes with a stream.
     const within = lives.filter((life) => life.last <= end && life.last > life.first && life.amount > 0);
     return within.map((life) => [
@@ -115,7 +123,7 @@ function demandOf(rounds: Life[][], offered: number): { ofLargestBatch: number; 
       gapOf(life),
     ]);
   });
-  if (points.length < MIN_STREAMS) return { ofLargestBatch: Number.NaN, ofEndlessBatch: Number.NaN };
+  if (points.length < MIN_STREAMS / 2) return { ofLargestBatch: Number.NaN, ofEndlessBatch: Number.NaN };
   const largest = maxOf(loads, ({ peak }) => peak);
   const varies = points.some(([streams]) => Math.abs((streams as number) - (points[0]?.[0] as number)) > 0.5);
   const { m, b } = varies

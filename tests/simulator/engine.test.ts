@@ -1,4 +1,5 @@
 // Deadlines are never early, so lower bounds on times hold on any machine. Upper bounds are for the benchmark.
+import { mean, standardDeviation } from "simple-statistics";
 import { expect, test, vi } from "vitest";
 import { now } from "../../lib/util/clock.js";
 import { readLines } from "../helpers/cli.js";
@@ -102,4 +103,28 @@ test("the answer depends on the prompt alone", async () => {
   await eventsOf(sim.chat({ content: "two" }));
   const [a, b, c] = (await sim.truth()).map((line) => line.text_sha256);
   expect([a === b, a === c]).toEqual([true, false]);
+});
+
+test("a batch serves through the same routes, and its log tells of preemption and this start's speed", async () => {
+  const sim = await simulator({ batch_tokens: 16, kv_tokens: 150, decode_tok_s: 2000, start_spread: 0.1 });
+  const replies = await Promise.all(
+    [1, 2, 3].map((nth) => eventsOf(sim.chat({ content: `Story ${nth}`, max_tokens: 120 }))),
+  );
+  expect(replies.map((events) => events.at(-2).usage.completion_tokens)).toEqual([120, 120, 120]);
+  expect((await sim.chat({ max_tokens: 150 })).status).toBe(400);
+  const lines = (await sim.truth()).filter(({ outcome }) => outcome === "done");
+  expect(lines.some(({ preemptions }) => preemptions > 0)).toBe(true);
+  expect(new Set(lines.map(({ start_speed }) => start_speed)).size).toBe(1);
+  expect(lines[0].start_speed).not.toBe(1);
+});
+
+test("answers of mixed length depend on the prompt alone", async () => {
+  const sim = await simulator({ stop_after: 40, stop_spread: 0.5 });
+  const lengthOf = async (nth) =>
+    (await eventsOf(sim.chat({ content: `Story ${nth}`, max_tokens: 1000 }))).at(-2).usage.completion_tokens;
+  const lengths = await Promise.all(Array.from({ length: 200 }, (_, nth) => lengthOf(nth)));
+  const logs = lengths.map((length) => Math.log(length / 40));
+  expect(Math.abs(mean(logs))).toBeLessThan(0.1);
+  expect(standardDeviation(logs)).toBeCloseTo(0.5, 1);
+  expect(await lengthOf(7)).toBe(lengths[7]);
 });

@@ -68,8 +68,8 @@ export function evidenceOf(
   if (failed?.p && failed.candidate > failed.baseline && failuresOfArm !== null)
     failed.p = Math.min(1, 2 * Math.min(failed.p, failuresOfArm));
   const tests: Evidence["tests"] = new Map();
-  for (const { name, effect, obstacle, weight } of figures)
-    if (effect.error !== null && !obstacle) tests.set(name, { p: pValueOf(effect) as number, weight });
+  for (const { name, effect, weight } of figures)
+    if (effect.error !== null) tests.set(name, { p: pValueOf(effect) as number, weight });
   for (const name of SHARE_NAMES) {
     const p = shares[name]?.p ?? null;
     if (p !== null) tests.set(name, { p, weight: isLoss(name) ? LOSS_WEIGHT : MINOR_WEIGHT });

@@ -35,8 +35,7 @@ export interface Goodput {
 export const loadOf = ({ concurrency, rate }: CellSummary): number => concurrency ?? rate ?? 0;
 const workload = ({ summary }: SummarizedCell): string => workloadOf(summary, ["concurrency", "rate"]);
 
-const holds = ({ goodput, backlog }: CellSummary): boolean =>
-  goodput?.meets_slo === true && backlog?.trend !== "doubtful";
+const meets = ({ goodput }: CellSummary): boolean => goodput?.meets_slo === true;
 
 export function goodputAnswers(cells: SummarizedCell[]): Goodput | null {
   const judged = cells.filter(({ summary }) => summary.goodput);
@@ -58,8 +57,10 @@ export function goodputAnswers(cells: SummarizedCell[]): Goodput | null {
 
 function capacityOf(curve: [SummarizedCell, ...SummarizedCell[]]): Capacity {
   const cells = curve.map(({ summary }) => summary).sort((a, b) => loadOf(a) - loadOf(b));
-  const firstMiss = cells.findIndex((cell) => !holds(cell));
-  const unbroken = firstMiss < 0 ? cells : cells.slice(0, firstMiss);
+  const firstMiss = cells.findIndex((cell) => !meets(cell));
+  const met = firstMiss < 0 ? cells : cells.slice(0, firstMiss);
+  // A doubt about one load is settled by a higher one that the server keeps up with.
+  const unbroken = met.slice(0, 1 + met.findLastIndex(({ backlog }) => backlog?.trend !== "doubtful"));
   const shown = unbroken.findLast(({ goodput }) => goodput?.shown);
   return {
     run_id: curve[0].run_id,
@@ -68,7 +69,7 @@ function capacityOf(curve: [SummarizedCell, ...SummarizedCell[]]): Capacity {
     highest_concurrency: unbroken.at(-1)?.concurrency ?? null,
     highest_rate: unbroken.at(-1)?.rate ?? null,
     shown_load: shown ? loadOf(shown) : null,
-    at_least: firstMiss < 0,
-    also_met: cells.slice(unbroken.length).filter(holds).map(loadOf),
+    at_least: unbroken.length === cells.length,
+    also_met: cells.slice(met.length).filter(meets).map(loadOf),
   };
 }

@@ -9,7 +9,7 @@ import type { WideObservation } from "./finding.js";
 
 const MIN_DRIFT = 0.02;
 // Shared among a run's arms, so that a healthy run of any size is seldom accused.
-const RUN_ALPHA = 0.025;
+const RUN_ALPHA = 0.02;
 
 /** Arms whose decode speed has a trend from their first rounds to their last. */
 export function driftObservations(cells: SummarizedCell[], labels: Labels): WideObservation[] {

@@ -60,6 +60,14 @@ test("run ends with a report whose methods are what it recorded, and the run sti
   expect((await inProcess(["verify", join(cwd, "run")])).exitCode).toBe(0);
 });
 
+test("run takes --slo, and records it", async () => {
+  const cwd = tempFolder();
+  const flags = ["--slo", "ttft_ms=60000", "--out", "run", "--no-report"];
+  const { stdout } = await streambench([...(await atRunningServer()), ...flags], { cwd });
+  expect(stdout).toContain("SLO: TTFT ≤ 60,000 ms");
+  expect(JSON.parse(readFileSync(join(cwd, "run/run.json"), "utf8")).slo).toEqual({ ttft_ms: 60_000 });
+});
+
 test("run --out - writes the report too, and prints only lines", async () => {
   const cwd = tempFolder();
   const { stdout } = await streambench([...(await atRunningServer()), "--out", "-"], { cwd });
