@@ -53,11 +53,11 @@ export function measuredAnswers(cells: MeasuredCell[]): Answers[] {
   if (shared.size === 0) return [];
   const all = groupBy(cells, keyOfArm).map((group) => {
     const answers = { run_id: group[0].run_id, arm: group[0].arm, byPrompt: new Map() };
-    for (const { okRows, settings } of group) {
+    for (const { okRows, table } of group) {
       for (const row of okRows) {
         const [prompt, text] = [promptHash.at(row), textHash.at(row)];
         if (shared.has(prompt) && !Number.isNaN(text))
-          record(answers, promptKey(prompt, settings.max_tokens), text);
+          record(answers, promptKey(prompt, table.numbers.max_tokens.at(row) || 0), text);
       }
     }
     return answers;

@@ -4,6 +4,7 @@ import type { MeasuredCell } from "./cell.js";
 import { quantileOf } from "./distribution.js";
 import { criticalT, meanEstimate } from "./intervals.js";
 import type { MeasuredRound } from "./rounds.js";
+import { isOpenLoop } from "./settings.js";
 
 /** Under a rate, whether the server keeps up. */
 export interface Backlog {
@@ -30,12 +31,12 @@ const MOST_DEMAND = 0.85;
 const MIN_STREAMS = 10;
 
 export function backlogOf(cell: MeasuredCell): Backlog | null {
-  const { rate } = cell.settings;
-  if (rate === null) return null;
+  if (!isOpenLoop(cell.settings)) return null;
   const rounds = cell.rounds.map((round) => livesOf(cell, round)).filter((lives) => sendingTime(lives) > 0);
   const all = rounds.flat();
   if (all.length < MIN_STREAMS) return null;
   const seconds = mean(rounds.map(sendingTime));
+  const rate = all.length / rounds.length / seconds;
   const lifetime = mean(all.map(({ sent, last }) => last - sent));
   const wait = quantileOf(all, ({ sent, first }) => first - sent, 0.25);
   const gap = quantileOf(all, gapOf, 0.25) || 0;
@@ -78,9 +79,12 @@ export function backlogOf(cell: MeasuredCell): Backlog | null {
   return { growth_per_s: open.value, trend: isGrowing ? "growing" : isDoubtful ? "doubtful" : calm };
 }
 
-function livesOf({ table, speech }: MeasuredCell, { okRows }: MeasuredRound): Life[] {
+function livesOf({ table, speech }: MeasuredCell, { rows, okRows }: MeasuredRound): Life[] {
   const { numbers } = table;
-  const inOrder = okRows.toSorted((a, b) => numbers.t_send.at(a) - numbers.t_send.at(b));
+  const end = quantileOf(rows, table.sessionStart, 1);
+  const inOrder = okRows
+    .filter((row) => numbers.t_send.at(row) <= end)
+    .sort((a, b) => numbers.t_send.at(a) - numbers.t_send.at(b));
   return inOrder.map((row) => ({
     sent: numbers.t_send.at(row),
     first: table.outputStart(row),

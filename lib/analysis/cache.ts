@@ -10,9 +10,11 @@ const FRESH_TOKENS = 4;
 // Different prompts can well draw the same few words.
 const TELLING_TEXT_TOKENS = 16;
 
-/** The server says that more than the chat template came from its cache. */
+/** The server says that more than the chat template, and than the workload allows, came from its cache. */
 export function isReportedHit({ numbers }: StreamTable, row: number): boolean {
-  const cached = numbers.cached_tokens.at(row);
+  const [cached, allowed] = [numbers.cached_tokens.at(row), numbers.cacheable_tokens.at(row)];
+  if (Number.isNaN(allowed) && numbers.turn.at(row) > 0) return false;
+  if (allowed > 0) return cached > 1.02 * allowed + TEMPLATE_TOKENS;
   return cached > TEMPLATE_TOKENS || (cached > 0 && numbers.prompt_tokens.at(row) - cached <= FRESH_TOKENS);
 }
 
@@ -20,7 +22,10 @@ export function isReportedHit({ numbers }: StreamTable, row: number): boolean {
 export function markRepeatedPrompts(cells: MeasuredCell[]): void {
   const sharingACache = ({ run_id, arm, settings }: MeasuredCell) =>
     keyOf(run_id, settings.backend, settings.model ?? arm, settings.quantization);
-  for (const group of groupBy(cells, sharingACache)) {
+  for (const group of groupBy(
+    cells.filter(({ settings }) => settings.load !== "trace"),
+    sharingACache,
+  )) {
     const { promptHash } = group[0].table;
     const { repeated } = tallyHashes(group.map(rowsOf), promptHash.read);
     if (repeated.size === 0) continue;
@@ -50,9 +55,17 @@ export function identicalAnswers({
 /** Makes the test of whether a row's prompt was computed afresh, which a prefill rate needs. */
 export function freshPromptTest(cell: MeasuredCell): (row: number) => boolean {
   const { table, settings } = cell;
+  const { cacheable_tokens, cached_tokens, turn } = table.numbers;
   const asked = settings.prefix_cache === "shared" || settings.prefix_cache === "reuse";
-  if (asked || cell.repeatedPrompts > 0 || identicalAnswers(cell)) {
+  if (
+    asked ||
+    (settings.load === "trace" && !(cacheable_tokens.at(cell.okRows[0] ?? 0) >= 0)) ||
+    cell.repeatedPrompts > 0 ||
+    identicalAnswers(cell)
+  ) {
     return (row) => table.numbers.cached_tokens.at(row) === 0;
   }
-  return (row) => !isReportedHit(table, row);
+  const mayHit = (row: number) => cacheable_tokens.at(row) > 0 || turn.at(row) > 0;
+  // Where a hit is allowed, the server's count tells what was computed.
+  return (row) => (mayHit(row) ? cached_tokens.at(row) >= 0 : !isReportedHit(table, row));
 }

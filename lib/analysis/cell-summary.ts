@@ -12,6 +12,7 @@ import { recordOf, sumOf, tally } from "../util/collections.js";
 import { type Backlog, backlogOf } from "./backlog.js";
 import type { MeasuredCell } from "./cell.js";
 import { NOT_NUMERIC } from "./dataset/stream-table.js";
+import { byTurn, cacheHitShare, type Delivery, deliveryOf, type TurnSummary } from "./delivery.js";
 import { type Distribution, distributionOf, known } from "./distribution.js";
 import { type CellGoodput, goodputOf, type Slo } from "./goodput.js";
 import { type Interval, intervalOf } from "./intervals.js";
@@ -51,6 +52,10 @@ interface CellFigures {
   streams_in_crashes: number;
   failed_in_crashes: number;
   backlog: Backlog | null;
+  /** Of the ok streams' prompt tokens, by the server's count. */
+  cache_hit_share: number | null;
+  delivery: Delivery;
+  by_turn: TurnSummary[] | null;
   [name: `header_${string}`]: Distribution;
 }
 
@@ -101,6 +106,9 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
     streams_in_crashes: lost.total,
     failed_in_crashes: lost.count,
     backlog,
+    cache_hit_share: cacheHitShare(cell),
+    delivery: deliveryOf(cell),
+    by_turn: byTurn(cell),
   };
   return { ...cell, summary, roundValues, judgedValues };
 }

@@ -8,6 +8,7 @@ import type { StreamTable } from "./dataset/stream-table.js";
 import { tallyHashes } from "./distribution.js";
 import { keyOfArm } from "./labels.js";
 import { type CellRounds, roundsOf } from "./rounds.js";
+import { loadOf } from "./settings.js";
 import type { Share } from "./shares.js";
 
 /** A cell with its rows sorted into rounds: what every figure and finding is worked out from. */
@@ -47,9 +48,8 @@ export function measuredCells(dataset: Dataset): MeasuredCell[] {
   // The load comes last, so that a table reads down a concurrency or rate sweep.
   const restOf = (cell: RawCell) =>
     cell.cell
-      .replace(/\b(concurrency|rate)=[^,; ]*/g, "")
+      .replace(/\b(concurrency|rate)=[^,; ]*|,speedup=[^,]*/g, "")
       .replace(/(?<=text_length=)\w+/, (name) => `${TEXT_LENGTHS.indexOf(name)}${name}`);
-  const loadOf = ({ settings }: RawCell) => settings.concurrency ?? settings.rate ?? 0;
   return [...dataset.cells.values()]
     .sort(
       (a, b) =>
@@ -57,7 +57,7 @@ export function measuredCells(dataset: Dataset): MeasuredCell[] {
         placeOf(a) - placeOf(b) ||
         collator.compare(a.arm, b.arm) ||
         collator.compare(restOf(a), restOf(b)) ||
-        loadOf(a) - loadOf(b),
+        loadOf(a.settings) - loadOf(b.settings),
     )
     .map((raw) => cellFrom(raw, dataset));
 }

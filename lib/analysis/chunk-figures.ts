@@ -32,7 +32,7 @@ export const wholeChunkFigures = ({ chunks, okRows }: MeasuredCell): ChunkFigure
   chunks?.streams === okRows.length ? chunks : null;
 
 /** Between ramp-up and drain: from one median stream's time after the round's first send, to its last send. */
-export function steadyWindow({ rows, okRows }: MeasuredRound, { numbers }: StreamTable) {
+export function steadyWindow({ rows, okRows }: MeasuredRound, { numbers, sessionStart }: StreamTable) {
   // A round with no success has no ramp-up to leave out, and all its time counts.
   const lifetime = okRows.length > 0 ? medianOf(okRows, numbers.total_s.read) : 0;
   const rampEnd = quantileOf(rows, numbers.t_send.read, 0) + lifetime;
@@ -40,7 +40,7 @@ export function steadyWindow({ rows, okRows }: MeasuredRound, { numbers }: Strea
   const lastOfThem = (row: number) =>
     numbers.t_send.at(row) <= rampEnd + LOCKSTEP_SHARE * lifetime ? numbers.t_send.at(row) : null;
   const start = Math.max(rampEnd, quantileOf(rows, lastOfThem, 1));
-  return { lifetime, start, end: quantileOf(rows, numbers.t_send.read, 1) };
+  return { lifetime, start, end: quantileOf(rows, sessionStart, 1) };
 }
 
 /** The shortest gap that is a stall of this stream, given its longest. The client's own worst delay is not the server's. */

@@ -3,6 +3,7 @@ import type { Backlog } from "./backlog.js";
 import type { MeasuredCell } from "./cell.js";
 import { known, quantileOf } from "./distribution.js";
 import { rateOf, rowReader } from "./metric-values.js";
+import { isOpenLoop } from "./settings.js";
 import { effectiveShare, leastShare, pooled, type Share, shareOf } from "./shares.js";
 
 /** What a stream must do to be good: TTFT at most, decode speed at least. */
@@ -58,7 +59,7 @@ export function goodputOf(cell: MeasuredCell, slo: Slo, backlog: Backlog | null)
   const shares = [...byRound, ...cell.crashedRounds.map(({ count }) => ({ count: 0, total: count }))];
   const share = shareOf(pooled(shares));
   const share_low = leastShare(effectiveShare(shares));
-  const keepsUp = cell.settings.rate === null || backlog?.trend === "steady";
+  const keepsUp = !isOpenLoop(cell.settings) || backlog?.trend === "steady";
   const at = (limit: number | undefined, read: (row: number) => number, quantile: number) =>
     limit === undefined ? null : known(quantileOf(okRows, read, quantile));
   return {

@@ -1,5 +1,5 @@
 import type { RoundLine } from "../schema/round-line.js";
-import { ensure, groupBy, joinRows, sumOf } from "../util/collections.js";
+import { countOf, ensure, groupBy, joinRows, sumOf } from "../util/collections.js";
 import type { Dataset, RawCell, RowGroup } from "./dataset/dataset.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { type GpuRound, gpuRound } from "./power.js";
@@ -89,7 +89,11 @@ function spanOf(rows: number[], table: StreamTable): Span {
 
 function looksWhole(span: Span, group: RowGroup, settings: CellSettings, table: StreamTable): boolean {
   if (group.needsCommit || span.rows.some((row) => table.errorKind.at(row) === "aborted")) return false;
-  if (isInWaves(settings)) return span.rows.length >= (group.size ?? settings.concurrency ?? 0);
+  const { turn, turns } = table.numbers;
+  const endsSession = (row: number) => !table.isOk(row) || !(turn.at(row) + 1 < turns.at(row));
+  if (countOf(span.rows, endsSession) < countOf(span.rows, (row) => turn.at(row) === 0)) return false;
+  if (isInWaves(settings))
+    return countOf(span.rows, endsSession) >= (group.size ?? settings.concurrency ?? 0);
   // Sends are numbered, so a gap is a stream that was still open when the file ended.
   const { stream_index } = table.numbers;
   if (span.rows.some((row) => stream_index.at(row) >= span.rows.length)) return false;

@@ -12,7 +12,7 @@ export function sendingWindow(
   { rows, spans }: MeasuredRound,
 ): Span | null {
   if (settings.load !== "closed" || rows.length <= (settings.concurrency ?? 0)) return null;
-  const [{ start }, end] = [spans[0] as Span, quantileOf(rows, table.numbers.t_send.read, 1)];
+  const [{ start }, end] = [spans[0] as Span, quantileOf(rows, table.sessionStart, 1)];
   return end > start && end - start >= (settings.duration_s ?? 0) / 2 ? { start, end, rows } : null;
 }
 

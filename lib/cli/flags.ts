@@ -46,7 +46,7 @@ export function writtenFor(key: string, flag: Flag, given: unknown): string | st
     const doubt = doubtfulSweep(text, flag.schema);
     if (doubt) printWarning(`--${flagName(key)} ${doubt}`);
   }
-  return texts.flatMap((text) => text.split(",")).map((text) => text.trim());
+  return texts.flatMap((text) => text.split(/,(?![^{]*\})/)).map((text) => text.trim());
 }
 
 /** Each flag's checked value, or its default. */

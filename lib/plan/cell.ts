@@ -1,3 +1,4 @@
+import { type LengthSource, lengthText } from "../schema/lengths.js";
 import {
   type ADDED_SETTINGS,
   type Choices,
@@ -27,6 +28,10 @@ type Reshaped = {
   backend: string;
   /** A level that is written here stands in `thinking_level`. */
   thinking: boolean | null;
+  /** Where lengths vary, these are their upper bounds, and `ranges` has the rest. */
+  prompt_length: number | null;
+  max_tokens: number | null;
+  ranges?: Partial<Record<"prompt_length" | "max_tokens", LengthSource>>;
   headers: Record<string, string>;
   nvidia_smi: string[] | null;
   server: ServerSettings | null;
@@ -83,16 +88,19 @@ export const CELL_KEY_SETTINGS = settingsWhere(
   ({ group, sweeps, field }) => group === "workload" && (sweeps || field),
 );
 
-export const cellKey = (settings: SettingValues): string =>
-  CELL_KEY_SETTINGS.filter((name) => markOf(name, settings[name]) !== null)
-    .map((name) => `${name}=${settings[name]}`)
+export function cellKey(settings: SettingValues & Pick<Settings, "ranges">): string {
+  const varying = Object.entries(settings.ranges ?? {}).map(([name, source]) => [name, lengthText(source)]);
+  const shown: SettingValues = { ...settings, ...Object.fromEntries(varying) };
+  return CELL_KEY_SETTINGS.filter((name) => markOf(name, shown[name]) !== null)
+    .map((name) => `${name}=${shown[name]}`)
     .join(",");
+}
 
 /** Names a cell within a run. */
 export const cellId = (arm: string, key: string): string => JSON.stringify([arm, key]);
 export const idOf = (cell: Cell): string => cellId(cell.settings.arm, cell.key);
 
-/** Streams in each round, or null where rounds last for a time. */
+/** Sessions in each round, or null where rounds last for a time. */
 export const roundSize = ({ duration_s, concurrency }: Settings): number | null =>
   duration_s === null ? concurrency : null;
 
@@ -103,3 +111,11 @@ export const startsSimulator = (settings: Settings): boolean =>
   isSimulated(settings) && settings.url === null;
 export const isManaged = (settings: Settings): boolean =>
   settings.server !== null || startsSimulator(settings);
+
+/** Its prompts are put together from words of known cost, as no one size serves them all. */
+export function countsWords({ ranges, turns, context_depth, prompt_length }: Settings): boolean {
+  const isGenerated = prompt_length !== null;
+  return (
+    !!ranges?.prompt_length || !!context_depth || (isGenerated && (turns ?? context_depth ?? null) !== null)
+  );
+}

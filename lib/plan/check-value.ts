@@ -3,7 +3,7 @@ import type { Setting } from "../schema/setting.js";
 import { isPlain, SETTINGS, type SettingName } from "../schema/settings.js";
 import { decimal, splitNumberIn } from "../schema/values.js";
 import { snakeCase, suggest } from "../util/spelling.js";
-import { clip, isRecord } from "../util/text.js";
+import { canonicalJson, clip, isRecord } from "../util/text.js";
 import type { Path } from "./source.js";
 
 /** Told a problem, and the path from the setting down to its cause. */
@@ -29,7 +29,9 @@ export function checkValue(
   );
   if (values.length === 0) complain(`${name} is an empty list. Give it a value, or leave it out.`);
   const seen = new Set<unknown>();
-  const twice = values.find((value) => value !== undefined && seen.size === seen.add(value).size);
+  const twice = values.find(
+    (value) => value !== undefined && seen.size === seen.add(canonicalJson(value)).size,
+  );
   if (twice !== undefined) complain(`${name} lists ${show(twice)} twice. For more rounds, raise repeats.`);
   return values;
 }
@@ -61,7 +63,7 @@ function hintFor({ schema, sweeps }: Setting, written: unknown): string {
   if (typeof written !== "string") return "";
   const split = splitNumberIn(written, schema);
   if (split) return `${split}: write that.`;
-  if (sweeps && written.includes(",")) return `To sweep, write a list: [${clip(written, 40)}].`;
+  if (sweeps && /^[^{]*,/.test(written)) return `To sweep, write a list: [${clip(written, 40)}].`;
   const hint = schema instanceof z.ZodEnum ? suggest(written, schema.options.map(String)) : "";
   return hint.startsWith("Did") ? hint : "";
 }

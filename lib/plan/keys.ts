@@ -1,7 +1,7 @@
 import type { Setting } from "../schema/setting.js";
 import { SETTINGS, type SettingName, settingsWhere } from "../schema/settings.js";
 import { canonicalJson, isRecord } from "../util/text.js";
-import { isManaged, type Settings, type SettingValues } from "./cell.js";
+import { countsWords, isManaged, type Settings, type SettingValues } from "./cell.js";
 
 /** A setting's value without the parts that only bound waiting. */
 export function essenceOf(name: SettingName, value: unknown): unknown {
@@ -24,8 +24,10 @@ export const serverKey = (settings: Settings): string =>
 /** Cells with one key use the same loaded model; a change of it is a load. */
 export const modelKey = keyOver(({ invalidates }) => invalidates?.includes("model"));
 
+const textKey = keyOver(({ invalidates }) => invalidates?.includes("sizing"));
+
 /** Cells with one key take prompts of the same size in characters. */
-export const sizingKey = keyOver(({ invalidates }) => invalidates?.includes("sizing"));
+export const sizingKey = (settings: Settings): string => textKey(settings) + countsWords(settings);
 
 /** Cells with one key are warmed up by the same requests. */
 export const warmUpKey = keyOver(({ keeps }) => !keeps?.includes("warm-up"));

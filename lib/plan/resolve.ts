@@ -1,3 +1,4 @@
+import { rangeOf } from "../schema/lengths.js";
 import {
   type Choices,
   HOOK_NAMES,
@@ -48,6 +49,7 @@ export function resolveSettings(
   // A level beside a sweep of thinking applies to the arm that thinks.
   if (settings.thinking === false) settings.thinking_level = null;
   else if (settings.thinking_level) settings.thinking = true;
+  resolveLengths(settings);
   settings.vars = vars;
   settings.headers = textValues(given.headers);
   settings.nvidia_smi = given.nvidia_smi ? splitCommand("nvidia_smi", given.nvidia_smi) : null;
@@ -56,6 +58,19 @@ export function resolveSettings(
   traits.adjust?.(settings, given);
   fillTemplates(settings, given, traits);
   return settings;
+}
+
+/** Leaves one number in each length, and moves what varies to `ranges`. */
+function resolveLengths(settings: Settings & SettingValues): void {
+  for (const name of ["prompt_length", "max_tokens"] as const) {
+    const written = (settings as SettingValues)[name] as Choices[typeof name];
+    const isOne = written == null || typeof written === "number";
+    if (isOne && settings.load !== "trace") continue;
+    const source = isOne ? "trace" : written === "file" ? "file" : rangeOf(written);
+    settings.ranges = { ...settings.ranges, [name]: settings.load === "trace" ? "trace" : source };
+    if (!isOne)
+      settings[name] = typeof source === "object" ? source.max : (SETTINGS.max_tokens.default as number);
+  }
 }
 
 /** What was given, or else its default, of each setting that applies. */

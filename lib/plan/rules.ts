@@ -10,7 +10,9 @@ type Rule = [setting: SettingName, isBroken: unknown, message: string];
 
 /** Refuses settings that are valid alone but would together measure something other than their label. */
 export function checkCombination(settings: Settings, given: Choices, traits: BackendTraits): void {
-  const rules = [loadRules, promptRules, armRules, bodyRules].flatMap((of) => of(settings, given, traits));
+  const rules = [loadRules, sessionRules, promptRules, armRules, bodyRules].flatMap((of) =>
+    of(settings, given, traits),
+  );
   const broken = rules.find(([, isBroken]) => isBroken);
   if (broken) throw new SettingError(broken[0], broken[2]);
 }
@@ -20,10 +22,14 @@ function loadRules(settings: Settings, given: Choices, traits: BackendTraits): R
   const cold = settings.warm_state === "cold";
   return [
     ["rate", given.rate && !given.load, "rate needs a load shape. Add load: poisson, or load: constant."],
-    ["load", concurrency === null && rate === null, `load: ${load} needs rate, in requests a second.`],
     [
       "load",
-      load !== "wave" && duration_s === null,
+      concurrency === null && rate === null && load !== "trace",
+      `load: ${load} needs rate, in requests a second.`,
+    ],
+    [
+      "load",
+      load !== "wave" && load !== "trace" && duration_s === null,
       `load: ${load} needs duration_s, the seconds that a round sends.`,
     ],
     [
@@ -39,8 +45,54 @@ function loadRules(settings: Settings, given: Choices, traits: BackendTraits): R
   ];
 }
 
+function sessionRules(settings: Settings, given: Choices): Rule[] {
+  const { load, turns, context_depth: depth, prompt, prompts_file, ranges, warm_state } = settings;
+  const isTrace = load === "trace";
+  return [
+    ["trace_file", given.trace_file && !given.load, "trace_file needs its load shape. Add load: trace."],
+    [
+      "load",
+      isTrace && settings.backend === "speech",
+      "a trace has lengths in tokens, which speech has not. Use load: poisson.",
+    ],
+    ["load", isTrace && !settings.trace_file, "load: trace needs trace_file, the file to replay."],
+    [
+      "load",
+      isTrace && (prompt || prompts_file),
+      "a trace brings its own prompts. Remove prompt and prompts_file, or set them to null for this arm.",
+    ],
+    [
+      "turns",
+      turns === "all" && !prompts_file,
+      "turns: all takes a file's own turns. Add prompts_file, or give a number.",
+    ],
+    [
+      "turns",
+      typeof turns === "number" && turns > 1 && prompt,
+      "prompt is one turn. Put the conversation in a prompts_file, or leave prompt out.",
+    ],
+    [
+      "max_tokens",
+      ranges?.max_tokens === "file" && !prompts_file,
+      "max_tokens: file takes each record's own limit. Add prompts_file, or give a number.",
+    ],
+    [
+      "context_depth",
+      depth && load !== "wave",
+      `context_depth fills the cache between waves, and load: ${load} has no time in which that would not be measured. Use load: wave.`,
+    ],
+    [
+      "warm_state",
+      warm_state === "cold" && (depth || isTrace || (turns ?? 1) !== 1),
+      "warm_state: cold cannot go with turns, context_depth or a trace, whose earlier requests warm the server. Use single waves.",
+    ],
+  ];
+}
+
 function promptRules(settings: Settings, given: Choices): Rule[] {
-  const { shared_prefix_length: shared, prompt_length } = settings;
+  const { shared_prefix_length: shared, ranges } = settings;
+  const prompt_length =
+    typeof ranges?.prompt_length === "object" ? ranges.prompt_length.min : settings.prompt_length;
   return [
     [
       "prompts_file",

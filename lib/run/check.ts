@@ -26,7 +26,7 @@ export interface CheckResult {
 }
 
 export async function check(config: RunConfig, options: CheckOptions): Promise<CheckResult> {
-  const plan = loadPlan(config, options);
+  const plan = await loadPlan(config, options);
   const { signal, stop } = stoppable(options.signal);
   const scratch = mkdtempSync(join(tmpdir(), "streambench-check-"));
   try {
@@ -74,7 +74,7 @@ class Check {
       problems: [...this.problems].map(([text, [first, ...others]]) =>
         first ? `${first}${others.length > 0 ? ` and ${others.length} more` : ""}: ${text}` : text,
       ),
-      estimate: estimate(plannedSteps(orderRounds(cells, plan.order, 0), backendOf), this.seconds),
+      estimate: estimate(plannedSteps(orderRounds(cells, plan.order, 0), backendOf), this.seconds, this.plan),
     };
   }
 

@@ -1,7 +1,7 @@
 import { join as joinCommand } from "shlex";
 import { sum } from "simple-statistics";
 import { smiCommands } from "../host/gpu/nvidia-smi.js";
-import { isManaged, isSimulated, roundSize, type Settings } from "../plan/cell.js";
+import { countsWords, isManaged, isSimulated, roundSize, type Settings } from "../plan/cell.js";
 import { readHistory } from "../store/history.js";
 import { locateFolder } from "../store/locate.js";
 import { plural } from "../util/text.js";
@@ -14,8 +14,8 @@ import { cellsOf, plannedSteps, type Step } from "./steps.js";
 /** A label, and words or a command. */
 type Said = [label: string, what: string | string[]];
 
-export function dryRun(config: RunConfig, options: PlanOptions): string[] {
-  const loaded = loadPlan(config, options);
+export async function dryRun(config: RunConfig, options: PlanOptions): Promise<string[]> {
+  const loaded = await loadPlan(config, options);
   const { plan, shard, secrets } = loaded;
   const history = readHistory(locateFolder(plan.name, shard, options), loaded);
   const { pending, total } = fixedSchedule(loaded, history);
@@ -32,8 +32,16 @@ export function dryRun(config: RunConfig, options: PlanOptions): string[] {
 
   const cells = cellsOf(pending);
   const arms = new Set(cells.map(({ settings }) => settings.arm));
-  const sizes = pending.flatMap(({ cell }) => roundSize(cell.settings) ?? []);
-  const timed = rounds > sizes.length ? ` and those of ${plural(rounds - sizes.length, "timed round")}` : "";
+  const sizes = pending.flatMap(({ cell: { settings } }) => {
+    const { turns, prompts_file } = settings;
+    const sessions = loaded.traceOf(settings)?.requests ?? roundSize(settings);
+    // A file's conversations may end early.
+    return sessions === null || (turns && prompts_file) ? [] : sessions * Number(turns ?? 1);
+  });
+  const timed =
+    rounds > sizes.length
+      ? ` and those of ${plural(rounds - sizes.length, cells.some(({ settings }) => settings.turns) ? "more round" : "timed round")}`
+      : "";
   const isSeedFixed = history.earlier || shard || plan.planSeed !== null || plan.order === "listed";
   return [
     ...lines,
@@ -74,6 +82,7 @@ function describe(step: Step, roundNumber: number): Said[] {
     case "restore":
       return [["gpu", "restore what was set before the run"]];
     case "size":
+      if (countsWords(settings)) return [["size", `the words of ${arm}, for prompts of any length`]];
       return [["size", `the prompts of ${arm}, to ${prompt_length ?? shared_prefix_length} tokens`]];
     case "probe":
       return [["probe", arm]];

@@ -1,4 +1,5 @@
 import { requestKey, serverKey, sizingKey } from "../plan/keys.js";
+import type { Sources } from "../workload/sources.js";
 import { PROBE_TOKENS } from "../workload/workload.js";
 import { PROBES } from "./send-steps.js";
 import type { Step } from "./steps.js";
@@ -19,7 +20,11 @@ export function timingKey({ kind, cell: { settings } }: Step): string {
  * One stream cannot tell how a server batches, so this gives both ends: a wave that takes as long as one
  * stream, and a wave that is served one stream at a time.
  */
-export function estimate(steps: Iterable<Step>, seconds: Map<string, number>): Estimate | null {
+export function estimate(
+  steps: Iterable<Step>,
+  seconds: Map<string, number>,
+  { traceOf }: Sources,
+): Estimate | null {
   const total = { least_s: 0, most_s: 0 };
   const add = (fixedS: number, waveS = 0, lanes = 1): void => {
     total.least_s += fixedS + waveS;
@@ -31,7 +36,10 @@ export function estimate(steps: Iterable<Step>, seconds: Map<string, number>): E
     const timeOf = (kind: "try" | "size"): number | undefined => seconds.get(timingKey({ kind, cell }));
     const streamS = timeOf("try");
     if (streamS === undefined) return null;
-    if (step.kind === "measure") add(duration_s ?? 0, streamS, concurrency ?? 1);
+    const turns = typeof cell.settings.turns === "number" ? cell.settings.turns : 1;
+    const sendingS =
+      (traceOf(cell.settings)?.seconds ?? duration_s ?? 0) + (turns - 1) * (cell.settings.think_time_s ?? 0);
+    if (step.kind === "measure") add(sendingS, turns * streamS, concurrency ?? 1);
     else if (step.kind === "warm") add(0, warmup * streamS, concurrency ?? 1);
     else if (step.kind === "probe") add(PROBES * streamS * Math.min(1, PROBE_TOKENS / (max_tokens ?? 1)));
     else if (step.kind === "cap") add(settle_s);

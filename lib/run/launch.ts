@@ -27,7 +27,7 @@ export function stoppable(outer?: AbortSignal): { signal: AbortSignal; stop(reas
 /** Runs what is missing of a plan, into its folder. */
 export async function launch(config: RunConfig, options: RunOptions): Promise<RunResult> {
   options.signal?.throwIfAborted();
-  const plan = loadPlan(config, options);
+  const plan = await loadPlan(config, options);
   checkApiKeys(plan.cells);
   const noStamps = await stampsProblem(plan.cells);
   if (noStamps) throw new UsageError(noStamps);

@@ -5,12 +5,16 @@ import type { Cell, Settings } from "../plan/cell.js";
 import { makePlan, parseShard, selectCells } from "../plan/plan.js";
 import { Secrets } from "../plan/secrets.js";
 import { fileSource, flagSource, objectSource } from "../plan/source.js";
+import type { RunFile } from "../schema/run-file.js";
+import { fingerprint } from "../store/arm-records.js";
 import type { Selection } from "../store/history.js";
-import { ensure } from "../util/collections.js";
+import { locateFolder, readRunFile } from "../store/locate.js";
+import { groupBy, keyOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { setDefaultContexts } from "../workload/context.js";
-import type { Prompt } from "../workload/prompt.js";
-import { readPromptsFile } from "../workload/prompts-file.js";
+import { isTable, readPromptsFile } from "../workload/prompts-file.js";
+import { promptsHash, readSources } from "../workload/sources.js";
+import { tooLong } from "../workload/trace.js";
 import type { PlanOptions, RunConfig } from "./options.js";
 
 /** A checked plan, with all that it reads from disk. Making one touches nothing. */
@@ -18,7 +22,7 @@ export interface LoadedPlan extends Selection {
   backendOf(settings: Settings): Backend;
 }
 
-export function loadPlan(config: RunConfig, options: PlanOptions): LoadedPlan {
+export async function loadPlan(config: RunConfig, options: PlanOptions): Promise<LoadedPlan> {
   const backends = { ...BACKENDS, ...options.backends };
   const backendOf = (settings: Settings): Backend => backends[settings.backend] as Backend;
   const source = typeof config === "string" ? fileSource(config) : objectSource(config);
@@ -32,23 +36,44 @@ export function loadPlan(config: RunConfig, options: PlanOptions): LoadedPlan {
   for (const name of plan.unused)
     warn(`${name} is set, but has no effect on any cell under its backend, load, prompt or prefix_cache.`);
 
-  const files = new Map<string, Prompt[]>();
-  const ownPrompts = ({ prompt, prompts_file: path }: Settings): Prompt[] | null => {
-    if (!path) return prompt ? [[{ role: "user", content: prompt }]] : null;
-    return ensure(files, path, () => readPromptsFile(path, warn));
-  };
-  for (const { settings } of plan.cells) ownPrompts(settings);
+  const earlier = (): RunFile | null => readRunFile(locateFolder(plan.name, shard, options));
+  const sources = await readSources(plan.cells, warn, (settings) => wasReadAsText(settings, earlier));
+  for (const [{ settings }] of groupBy(plan.cells, ({ key, settings }) =>
+    keyOf(key, settings.trace_file, settings.context_length),
+  )) {
+    const trace = sources.traceOf(settings);
+    const problem = trace && settings.context_length && tooLong(trace, settings.context_length);
+    if (problem) warn(problem.message);
+  }
   // Over the whole plan, so that --only and --shard change no arm's settings.
   const settingContext = plan.cells.filter(({ settings }) => backendOf(settings).setsContext);
-  setDefaultContexts(settingContext, ownPrompts);
+  setDefaultContexts(settingContext, sources);
   return {
     plan,
     cells: selectCells(plan.cells, [options.only ?? []].flat(), shard),
     shard,
     secrets: new Secrets(plan.cells.map((cell) => cell.settings)),
     backendOf,
-    ownPrompts,
+    ...sources,
   };
+}
+
+/** Whether the run that is being resumed read this table as release 0.1.0 did: a prompt a line. */
+async function wasReadAsText(
+  { prompts_file: path }: Settings,
+  earlier: () => RunFile | null,
+): Promise<boolean> {
+  const arms = path && isTable(path) ? (earlier()?.arms ?? []) : [];
+  if (arms.length === 0) return false;
+  const lines = await readPromptsFile(path as string, {
+    field: null,
+    turns: [null],
+    recordedReplies: false,
+    ownLimits: false,
+    asText: true,
+  });
+  const print = fingerprint(promptsHash(lines, {}));
+  return arms.some(({ fingerprints }) => fingerprints.prompts_file === print);
 }
 
 /** A missing key must not come to light at hour five. */

@@ -15,11 +15,13 @@ import { sizePrompts } from "../server/sizing.js";
 import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
 import { randomId, seededRandom } from "../util/random.js";
-import { type CellPrompts, promptAt, type Sizes } from "../workload/cell-prompts.js";
+import type { CellPrompts, Sizes } from "../workload/cell-prompts.js";
+import { tooLong } from "../workload/trace.js";
 import {
   firstPrompt,
   measuredWorkload,
   probeWorkload,
+  trialRequest,
   type Workload,
   warmUpWorkload,
 } from "../workload/workload.js";
@@ -48,6 +50,7 @@ export class SendSteps {
   private readonly sizes = new Map<string, Sizes>();
   /** By arm: the tokens of a probe beyond two a word. */
   private readonly probeExcess = new Map<string, number>();
+  private readonly toldTooLong = new Set<Cell>();
   private readonly reportedStarts = new Set<string>();
 
   constructor(
@@ -91,8 +94,8 @@ export class SendSteps {
 
   async tryOne(ready: ReadyCell): Promise<void> {
     const { client, server } = ready;
-    const request = { messages: promptAt(this.promptsOf(ready), 0), maxTokens: client.settings.max_tokens };
-    const measured = await client.ask(request);
+    this.countSkipped(ready);
+    const measured = await client.ask(trialRequest(this.promptsOf(ready), 0));
     if (measured.ok) return;
     const isRefused = measured.error_kind === "http";
     throw new GiveUp("cell", isRefused ? server.explain(measured) : `a stream failed: ${measured.error}`);
@@ -107,8 +110,11 @@ export class SendSteps {
     const { store, machine } = this;
     const prompts = this.promptsOf(ready);
     const first = firstPrompt(prompts, repeat, () => this.roundsWithPromptsOf(cell));
-    // The same arrivals for every arm, so that luck in the schedule cannot pass for an effect.
-    const workload = measuredWorkload(prompts, first, seededRandom(store.run.plan_seed, cell.key, repeat));
+    // The same arrivals and lengths for every arm, so that luck in the schedule cannot pass for an effect.
+    const arrivals = seededRandom(store.run.plan_seed, cell.key, repeat);
+    const lengths = (index: number) => seededRandom(store.run.plan_seed, "lengths", repeat, index);
+    const requests_skipped = this.countSkipped(ready);
+    const workload = measuredWorkload(prompts, { first, arrivals, lengths, context: server.contextLimit });
     const round_id = randomId("round");
     store.log.subject.round_id = round_id;
     const { process } = server;
@@ -148,12 +154,25 @@ export class SendSteps {
       client_paused: pause !== null,
       ...hostFigures,
       template_tokens: this.templateTokens(prompts),
+      requests_skipped,
     };
     return { line, lastFailure, pause };
   }
 
+  /** A trace's requests that do not fit the server's context. It tells of them before the cell's first round. */
+  private countSkipped({ cell, server }: ReadyCell): number | null {
+    const trace = this.plan.traceOf(cell.settings);
+    if (!trace) return null;
+    const problem = tooLong(trace, server.contextLimit);
+    if (problem?.count === trace.requests) throw new GiveUp("cell", problem.message);
+    if (problem && !this.toldTooLong.has(cell))
+      this.store.log.warn(`${cell.settings.arm}: ${problem.message}`);
+    this.toldTooLong.add(cell);
+    return problem?.count ?? 0;
+  }
+
   private templateTokens(prompts: CellPrompts): number | null {
-    if (prompts.settings.system_prompt || prompts.own?.[0]?.[0]?.role === "system") return null;
+    if (prompts.settings.system_prompt || prompts.own?.[0]?.messages[0]?.role === "system") return null;
     return prompts.sizes.templateTokens ?? this.probeExcess.get(prompts.settings.arm) ?? null;
   }
 

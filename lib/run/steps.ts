@@ -1,6 +1,6 @@
 import type { Backend } from "../backends/backend.js";
 import type { HookScope } from "../host/hooks.js";
-import { type Cell, isManaged, type Settings } from "../plan/cell.js";
+import { type Cell, countsWords, isManaged, type Settings } from "../plan/cell.js";
 import { serverKey, sizingKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import { isWarm } from "../server/warmth.js";
@@ -76,7 +76,8 @@ class StepList {
 
   size(cell: Cell): void {
     const { settings } = cell;
-    const isGenerated = settings.prompt_length !== null || settings.shared_prefix_length !== null;
+    const isGenerated =
+      settings.prompt_length !== null || settings.shared_prefix_length !== null || countsWords(settings);
     if (isGenerated && !this.state.sized.has(sizingKey(settings))) this.add({ kind: "size", cell });
   }
 }

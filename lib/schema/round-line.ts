@@ -52,6 +52,9 @@ export const roundLineSchema = z.object({
   template_tokens: integer(
     "About how many tokens the server adds to a prompt that has no system message; null if unknown",
   ).nullish(),
+  requests_skipped: integer(
+    "A trace's requests that did not fit the context; null under other loads",
+  ).nullish(),
   chunks_sha256: text("Of the round's lines in chunks.jsonl; null if it wrote none").nullish(),
   texts_sha256: text("Of the round's lines in texts.jsonl; null if it wrote none").nullish(),
   sha256: text("Of the round's stream lines and the rest of this line, as they were written").optional(),

@@ -67,7 +67,7 @@ const countsSchema = z.object({
   arms: count,
   cells: count,
   rounds: count,
-  streams: count.nullable().describe("null in a plan whose rounds last for a time"),
+  streams: count.nullable().describe("null in a plan whose rounds last for a time, or have turns"),
 });
 
 /** `run.json`: what was planned, on what, and how far it got. */

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { simOptionsSchema } from "../simulator/options.js";
 import { canonicalJson } from "../util/text.js";
 import { flag, float, integer, text } from "./fields.js";
+import { MAX_TOKENS, outputLengths, promptLengths } from "./lengths.js";
 import { defaultText, inGroup, one, type Setting, swept } from "./setting.js";
 import { choice, command, decimal, mapping, names, truth, watts, whole, words } from "./values.js";
 
@@ -11,7 +12,6 @@ export const MAX_ROUNDS = 1_000_000;
 export const MAX_CONCURRENCY = 10_000;
 export const SAMPLE_RATES = { min: 1000, max: 768_000 };
 export const MAX_CHANNELS = 64;
-const MAX_TOKENS = 2_000_000;
 const WEEK_S = 7 * 24 * 3600;
 
 export const HOOK_NAMES = [
@@ -53,9 +53,20 @@ const thinking = {
   coerce: (written: unknown): unknown => truth.coerce(level.coerce(written)),
 };
 
+const count = whole(1, 10_000);
+const turns = {
+  schema: z.union([count.schema, z.literal("all")]),
+  expects: `all, or ${count.expects}`,
+  coerce: (written: unknown): unknown => level.coerce(count.coerce(written)),
+};
+
 type Resolving = Record<string, unknown>;
+const isTrace = ({ load }: Resolving): boolean => load === "trace";
+const hasTurns = ({ turns }: Resolving): boolean => turns !== null;
 const isPaced = ({ load }: Resolving): boolean => load === "poisson" || load === "constant";
-const isGenerated = (cell: Resolving): boolean => cell.prompt === null && cell.prompts_file === null;
+const isGenerated = (cell: Resolving): boolean =>
+  cell.prompt === null && cell.prompts_file === null && !isTrace(cell);
+const notInTrace = (cell: Resolving): boolean => !isTrace(cell);
 
 const ARM = inGroup("arm", {
   arm: one(words, "The arm's name; may hold {setting}", {
@@ -189,33 +200,43 @@ const ARM = inGroup("arm", {
 });
 
 const WORKLOAD = inGroup("workload", {
-  concurrency: swept(whole(1, MAX_CONCURRENCY), "Streams at once", {
+  concurrency: swept(whole(1, MAX_CONCURRENCY), "Streams at once, or with turns, sessions", {
     default: 1,
-    appliesIf: (cell: Resolving) => !isPaced(cell),
+    appliesIf: (cell: Resolving) => !isPaced(cell) && !isTrace(cell),
     keeps: ["request"],
   }),
-  prompt_length: swept(whole(1, MAX_TOKENS), "Prompt tokens by the server's count, chat template included", {
-    default: 1024,
-    only: "text",
-    appliesIf: isGenerated,
-    field: integer("Target tokens of a generated prompt; null for the user's own").nullable(),
-    invalidates: ["sizing"],
-  }),
-  max_tokens: swept(whole(1, MAX_TOKENS), "The output limit", {
+  prompt_length: swept(
+    promptLengths,
+    "Prompt tokens by the server's count, chat template included: a number, 200..4000, or {mean, stdev}",
+    {
+      default: 1024,
+      only: "text",
+      appliesIf: isGenerated,
+      field: integer(
+        "This stream's target tokens, on top of context_tokens; null for the user's own prompt",
+      ).nullable(),
+      invalidates: ["sizing"],
+    },
+  ),
+  max_tokens: swept(outputLengths, "The output limit: in the same forms, or file for each record's own", {
     default: 256,
     only: "text",
-    field: integer("The output limit").nullable(),
+    field: integer("This stream's output limit").nullable(),
   }),
-  load: swept(choice("wave", "closed", "poisson", "constant"), "The load's shape", {
+  load: swept(choice("wave", "closed", "poisson", "constant", "trace"), "The load's shape", {
     default: "wave",
-    field: text("wave, closed, poisson or constant"),
+    field: text("wave, closed, poisson, constant or trace"),
     keeps: ["request"],
   }),
-  rate: swept(decimal(0.001, 10_000, "/s"), "Requests a second, under poisson or constant", {
-    appliesIf: isPaced,
-    field: float("Requests a second").nullable(),
-    keeps: ["request"],
-  }),
+  rate: swept(
+    decimal(0.001, 10_000, "/s"),
+    "Requests, or with turns sessions, a second; under poisson or constant",
+    {
+      appliesIf: isPaced,
+      field: float("Requests a second").nullable(),
+      keeps: ["request"],
+    },
+  ),
   duration_s: one(decimal(0.001, WEEK_S, "s"), "How long a round sends", {
     field: float("How long a round sends").nullable(),
     keeps: ["request"],
@@ -231,6 +252,7 @@ const WORKLOAD = inGroup("workload", {
   }),
   prefix_cache: swept(choice("defeat", "shared", "reuse"), "What prompts do to the server's cache", {
     default: "defeat",
+    appliesIf: notInTrace,
     only: "text",
     field: text("defeat, shared or reuse").nullable(),
     invalidates: ["sizing"],
@@ -248,7 +270,7 @@ const WORKLOAD = inGroup("workload", {
     field: text("Which built-in speech text").nullable(),
   }),
   prompt: one(words, "Your own prompt", { asWritten: true, notExported: true }),
-  prompts_file: one(words, "Your own prompts: text lines, JSONL or ShareGPT", { isPath: true }),
+  prompts_file: one(words, "Your own prompts: text lines, JSON, JSONL, CSV or TSV", { isPath: true }),
   system_prompt: one(words, "A system prompt", {
     only: "text",
     asWritten: true,
@@ -315,7 +337,57 @@ export const ADDED_SETTINGS = {
       keeps: ["resume"],
     }),
   }),
-  ...inGroup("workload", {}),
+  ...inGroup("workload", {
+    turns: swept(turns, "Turns a session, or all for a file's own", {
+      otherwise: "one request",
+      only: "text",
+      appliesIf: notInTrace,
+      field: integer("This session's turns; null outside conversations").nullable(),
+    }),
+    think_time_s: swept(decimal(0, WEEK_S, "s"), "The pause before each later turn", {
+      default: 0,
+      only: "text",
+      appliesIf: hasTurns,
+      field: float("The pause before each later turn").nullable(),
+      keeps: ["request"],
+    }),
+    history: swept(choice("live", "recorded"), "The replies that later turns carry", {
+      default: "live",
+      only: "text",
+      appliesIf: hasTurns,
+      field: text("live or recorded").nullable(),
+    }),
+    context_depth: swept(
+      whole(0, MAX_TOKENS),
+      "Tokens put in the cache, untimed, before each stream's prompt",
+      {
+        only: "text",
+        appliesIf: notInTrace,
+        field: integer("Tokens that were put in the cache before the stream").nullable(),
+      },
+    ),
+    trace_file: one(words, "The arrivals and lengths that load: trace replays", {
+      only: "text",
+      appliesIf: isTrace,
+      isPath: true,
+    }),
+    speedup: swept(decimal(0.001, 1_000_000, "x"), "How many times faster a trace is replayed", {
+      default: 1,
+      appliesIf: isTrace,
+      field: float("How many times faster the trace was replayed").nullable(),
+      keeps: ["request"],
+    }),
+    length_scale: swept(decimal(0.0001, 1000, "x"), "What a trace's lengths are multiplied by", {
+      default: 1,
+      appliesIf: isTrace,
+      field: float("What the trace's lengths were multiplied by").nullable(),
+    }),
+    prompt_field: one(words, "The key or column that holds the prompt", {
+      otherwise: "a usual one",
+      asWritten: true,
+      appliesIf: (cell: Resolving) => cell.prompts_file !== null || isTrace(cell),
+    }),
+  }),
   ...inGroup("run", {
     save_chunks: one(truth, "Keep each chunk's arrival in chunks.jsonl", {
       default: true,

@@ -114,6 +114,16 @@ export const addedFields = {
   prompt_chars: integer("The length of the prompt as sent"),
   prompt_words: integer("Its words: the fewest tokens that it can have"),
   ...addedSettingFields,
+  prompt_id: text("The record's id or number in its file, or a generated prompt's place").nullable(),
+  session_id: text("Shared by the turns of one conversation"),
+  turn: integer("Counts a session's requests from 0"),
+  context_tokens: integer(
+    "Tokens meant to stand before prompt_length: the depth, or the conversation so far",
+  ).nullable(),
+  cacheable_tokens: integer(
+    "The most prompt tokens that the workload lets a cache serve; null if unknown",
+  ).nullable(),
+  fill_ms: float("Under context_depth, how long the server took to read that context").nullable(),
 };
 
 /** A line of `streams.jsonl`, `warmup.jsonl` or `abandoned.jsonl`. */

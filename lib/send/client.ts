@@ -65,7 +65,7 @@ export class Client {
         backend.meter?.(settings, messages) ??
         new TextMeter(backend, settings.stream, {
           maxTokens: settings.max_tokens,
-          keepsText: settings.save_text,
+          keepsText: settings.save_text || request.follow !== undefined,
         }),
       promptFields: {
         prompt_sha256: sha256(prompt),

@@ -1,4 +1,5 @@
 import { MAX_CONCURRENCY } from "../schema/settings.js";
+import type { StreamLine } from "../schema/stream-line.js";
 import { now } from "../util/clock.js";
 import { sleep } from "../util/wait.js";
 import { ownTurn } from "../wire/later.js";
@@ -9,6 +10,10 @@ import type { Round } from "./round.js";
 
 /** Under a rate, a connection is opened this long before its request is due. */
 const CONNECT_AHEAD_S = 0.25;
+/** A trace's request is made this long before, as dozens of long ones may be due at once. */
+const PREPARE_AHEAD_S = 1;
+/** How long making a request may take, and how long after its time a send is surely done. */
+const [PREPARING_S, SEND_S] = [0.025, 0.004];
 /** A server may accept no more connections until it has had a request. */
 const CONNECT_PATIENCE_S = 2;
 /** So that a server which fails at once is not asked thousands of times a second. */
@@ -24,13 +29,49 @@ export function sendLoad(round: Round, { shape, lanes, durationS, requests }: Wo
   return (shape === "wave" ? sendWaves : keepInFlight)(round, lanes, durationS);
 }
 
+/** Sends a session's requests, each after the reply before it. Resolves to when it ended, or to null if a turn failed. */
+async function sendSession(
+  round: Round,
+  first: ReadyStream,
+  link: Link | Failure,
+  place: Partial<StreamLine>,
+): Promise<number | null> {
+  const session_id = round.newSessionId();
+  let stream = first;
+  let line = await round.send(stream, link, { ...place, session_id });
+  while (line && stream.request.follow && !round.stopped) {
+    const { pauseS, next } = stream.request.follow;
+    const t = line.t_end + pauseS;
+    stream = round.client.prepare(next(stream.meter.texts().answer ?? "", line));
+    await reach(t - CONNECT_AHEAD_S, round);
+    if (round.stopped) break;
+    const opened = await round.client.connect();
+    await reach(t, round);
+    line = await round.send(stream, opened, { wave: place.wave ?? null, session_id });
+  }
+  return line?.t_end ?? null;
+}
+
+/** Puts a request's context in the server's cache, and notes what that took. A failure shows as a miss. */
+async function filled(round: Round, request: Request): Promise<Request> {
+  if (!request.fill) return request;
+  const { server_prefill_ms, total_s, prompt_tokens } = await round.client.ask(
+    { messages: request.fill, maxTokens: 1 },
+    { stream: false, client: "wire" },
+  );
+  const cacheable_tokens = prompt_tokens ?? request.labels?.cacheable_tokens;
+  const fill_ms = server_prefill_ms ?? (total_s ? 1000 * total_s : null);
+  return { ...request, labels: { ...request.labels, cacheable_tokens, fill_ms } };
+}
+
 /** Prepares and connects all streams first, then starts each in a turn of its own, so that early tokens are not kept waiting. */
 async function burst<Result>(
   round: Round,
   size: number,
   start: (stream: ReadyStream, link: Link | Failure) => Promise<Result>,
 ): Promise<Result[]> {
-  const streams = Array.from({ length: size }, () => round.prepareNext());
+  const requests = await Promise.all(Array.from({ length: size }, () => filled(round, round.takeNext())));
+  const streams = requests.map((request) => round.client.prepare(request));
   const links = streams.map(() => round.client.connect());
   await whileAnySettles(links, CONNECT_PATIENCE_S);
   await sleep(acceptingTime(size));
@@ -68,7 +109,7 @@ function whileAnySettles(promises: Promise<unknown>[], patienceS: number): Promi
 async function sendWaves(round: Round, size: number, durationS: number): Promise<void> {
   for (let wave = 0; !round.stopped && (wave === 0 || round.elapsedS < durationS); wave++) {
     const results = await burst(round, size, (stream, link) =>
-      round.send(stream, link, { wave, round_size: size }),
+      sendSession(round, stream, link, { wave, round_size: round.client.settings.turns ? null : size }),
     );
     round.clientLoad.pause();
     if (durationS > 0 && results.every((tEnd) => tEnd === null)) await sleep(PAUSE_AFTER_FAILURE_S);
@@ -79,10 +120,10 @@ async function keepInFlight(round: Round, lanes: number, durationS: number): Pro
   const isOver = (): boolean => round.stopped || round.elapsedS >= durationS;
   await burst(round, lanes, async (first, firstLink) => {
     for (let [stream, link] = [first, firstLink]; ; ) {
-      const sending = round.send(stream, link, {});
+      const sending = sendSession(round, stream, link, {});
       // The next request is made ready while this one is open, and in a turn of its own.
       await ownTurn();
-      stream = round.prepareNext();
+      stream = round.client.prepare(round.takeNext());
       const tEnd = await sending;
       if (tEnd === null) await sleep(PAUSE_AFTER_FAILURE_S);
       if (isOver()) return;
@@ -94,29 +135,50 @@ async function keepInFlight(round: Round, lanes: number, durationS: number): Pro
   });
 }
 
-async function sendOnSchedule(round: Round, requests: Iterable<Request>): Promise<void> {
-  const origin = now() + CONNECT_AHEAD_S;
+async function sendOnSchedule(round: Round, requests: Workload["requests"]): Promise<void> {
+  const aheadS = round.client.settings.load === "trace" ? PREPARE_AHEAD_S : CONNECT_AHEAD_S;
   const open = new Set<Promise<unknown>>();
-  round.clientLoad.resume();
-  for (const request of requests) {
+  /** When the requests that have been made ready are due, in order. */
+  const due: number[] = [];
+  let origin: number | undefined;
+  for await (const request of requests) {
+    // From the first request, as a trace may take a while to give it.
+    origin ??= now() + aheadS;
+    round.clientLoad.resume();
     const t = origin + (request.dueS ?? 0);
-    await reach(t - CONNECT_AHEAD_S, round);
+    await reach(t - aheadS, round);
     await ownTurn();
     if (round.stopped) break;
+    await afterImminentSends(round, due, t);
     const sending = sendAt(round, request, t, open.size >= MAX_CONCURRENCY).finally(() =>
       open.delete(sending),
     );
     open.add(sending);
+    due.push(t);
+    // Taking the next from a trace makes its text, which is as much work again.
+    await afterImminentSends(round, due, t);
   }
   await Promise.all(open);
 }
 
+/** A long prompt takes milliseconds to make, which would hold up a send. Waits for a gap, while the one due at `t` can. */
+async function afterImminentSends(round: Round, due: number[], t: number): Promise<void> {
+  for (;;) {
+    while ((due[0] as number) < now() - SEND_S) due.shift();
+    const [next = Number.POSITIVE_INFINITY] = due;
+    if (next > now() + PREPARING_S || next + SEND_S > t - CONNECT_AHEAD_S || round.stopped) return;
+    await reach(next + SEND_S, round);
+  }
+}
+
 async function sendAt(round: Round, request: Request, t: number, isOverLimit: boolean): Promise<void> {
   const stream = round.client.prepare(request);
+  await reach(t - CONNECT_AHEAD_S, round);
+  if (round.stopped) return;
   const link = isOverLimit ? TOO_MANY_OPEN : await round.client.connect();
   await reach(t, round);
   round.clientLoad.noteLateness(now() - t);
-  await round.send(stream, link, { t_scheduled: t });
+  await sendSession(round, stream, link, { t_scheduled: t });
 }
 
 /** Never early, though a timer may be. */

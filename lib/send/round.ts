@@ -3,7 +3,7 @@ import type { StreamLine } from "../schema/stream-line.js";
 import { now } from "../util/clock.js";
 import { recordOf } from "../util/collections.js";
 import type { Failure, Link } from "../wire/link.js";
-import type { Workload } from "../workload/workload.js";
+import type { Request, Workload } from "../workload/workload.js";
 import type { Client, ReadyStream } from "./client.js";
 import { type ClientFigures, ClientLoad } from "./client-load.js";
 import { blamesServer } from "./failures.js";
@@ -65,6 +65,7 @@ export class Round {
   /** A line tells of a pause, so the round will not count. A warm-up would still warm. */
   private isWasted = false;
   private failuresInARow = 0;
+  private sessions = 0;
   private doubt: Promise<void> | null = null;
 
   constructor(private readonly setup: RoundSetup) {
@@ -104,12 +105,21 @@ export class Round {
     return { counts, clientFigures: clientLoad.figures(), lastFailure, pause: clientLoad.pauses.pause };
   }
 
-  prepareNext(): ReadyStream {
-    return this.client.prepare(this.setup.workload.requests.next().value);
+  /** The next session's first request. */
+  takeNext(): Request {
+    return (this.setup.workload.requests as IterableIterator<Request>).next().value;
   }
 
-  /** Resolves to when the stream ended, or to null unless it succeeded. */
-  async send(stream: ReadyStream, link: Link | Failure, place: Partial<StreamLine>): Promise<number | null> {
+  newSessionId(): string {
+    return `${this.setup.labels.round_id}-${this.sessions++}`;
+  }
+
+  /** Resolves to the stream's line, or to null unless it succeeded. */
+  async send(
+    stream: ReadyStream,
+    link: Link | Failure,
+    place: Partial<StreamLine>,
+  ): Promise<StreamLine | null> {
     if (this.stopped) return null;
     const stream_index = this.counts.streams++;
     this.counts.t_start = Math.min(this.counts.t_start, now());
@@ -117,12 +127,12 @@ export class Round {
     const ifPaused = "rtf" in measured ? PAUSED_SPEECH : PAUSED;
     const paused = this.clientLoad.pauses.pause ? ifPaused : { client_paused: false };
     const line = this.lineOf(
-      { ...measured, ...stream.request.labels, ...place, ...paused, stream_index },
+      { ...measured, turn: 0, ...stream.request.labels, ...place, ...paused, stream_index },
       stream.meter,
     );
     this.account(line);
     await this.lines.add(line, stream);
-    return line.ok ? line.t_end : null;
+    return line.ok ? line : null;
   }
 
   private account(line: StreamLine): void {

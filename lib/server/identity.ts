@@ -9,6 +9,7 @@ import { GiveUp } from "../send/failures.js";
 import { unique } from "../util/collections.js";
 import type { Log } from "../util/log.js";
 import { isOnThisMachine, showUrl } from "../util/url.js";
+import { generatedContext } from "../workload/context.js";
 
 export function modelList({ models }: ServerFacts): string {
   if (!models?.length) return models ? "It has no models." : "";
@@ -59,7 +60,7 @@ function quantizationOf({ quantization: given, model }: Settings, facts: ServerF
 
 function contextOf(cell: Cell, { setsContext }: Backend, { contextLimit }: ServerFacts): number | null {
   const { settings, contextIsDefault } = cell;
-  const { context_length: asked, prompt_length, max_tokens } = settings;
+  const { context_length: asked, prompt_length, max_tokens, turns, context_depth } = settings;
   if (setsContext && !contextIsDefault && asked && contextLimit && asked > contextLimit) {
     throw new GiveUp(
       "arm",
@@ -67,10 +68,10 @@ function contextOf(cell: Cell, { setsContext }: Backend, { contextLimit }: Serve
     );
   }
   const held = setsContext && asked ? Math.min(asked, contextLimit ?? asked) : contextLimit;
-  if (held && prompt_length && prompt_length + (max_tokens ?? 0) > held) {
+  if (held && prompt_length && generatedContext(settings) > held) {
     throw new GiveUp(
       "cell",
-      `prompt_length ${prompt_length} and max_tokens ${max_tokens} do not fit the context of ${held} tokens. ` +
+      `prompt_length ${prompt_length} and max_tokens ${max_tokens}${turns ? ` over ${turns} turns` : ""}${context_depth ? ` at context_depth ${context_depth}` : ""} do not fit the context of ${held} tokens. ` +
         `Lower them, or raise ${setsContext && !contextIsDefault ? "context_length" : "the server's context"}.`,
     );
   }

@@ -157,6 +157,12 @@ export class Server {
     });
   }
 
+  /** The most tokens that one request of the current cell can hold. */
+  get contextLimit(): number {
+    const limits = [this.current?.facts.contextLimit, this.current?.client.settings.context_length];
+    return Math.min(...limits.map((limit) => limit ?? Number.POSITIVE_INFINITY));
+  }
+
   /** The current cell's model runs on another machine than the server. */
   get isRemote(): boolean {
     return this.current?.facts.isRemote === true;

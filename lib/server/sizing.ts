@@ -1,11 +1,13 @@
 import type { Measured } from "../backends/meter.js";
+import { countsWords } from "../plan/cell.js";
 import type { Client } from "../send/client.js";
 import { GiveUp, isBusy, isRefusal, ServerLost, whileBusy } from "../send/failures.js";
 import { bestBy } from "../util/collections.js";
 import type { Log } from "../util/log.js";
-import { promptAt, type Sizes, sharedText } from "../workload/cell-prompts.js";
+import { type CellPrompts, framed, promptAt, type Sizes, sharedText } from "../workload/cell-prompts.js";
 import { type CountTokens, fitLength, tolerance } from "../workload/fit-length.js";
 import { type Prompt, promptText, uniquePrefix } from "../workload/prompt.js";
+import { passage, randomKey, TASK, type TokenCosts } from "../workload/words.js";
 import type { Server } from "./server.js";
 
 const TRIES = 3;
@@ -44,6 +46,10 @@ export async function sizePrompts(server: Server, client: Client, log: Log): Pro
       return tokens === null || bare === null ? null : tokens - bare;
     });
   }
+  if (countsWords(settings)) {
+    const costs = await tokenCosts({ settings, own: null, sizes: { shared, own: 0 } }, count, log);
+    return { shared, own: 0, costs };
+  }
   const points: { chars: number; tokens: number }[] = [];
   const countOwn: CountTokens = async (own) => {
     const prompt = promptAt({ settings, own: null, sizes: { shared, own } }, 0);
@@ -53,6 +59,57 @@ export async function sizePrompts(server: Server, client: Client, log: Log): Pro
   };
   const own = settings.prompt_length ? await sizeOf(settings.prompt_length, countOwn) : 0;
   return { shared, own, templateTokens: settings.system_prompt ? undefined : templateTokens(points) };
+}
+
+/** Enough words to show their cost within a thousandth, and few enough for any context. */
+const [FEW_WORDS, MOST_COSTING_TOKENS] = [16, 1000];
+const USUAL_COSTS: TokenCosts = { word: 1, frame: 20, turn: 8, task: 20 };
+
+/** Five requests, whatever lengths the cell has. */
+async function tokenCosts(
+  prompts: CellPrompts,
+  count: (prompt: Prompt) => Promise<number | null>,
+  log: Log,
+): Promise<TokenCosts> {
+  const { arm, prompt_length, context_depth, context_length, ranges } = prompts.settings;
+  const words = (length: number) => passage(randomKey(), length);
+  const countOf = (...contents: string[]) =>
+    count(
+      framed(
+        prompts,
+        contents.map((content, at) => ({ role: at % 2 ? "assistant" : "user", content })),
+      ),
+    );
+  const few = await countOf(words(FEW_WORDS));
+  const twice = few && (await countOf(words(2 * FEW_WORDS)));
+  if (!few || !twice || twice <= few) {
+    log.warn(`${arm}: the server gives no usable token count, so the prompts' lengths are estimates.`);
+    return USUAL_COSTS;
+  }
+  const longest =
+    prompt_length === null
+      ? (context_length ?? MOST_COSTING_TOKENS) / 2
+      : prompt_length + (context_depth ?? 0);
+  const more = Math.max(
+    2 * FEW_WORDS,
+    Math.floor((FEW_WORDS * Math.min(MOST_COSTING_TOKENS, longest - few)) / (twice - few)),
+  );
+  const many = (await countOf(words(FEW_WORDS + more))) ?? Number.NaN;
+  const word = many > twice ? (many - few) / more : (twice - few) / FEW_WORDS;
+  const beyond = async (usual: number, ...contents: string[]) =>
+    ((await countOf(...contents)) ?? few + usual) - few;
+  const costs = {
+    word,
+    frame: few - FEW_WORDS * word,
+    task: await beyond(USUAL_COSTS.task, words(FEW_WORDS) + TASK),
+    turn: await beyond(USUAL_COSTS.turn, words(FEW_WORDS - 2), words(1), words(1)),
+  };
+  const least = typeof ranges?.prompt_length === "object" ? ranges.prompt_length.min : prompt_length;
+  if (least !== null && costs.frame + word > least + tolerance(least))
+    log.warn(
+      `${arm}: no prompt can have fewer than ${Math.round(costs.frame + word)} tokens, with its template, system prompt and prefix. Shorter ones get that many.`,
+    );
+  return costs;
 }
 
 /** About how many tokens the server adds to a prompt: what is left of the counts once the text's share is taken off. */

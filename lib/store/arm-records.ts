@@ -5,32 +5,40 @@ import { type Secrets, withoutNamedSecrets } from "../plan/secrets.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, RunFile } from "../schema/run-file.js";
 import { isOriginal, isSettingName, SETTINGS, settingsWhere } from "../schema/settings.js";
-import { ensure, groupBy, groupMap, recordOf, unique } from "../util/collections.js";
+import { ensure, groupBy, groupMap, keyOf, recordOf, unique } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { isSecretName } from "../util/secret-names.js";
 import { canonicalJson, clip, sha256 } from "../util/text.js";
-import type { Prompt } from "../workload/prompt.js";
+import { promptsHash, type Sources } from "../workload/sources.js";
 
 /** What a resumed run must keep. The cell's key holds the rest. */
 const FINGERPRINTED = settingsWhere(({ runWide, keeps }) => !runWide && !keeps?.includes("resume")).filter(
   (name) => !CELL_KEY_SETTINGS.includes(name),
 );
 
-const fingerprint = (value: unknown): string => sha256(canonicalJson(value)).slice(0, 16);
+export const fingerprint = (value: unknown): string => sha256(canonicalJson(value)).slice(0, 16);
 const UNUSED = fingerprint(null);
 
 /** What a run's record is made from. */
-export interface Recordable {
+export interface Recordable extends Sources {
   plan: Plan;
   secrets: Secrets;
-  ownPrompts(settings: Settings): Prompt[] | null;
 }
 
 /** The arms as `run.json` holds them. */
 export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
   const promptHashes = new Map<string, string>();
-  const promptsHash = (settings: Settings, path: string): string =>
-    ensure(promptHashes, path, () => sha256(JSON.stringify(prepared.ownPrompts(settings))));
+  const hashOf = (settings: Settings): string =>
+    ensure(
+      promptHashes,
+      keyOf(
+        settings.prompts_file,
+        settings.prompt_field,
+        settings.turns,
+        settings.ranges?.max_tokens === "file",
+      ),
+      () => promptsHash(prepared.ownPrompts(settings) ?? [], settings),
+    );
   const comparable = (settings: Settings): SettingValues => ({
     ...withoutNamedSecrets(settings),
     // Only their hash is kept.
@@ -38,7 +46,8 @@ export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
       .filter(([name]) => !isSecretName(name))
       .sort(),
     // The prompts matter, not where their file lies.
-    prompts_file: settings.prompts_file && promptsHash(settings, settings.prompts_file),
+    prompts_file: settings.prompts_file && hashOf(settings),
+    trace_file: settings.trace_file && prepared.traceOf(settings)?.sha256,
   });
 
   return [...groupMap(cells, (cell) => cell.settings.arm)].map(([arm, own]) => {

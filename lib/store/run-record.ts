@@ -78,7 +78,7 @@ export function hasDroppedRounds({ status, arms, not_run }: RunFile, now: RunFil
 
 function plannedCounts(arms: ArmRecord[]): RunFile["planned"] {
   const cells = arms.flatMap((arm) => arm.cells);
-  const isTimed = cells.some(({ cell }) => cell.includes("duration_s="));
+  const isTimed = cells.some(({ cell }) => /duration_s=|turns=|load=trace/.test(cell));
   const streams = cells.map(({ cell, repeats }) => repeats * Number(/concurrency=(\d+)/.exec(cell)?.[1]));
   const rounds = sumOf(cells, ({ repeats }) => repeats);
   return { arms: arms.length, cells: cells.length, rounds, streams: isTimed ? null : sum(streams) };

@@ -1,6 +1,8 @@
 import type { Settings } from "../plan/cell.js";
 import { type Prompt, uniquePrefix } from "./prompt.js";
+import { type Chat, usedMessages } from "./prompt-record.js";
 import { notes, prose } from "./prose.js";
+import type { TokenCosts } from "./words.js";
 
 const SHORT = "The ferry leaves at nine, so bring a coat.";
 
@@ -27,24 +29,35 @@ export interface Sizes {
   own: number;
   /** About how many tokens the server put around them, where that showed. */
   templateTokens?: number;
+  /** For a cell that `countsWords`. */
+  costs?: TokenCosts;
 }
 
 /** What a cell's prompts are made from. */
 export interface CellPrompts {
   settings: Settings;
   /** The user's; null where they are generated. */
-  own: Prompt[] | null;
+  own: Chat[] | null;
   sizes: Sizes;
 }
 
 export const sharedText = (chars: number): string => `Background:${notes(chars)}\n\n`;
 
 /** Counts from the end if negative. Equal positions get equal work in every arm. */
-export function promptAt({ settings, own, sizes }: CellPrompts, position: number): Prompt {
-  const { prefix_cache: mode, system_prompt: system, text_length: spoken } = settings;
-  const generate = (): string =>
-    spoken ? SPEECH_TEXTS[spoken] : prose(sizes.own, mode === "reuse" ? undefined : Math.random);
-  const turns = own?.at(position % own.length) ?? [{ role: "user", content: generate() }];
+export function promptAt(prompts: CellPrompts, position: number): Prompt {
+  const { settings, own, sizes } = prompts;
+  const chat = own?.at(position % own.length);
+  if (chat) return framed(prompts, usedMessages(chat, settings.turns && 1));
+  const { prefix_cache: mode, text_length: spoken } = settings;
+  const content = spoken
+    ? SPEECH_TEXTS[spoken]
+    : prose(sizes.own, mode === "reuse" ? undefined : Math.random);
+  return framed(prompts, [{ role: "user", content }]);
+}
+
+/** With the system prompt, and with what `prefix_cache` puts before the text. */
+export function framed({ settings, sizes }: CellPrompts, turns: Prompt): Prompt {
+  const { prefix_cache: mode, system_prompt: system } = settings;
   const prompt =
     system && turns[0]?.role !== "system" ? [{ role: "system", content: system }, ...turns] : turns;
   if (mode === "defeat") return prefixed(prompt, 0, uniquePrefix());
@@ -53,7 +66,7 @@ export function promptAt({ settings, own, sizes }: CellPrompts, position: number
   return prefixed(prompt, firstUnshared, (sizes.shared > 0 ? sharedText(sizes.shared) : "") + uniquePrefix());
 }
 
-const prefixed = (prompt: Prompt, at: number, prefix: string): Prompt =>
+export const prefixed = (prompt: Prompt, at: number, prefix: string): Prompt =>
   prompt.map((message, index) =>
     index === at ? { ...message, content: prefix + message.content } : message,
   );

@@ -1,7 +1,9 @@
 import type { Cell, Settings } from "../plan/cell.js";
-import { groupBy, maxOf } from "../util/collections.js";
+import { groupBy, maxOf, sumOf } from "../util/collections.js";
 import { tolerance } from "./fit-length.js";
-import { type Prompt, promptText } from "./prompt.js";
+import { promptText } from "./prompt.js";
+import { type Chat, turnsOf, usedMessages } from "./prompt-record.js";
+import type { Sources } from "./sources.js";
 
 const STEP = 256;
 const TEMPLATE_ALLOWANCE = 256;
@@ -10,9 +12,9 @@ const TEMPLATE_ALLOWANCE = 256;
  * For cells whose requests set the context: the most that any cell on that server and model needs. It must be
  * the same on every request, since a change reloads the model.
  */
-export function setDefaultContexts(cells: Cell[], ownPrompts: (settings: Settings) => Prompt[] | null): void {
+export function setDefaultContexts(cells: Cell[], sources: Sources): void {
   for (const group of groupBy(cells, ({ settings }) => `${settings.url} ${settings.model}`)) {
-    const most = maxOf(group, ({ settings }) => need(settings, ownPrompts(settings)));
+    const most = maxOf(group, ({ settings }) => need(settings, sources));
     for (const cell of group.filter(({ settings }) => settings.context_length === null)) {
       cell.settings.context_length = Math.max(2 * STEP, Math.ceil(most / STEP) * STEP);
       cell.contextIsDefault = true;
@@ -20,11 +22,43 @@ export function setDefaultContexts(cells: Cell[], ownPrompts: (settings: Setting
   }
 }
 
-function need(settings: Settings, own: Prompt[] | null): number {
-  const { prompt_length: length, max_tokens: output, system_prompt, shared_prefix_length } = settings;
-  if (!own) return (length ?? 0) + tolerance(length ?? 0) + (output ?? 0);
-  const longest = maxOf(own, (prompt) => Buffer.byteLength(promptText(prompt)));
-  const bytes = longest + Buffer.byteLength(system_prompt ?? "");
+const turnCount = ({ turns }: Settings): number => (typeof turns === "number" ? turns : 1);
+
+/** The tokens that a generated session holds at its last turn's end, at the most. */
+export const generatedContext = (settings: Settings): number =>
+  (settings.context_depth ?? 0) +
+  turnCount(settings) * ((settings.prompt_length ?? 0) + (settings.max_tokens ?? 0));
+
+function need(settings: Settings, { ownPrompts, traceOf }: Sources): number {
+  const { prompt_length, shared_prefix_length, context_depth } = settings;
+  const [own, trace] = [ownPrompts(settings), traceOf(settings)];
+  if (trace) {
+    const most = maxOf([...trace.needs.keys()], Number);
+    return trace.hasText ? 3 * most + TEMPLATE_ALLOWANCE : most + tolerance(most);
+  }
+  const depth = context_depth ? context_depth + tolerance(context_depth) : 0;
+  if (!own)
+    return (
+      generatedContext(settings) +
+      depth -
+      (context_depth ?? 0) +
+      turnCount(settings) * tolerance(prompt_length ?? 0)
+    );
+  return (
+    maxOf(own, (chat) => chatNeed(chat, settings)) + TEMPLATE_ALLOWANCE + (shared_prefix_length ?? 0) + depth
+  );
+}
+
+function chatNeed(chat: Chat, { turns, history, ranges, max_tokens, system_prompt }: Settings): number {
+  const messages = usedMessages(chat, turns);
+  const script = turns ? turnsOf({ ...chat, messages }) : [];
+  const isLive = history === "live";
+  const unsent = isLive ? sumOf(script, ({ reply }) => Buffer.byteLength(promptText(reply))) : 0;
+  const bytes = Buffer.byteLength(promptText(messages)) - unsent + Buffer.byteLength(system_prompt ?? "");
+  const output = (ranges?.max_tokens === "file" ? chat.maxTokens : max_tokens) ?? 0;
+  const later = Math.max(0, script.length - 1);
   // No token is shorter than a byte; in a long text the mean is over three.
-  return Math.min(bytes, 2048 + bytes / 3) + TEMPLATE_ALLOWANCE + (shared_prefix_length ?? 0) + (output ?? 0);
+  return (
+    Math.min(bytes, 2048 + bytes / 3) + output + later * (TEMPLATE_ALLOWANCE / 8 + (isLive ? output : 0))
+  );
 }

@@ -1,10 +1,12 @@
 import { roundSize, type Settings } from "../plan/cell.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { StreamLine } from "../schema/stream-line.js";
-import type { Random } from "../util/random.js";
+import { type Random, seededRandom } from "../util/random.js";
 import { arrivalCount, arrivals } from "./arrivals.js";
-import { type CellPrompts, promptAt } from "./cell-prompts.js";
+import type { CellPrompts } from "./cell-prompts.js";
 import type { Prompt } from "./prompt.js";
+import { sessionAt } from "./sessions.js";
+import { replay } from "./trace.js";
 
 /** What one stream asks of a server. */
 export interface Request {
@@ -15,18 +17,22 @@ export interface Request {
   dueS?: number;
   /** The fields of its line that are not as the cell's settings have them. */
   labels?: Partial<StreamLine>;
+  /** What is sent before it, untimed, to put its context in the cache. */
+  fill?: Prompt;
+  /** In a conversation: the pause after its reply, and the request that then follows. */
+  follow?: { pauseS: number; next(answer: string, line: StreamLine): Request };
 }
 
 /** What one round sends, and how. */
 export interface Workload {
   purpose: StreamLine["purpose"];
-  /** Waves and closed loops keep `lanes` streams open; a schedule sends each request when it is due. */
+  /** Waves and closed loops keep `lanes` sessions open; a schedule starts each when it is due. */
   shape: "wave" | "closed" | "schedule";
   lanes: number;
   /** How long it goes on sending; 0 is one wave. */
   durationS: number;
-  /** Endless, but under a schedule. */
-  requests: IterableIterator<Request>;
+  /** Each session's first request. Endless, but under a schedule. */
+  requests: IterableIterator<Request> | AsyncIterableIterator<Request>;
 }
 
 const PROBE = [
@@ -34,16 +40,37 @@ const PROBE = [
 ];
 export const PROBE_TOKENS = 32;
 const MAX_WARMUP_UNDER_A_RATE = 64;
+const TRACE_WARMUP = 4;
 
 function* endless(requestAt: (index: number) => Request): Generator<Request> {
   for (let index = 0; ; index++) yield requestAt(index);
 }
 
-/** `first` is the position of its first prompt, and `random` draws its arrivals. */
-export function measuredWorkload(prompts: CellPrompts, first: number, random: Random): Workload {
-  const { load, concurrency, rate, duration_s, max_tokens: maxTokens } = prompts.settings;
+/** What decides a round's requests, besides its cell. */
+export interface RoundDraws {
+  /** The position of its first prompt. */
+  first: number;
+  arrivals: Random;
+  /** For the lengths of its session number `index`. */
+  lengths(index: number): Random;
+  /** The most tokens that a request of a trace may need. */
+  context: number;
+}
+
+export function measuredWorkload(
+  prompts: CellPrompts,
+  { first, arrivals: random, lengths, context }: RoundDraws,
+): Workload {
+  const { load, concurrency, rate, duration_s } = prompts.settings;
   const common = { purpose: "measured", lanes: concurrency ?? 1, durationS: duration_s ?? 0 } as const;
-  const requestAt = (index: number): Request => ({ messages: promptAt(prompts, first + index), maxTokens });
+  if (load === "trace")
+    return {
+      ...common,
+      shape: "schedule",
+      durationS: Number.POSITIVE_INFINITY,
+      requests: replay(prompts, context),
+    };
+  const requestAt = (index: number): Request => sessionAt(prompts, first + index, () => lengths(index));
   if (load === "wave" || load === "closed") return { ...common, shape: load, requests: endless(requestAt) };
   function* whenDue(times: Iterable<number>): Generator<Request> {
     let index = 0;
@@ -61,25 +88,36 @@ function oneWave(
   const wave = { load: "wave", concurrency: lanes, rate: null, duration_s: null, warm_state: "warm" };
   const requests = endless((index) => {
     const request = requestAt(index);
-    return { ...request, labels: { ...wave, max_tokens: request.maxTokens, ...request.labels } };
+    return { ...request, labels: { ...wave, turns: null, max_tokens: request.maxTokens, ...request.labels } };
   });
   return { purpose, shape: "wave", lanes, durationS: 0, requests };
 }
 
 /** One wave as wide as the cell's load. A timed round is not repeated at its full length. */
 export function warmUpWorkload(prompts: CellPrompts, repeat: number): Workload {
-  const { concurrency, rate, max_tokens: maxTokens } = prompts.settings;
-  const lanes = concurrency ?? Math.min(MAX_WARMUP_UNDER_A_RATE, Math.ceil(rate ?? 1));
+  const { concurrency, rate } = prompts.settings;
+  const lanes = concurrency ?? Math.min(MAX_WARMUP_UNDER_A_RATE, Math.ceil(rate ?? TRACE_WARMUP));
   // From the far end of the user's prompts, or the first round would find exactly its own in the cache.
-  return oneWave("warmup", lanes, (index) => ({
-    messages: promptAt(prompts, -1 - repeat * lanes - index),
-    maxTokens,
-  }));
+  return oneWave("warmup", lanes, (index) => trialRequest(prompts, -1 - repeat * lanes - index));
+}
+
+/** A request like the cell's, with no turn after it. A trace's own would start in the cache, so it gets a plain one. */
+export function trialRequest(prompts: CellPrompts, position: number): Request {
+  const { settings } = prompts;
+  const plain = {
+    ...settings,
+    prompt_length: 256,
+    max_tokens: 64,
+    prefix_cache: "defeat",
+    ranges: undefined,
+  } as const;
+  const own = settings.load === "trace" ? { ...prompts, settings: plain } : prompts;
+  return { ...sessionAt(own, position, () => seededRandom(position)), follow: undefined };
 }
 
 /** The same prompt and length in every arm, so that the answers' hashes can be compared. */
 export function probeWorkload({ max_tokens, prefix_cache }: Settings, lanes = 1): Workload {
-  const unsized = { prompt_length: null, shared_prefix_length: null, text_length: null };
+  const unsized = { prompt_length: null, shared_prefix_length: null, text_length: null, context_depth: null };
   const labels = { ...unsized, prefix_cache: prefix_cache && "reuse" };
   return oneWave("probe", lanes, () => ({ messages: PROBE, maxTokens: max_tokens && PROBE_TOKENS, labels }));
 }
@@ -91,6 +129,7 @@ export function probeWorkload({ max_tokens, prefix_cache }: Settings, lanes = 1)
 export function firstPrompt(prompts: CellPrompts, repeat: number, others: () => RoundLine[]): number {
   const { settings, own } = prompts;
   const { rate, duration_s, concurrency, repeats } = settings;
+  if (settings.load === "trace") return 0;
   const size = rate === null ? roundSize(settings) : arrivalCount(rate, duration_s ?? 0);
   if (size !== null || !own || own.length === 1) return repeat * (size ?? 0);
   // A faster arm sends more in the same time, so each repeat gets a share of the file.

@@ -68,7 +68,7 @@ async function build(addRows = () => ({})) {
     const source = objectSource({ backend: "sim", concurrency: [1, 2], ...config });
     const plan = makePlan(source, objectSource({}), { sim: {} });
     const settings = plan.cells.map((cell) => cell.settings);
-    const prepared = { plan, secrets: new Secrets(settings), ownPrompts: () => null };
+    const prepared = { plan, secrets: new Secrets(settings), ownPrompts: () => null, traceOf: () => null };
     const arms = store.armRecords(prepared, plan.cells);
     return {
       arms,

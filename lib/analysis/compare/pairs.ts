@@ -119,6 +119,7 @@ const FOLLOWERS: Record<string, string[]> = {
   model: ["context_length"],
   backend: ["model", "context_length"],
   thinking: ["thinking_level"],
+  turns: ["think_time_s", "history"],
   load: ["concurrency", "rate", "duration_s"],
   prefix_cache: ["shared_prefix_length"],
 };
@@ -155,7 +156,7 @@ function unmatchedOf(pairs: Pair[], baselines: Side[], candidates: Side[]): Pair
 }
 
 const loadOf = ({ cells: [{ settings, speech }] }: Side) =>
-  keyOf(settings.concurrency, settings.rate, speech);
+  keyOf(settings.concurrency, settings.rate, settings.speedup, speech);
 
 // Unequal work is named, not refused: cells with no twin still pair by their load, where that is unambiguous.
 function matchCells(baselines: Side[], candidates: Side[]): Pair[] {

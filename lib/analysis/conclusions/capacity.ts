@@ -2,7 +2,7 @@ import { groupBy, keyOf } from "../../util/collections.js";
 import type { CellSummary, SummarizedCell } from "../cell-summary.js";
 import { REQUIRED_SHARE } from "../goodput.js";
 import { type ArmRef, type CellRef, cellRef } from "../labels.js";
-import { workloadOf } from "../settings.js";
+import { LOAD_LEVELS, loadOf, workloadOf } from "../settings.js";
 import { rank } from "./leaders.js";
 
 /** How much load an arm takes within the objective, under one workload apart from its load. */
@@ -11,6 +11,7 @@ export interface Capacity extends ArmRef {
   /** The highest load at which it was met, as it was at every lower one. */
   highest_concurrency: number | null;
   highest_rate: number | null;
+  highest_speedup: number | null;
   /** The highest of those loads at which the data prove it: `goodput.shown`. */
   shown_load: number | null;
   /** No higher load was tried. */
@@ -32,8 +33,7 @@ export interface Goodput {
   })[];
 }
 
-export const loadOf = ({ concurrency, rate }: CellSummary): number => concurrency ?? rate ?? 0;
-const workload = ({ summary }: SummarizedCell): string => workloadOf(summary, ["concurrency", "rate"]);
+const workload = ({ summary }: SummarizedCell): string => workloadOf(summary, LOAD_LEVELS);
 
 const meets = ({ goodput }: CellSummary): boolean => goodput?.meets_slo === true;
 
@@ -68,6 +68,7 @@ function capacityOf(curve: [SummarizedCell, ...SummarizedCell[]]): Capacity {
     workload: workload(curve[0]),
     highest_concurrency: unbroken.at(-1)?.concurrency ?? null,
     highest_rate: unbroken.at(-1)?.rate ?? null,
+    highest_speedup: unbroken.at(-1)?.speedup ?? null,
     shown_load: shown ? loadOf(shown) : null,
     at_least: unbroken.length === cells.length,
     also_met: cells.slice(met.length).filter(meets).map(loadOf),

@@ -3,6 +3,7 @@ import { groupBy, keyOf } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { ALPHA, pValueOf } from "../intervals.js";
+import { isOpenLoop } from "../settings.js";
 import { fisherP, shareOf } from "../shares.js";
 import { figure, listed, numeral, percent } from "../words.js";
 import { type Cells, measuredEffect } from "./effect.js";
@@ -165,7 +166,7 @@ export const RULES: Rule[] = [
     code: "unequal_work",
     isMutual: true,
     test({ cells: [{ settings }] }, { cells: [other] }) {
-      const name = (["load", "warm_state"] as const).find(
+      const name = (["load", "warm_state", "prefix_cache"] as const).find(
         (each) =>
           settings[each] !== null && other.settings[each] !== null && settings[each] !== other.settings[each],
       );
@@ -189,7 +190,7 @@ export const RULES: Rule[] = [
     bearsOn: isTotal,
     isMutual: true,
     test: (leader, other) =>
-      [leader, other].every(({ cells, overloaded }) => cells[0].settings.rate !== null && !overloaded) && {
+      [leader, other].every(({ cells, overloaded }) => isOpenLoop(cells[0].settings) && !overloaded) && {
         reason: "served the load that was offered, which is all that a total shows under a rate",
       },
   },
@@ -239,7 +240,7 @@ export function kindsOfWork(cells: SummarizedCell[]): Work[] {
         1 + shareOf(work.failures),
       ].map(roughly),
       [work.simulated, work.overloaded, work.crashes > 0, work.hasHits, work.gpu, work.model, work.findings],
-      [work.cells[0].settings.load, work.cells[0].settings.warm_state],
+      [work.cells[0].settings.load, work.cells[0].settings.warm_state, work.cells[0].settings.prefix_cache],
     );
   return groupBy(
     cells.map((cell) => workOf([cell])),

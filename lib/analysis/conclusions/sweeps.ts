@@ -2,7 +2,7 @@ import type { ComparedName } from "../../schema/metrics.js";
 import { groupBy, keyOf, unique } from "../../util/collections.js";
 import { isOverloaded, type SummarizedCell } from "../cell-summary.js";
 import type { ArmRef } from "../labels.js";
-import { settingEntries } from "../settings.js";
+import { isOpenLoop, settingEntries } from "../settings.js";
 import { judgedValue, rank, type Standing } from "./leaders.js";
 
 export interface SweepPoint extends ArmRef {
@@ -87,7 +87,7 @@ function nameWithoutCap({ arm, settings }: SummarizedCell): string {
 const NEARLY = 0.95;
 
 function speedFigures({ speech, settings }: SummarizedCell): ComparedName[] {
-  if (settings.rate === null) return [speech ? "audio_s_per_s" : "output_tok_s"];
+  if (!isOpenLoop(settings)) return [speech ? "audio_s_per_s" : "output_tok_s"];
   if (speech) return ["rtf", "ttft_ms"];
   return settings.stream === false ? ["total_s"] : ["decode_tok_s", "ttft_ms"];
 }
@@ -101,7 +101,7 @@ function sweepFrom(unordered: SummarizedCell[]): Sweep {
   const judged_by = speedFigures(cells[0]).filter((name) => cells.some((cell) => judgedValue(cell, name)));
   // Under a rate the objective is what the speed is for, so a cap that loses it is no answer.
   const meets = ({ summary }: SummarizedCell) => summary.goodput?.meets_slo === true;
-  const mustMeet = cells[0].settings.rate !== null && cells.some(meets);
+  const mustMeet = isOpenLoop(cells[0].settings) && cells.some(meets);
   const usable = cells.filter((cell) => !mustMeet || meets(cell) || isOverloaded(cell.summary));
   const [speeds, energy] = [judged_by.map((name) => rank(usable, name)), rank(usable, energyName)];
   const reasons = new Map(

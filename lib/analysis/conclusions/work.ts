@@ -83,8 +83,12 @@ function measureWork(cells: Cells): Work {
   const findings = unique(cells.flatMap(({ summary }) => summary.findings.map(({ code }) => code)));
   const cached = meanOf(cells, ({ table }, row) => table.numbers.cached_tokens.at(row)).mean;
   const prompt = meanOf(cells, AMOUNTS.prompt);
-  const isAsked = settings.prefix_cache === "shared" || settings.prefix_cache === "reuse";
-  const isReported = cells.some(({ table, okRows }) => okRows.some((row) => isReportedHit(table, row)));
+  const isAsked = settings.prefix_cache === "reuse";
+  // Hits that a workload allows are the server's merit.
+  const isReported =
+    (settings.prefix_cache ?? "defeat") !== "shared" &&
+    settings.load !== "trace" &&
+    cells.some(({ table, okRows }) => okRows.some((row) => isReportedHit(table, row)));
   return {
     cells,
     speech,

@@ -19,6 +19,13 @@ const EVIDENCE: NumberField[] = [
   "server_decode_ms",
   "doubtful_chunks",
   "ttft_doubt_ms",
+  "prompt_length",
+  "max_tokens",
+  "turn",
+  "turns",
+  "context_tokens",
+  "cacheable_tokens",
+  "fill_ms",
 ];
 const STAMPS: NumberField[] = ["t_send", "t_first_token", "t_last_token"];
 const LENGTHS: NumberField[] = [
@@ -98,6 +105,10 @@ export class StreamTable {
   /** When its output began, or for a reply that was not streamed, when it was sent. */
   readonly outputStart = (row: number): number =>
     (Number.isNaN(this.numbers.ttft_ms.at(row)) ? this.numbers.t_send : this.numbers.t_first_token).at(row);
+
+  /** When it was sent, if it began a session. Later turns follow replies, and may come long after the load has ended. */
+  readonly sessionStart = (row: number): number =>
+    this.numbers.turn.at(row) > 0 ? Number.NaN : this.numbers.t_send.at(row);
 
   /** The characters of its answer and its reasoning. */
   readonly charsOf = (row: number): number =>

@@ -4,7 +4,8 @@ import { plural } from "../../util/text.js";
 import { identicalAnswers, isReportedHit } from "../cache.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { UNKNOWN } from "../dataset/column.js";
-import { medianOf, quantileOf } from "../distribution.js";
+import { askedTokens } from "../delivery.js";
+import { known, medianOf, quantileOf } from "../distribution.js";
 import type { Labels } from "../labels.js";
 import type { MeasuredRound } from "../rounds.js";
 import { numeral, percent } from "../words.js";
@@ -54,6 +55,8 @@ function cacheEvidence(cell: SummarizedCell): { seen: string; weight: number } |
 
 function prefixCache(cell: SummarizedCell): Observation | null {
   if (cell.settings.prefix_cache === "reuse" || cell.speech) return null;
+  // A trace of the user's own texts shares whatever it shares.
+  if (cell.settings.load === "trace" && cell.summary.delivery.cache_hit_ceiling === null) return null;
   const found = cacheEvidence(cell);
   return (
     found && {
@@ -100,18 +103,19 @@ export function unevenCacheHits(cells: SummarizedCell[], runs: RunFile[], labels
 
 /** The streams whose prompt was cut, and what shows it. */
 function cutPrompts(cell: SummarizedCell) {
-  const { prompt_length: sent, context_length: context, prefix_cache } = cell.settings;
+  const { context_length: context, prefix_cache } = cell.settings;
   const { prompt_tokens, prompt_words, prompt_chars } = cell.table.numbers;
   const tokens = prompt_tokens.read;
   const found = (share: number, test: (row: number) => boolean, against: (rows: number[]) => string) => {
     const cut = affected(cell, share, test);
     return cut && { ...cut, against: against(cut.rows) };
   };
-  if (sent !== null)
+  const sent = (row: number) => askedTokens(cell.table, row);
+  if (cell.summary.delivery.prompt_tokens)
     return found(
       0,
-      (row) => tokens(row) < 0.9 * sent - 8,
-      () => `where ${numeral(sent)} were sent`,
+      (row) => tokens(row) < 0.9 * sent(row) - 8,
+      (rows) => `where ${numeral(medianOf(rows, sent))} were sent`,
     );
   // Ollama cuts a prompt to the context, or in later versions to half of it and two tokens.
   const atContext =
@@ -160,8 +164,8 @@ function promptTruncated(cell: SummarizedCell): Observation | null {
 }
 
 function shortOutput(cell: SummarizedCell): Observation | null {
-  const { max_tokens: limit } = cell.settings;
   const { texts, numbers } = cell.table;
+  const limitOf = numbers.max_tokens.read;
   // Answers of mixed length are what ignore_eos: false asks for.
   const { completion_tokens: made } = cell.summary;
   const isMixed = made && made.p50 >= 2 * SHORT_TOKENS && made.iqr > 0.1 * made.p50;
@@ -169,11 +173,12 @@ function shortOutput(cell: SummarizedCell): Observation | null {
   const short = affected(cell, 0.2, (row) => {
     if (texts.token_check.at(row) === "miscount") return false;
     // A count of chunks, or an unknown limit, says nothing against a server that reports reaching it.
-    const doubtful = limit === null || texts.token_source.at(row) === "chunks";
+    const doubtful = Number.isNaN(limitOf(row)) || texts.token_source.at(row) === "chunks";
     if (doubtful && texts.finish_reason.at(row) === "length") return false;
-    return numbers.completion_tokens.at(row) < (limit === null ? SHORT_TOKENS : 0.8 * limit);
+    return numbers.completion_tokens.at(row) < (0.8 * limitOf(row) || SHORT_TOKENS);
   });
   if (!short) return null;
+  const limit = known(medianOf(short.rows, limitOf));
   const median = plural(medianOf(short.rows, numbers.completion_tokens.read), "token");
   return {
     evidence: `${short.count} stopped early, at a median of ${median}${limit === null ? "" : ` of ${numeral(limit)}`}. Less work was measured than meant, and arms may not have done the same.`,
@@ -187,17 +192,17 @@ function shortOutput(cell: SummarizedCell): Observation | null {
 }
 
 function longOutput(cell: SummarizedCell): Observation | null {
-  const { max_tokens: limit, completion_tokens: tokens } = cell.summary;
   // Some servers count the end-of-text token on top of the limit.
   // Others hold only the answer to it.
   const { numbers, texts } = cell.table;
   const isLong = (row: number) =>
-    numbers.completion_tokens.at(row) - (numbers.reasoning_tokens.at(row) || 0) > (limit ?? 0) + 1 &&
-    texts.token_check.at(row) !== "miscount";
-  const long = limit !== null && affected(cell, 0, isLong);
-  if (!long || !tokens) return null;
+    numbers.completion_tokens.at(row) - (numbers.reasoning_tokens.at(row) || 0) >
+      numbers.max_tokens.at(row) + 1 && texts.token_check.at(row) !== "miscount";
+  const long = affected(cell, 0, isLong);
+  if (!long) return null;
+  const worst = bestBy(long.rows, numbers.completion_tokens.read) as number;
   return {
-    evidence: `${long.count} ran past the limit of ${plural(limit, "token")}, to as many as ${numeral(tokens.max)}.`,
+    evidence: `${long.count} ran past the limit of ${plural(numbers.max_tokens.at(worst), "token")}, to as many as ${numeral(numbers.completion_tokens.at(worst))}.`,
     remedy:
       "The server ignores the limit as it was sent. Check backend, or give the field that it wants in extra_body.",
     weight: long.weight,
@@ -218,10 +223,50 @@ function noAnswer(cell: SummarizedCell): Observation | null {
   );
 }
 
+/** Under this share of the context, a hit is not what was timed. Timing reads low, so it must show less. */
+const [LEAST_COUNTED_HIT, LEAST_TIMED_HIT] = [0.8, 0.4];
+
+/** A depth stands on the cache: without the hit, TTFT is that of the whole context. */
+function cacheMissed(cell: SummarizedCell): Observation | null {
+  const { context_depth: depth, cache_hit_share: counted, delivery, ok } = cell.summary;
+  if (!depth || ok === 0) return null;
+  const { cached_tokens, cacheable_tokens } = cell.table.numbers;
+  const { cache_hit_share_by_timing: timed, cache_hit_ceiling: ceiling } = delivery;
+  const missed =
+    counted !== null &&
+    affected(cell, 0.1, (row) => (cached_tokens.at(row) || 0) < LEAST_COUNTED_HIT * cacheable_tokens.at(row));
+  const seen = missed
+    ? `In ${missed.count} the server computed the context of ${plural(depth, "token")} again, by its own count.`
+    : counted === null && timed === null
+      ? `The server neither counts cached tokens nor times its prefill, so nothing shows that the context of ${plural(depth, "token")} was cached.`
+      : counted === null &&
+        (timed as number) < LEAST_TIMED_HIT * (ceiling as number) &&
+        `Prefill took as long as if only ${percent(timed as number)} of the prompt had been cached, where the context is ${percent(ceiling as number)} of it.`;
+  if (!seen) return null;
+  return {
+    evidence: `${seen} TTFT ${counted === null && timed === null ? "may be" : "is"} then that of the whole context; decode speed holds.`,
+    remedy:
+      "Turn on the server's prefix cache, give it a slot and room for each stream's context, or use concurrency: 1.",
+    weight: depth,
+  };
+}
+
+function requestsSkipped({ summary: { delivery, streams } }: SummarizedCell): Observation | null {
+  const { requests_skipped: skipped } = delivery;
+  if (skipped === 0) return null;
+  return {
+    evidence: `${numeral(skipped)} of the trace's ${plural(skipped + streams, "request")} did not fit the context, and were not sent. They are the longest, so the load was lighter than the trace's.`,
+    remedy: "Raise the server's context, or lower length_scale.",
+    weight: skipped,
+  };
+}
+
 export const WORKLOAD_CHECKS = {
   prefix_cache: prefixCache,
   prompt_truncated: promptTruncated,
   short_output: shortOutput,
   long_output: longOutput,
   no_answer: noAnswer,
+  cache_missed: cacheMissed,
+  requests_skipped: requestsSkipped,
 } satisfies CellChecks;

@@ -1,7 +1,7 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
 import type { CellSummary, SummarizedCell } from "../../analysis/cell-summary.js";
 import { type CellRef, keyOfArm, keyOfCell } from "../../analysis/labels.js";
-import type { SettingKey } from "../../analysis/settings.js";
+import { LOAD_LEVELS, loadOf, type SettingKey } from "../../analysis/settings.js";
 import { numeral } from "../../analysis/words.js";
 import { bestBy, groupBy, maxOf, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
@@ -19,6 +19,10 @@ const WORDS: Partial<Record<SettingKey, (value: string) => string>> = {
   duration_s: (value) => `${value} s`,
   prompt_length: (value) => `${value} tokens in`,
   max_tokens: (value) => `${value} out`,
+  prompt_length_range: (value) => `${value} tokens in`,
+  max_tokens_range: (value) => `${value} out`,
+  turns: (value) => `${value} turns`,
+  context_depth: (value) => `depth ${value}`,
   warm_state: (value) => value,
   text_length: (value) => `${value} text`,
   stream: (value) => (value === "true" ? "streamed" : "not streamed"),
@@ -57,7 +61,7 @@ export class ChartedCells {
   /** What tells this workload from the others, in words. Where all are alike, its load. */
   workload(cell: CellSummary, except?: SettingKey): string {
     const { varying } = this.legend.labels;
-    return unique<SettingKey>(["concurrency", "rate", ...varying])
+    return unique<SettingKey>([...LOAD_LEVELS, ...varying])
       .filter((name) => name !== except && cell[name] != null)
       .map((name) => {
         const value = clip(printable(settingText(cell[name])), 24);
@@ -93,5 +97,5 @@ export function mainWorkload(cells: CellSummary[]): CellSummary[] {
     ([a], [b]) => Number(a.stream === false) - Number(b.stream === false),
   );
   const warm = streamedFirst.filter(([{ warm_state }]) => warm_state !== "cold");
-  return bestBy(warm.length > 0 ? warm : common, ([{ concurrency, rate }]) => concurrency ?? rate ?? 0) ?? [];
+  return bestBy(warm.length > 0 ? warm : common, ([cell]) => loadOf(cell)) ?? [];
 }

@@ -15,6 +15,7 @@ const LOADS = new Map([
   ["closed", "in a closed loop that replaced each as it ended"],
   ["poisson", "in an open loop with Poisson arrivals"],
   ["constant", "in an open loop at constant intervals"],
+  ["trace", "in an open loop that replayed a trace's arrivals and lengths"],
 ]);
 const CACHING = new Map([
   ["defeat", "Every prompt began with a random prefix, to defeat prefix caching."],
@@ -96,7 +97,9 @@ function workload(cells: CellSummary[]): Sentence[] {
       [
         LOADS.get(own[0].load ?? "") ?? false,
         told(of("concurrency", own), (list) => `at concurrency ${list}`),
-        told(of("rate", own), (list) => `at ${list} requests/s`),
+        told(of("rate", own), (list) => `at ${list} ${own[0].by_turn ? "sessions" : "requests"}/s`),
+        told(of("speedup", own), (list) => `at ${list} times its speed`),
+        told(of("length_scale", own), (list) => `with lengths multiplied by ${list}`),
         told(of("duration_s", own), (list) => `for ${list} s a round`),
       ],
       ", ",
@@ -105,9 +108,15 @@ function workload(cells: CellSummary[]): Sentence[] {
   const toldOf = (test: (cell: CellSummary) => boolean, fact: string): Sentence =>
     cells.some(test) && `${cells.every(test) ? "Requests" : "Some requests"} ${fact}.`;
   const [caching, ...others] = of("prefix_cache");
+  const ranges = (name: keyof CellSummary) => of(name).filter((range) => range !== "trace");
   const limits = [
     told(of("prompt_length"), (list) => `generated prompts with a target length of ${list} tokens`),
     told(of("max_tokens"), (list) => `an output limit of ${list} tokens`),
+    told(ranges("prompt_length_range"), (list) => `generated prompts with lengths drawn from ${list} tokens`),
+    told(
+      ranges("max_tokens_range"),
+      (list) => `output limits from ${list.replace("file", "the prompts file")}`,
+    ),
     told(of("text_length"), (list) => `built-in texts (${list})`),
     told(of("voice"), (list) => `the voice ${list}`),
     told(of("response_format"), (list) => `${list} audio`),
@@ -116,6 +125,19 @@ function workload(cells: CellSummary[]): Sentence[] {
   return [
     told(loads.filter(Boolean), (list) => `Requests ran ${list}.`),
     told(limits, (list) => `They used ${list}.`),
+    told(of("history"), (kinds) =>
+      joined([
+        "Concurrency and rates count conversations",
+        told(of("turns"), (list) => `of up to ${list} turns`),
+        told(of("think_time_s"), (list) => `with ${list} s between turns`),
+        `that carried ${kinds} replies.`,
+      ]),
+    ),
+    told(
+      of("context_depth"),
+      (list) =>
+        `Before each stream, ${list} tokens of its own context were put in the server's cache, untimed.`,
+    ),
     others.length > 0
       ? `Prefix caching was varied (${listed(of("prefix_cache"))}).`
       : (CACHING.get(caching ?? "") ?? false),

@@ -17,6 +17,7 @@ import { ChartedCells } from "./charted-cells.js";
 import type { Chart } from "./charts/chart.js";
 import { comparisonCharts } from "./charts/comparison.js";
 import { distributionCharts } from "./charts/distributions.js";
+import { lengthCharts, turnCharts } from "./charts/lengths.js";
 import { loadCharts } from "./charts/load.js";
 import { powerCharts } from "./charts/power.js";
 import { timelineCharts } from "./charts/timeline.js";
@@ -86,7 +87,7 @@ async function compose(
   const parts: Part[] = [
     ["Findings", findingsList(analysis.summary.findings)],
     ["Distributions", await shown(distributionCharts(chosen))],
-    ["Load", await shown(loadCharts(chosen))],
+    ["Load", await shown([...loadCharts(chosen), ...lengthCharts(chosen), ...turnCharts(chosen)])],
     ["Power", await shown(powerCharts(chosen))],
     ["Timeline", await shown(timelineCharts(chosen))],
     [

@@ -17,8 +17,19 @@ const MAX_TEXT_CHARS = 200;
 
 /** The tables that `summarize` prints. */
 export function summaryTables(summary: Summary): Markup {
-  const grids = summaryGrids(summary, false);
+  const grids = summaryGrids(summary, false).map(withHeadingColumn);
   return html`${grids.map((grid) => table(grid, "summarize"))}<p class="remark">${legend(grids)} Click a heading to sort.</p>`;
+}
+
+/** Rows can be sorted, so each needs the heading that it stood under. */
+function withHeadingColumn({ columns, rows }: Grid): Grid {
+  if (rows.every(({ heading }) => heading === undefined)) return { columns, rows };
+  let latest = "";
+  const named = rows.map(({ heading, texts }) => {
+    latest = heading ?? latest;
+    return { texts: [latest, ...texts] };
+  });
+  return { columns: [{ title: "cell", align: "left" }, ...columns], rows: named };
 }
 
 export function comparisonTable({ cells }: Comparison): Markup {

@@ -30,7 +30,18 @@ const GOODPUT = [
 const summaryCsv = ({ cells }: Summary): string => toCsv(cells.map(rowOf), ["run_id", "arm", "cell"]);
 
 function rowOf(cell: CellSummary): CsvRow {
-  const { errors, intervals, power, goodput, findings, audio_verdicts, backlog, ...plain } = cell;
+  const {
+    errors,
+    intervals,
+    power,
+    goodput,
+    findings,
+    audio_verdicts,
+    backlog,
+    delivery,
+    by_turn,
+    ...plain
+  } = cell;
   const isDistribution = (name: string) => DISTRIBUTIONS.has(name) || name.startsWith("header_");
   const failures = Object.entries(errors).map(([kind, count]) => `${kind}=${count}`);
   return Object.fromEntries([
@@ -44,6 +55,16 @@ function rowOf(cell: CellSummary): CsvRow {
     ...spread("audio", audio_verdicts, ["pass", "warn", "fail"]),
     ...spread("goodput", goodput, GOODPUT),
     ...spread("backlog", backlog, ["growth_per_s", "trend"]),
+    ...spread("prompt_tokens", delivery.prompt_tokens, ["asked", "delivered"]),
+    ...spread("output_tokens", delivery.output_tokens, ["asked", "delivered"]),
+    ...spread("send_late_ms", delivery.send_late_ms, ["p50", "p99", "max"]),
+    ...spread(
+      "cache_hit",
+      { ceiling: delivery.cache_hit_ceiling, share_by_timing: delivery.cache_hit_share_by_timing },
+      ["ceiling", "share_by_timing"],
+    ),
+    ["requests_skipped", delivery.requests_skipped],
+    ...spread("sessions", delivery.sessions, ["started", "cut_short", "peak_requests"]),
     ["errors", failures.join(" ")],
     ["findings", findings.map(({ code }) => code).join(" ")],
   ]);

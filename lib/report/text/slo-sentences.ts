@@ -1,8 +1,8 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { type CellSummary, isOverloaded } from "../../analysis/cell-summary.js";
-import { type Capacity, type Goodput, loadOf } from "../../analysis/conclusions/capacity.js";
+import type { Capacity, Goodput } from "../../analysis/conclusions/capacity.js";
 import { type CellRef, keyOfArm, keyOfCell, type Labels } from "../../analysis/labels.js";
-import { workloadOf } from "../../analysis/settings.js";
+import { LOAD_LEVELS, loadOf, workloadOf } from "../../analysis/settings.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
 import { groupBy, groupMap, keyOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
@@ -21,7 +21,7 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
       return limits.filter(Boolean).join(" and ");
     }),
   );
-  const curves = groupMap(judged, (cell) => keyOf(keyOfArm(cell), workloadOf(cell, ["concurrency", "rate"])));
+  const curves = groupMap(judged, (cell) => keyOf(keyOfArm(cell), workloadOf(cell, LOAD_LEVELS)));
   const varying = new Set<string>(labels.varying);
   const answers = goodput.capacity.map((arm) => {
     const curve = curves.get(keyOf(keyOfArm(arm), arm.workload)) as CellSummary[];
@@ -57,11 +57,14 @@ function capacityAnswer(
   { required_share }: Goodput,
 ): { claim: string; doubt: string } {
   const { shown_load: shown, at_least, also_met } = arm;
-  const highest = arm.highest_concurrency ?? arm.highest_rate;
-  const load = (...values: number[]) =>
-    curve[0]?.rate === null
-      ? `concurrency ${listed(values.map(numeral))}`
-      : `${listed(values.map(numeral))} requests/s`;
+  const highest = arm.highest_concurrency ?? arm.highest_rate ?? arm.highest_speedup;
+  const { rate, speedup, by_turn } = curve[0] as CellSummary;
+  function load(...values: number[]): string {
+    const list = listed(values.map(numeral));
+    return rate === null
+      ? `${speedup === null ? "concurrency" : "speedup"} ${list}`
+      : `${list} ${by_turn ? "sessions" : "requests"}/s`;
+  }
   const next = curve.toSorted((a, b) => loadOf(a) - loadOf(b)).find((cell) => loadOf(cell) > (highest ?? 0));
   const miss = next && `${missOf(next)} at ${load(loadOf(next))}`;
   const beyond = also_met.length > 0 && `${miss}, though not at ${load(...also_met)}`;

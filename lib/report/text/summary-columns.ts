@@ -89,6 +89,11 @@ export const SETTING_TITLES: Record<string, string> = {
   prefix_cache: "cache",
   shared_prefix_length: "shared",
   text_length: "text",
+  prompt_length_range: "prompts",
+  max_tokens_range: "outputs",
+  think_time_s: "think s",
+  context_depth: "depth",
+  length_scale: "scale",
 };
 
 export const settingText = (value: unknown): string =>

@@ -1,8 +1,9 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { keyOfCell, Labels } from "../../analysis/labels.js";
-import type { SettingKey } from "../../analysis/settings.js";
+import { LOAD_LEVELS, type SettingKey } from "../../analysis/settings.js";
 import { groupBy } from "../../util/collections.js";
+import { DELIVERY_COLUMNS, turnGrids } from "./delivery-grids.js";
 import { fits, type Grid, type GridRow } from "./grid.js";
 import { joined } from "./layout.js";
 import {
@@ -30,8 +31,8 @@ export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
 function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow: boolean): Grid[] {
   const mixed = summary.cells.some((cell) => !cell.simulated);
   const labels = new Labels(own);
-  const loads = (["concurrency", "rate"] as const).filter((name) => own.some((cell) => cell[name] !== null));
-  const others = labels.varying.filter((name) => name !== "concurrency" && name !== "rate");
+  const loads = LOAD_LEVELS.filter((name) => own.some((cell) => cell[name] !== null));
+  const others = labels.varying.filter((name) => !LOAD_LEVELS.some((load) => load === name));
   const placings: LabelPlaces[] = [
     { arm: true, settings: [...others, ...loads] },
     { arm: false, settings: [...others, ...loads] },
@@ -56,6 +57,8 @@ function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow:
   return [
     ...grids(metricColumns("main", own[0].speech), findingsColumn(summary), true),
     ...grids(extraColumns(own, own[0].speech), [], false),
+    ...grids(DELIVERY_COLUMNS, [], false),
+    ...turnGrids(own, labels),
   ];
 }
 

@@ -5,6 +5,7 @@ import { type ArmRef, keyOfArm, Labels } from "../../analysis/labels.js";
 import { numeral } from "../../analysis/words.js";
 import { groupBy, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
+import { ESTIMATE_MARK } from "./delivery-grids.js";
 import type { Grid } from "./grid.js";
 import { joined, type Section } from "./layout.js";
 import { sloSections } from "./slo-sentences.js";
@@ -16,6 +17,7 @@ const LOAD_SHAPES: Record<string, string> = {
   closed: "closed loop",
   poisson: "open loop, Poisson arrivals",
   constant: "open loop, constant arrivals",
+  trace: "open loop, a replayed trace",
 };
 
 /** What all cells have in common, so that the table need not repeat it. */
@@ -30,6 +32,17 @@ export function workloadLine(cells: CellSummary[]): string {
     `${rounds.length > 1 ? `${rounds[0]} to ` : ""}${plural(rounds.at(-1) ?? 0, "round")}${seconds ? ` of ${numeral(seconds)} s` : ""} a cell`,
     prompt && `${numeral(prompt)} tokens in`,
     output && `up to ${numeral(output)} out`,
+    common("prompt_length_range") &&
+      common("load") !== "trace" &&
+      `${common("prompt_length_range")} tokens in`,
+    common("max_tokens_range") &&
+      common("load") !== "trace" &&
+      `${common("max_tokens_range") === "file" ? "the file's own limits" : common("max_tokens_range")} out`,
+    (common("length_scale") ?? 1) !== 1 && `lengths × ${common("length_scale")}`,
+    common("history") &&
+      `${common("turns") ? plural(common("turns") as number, "turn") : "conversations"} with ${common("history")} replies`,
+    common("think_time_s") && `${numeral(common("think_time_s") as number)} s between turns`,
+    common("context_depth") && `on top of ${numeral(common("context_depth") as number)} cached tokens`,
     common("text_length") && `the ${common("text_length")} text`,
     common("warm_state") === "cold" && "cold",
     common("stream") === false && "not streamed",
@@ -39,15 +52,16 @@ export function workloadLine(cells: CellSummary[]): string {
 }
 
 export function legend(grids: Grid[]): string {
-  const thin = grids
-    .flatMap(({ rows }) => rows.flatMap(({ texts }) => texts))
-    .some((text) => /^[\d.,e-]+\*$/.test(text));
+  const texts = grids.flatMap(({ rows }) => rows.flatMap((row) => row.texts));
+  const thin = texts.some((text) => /^[\d.,e-]+\*$/.test(text));
   const columns = grids.flatMap((grid) => grid.columns);
   const { p50, p90, p99 } = STREAMS_NEEDED;
   const keys = [
     thin && `${THIN_MARK} too few streams (p50 needs ${p50}, p90 ${p90}, p99 ${p99}).`,
     columns.some(({ group }) => group === "rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
     columns.some(({ title }) => title === "±") && "± is the 95% interval over rounds.",
+    texts.some((text) => /^~[\d.]+%$/.test(text)) &&
+      `${ESTIMATE_MARK} is estimated from prefill times, and reads low.`,
   ];
   return joined(keys, "  ");
 }

@@ -14,6 +14,8 @@ const LOADS = [
   { name: "concurrency", label: "concurrency", title: "Concurrent streams" },
   { name: "rate", label: "request rate", title: "Offered load (requests/s)" },
   { name: "prompt_length", label: "prompt length", title: "Prompt length (tokens)" },
+  { name: "context_depth", label: "context depth", title: "Context depth (tokens)" },
+  { name: "speedup", label: "the trace's speed", title: "Speedup" },
 ] as const;
 type Load = (typeof LOADS)[number];
 

@@ -1,0 +1,97 @@
+import type { SummarizedCell } from "../../../analysis/cell-summary.js";
+import { figure, numeral } from "../../../analysis/words.js";
+import { unique } from "../../../util/collections.js";
+import { joined } from "../../text/layout.js";
+import type { ChartedCells } from "../charted-cells.js";
+import { CHARTED_METRICS } from "../metrics.js";
+import { logarithmic, quantity, seriesChannel, spansOver } from "./channels.js";
+import { type Chart, type ChartRow, cellData, failureNote, inPanels, panelGrid, TIP } from "./chart.js";
+import { curveChart, pointOf } from "./curves.js";
+
+const MAX_DOTS = 1500;
+
+const panelOf = (chosen: ChartedCells, { summary }: SummarizedCell): string =>
+  joined([chosen.workload(summary), chosen.colorGroup(summary)], ", ");
+
+/** A dot a stream, where a cell's prompts differ in length. */
+export function lengthCharts(chosen: ChartedCells): Chart[] {
+  const cells = chosen.cells.filter(
+    ({ summary: { prompt_tokens: sizes, ttft_ms, prompt_length_range } }) =>
+      sizes && ttft_ms && (prompt_length_range !== null || sizes.max > 2 * sizes.min),
+  );
+  const room = Math.ceil(MAX_DOTS / cells.length);
+  const rows = cells.flatMap((cell) => {
+    const { prompt_tokens, ttft_ms } = cell.table.numbers;
+    const stride = Math.ceil(cell.okRows.length / room);
+    const drawn = cell.okRows.filter(
+      (row, at) => at % stride === 0 && prompt_tokens.at(row) > 0 && ttft_ms.at(row) >= 0,
+    );
+    return drawn.map(
+      (row): ChartRow => ({
+        data: { ...cellData(cell.summary), prompt_tokens: prompt_tokens.at(row), ttft_ms: ttft_ms.at(row) },
+        look: { series: chosen.legend.series(cell).name, panel: panelOf(chosen, cell) },
+        tip: [
+          chosen.legend.name(cell),
+          `${numeral(prompt_tokens.at(row))} prompt tokens`,
+          `${figure(ttft_ms.at(row))} ms`,
+        ],
+      }),
+    );
+  });
+  if (rows.length === 0) return [];
+  const panels = unique(rows.map(({ look }) => look.panel as string));
+  const { columns, width, height } = panelGrid(panels.length);
+  function axis(field: string, title: string) {
+    const values = rows.map(({ data }) => data[field] as number);
+    return quantity(
+      field,
+      spansOver(values, 100)
+        ? logarithmic(values, `${title}, logarithmic`)
+        : { axis: { title, tickCount: 5 } },
+    );
+  }
+  const series = chosen.legend.seriesAmong(cells);
+  const encoding = {
+    x: axis("prompt_tokens", "Prompt length (tokens)"),
+    y: axis("ttft_ms", "Time to first token (ms)"),
+    color: seriesChannel(series, "color", columns * width),
+    shape: seriesChannel(series, "shape", columns * width),
+    ...TIP,
+  };
+  const view = { width, height, mark: { type: "point", filled: true, size: 22, opacity: 0.6 }, encoding };
+  return [
+    {
+      id: "ttft_ms-by-prompt_tokens",
+      title: "Time to first token against each stream's prompt length",
+      notes: [
+        cells.some(({ okRows }) => okRows.length > room)
+          ? "A dot a stream, of an even sample."
+          : "A dot a stream.",
+        "TTFT holds any queue, and leaves out what was cached.",
+        failureNote(cells.map(({ summary }) => summary)),
+      ],
+      width: columns * width + 40,
+      rows,
+      view: inPanels(view, panels, columns),
+    },
+  ];
+}
+
+/** TTFT and decode speed as a conversation goes on. */
+export function turnCharts(chosen: ChartedCells): Chart[] {
+  const metrics = CHARTED_METRICS.filter(({ name }) => name === "ttft_ms" || name === "decode_tok_s");
+  return metrics.flatMap((metric) => {
+    const points = chosen.cells.flatMap((cell, line) => {
+      const turns = (cell.summary.by_turn?.length ?? 0) > 1 ? (cell.summary.by_turn ?? []) : [];
+      return turns.flatMap(({ turn, streams, failed, ttft_ms, decode_tok_s, prompt_tokens }) => {
+        const own = { ...cell.summary, streams, failed, ok: streams - failed, ttft_ms, decode_tok_s };
+        const data = { turn, prompt_tokens: prompt_tokens?.p50 ?? null };
+        return metric.value(own) === null
+          ? []
+          : pointOf(chosen, own, metric, { data, look: { line, panel: panelOf(chosen, cell) } });
+      });
+    });
+    const against = { name: "turn", label: "turn", title: "Turn, from 0" };
+    return points.length > 0 ? curveChart(chosen, metric, points, { against, scale: "zero" }) : [];
+  });
+}

@@ -1,0 +1,81 @@
+import { createHash } from "node:crypto";
+import type { Cell, Settings } from "../plan/cell.js";
+import { groupBy, keyOf, unique } from "../util/collections.js";
+import { type Chat, usedMessages } from "./prompt-record.js";
+import { type PromptsWanted, readPromptsFile } from "./prompts-file.js";
+import { scanTrace, type Trace } from "./trace.js";
+
+/** What a plan's cells read from the user's files. */
+export interface Sources {
+  /** Null where prompts are generated. */
+  ownPrompts(settings: Settings): Chat[] | null;
+  traceOf(settings: Settings): Trace | null;
+}
+
+const promptsKey = ({ prompts_file, prompt_field }: Settings): string =>
+  keyOf(prompts_file, prompt_field ?? null);
+const traceKey = ({
+  trace_file,
+  prompt_field,
+  speedup,
+  length_scale,
+  duration_s,
+  max_tokens,
+}: Settings): string =>
+  keyOf(trace_file, prompt_field ?? null, speedup, length_scale, duration_s, max_tokens);
+
+/** Reads each file once for all the cells that use it alike. `isText` says which tables are to be read as text. */
+export async function readSources(
+  cells: Cell[],
+  warn: (message: string) => void,
+  isText: (settings: Settings) => Promise<boolean>,
+): Promise<Sources> {
+  const all = cells.map(({ settings }) => settings);
+  const told = new Set<string>();
+  function tell(message: string): void {
+    if (!told.has(message)) warn(message);
+    told.add(message);
+  }
+  const [files, traces] = [new Map<string, Chat[]>(), new Map<string, Trace>()];
+  for (const users of groupBy(
+    all.filter(({ prompts_file }) => prompts_file),
+    promptsKey,
+  )) {
+    const [first] = users;
+    const wanted: PromptsWanted = {
+      field: first.prompt_field ?? null,
+      turns: unique(users.map(({ turns }) => turns ?? null)),
+      recordedReplies: users.some(({ history, turns }) => history === "recorded" && turns !== 1),
+      ownLimits: users.some(({ ranges }) => ranges?.max_tokens === "file"),
+      asText: await isText(first),
+    };
+    files.set(promptsKey(first), await readPromptsFile(first.prompts_file as string, wanted, tell));
+  }
+  for (const [first] of groupBy(
+    all.filter(({ trace_file }) => trace_file),
+    traceKey,
+  ))
+    traces.set(traceKey(first), await scanTrace(first, tell));
+  return {
+    ownPrompts(settings) {
+      const { prompt, prompts_file } = settings;
+      if (prompts_file) return files.get(promptsKey(settings)) as Chat[];
+      return prompt
+        ? [{ id: null, messages: [{ role: "user", content: prompt }], single: 1, maxTokens: null }]
+        : null;
+    },
+    traceOf: (settings) => (settings.trace_file ? (traces.get(traceKey(settings)) as Trace) : null),
+  };
+}
+
+/** Of all that a cell reads from its prompts file: a JSON array of the prompts, which is too large to build at once. */
+export function promptsHash(chats: Chat[], { turns, ranges }: Pick<Settings, "turns" | "ranges">): string {
+  const hash = createHash("sha256");
+  for (const [at, chat] of chats.entries()) {
+    const messages = usedMessages(chat, turns);
+    hash.update(
+      `${at === 0 ? "[" : ","}${JSON.stringify(ranges?.max_tokens === "file" ? [messages, chat.maxTokens] : messages)}`,
+    );
+  }
+  return hash.update("]").digest("hex");
+}

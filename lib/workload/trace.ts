@@ -1,0 +1,191 @@
+import { createHash } from "node:crypto";
+import type { Settings } from "../plan/cell.js";
+import { maxOf, sumOf } from "../util/collections.js";
+import { UsageError } from "../util/errors.js";
+import { plural, sha256 } from "../util/text.js";
+import { type CellPrompts, framed, prefixed } from "./cell-prompts.js";
+import { uniquePrefix } from "./prompt.js";
+import { usedMessages } from "./prompt-record.js";
+import { readTrace, type TraceNotes, type TraceRow } from "./trace-file.js";
+import { passage, randomKey, sizedText, type TokenCosts, wordsFor } from "./words.js";
+import type { Request } from "./workload.js";
+
+/** What one pass over the part of a trace that a cell replays has found. */
+export interface Trace {
+  /** Of those rows, by which a resumed run knows them again. */
+  sha256: string;
+  requests: number;
+  seconds: number;
+  /** How many requests need each number of tokens of context, as scaled. Those with their own text are estimated. */
+  needs: Map<number, number>;
+  hasText: boolean;
+}
+
+/** The prefixes that are remembered are those of the last two to four million blocks. */
+const BLOCKS_A_GENERATION = 2 ** 21;
+
+/** A row as a cell sends it. */
+interface Replayed extends TraceRow {
+  dueS: number;
+  output: number;
+}
+
+/** The rows up to `duration_s`, scaled. A row without input or output is a request that failed, and is left out. */
+async function* replayedRows(
+  settings: Settings,
+  notes: TraceNotes & { failed?: number } = {},
+): AsyncGenerator<Replayed[]> {
+  const { trace_file, prompt_field, duration_s, max_tokens } = settings;
+  const scaled = (tokens: number) => Math.max(1, Math.round(tokens * (settings.length_scale ?? 1)));
+  let origin: number | undefined;
+  for await (const rows of readTrace(trace_file as string, prompt_field ?? null, notes)) {
+    const batch: Replayed[] = [];
+    for (const row of rows) {
+      origin ??= row.t;
+      const dueS = (row.t - origin) / (settings.speedup ?? 1);
+      if (dueS >= (duration_s ?? Number.POSITIVE_INFINITY)) return yield batch;
+      if (row.output === 0 || !(row.input || row.chat)) notes.failed = (notes.failed ?? 0) + 1;
+      else
+        batch.push({
+          ...row,
+          dueS,
+          input: row.input && scaled(row.input),
+          output: row.output ? scaled(row.output) : (max_tokens as number),
+        });
+    }
+    yield batch;
+  }
+}
+
+/** No text has many more bytes a token than this, so a request is never left out on a guess. */
+const MOST_CHARS_A_TOKEN = 8;
+
+const charsOf = ({ chat }: TraceRow): number =>
+  chat ? sumOf(usedMessages(chat, null), ({ content }) => content.length) : 0;
+const leastNeed = (row: Replayed): number =>
+  (row.input ?? Math.floor(charsOf(row) / MOST_CHARS_A_TOKEN)) + row.output;
+
+export async function scanTrace(settings: Settings, tell: (message: string) => void): Promise<Trace> {
+  const path = settings.trace_file as string;
+  const notes: Parameters<typeof replayedRows>[1] = { onWarning: tell };
+  const trace = { requests: 0, seconds: 0, needs: new Map<number, number>(), hasText: false };
+  const hash = createHash("sha256");
+  for await (const rows of replayedRows(settings, notes)) {
+    let text = "";
+    for (const row of rows) {
+      trace.requests++;
+      trace.seconds = row.dueS;
+      trace.hasText ||= row.chat !== null;
+      trace.needs.set(leastNeed(row), (trace.needs.get(leastNeed(row)) ?? 0) + 1);
+      text += `${row.dueS} ${row.input} ${row.output} ${row.blocks?.ids} ${row.chat && JSON.stringify(row.chat.messages)}\n`;
+    }
+    hash.update(text);
+  }
+  if (trace.requests === 0)
+    throw new UsageError(`${path}: the trace holds no request to send. Check the file.`);
+  const { format, ignoredKeys = [], failed } = notes;
+  const asked = `${plural(trace.requests, "request")} over ${Number(trace.seconds.toFixed(1)).toLocaleString("en-US")} s a round`;
+  tell(`${path}: ${format?.keys.length ? `a ${format.name} trace` : "a trace of your own"}, of ${asked}.`);
+  if (failed)
+    tell(
+      `${path}: ${plural(failed, "row")} without input or output tokens ${failed === 1 ? "is" : "are"} left out.`,
+    );
+  if (ignoredKeys.length > 0)
+    tell(
+      `${path}: these keys are ignored: ${ignoredKeys
+        .slice(0, 12)
+        .map((key) => JSON.stringify(key))
+        .join(", ")}.`,
+    );
+  if (trace.hasText && settings.length_scale !== 1)
+    tell(`${path}: its prompts are text, so length_scale acts only on the output.`);
+  return { ...trace, sha256: hash.digest("hex") };
+}
+
+/** Null when every request fits the context. */
+export function tooLong(
+  { needs, requests }: Trace,
+  context: number,
+): { count: number; message: string } | null {
+  const count = sumOf([...needs], ([tokens, each]) => (tokens > context ? each : 0));
+  const [many, room, most] = [count, context, maxOf([...needs.keys()], Number)].map((each) =>
+    each.toLocaleString("en-US"),
+  );
+  const message =
+    `${many} of the trace's ${plural(requests, "request")} cannot fit the context of ${room} tokens, and will not be sent. ` +
+    `The longest needs ${most}: raise the context, or lower length_scale.`;
+  return count > 0 ? { count, message } : null;
+}
+
+/** The requests that fit `context`, in order. Their text is new in every replay, or the second would find all in the cache. */
+export async function* replay(prompts: CellPrompts, context: number): AsyncGenerator<Request> {
+  const { settings, sizes } = prompts;
+  const [salt, prefix] = [randomKey(), uniquePrefix()];
+  const seen = new SeenPrefixes();
+  for await (const rows of replayedRows(settings)) {
+    for (const row of rows) {
+      if (leastNeed(row) > context) continue;
+      const { dueS, input, output, chat, line } = row;
+      const labels = {
+        prompt_length: input,
+        max_tokens: output,
+        turn: 0,
+        prompt_id: chat?.id ?? String(line),
+        context_tokens: 0,
+      };
+      if (chat) {
+        // One prefix for the whole replay keeps what its prompts share.
+        yield {
+          messages: prefixed(framed(prompts, usedMessages(chat, null)), 0, prefix),
+          maxTokens: output,
+          dueS,
+          labels,
+        };
+        continue;
+      }
+      const costs = sizes.costs as TokenCosts;
+      const blockTokens = (row.blocks?.tokens ?? 0) * (settings.length_scale ?? 1);
+      const keys = row.blocks ? chainOf(salt, row.blocks.ids) : [];
+      const content = sizedText((input as number) - costs.frame, costs, (count) =>
+        blockText(keys, blockTokens, count, costs),
+      );
+      const cacheable_tokens = Math.min(input as number, Math.round(seen.add(keys) * blockTokens));
+      yield {
+        messages: framed(prompts, [{ role: "user", content }]),
+        maxTokens: output,
+        dueS,
+        labels: { ...labels, cacheable_tokens },
+      };
+    }
+  }
+}
+
+/** For each block, a hash of the ids up to it: a cache shares a block only behind the same beginning. */
+function chainOf(salt: string, ids: string[]): string[] {
+  let key = salt;
+  return ids.map((id) => {
+    key = sha256(`${key} ${id}`).slice(0, 24);
+    return key;
+  });
+}
+
+/** Blocks end at the same words in every prompt. What no id covers is the prompt's own. */
+function blockText(keys: string[], blockTokens: number, count: number, costs: TokenCosts): string {
+  const startOf = (block: number) => Math.min(count, wordsFor(block * blockTokens, costs));
+  const shared = keys.map((key, block) => passage(key, startOf(block + 1) - startOf(block)));
+  return shared.join("") + passage(randomKey(), count - startOf(keys.length));
+}
+
+class SeenPrefixes {
+  private recent = new Set<number>();
+  private older = new Set<number>();
+
+  /** Returns how many of the first blocks were there before. */
+  add(keys: string[]): number {
+    if (this.recent.size > BLOCKS_A_GENERATION) [this.older, this.recent] = [this.recent, new Set()];
+    const marks = keys.map((key) => Number.parseInt(key.slice(0, 13), 16));
+    const firstNew = marks.findIndex((mark) => !this.recent.has(mark) && !this.older.has(mark));
+    for (const mark of marks) this.recent.add(mark);
+    return firstNew < 0 ? marks.length : firstNew;
+  }
+}
