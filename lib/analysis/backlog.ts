@@ -1,7 +1,7 @@
 import { linearRegression, mean } from "simple-statistics";
 import { maxOf, sumOf } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
-import { quantileOf } from "./distribution.js";
+import { medianOf, quantileOf } from "./distribution.js";
 import { criticalT, meanEstimate } from "./intervals.js";
 import type { MeasuredRound } from "./rounds.js";
 import { isOpenLoop } from "./settings.js";
@@ -22,13 +22,21 @@ interface Life {
   amount: number;
 }
 
-/** A round starts on an empty server, so its first part is left out of the trend. */
-const START_SHARE = 0.2;
+/** A round starts on an empty server, so its first part is left out of the trend. Its first streams show the free pace. */
+const [START_SHARE, FIRST_STREAMS] = [0.2, 5];
 /** The least growth that counts: as a share of the rate, and in streams a round. */
 const [LEAST_GROWTH, LEAST_STREAMS] = [0.02, 3];
-/** A server that is asked this share of what an endless batch would give has run out of room before. */
-const MOST_DEMAND = 0.85;
+/** With a queue that grows too, this much needs no test. */
+const GROSS_GROWTH = 0.3;
+/** Shares of an endless batch's output: a server runs out of room before the first, and no ramp-up explains the second. */
+const [HIGH_DEMAND, HOPELESS_DEMAND] = [0.85, 1.5];
+/** Shares of the largest batch's output: up to the first, queues are brief; from the second, they may never clear. */
+const [EASY_DEMAND, FULL_DEMAND] = [0.75, 0.95];
+/** How many streams' lives a round must last to show a flat backlog: with no queue, and with one. */
+const [LIVES_FREE, LIVES_QUEUED] = [2, 100];
 const MIN_STREAMS = 10;
+
+const waitOf = ({ sent, first }: Life): number => first - sent;
 
 export function backlogOf(cell: MeasuredCell): Backlog | null {
   if (!isOpenLoop(cell.settings)) return null;
@@ -38,15 +46,19 @@ export function backlogOf(cell: MeasuredCell): Backlog | null {
   const seconds = mean(rounds.map(sendingTime));
   const rate = all.length / rounds.length / seconds;
   const lifetime = mean(all.map(({ sent, last }) => last - sent));
-  const wait = quantileOf(all, ({ sent, first }) => first - sent, 0.25);
-  const gap = quantileOf(all, gapOf, 0.25) || 0;
+  const meanAmount = mean(all.map(({ amount }) => amount));
+  const earliest = rounds.flatMap((lives) => lives.slice(0, FIRST_STREAMS));
+  const [wait, gap] = [waitOf, gapOf].map(
+    (of) => Math.min(quantileOf(all, of, 0.25), medianOf(earliest, of)) || 0,
+  ) as [number, number];
   // A count of open streams wanders by about its square root, which is all that one round has to go by.
-  const chance = Math.sqrt((2 * rate * lifetime) / rounds.length) / ((1 - START_SHARE) * seconds);
+  const chance =
+    Math.sqrt((2 * rate * (wait + gap * meanAmount)) / rounds.length) / ((1 - START_SHARE) * seconds);
   const least = Math.max(LEAST_GROWTH * rate, LEAST_STREAMS / seconds);
   function trendOf(end: (life: Life) => number, usual: (life: Life) => number) {
     const { value, error, df } = meanEstimate(rounds.map((lives) => growthOf(lives, end, usual)));
     const doubt = Math.min(
-      3 * chance,
+      4 * chance,
       error === null ? Number.POSITIVE_INFINITY : criticalT(0.01, df) * error,
     );
     return { value, rises: value > least, isSure: value > Math.max(least, doubt) };
@@ -60,23 +72,35 @@ export function backlogOf(cell: MeasuredCell): Backlog | null {
     () => wait,
   );
 
-  // Streams that slow each other take long to settle at any load, so their growth alone proves nothing.
-  const demand = demandOf(rounds, rate * mean(all.map(({ amount }) => amount)));
   const waitAmong = (from: number, to: number, share: number) =>
     quantileOf(
       rounds.flatMap((lives) => lives.slice(from * lives.length, to * lives.length + 1)),
-      ({ sent, first }) => first - sent,
+      waitOf,
       share,
     );
-  const isFull = waitAmong(0.6, 1, 0.9) > 3 * waitAmong(0, START_SHARE, 0.75) + 0.05 * lifetime;
+  const isQueued = (late: number) => late > 3 * waitAmong(0, START_SHARE, 0.75) + 0.05 * lifetime;
+  const isFull = isQueued(waitAmong(0.6, 1, 0.9));
+  // Streams that slow each other take long to settle at any load, so their growth alone proves nothing.
+  const demand = demandOf(rounds, rate * meanAmount);
   const isGrowing =
     waiting.isSure ||
-    (open.isSure && !(demand.ofEndlessBatch < MOST_DEMAND)) ||
+    (waiting.rises && open.value > GROSS_GROWTH * rate) ||
+    demand.ofEndlessBatch > HOPELESS_DEMAND ||
+    (open.isSure && !(demand.ofEndlessBatch < HIGH_DEMAND)) ||
     (open.rises && isFull && demand.ofLargestBatch > 1);
-  const hasRoom = demand.ofLargestBatch < 0.9 || (open.value < 0.01 * rate && seconds >= 2 * lifetime);
-  const isDoubtful = waiting.rises ? !(demand.ofLargestBatch < 0.75) : isFull && demand.ofLargestBatch > 0.95;
-  const calm = hasRoom && !waiting.rises ? "steady" : "unsure";
-  return { growth_per_s: open.value, trend: isGrowing ? "growing" : isDoubtful ? "doubtful" : calm };
+  // A reply that is not streamed hides its wait, so all its growth may be a queue's.
+  const queue = all.some(waitOf) ? waiting : open;
+  const isDoubtful = queue.rises
+    ? !(demand.ofLargestBatch < EASY_DEMAND) || queue === open
+    : isFull && demand.ofLargestBatch > FULL_DEMAND;
+  const isFlat =
+    open.value < least / 2 &&
+    seconds >= lifetime * (isQueued(waitAmong(0, 1, 0.99)) ? LIVES_QUEUED : LIVES_FREE);
+  const calm = (demand.ofLargestBatch < EASY_DEMAND || isFlat) && !queue.rises ? "steady" : "unsure";
+  return {
+    growth_per_s: Math.max(open.value, waiting.value),
+    trend: isGrowing ? "growing" : isDoubtful ? "doubtful" : calm,
+  };
 }
 
 function livesOf({ table, speech }: MeasuredCell, { rows, okRows }: MeasuredRound): Life[] {
@@ -118,16 +142,21 @@ function growthOf(lives: Life[], end: (life: Life) => number, usual: (life: Life
  */
 function demandOf(rounds: Life[][], offered: number): { ofLargestBatch: number; ofEndlessBatch: number } {
   const loads = rounds.map(loadOver);
-  const points = rounds.flatMap((lives, index) => {
-    const [end, { until }] = [lastSend(lives), loads[index] as Load];
-    // Once sending stops, no prompt competes with a stream.
-    const within = lives.filter((life) => life.last <= end && life.last > life.first && life.amount > 0);
-    return within.map((life) => [
-      (until(life.last) - until(life.first)) / (life.last - life.first),
-      gapOf(life),
-    ]);
-  });
-  if (points.length < MIN_STREAMS / 2) return { ofLargestBatch: Number.NaN, ofEndlessBatch: Number.NaN };
+  const pointsOf = (isWanted: (life: Life, end: number) => boolean) =>
+    rounds.flatMap((lives, index) => {
+      const { until } = loads[index] as Load;
+      const wanted = lives.filter(
+        (life) => isWanted(life, lastSend(lives)) && gapOf(life) > 0 && life.amount > 0,
+      );
+      return wanted.map((life) => [
+        (until(life.last) - until(life.first)) / (life.last - life.first),
+        gapOf(life),
+      ]);
+    });
+  // Once sending stops, no prompt competes with a stream. So those that outlast it count only for want of others.
+  const within = pointsOf(({ last }, end) => last <= end);
+  const points = within.length >= MIN_STREAMS ? within : pointsOf(() => true);
+  if (points.length < MIN_STREAMS) return { ofLargestBatch: Number.NaN, ofEndlessBatch: Number.NaN };
   const largest = maxOf(loads, ({ peak }) => peak);
   const varies = points.some(([streams]) => Math.abs((streams as number) - (points[0]?.[0] as number)) > 0.5);
   const { m, b } = varies

@@ -8,7 +8,7 @@ import {
   type NameOfShape,
   namesOfShape,
 } from "../schema/metrics.js";
-import { recordOf, sumOf, tally } from "../util/collections.js";
+import { countOf, recordOf, sumOf, tally } from "../util/collections.js";
 import { type Backlog, backlogOf } from "./backlog.js";
 import type { MeasuredCell } from "./cell.js";
 import { NOT_NUMERIC } from "./dataset/stream-table.js";
@@ -71,6 +71,8 @@ export interface SummarizedCell extends MeasuredCell {
   roundValues: RoundValues;
   /** What conclusions rest on: the same, but for a closed loop only while it was sending. */
   judgedValues: RoundValues;
+  /** Of a closed loop: how many of its rounds went on sending for long enough to be judged so. */
+  windowedRounds: number;
 }
 
 export const isOverloaded = ({ backlog }: CellSummary): boolean => backlog?.trend === "growing";
@@ -79,9 +81,10 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
   const { rounds, okRows, speech } = cell;
   const roundValues = recordOf(COMPARED_NAMES, (name) => roundValuesOf(cell, name));
   const windows = rounds.map((round) => sendingWindow(cell, round));
-  const judgedValues = windows.some(Boolean)
-    ? recordOf(COMPARED_NAMES, (name) => roundValuesOf(cell, name, windows))
-    : roundValues;
+  const judgedValues =
+    windows.length > 0 && windows.every(Boolean)
+      ? recordOf(COMPARED_NAMES, (name) => roundValuesOf(cell, name, windows))
+      : roundValues;
   const backlog = backlogOf(cell);
   const lost = pooled(cell.crashedRounds);
   const summary: CellSummary = {
@@ -110,7 +113,7 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
     delivery: deliveryOf(cell),
     by_turn: byTurn(cell),
   };
-  return { ...cell, summary, roundValues, judgedValues };
+  return { ...cell, summary, roundValues, judgedValues, windowedRounds: countOf(windows, Boolean) };
 }
 
 function countsOf({ table, rounds, rows, okRows, abandoned, cutShort, paused, distinctTexts }: MeasuredCell) {

@@ -2,6 +2,7 @@ import { countOf } from "../util/collections.js";
 import type { Backlog } from "./backlog.js";
 import type { MeasuredCell } from "./cell.js";
 import { known, quantileOf } from "./distribution.js";
+import { ALPHA, criticalT, logsOf, meanEstimate } from "./intervals.js";
 import { rateOf, rowReader } from "./metric-values.js";
 import { isOpenLoop } from "./settings.js";
 import { effectiveShare, leastShare, pooled, type Share, shareOf } from "./shares.js";
@@ -23,7 +24,7 @@ export interface CellGoodput {
   meets_slo: boolean;
   /** The least that the true share may be, with 95% confidence. */
   share_low: number;
-  /** Even `share_low` meets it, and under a rate the backlog is steady. */
+  /** Even `share_low` meets it, a further round would too, and under a rate the backlog is steady. */
   shown: boolean;
   /** The quantiles that the limits are held against; null without that limit. */
   ttft_p95_ms: number | null;
@@ -45,6 +46,24 @@ export function marginReader(cell: MeasuredCell, slo: Slo, ease = 1): (row: numb
       slo.ttft_ms === undefined ? 0 : ease * slo.ttft_ms - wait(row),
       slo.decode_tok_s === undefined ? 0 : speed(row) - slo.decode_tok_s / ease,
     );
+}
+
+/**
+ * Streams miss a limit by the round, which a count with no miss in it cannot show. So the quantile that a further
+ * round would have must be within each limit too, by a prediction interval.
+ */
+function clearsEveryRound(cell: MeasuredCell, { ttft_ms, decode_tok_s }: Slo): boolean {
+  const [wait, speed] = [waitReader(cell), cell.table.numbers.decode_tok_s.read];
+  const usedShares = [
+    ttft_ms && ((row: number) => wait(row) / ttft_ms),
+    decode_tok_s && ((row: number) => decode_tok_s / speed(row)),
+  ];
+  return usedShares.every((used) => {
+    if (!used) return true;
+    const logs = logsOf(cell.rounds.map(({ okRows }) => quantileOf(okRows, used, REQUIRED_SHARE))) ?? [0];
+    const { value, error, df } = meanEstimate(logs);
+    return error !== null && value + criticalT(ALPHA, df) * error * Math.sqrt(logs.length + 1) <= 0;
+  });
 }
 
 /** Null when no stream can be judged, as when TTFT is asked of replies that were not streamed. */
@@ -72,7 +91,7 @@ export function goodputOf(cell: MeasuredCell, slo: Slo, backlog: Backlog | null)
       : known(rateOf(rounds, (row) => (margin(row) >= 0 ? cell.tokensOf(row) : 0))),
     meets_slo: share >= REQUIRED_SHARE && backlog?.trend !== "growing",
     share_low,
-    shown: share_low >= REQUIRED_SHARE && keepsUp,
+    shown: share_low >= REQUIRED_SHARE && keepsUp && clearsEveryRound(cell, slo),
     ttft_p95_ms: at(slo.ttft_ms, waitReader(cell), REQUIRED_SHARE),
     decode_p5_tok_s: at(slo.decode_tok_s, cell.table.numbers.decode_tok_s.read, 1 - REQUIRED_SHARE),
   };

@@ -5,6 +5,7 @@ import {
   metricOf,
   type NameOfShape,
   type NumberField,
+  suffersBurst,
 } from "../schema/metrics.js";
 import { countOf, maxOf, recordOf, sumOf } from "../util/collections.js";
 import { freshPromptTest } from "./cache.js";
@@ -58,11 +59,7 @@ export function roundValuesOf(cell: MeasuredCell, name: ComparedName, windows?: 
     const window = windows?.[index];
     const ended = ({ end }: Span) => round.okRows.filter((row) => cell.table.endOf(row) <= end);
     // A stream's wait is over before the drain, and its decoding is not.
-    const rows = window
-      ? /^(ttft|longest)/.test(name)
-        ? laterRows(cell, round)
-        : ended(window)
-      : round.okRows;
+    const rows = window ? (suffersBurst(name) ? laterRows(cell, round) : ended(window)) : round.okRows;
     if (metric.shape === "tail") return rows.length < TAIL_STREAMS ? Number.NaN : quantileOf(rows, read, 0.9);
     if (metric.shape === "streams") return medianOf(rows, read);
     if (metric.shape === "rate")

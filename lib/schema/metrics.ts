@@ -28,6 +28,8 @@ export interface Metric {
   fields?: readonly NumberField[];
   /** Of an energy: the rate whose total it is divided by. Of a tail: the figure that each stream has. */
   per?: string;
+  /** The part of a stream that it tells of, if only one. A `pause` may come at any time. */
+  part?: "wait" | "decode" | "pause";
   /** Its like in characters, by which models with different tokens are compared. */
   inChars?: string;
   /** It is null in cells of the other kind. */
@@ -67,6 +69,7 @@ const [main, extra] = [columnsIn("main"), columnsIn("extra")];
 /** Every metric. Those of one shape stand in the summary and its CSV in this order. */
 export const METRICS = {
   ttft_ms: {
+    part: "wait",
     shape: "streams",
     label: "time to first token",
     unit: "ms",
@@ -90,6 +93,7 @@ export const METRICS = {
     when: "thinks_first",
   },
   decode_tok_s: {
+    part: "decode",
     shape: "streams",
     of: "text",
     label: "decode speed",
@@ -255,6 +259,7 @@ export const METRICS = {
     charts: [],
   },
   decode_chars_s: {
+    part: "decode",
     shape: "streams",
     fields: ["text_chars"],
     of: "text",
@@ -265,6 +270,7 @@ export const METRICS = {
     charts: [],
   },
   ttft_p90_ms: {
+    part: "wait",
     shape: "tail",
     per: "ttft_ms",
     label: "p90 time to first token",
@@ -274,6 +280,7 @@ export const METRICS = {
     speech: { label: "p90 time to first audio", compared: "first audio p90" },
   },
   longest_gap_ms: {
+    part: "pause",
     shape: "tail",
     per: "itl_max_ms",
     of: "text",
@@ -311,3 +318,7 @@ export const appliesTo = (name: MetricName, speech: boolean): boolean =>
   metricOf(name).of !== (speech ? "text" : "speech");
 
 export const CHAR_NAMES = COMPARED_NAMES.flatMap((name) => metricOf(name).inChars ?? []) as ComparedName[];
+
+/** A closed loop's opening burst, in which all prompts come at once, distorts it. */
+export const suffersBurst = (name: MetricName): boolean =>
+  ["wait", "pause"].includes(metricOf(name).part ?? "");

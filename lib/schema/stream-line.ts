@@ -113,7 +113,6 @@ export const addedFields = {
   ).nullable(),
   prompt_chars: integer("The length of the prompt as sent"),
   prompt_words: integer("Its words: the fewest tokens that it can have"),
-  ...addedSettingFields,
   prompt_id: text("The record's id or number in its file, or a generated prompt's place").nullable(),
   session_id: text("Shared by the turns of one conversation"),
   turn: integer("Counts a session's requests from 0"),
@@ -124,6 +123,7 @@ export const addedFields = {
     "The most prompt tokens that the workload lets a cache serve; null if unknown",
   ).nullable(),
   fill_ms: float("Under context_depth, how long the server took to read that context").nullable(),
+  ...addedSettingFields,
 };
 
 /** A line of `streams.jsonl`, `warmup.jsonl` or `abandoned.jsonl`. */

@@ -44,10 +44,10 @@ function sameModel(a: string, b: string): boolean {
   return a === b || a === `${b}:latest` || b === `${a}:latest`;
 }
 
-const BLOCKS_PER_GENERATION = 2 ** 17;
+const BLOCKS_PER_GENERATION = 2 ** 20;
 
 /**
- * Remembers the last two to four million prompt tokens. A prompt is filed only under its first
+ * Remembers the last 16 to 32 million prompt tokens. A prompt is filed only under its first
  * block that was new, so it costs one entry rather than one a block.
  */
 export class PrefixCache {

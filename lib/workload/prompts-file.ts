@@ -149,7 +149,8 @@ function rowsOf(text: string, path: string, field: string | null): Entry[] | nul
   const names = header.split(delimiter).map((name) => name.replaceAll('"', "").trim());
   if (field === null && !hasPromptKey(names) && names.some((name) => /[?.!]$|\s.*\s/.test(name))) return null;
   const options = {
-    delimiter,
+    // A lone column needs no quotes around its commas.
+    delimiter: names.length > 1 ? delimiter : "\0",
     columns: true,
     info: true,
     skip_records_with_empty_values: true,

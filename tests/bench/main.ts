@@ -8,6 +8,7 @@ import { CASES, measure, medianOfRuns, parseCase, WORKLOAD, wavesFor } from "./s
 import { PACE } from "./support/simulator.js";
 import { accuracyTable, describeMachine, figure } from "./support/table.js";
 import { judgeStartUp, judgeTargets, targetsTable } from "./support/targets.js";
+import { benchTraces } from "./traces.js";
 
 const RUNS = 3;
 
@@ -65,6 +66,7 @@ const BENCHMARKS = {
   sampling: benchSampling,
   memory: benchMemory,
   summarize: benchSummarize,
+  traces: benchTraces,
 };
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);
 if (!names.every((name) => name in BENCHMARKS)) {

@@ -151,3 +151,11 @@ test("across runs, 10% at 2% noise between rounds is seldom missed", () =>
     },
     4 * TRIALS,
   ));
+
+test("an SLO that 80% of streams meet, round by round, is seldom shown to be met", () =>
+  expectRate("SLO shown", 0.05, async (random) => {
+    const load = LOADS["waves of 16"];
+    const [{ decode_tok_s }] = batchedCell(random, { ...load, repeats: 1 });
+    const slo = { decode_tok_s: decode_tok_s * Math.exp(-0.84 * NOISE) };
+    return (await summarize(arms(random, load, [1]), { slo })).cells[0].goodput.shown;
+  }));

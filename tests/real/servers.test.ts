@@ -2,6 +2,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { report } from "../../lib/api/report.js";
 import { summarize } from "../../lib/api/summarize.js";
 import { groupMembers } from "../../lib/host/processes.js";
 import { streambench, tempFolder } from "../helpers/cli.js";
@@ -198,3 +199,28 @@ test("one file runs both servers in turn, with cold cells, and survives each bei
   expect((await streambench(["verify", out])).exitCode).toBe(0);
   expect(processesIn(cwd)).toEqual([]);
 });
+
+test.each(["ollama", "llamacpp"])(
+  "a chat's prompts grow and hit %s's cache, and a depth sweep draws its curve",
+  async (backend) => {
+    const server = {
+      ...(await managedArms(1))[backend],
+      ...(backend === "ollama" && { model: "tiny:q8_0" }),
+    };
+    const common = { ...GENERATED, ...server, prompt_length: 200, max_tokens: 8, repeats: 2, probe: false };
+    const chat = await runBriefly({ ...common, turns: 4, history: "recorded" });
+    const [{ by_turn, delivery, findings }] = (await summarize(chat.out)).cells;
+    expect(by_turn.map(({ prompt_tokens }) => Math.round(prompt_tokens.p50 / 208))).toEqual([1, 2, 3, 4]);
+    expect(delivery.prompt_tokens.delivered / delivery.prompt_tokens.asked).toBeCloseTo(1, 1);
+    expect(findings.map(({ code }) => code)).not.toContain("prefix_cache");
+    // Ollama gives no count, and its times on a shared machine are no matter for a test.
+    if (backend === "llamacpp") expect(by_turn[3].cache_hit_share).toBeGreaterThan(0.7);
+    else expect(by_turn[3].cache_hit_share_by_timing).toEqual(expect.any(Number));
+
+    const depth = await runBriefly({ ...common, context_depth: [0, 1024] });
+    const deep = depth.streams.filter(({ context_depth }) => context_depth > 0);
+    for (const line of deep) expect(line.prompt_tokens / 1224).toBeCloseTo(1, 1);
+    if (backend === "llamacpp") for (const line of deep) expect(line.cached_tokens).toBeGreaterThan(950);
+    expect((await report(depth.out)).figures.map(({ id }) => id)).toContain("ttft_ms-by-context_depth");
+  },
+);

@@ -30,8 +30,8 @@ test("old prompts are forgotten, unless they are still in use", () => {
   for (let round = 0; round < 6; round++) {
     cache.use(promptOf("bb"));
     cache.use({
-      tokens: 2 ** 20,
-      blocks: Array.from({ length: 2 ** 16 }, (_, index) => round * 2 ** 16 + index),
+      tokens: 2 ** 23,
+      blocks: Array.from({ length: 2 ** 19 }, (_, index) => round * 2 ** 19 + index),
     });
   }
   expect([cache.use(promptOf("aa")), cache.use(promptOf("bb"))]).toEqual([0, 2 * BLOCK_TOKENS]);

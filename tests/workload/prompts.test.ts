@@ -1,13 +1,9 @@
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { promptAt } from "../../lib/workload/cell-prompts.js";
 import { fitLength, tolerance } from "../../lib/workload/fit-length.js";
 import { promptText } from "../../lib/workload/prompt.js";
-import { readPromptsFile } from "../../lib/workload/prompts-file.js";
 import { prose } from "../../lib/workload/prose.js";
-import { tempFolder } from "../helpers/cli.js";
 
 const TOKENIZERS = {
   words: (text) => text.match(/\w+|[^\w\s]/g)?.length ?? 0,
@@ -52,10 +48,11 @@ describe("cache modes", () => {
     Array.from({ length: 200 }, (_, at) =>
       promptAt({ settings: { system_prompt: null, ...settings }, own, sizes: { own: 900, shared } }, at),
     );
+  const chat = (content) => ({ messages: [{ role: "user", content }], single: 1 });
   const distinct = (texts) => new Set(texts).size;
 
   test("defeat makes the very start unique, also of a system prompt and of the user's own", () => {
-    const own = [[{ role: "user", content: "Mine" }]];
+    const own = [chat("Mine")];
     const prompts = [
       ...draw({ prefix_cache: "defeat" }),
       ...draw({ prefix_cache: "defeat", system_prompt: "Be brief" }, own),
@@ -72,45 +69,7 @@ describe("cache modes", () => {
 
   test("reuse sends one generated prompt, or the user's in turn and unchanged", () => {
     expect(distinct(draw({ prefix_cache: "reuse" }).map(promptText))).toBe(1);
-    const own = ["a", "b"].map((content) => [{ role: "user", content }]);
+    const own = ["a", "b"].map(chat);
     expect(draw({ prefix_cache: "reuse" }, own).slice(0, 3).map(promptText)).toEqual(["a", "b", "a"]);
   });
-});
-
-describe("prompts files", () => {
-  const read = (name, content) => {
-    const path = join(tempFolder(), name);
-    writeFileSync(path, content);
-    return readPromptsFile(path).map((prompt) =>
-      prompt.map(({ role, content: text }) => `${role}: ${text}`).join(" | "),
-    );
-  };
-  const turns = [
-    { from: "human", value: "Q1" },
-    { from: "gpt", value: "A1" },
-    { from: "human", value: "Q2" },
-  ];
-
-  test.each([
-    ["p.txt", "\ufeffOne {x}\r\n\r\n[Two]\r\n", ["user: One {x}", "user: [Two]"]],
-    ["p.txt", Buffer.from("\ufeff中\n", "utf16le"), ["user: 中"]],
-    ["p.jsonl", '{"prompt":"a\\nb"}\n\n"c"', ["user: a\nb", "user: c"]],
-    [
-      "p",
-      '{"messages":[{"role":"system","content":"S"},{"role":"user","content":[{"text":"U"}]},{"role":"assistant","content":"A"}]}',
-      ["system: S | user: U"],
-    ],
-    [
-      "p.json",
-      JSON.stringify([{ id: 1, conversations: turns }, { conversations: [] }], null, 2),
-      ["user: Q1"],
-    ],
-  ])("reads %s: %j", (name, content, expected) => expect(read(name, content)).toEqual(expected));
-
-  test.each([
-    ["p.jsonl", '{"prompt":"a"}\n{"prompt":', /p.jsonl:2: not valid JSON/],
-    ["p.jsonl", '{"prompt":"a"}\n\n{"text":"b"}', /p.jsonl:3: this record has no prompt/],
-    ["p.txt", "\n \n", /holds no prompt/],
-    ["p.txt", Buffer.from([0x63, 0xe9, 0x0a]), /not UTF-8/],
-  ])("refuses %s: %j", (name, content, message) => expect(() => read(name, content)).toThrow(message));
 });

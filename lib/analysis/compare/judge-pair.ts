@@ -26,6 +26,7 @@ export interface Margins {
 
 /** In Holm's correction a headline figure weighs 1. Tails and shares take little from those, and losses come first. */
 const [MINOR_WEIGHT, LOSS_WEIGHT] = [0.2, 3];
+const weightOf = (isMinor: boolean): number => (isMinor ? MINOR_WEIGHT : 1);
 /** Shorter gaps are ordinary steps, which decode speed covers, and the machine's own hiccups. */
 const LONG_GAP_MS = 100;
 
@@ -37,7 +38,7 @@ interface Test {
 
 /** All that is worked out for a pair before the corrections. */
 export interface Evidence {
-  figures: { name: ComparedName; effect: Effect; obstacle: Obstacle | null; weight: number }[];
+  figures: { name: ComparedName; effect: Effect; obstacle: Obstacle | null; isMinor: boolean }[];
   shares: Record<ShareName, ShareTest | null>;
   tests: Map<ComparedName | ShareName, Test>;
 }
@@ -60,7 +61,7 @@ export function evidenceOf(
       name,
       effect,
       obstacle: obstacleIn(pair, name, effect, threshold),
-      weight: isMinor ? MINOR_WEIGHT : 1,
+      isMinor,
     };
   });
   const shares = shareTests(pair, threshold, failureMargin);
@@ -68,8 +69,8 @@ export function evidenceOf(
   if (failed?.p && failed.candidate > failed.baseline && failuresOfArm !== null)
     failed.p = Math.min(1, 2 * Math.min(failed.p, failuresOfArm));
   const tests: Evidence["tests"] = new Map();
-  for (const { name, effect, weight } of figures)
-    if (effect.error !== null) tests.set(name, { p: pValueOf(effect) as number, weight });
+  for (const { name, effect, isMinor } of figures)
+    if (effect.error !== null) tests.set(name, { p: pValueOf(effect) as number, weight: weightOf(isMinor) });
   for (const name of SHARE_NAMES) {
     const p = shares[name]?.p ?? null;
     if (p !== null) tests.set(name, { p, weight: isLoss(name) ? LOSS_WEIGHT : MINOR_WEIGHT });
@@ -97,7 +98,7 @@ export function judgePair(
     return judge(name, own.effect, own.obstacle, {
       ...adjusted(name),
       threshold,
-      alpha: (ALPHA * own.weight) / allWeight,
+      alpha: (ALPHA * weightOf(own.isMinor)) / allWeight,
     });
   });
   const shares = recordOf(SHARE_NAMES, (name) => {
@@ -126,8 +127,8 @@ export function judgePair(
 
   // The offered load says nothing, and characters stand in for tokens that differ.
   const headline = figures.filter(
-    ({ name, weight, obstacle }) =>
-      weight === 1 && obstacle?.code !== "offered_load" && !(metricOf(name).inChars && tokensDiffer(a, b)),
+    ({ name, isMinor, obstacle }) =>
+      !isMinor && obstacle?.code !== "offered_load" && !(metricOf(name).inChars && tokensDiffer(a, b)),
   );
   const mayBeGross = ({ name, effect }: Evidence["figures"][number]) =>
     boundsOf(effect).some((bound) => bound === null || leadOf(name, Math.log(bound)) < -Math.log1p(gross)) ||

@@ -56,7 +56,7 @@ export function notesOf(pair: Pair, metrics: MetricComparison[], effects: Effect
     start_to_start: hasFloor,
     unknown_starts: hasInterval && !hasFloor && !byRun && sides.flat().some(({ run_id }) => run_id === null),
     one_run: hasInterval && byRun && sides.some(({ length }) => length === 1),
-    sending_window: sides.flat().some((cell) => cell.judgedValues !== cell.roundValues),
+    sending_window: sides.flat().every((cell) => cell.judgedValues !== cell.roundValues),
     offered_load: doubts.includes("offered_load"),
     many_tests: doubts.includes("many_tests"),
   };

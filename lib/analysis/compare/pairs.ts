@@ -93,8 +93,14 @@ export function pairBySetting(analysis: Analysis, setting: string, value: string
     const groups = groupMap(baselines, (side) => restOf(side, except));
     return (side: Side) => groups.get(restOf(side, except));
   });
-  const pairs = sides.flatMap((candidate) => {
-    const alike = isBaseline(candidate) ? [] : (exact?.(candidate) ?? loose?.(candidate) ?? []);
+  const candidates = sides.filter((side) => !isBaseline(side));
+  // Another model name is taken for the same model only where no other could be meant.
+  const looseKey = (side: Side) => keyOf(textOf(side), restOf(side, FOLLOWERS[name] ?? []));
+  const models = groupMap(candidates, looseKey);
+  const isOnlyModel = (side: Side) =>
+    unique(models.get(looseKey(side))?.map((each) => textOf(each, "model")) ?? []).length === 1;
+  const pairs = candidates.flatMap((candidate) => {
+    const alike = exact?.(candidate) ?? (isOnlyModel(candidate) ? loose?.(candidate) : null) ?? [];
     // Arms that lines cannot tell apart differ in such as their server's command, and so in their names.
     const named = alike.filter((side) => without(side, armOf(side)) === without(candidate, armOf(candidate)));
     const [baseline, ...rivals] = alike.length > 1 ? named : alike;
@@ -105,7 +111,6 @@ export function pairBySetting(analysis: Analysis, setting: string, value: string
       `No arm differs in ${name} alone from just one that has ${quoted(value)}. Name an arm with --baseline alone.`,
     );
   }
-  const candidates = sides.filter((side) => !isBaseline(side));
   return {
     by: name,
     pairs: pairs.map(withinCommonRuns),
@@ -155,7 +160,7 @@ function unmatchedOf(pairs: Pair[], baselines: Side[], candidates: Side[]): Pair
   return [...left("baseline", baselines), ...left("candidate", candidates)];
 }
 
-const loadOf = ({ cells: [{ settings, speech }] }: Side) =>
+const loadKey = ({ cells: [{ settings, speech }] }: Side) =>
   keyOf(settings.concurrency, settings.rate, settings.speedup, speech);
 
 // Unequal work is named, not refused: cells with no twin still pair by their load, where that is unambiguous.
@@ -163,7 +168,7 @@ function matchCells(baselines: Side[], candidates: Side[]): Pair[] {
   const twinIn = (sides: Side[], side: Side) =>
     sides.find((other) => other.cells[0].cell === side.cells[0].cell);
   const spare = (sides: Side[], others: Side[], like: Side) =>
-    sides.filter((side) => loadOf(side) === loadOf(like) && !twinIn(others, side));
+    sides.filter((side) => loadKey(side) === loadKey(like) && !twinIn(others, side));
   return candidates.flatMap((candidate) => {
     const twin = twinIn(baselines, candidate);
     if (twin) return { baseline: twin, candidate };

@@ -33,15 +33,20 @@ const LAG = 1.5;
 /** In a quicker stream, the machine's own hiccups would count. */
 const LEAST_LAG_MS = 50;
 
-const among = (cell: SummarizedCell, test: (row: number) => boolean): Share[] =>
-  cell.rounds
-    .map((round) => laterRows(cell, round))
-    .map((rows) => ({ count: countOf(rows, test), total: rows.length }));
+/** A closed loop's opening burst makes streams wait and pause, and does not slow their median pace. */
+const rowsOf = (cell: SummarizedCell, field: "ttft_ms" | "decode_tok_s"): number[][] =>
+  cell.rounds.map((round) => (field === "ttft_ms" ? laterRows(cell, round) : round.okRows));
+
+const among = (
+  cell: SummarizedCell,
+  test: (row: number) => boolean,
+  field: "ttft_ms" | "decode_tok_s" = "ttft_ms",
+): Share[] => rowsOf(cell, field).map((rows) => ({ count: countOf(rows, test), total: rows.length }));
 
 function tails({ baseline, candidate }: Pair, field: "ttft_ms" | "decode_tok_s", share: number): number[] {
   return [baseline, candidate].map(({ cells }) =>
     quantileOf(
-      joinLists(cells.flatMap((cell) => cell.rounds.map((round) => laterRows(cell, round)))),
+      joinLists(cells.flatMap((cell) => rowsOf(cell, field))),
       cells[0].table.numbers[field].read,
       share,
     ),
@@ -82,7 +87,8 @@ export const SHARES = {
     counter(pair) {
       const limit = Math.max(...tails(pair, "decode_tok_s", 0.1)) / LAG;
       return limit > 0
-        ? (cell, ease) => among(cell, (row) => cell.table.numbers.decode_tok_s.at(row) < limit / ease)
+        ? (cell, ease) =>
+            among(cell, (row) => cell.table.numbers.decode_tok_s.at(row) < limit / ease, "decode_tok_s")
         : null;
     },
   },

@@ -31,8 +31,9 @@ export interface Rule {
   test(leader: Work, other: Work, metric: ComparedName | null): Found | false;
 }
 
-/** A share of failed streams that is this much higher counts, if it is significant. Five times as much always does. */
+/** A share of failed streams that is this much higher counts, if it is significant. A gross one always does. */
 export const FAILURE_MARGIN = 0.01;
+const GROSS_FAILURES = 0.25;
 const WORK_MARGIN = 0.05;
 /** Texts of one model differ in their tokens' size too, so it takes more to doubt its name. */
 const SAME_MODEL_TOKEN_MARGIN = 0.15;
@@ -52,12 +53,14 @@ const FLATTERING = [
 
 const isTotal = (metric: ComparedName): boolean => metricOf(metric).shape === "rate";
 const isEnergy = (metric: ComparedName): boolean => metricOf(metric).shape === "power";
-const countsTokens = (metric: ComparedName): boolean => /tok/.test(metricOf(metric).unit);
-const isOfDecoding = (metric: ComparedName): boolean => /^(decode|longest_gap)/.test(metric);
+const countsTokens = (metric: ComparedName): boolean =>
+  metric === "j_per_token" || "inChars" in metricOf(metric);
+const isOfDecoding = (metric: ComparedName): boolean =>
+  ["decode", "pause"].includes(metricOf(metric).part ?? "");
 
 function onlyIn(side: Work, other: Work, codes: string[], reason: (codes: string) => string): Found | false {
   const own = codes.filter((code) => side.findings.includes(code) && !other.findings.includes(code));
-  return own.length > 0 && { reason: reason(listed(own)) };
+  return own.length > 0 && { reason: reason(listed(own)), explains: Math.LN2 };
 }
 
 /** Whether `less` is under `more` by over the margin, and by more than chance: among the streams, or round by round. */
@@ -106,12 +109,18 @@ export const RULES: Rule[] = [
     code: "more_failures",
     test({ failures, crashes }, other) {
       if (crashes > 0 && other.crashes === 0)
-        return { reason: `lost its server ${crashes === 1 ? "once" : `${numeral(crashes)} times`}` };
+        return {
+          reason: `lost its server ${crashes === 1 ? "once" : `${numeral(crashes)} times`}`,
+          explains: 0,
+        };
       const excess = shareOf(failures) - shareOf(other.failures);
       const counts =
-        excess > 5 * FAILURE_MARGIN || (excess > FAILURE_MARGIN && fisherP(other.failures, failures) < ALPHA);
+        excess >= GROSS_FAILURES || (excess > FAILURE_MARGIN && fisherP(other.failures, failures) < ALPHA);
       return (
-        counts && { reason: `failed in ${numeral(failures.count)} of ${plural(failures.total, "stream")}` }
+        counts && {
+          reason: `failed in ${numeral(failures.count)} of ${plural(failures.total, "stream")}`,
+          explains: -2 * Math.log1p(-Math.min(0.99, excess)),
+        }
       );
     },
   },
@@ -177,6 +186,16 @@ export const RULES: Rule[] = [
   },
   {
     code: "unequal_work",
+    // The burst lengthens waits, and the drain lowers totals.
+    bearsOn: (metric) => metricOf(metric).part !== "decode",
+    isMutual: true,
+    test: ({ windowedShare: own }, { windowedShare: others }) =>
+      (own !== others || (own > 0 && own < 1)) && {
+        reason: `outlasted its opening burst in ${percent(own)} of its rounds, which are too short, against ${percent(others)}`,
+      },
+  },
+  {
+    code: "unequal_work",
     bearsOn: countsTokens,
     isMutual: true,
     test: (leader, other) =>
@@ -239,7 +258,16 @@ export function kindsOfWork(cells: SummarizedCell[]): Work[] {
         1 + work.cachedShare,
         1 + shareOf(work.failures),
       ].map(roughly),
-      [work.simulated, work.overloaded, work.crashes > 0, work.hasHits, work.gpu, work.model, work.findings],
+      [
+        work.simulated,
+        work.overloaded,
+        work.crashes > 0,
+        work.hasHits,
+        work.windowedShare,
+        work.gpu,
+        work.model,
+        work.findings,
+      ],
       [work.cells[0].settings.load, work.cells[0].settings.warm_state, work.cells[0].settings.prefix_cache],
     );
   return groupBy(

@@ -35,7 +35,9 @@ export const unitOf = (baseline: Cells, candidate: Cells): "round" | "run" =>
 
 /** Null when a side lacks the figure, or has a round in which it is 0 or infinite. */
 export function effectOf(baseline: Cells, candidate: Cells, metric: ComparedName): Effect | null {
-  const valuesOf = (cell: SummarizedCell) => cell.judgedValues[metric];
+  // Both sides are judged by their sending windows, or neither is.
+  const isWindowed = [...baseline, ...candidate].every((cell) => cell.judgedValues !== cell.roundValues);
+  const valuesOf = (cell: SummarizedCell) => (isWindowed ? cell.judgedValues : cell.roundValues)[metric];
   const effect = measuredEffect(baseline, candidate, valuesOf);
   if (!effect || effect.error === null) return effect;
   const spread = metricOf(metric).shape === "tail" ? TAIL_START_SPREAD : START_SPREAD;

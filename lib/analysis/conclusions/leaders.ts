@@ -44,7 +44,14 @@ export function rank(cells: SummarizedCell[], metric: ComparedName): Ranking {
   const measured = cells.filter((cell) => valueIn(cell) !== null);
   const { rivals, barred } = sortOut(measured, metric);
   const best = bestBy(rivals, (cell) => sign * valueIn(cell));
-  if (!best) return { standings: [], leaders: [], hasIntervals: false, barred };
+  // What is left is no leader if one that was left out is ahead by more than its lighter work could account for.
+  const isOutrun = barred.some(
+    ({ cell, obstacle }) =>
+      best &&
+      obstacle.code === "unequal_work" &&
+      sign * Math.log(valueIn(cell) / valueIn(best)) > obstacle.explains,
+  );
+  if (!best || isOutrun) return { standings: [], leaders: [], hasIntervals: false, barred };
   const others = rivals.filter((cell) => cell !== best);
   const effects = others.flatMap((cell) => effectOf([best], [cell], metric) ?? []);
   const alpha = Math.min(MOST_ALPHA, ALPHA / others.length);

@@ -40,6 +40,8 @@ export interface Work extends Record<Amount, Mean> {
   /** More than a chat template was cached, as the server tells or the prompts suggest. */
   hasHits: boolean;
   hasOwnPrompts: boolean;
+  /** The share of its rounds in which a closed loop sent more than its opening burst, for half its time. */
+  windowedShare: number;
   model: string | null;
   /** The kinds of card; empty where unknown. */
   gpu: string;
@@ -103,6 +105,8 @@ function measureWork(cells: Cells): Work {
     cachedShare: cached / prompt.mean,
     hasHits: isReported || findings.includes("prefix_cache") || (isAsked && Number.isNaN(cached)),
     hasOwnPrompts: settings.prompt_length === null,
+    windowedShare:
+      sumOf(cells, ({ windowedRounds }) => windowedRounds) / sumOf(cells, ({ rounds }) => rounds.length) || 0,
     model: settings.model,
     gpu: unique(cells.flatMap(({ server }) => server?.gpus.flatMap(({ name }) => name ?? []) ?? []))
       .sort()

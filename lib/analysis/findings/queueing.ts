@@ -123,7 +123,7 @@ function overloaded({ summary }: SummarizedCell): Observation | null {
   if (!backlog || !isOverloaded(summary)) return null;
   return {
     evidence:
-      `${rate === null ? "Under the trace" : `At ${numeral(rate)} ${by_turn ? "sessions" : "requests"}/s`} the server fell ever further behind, by about ${figure(backlog.growth_per_s)} open streams a second. ` +
+      `${rate === null ? "Under the trace" : `At ${numeral(rate)} ${by_turn ? "sessions" : "requests"}/s`} the server fell ever further behind${backlog.growth_per_s > 0 ? `, by about ${figure(backlog.growth_per_s)} open streams a second` : ""}. ` +
       "Its latencies tell how long the rounds were, and would be worse in longer ones. The cell meets no SLO and leads nothing.",
     remedy: `Lower ${rate === null ? "speedup or length_scale" : "rate"} to measure latency. To measure the most that the server can serve, use load: closed.`,
     weight: backlog.growth_per_s,

@@ -1,7 +1,7 @@
 import type { SummarizedCell } from "../../analysis/cell-summary.js";
 import { type Ranking, rank } from "../../analysis/conclusions/leaders.js";
 import { failuresOf } from "../../analysis/conclusions/work.js";
-import { figure, listed, numeral } from "../../analysis/words.js";
+import { figure, listed, numeral, percent } from "../../analysis/words.js";
 import { CHAR_NAMES, COMPARED_NAMES, metricOf } from "../../schema/metrics.js";
 import { sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
@@ -64,6 +64,7 @@ function tile({ legend }: ChartedCells, ranking: Ranking, metric: ChartedMetric)
     isWhileSending && "Without the opening burst and the drain.",
     failures.count > 0 &&
       `${numeral(failures.count)} of ${leaders.length > 1 ? "the first one's" : "its"} ${plural(failures.total, "stream")} failed.`,
+    !!summary.stalled_share && `${percent(summary.stalled_share)} of its streams stalled.`,
     leftOut.length > 0 && `Left out: ${listed(leftOut, 2)}.`,
   ];
   const superlative = isContest ? `${metric.better === "higher" ? "highest" : "lowest"} ` : "";

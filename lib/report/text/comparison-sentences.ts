@@ -21,9 +21,10 @@ export function preamble({ baseline, by, threshold }: Comparison): string {
 }
 
 export const verdictsOf = (cells: CellComparison[]): Verdict[] =>
-  cells.flatMap(({ metrics, shares }) =>
-    [...Object.values(metrics), ...Object.values(shares)].flatMap((each) => each?.verdict ?? []),
-  );
+  cells.flatMap(({ metrics, shares, notes }) => [
+    ...[...Object.values(metrics), ...Object.values(shares)].flatMap((each) => each?.verdict ?? []),
+    ...notes.filter(({ code }) => code === "crashed").map((): Verdict => "worse"),
+  ]);
 
 /** The tally, and what the regression gate makes of it. */
 export function conclusion({ cells, cells_judged, regressions, inconclusive, gross }: Comparison): string {

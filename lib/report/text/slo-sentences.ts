@@ -2,7 +2,7 @@ import type { Summary } from "../../analysis/analyze.js";
 import { type CellSummary, isOverloaded } from "../../analysis/cell-summary.js";
 import type { Capacity, Goodput } from "../../analysis/conclusions/capacity.js";
 import { type CellRef, keyOfArm, keyOfCell, type Labels } from "../../analysis/labels.js";
-import { LOAD_LEVELS, loadOf, workloadOf } from "../../analysis/settings.js";
+import { isOpenLoop, LOAD_LEVELS, loadOf, workloadOf } from "../../analysis/settings.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
 import { groupBy, groupMap, keyOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
@@ -78,10 +78,14 @@ function capacityAnswer(
   const after = (beyond || (next && missOf(next) !== "Missed")) && `${beyond || miss}.`;
   const reach = at_least ? `at least ${load(highest)}, the highest tried` : load(highest);
   if (shown === highest) return { claim: `Met up to ${reach}, with 95% confidence`, doubt: after || "" };
+  const isUnsettled = top.backlog ? top.backlog.trend !== "steady" : isOpenLoop(top);
+  const ofRounds = isUnsettled
+    ? "The rounds there do not show that the server keeps up for long. Raise duration_s."
+    : "The rounds there are too few, or too near the limit, to show that others would meet it. Raise repeats.";
   const why =
     low < required_share
       ? `${plural(top.streams, "stream")} there show only that ${Math.floor(100 * low)}% or more would be good. Raise repeats or duration_s.`
-      : "The rounds there do not show that the server keeps up for long. Raise duration_s.";
+      : ofRounds;
   return {
     claim:
       shown === null

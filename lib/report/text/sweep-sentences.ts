@@ -28,7 +28,7 @@ function sentenceOf(sweep: Sweep, speech: boolean, brief: boolean): string {
       `Left out: ${watts(
         sweep,
         group.map(({ power_cap_w }) => power_cap_w),
-      )}, which ${group.length > 1 ? "each " : ""}${group[0].reason}.`,
+      )}, ${group.length > 1 ? "each of which" : "which"} ${group[0].reason}.`,
   );
   return joined([
     energyAnswer(sweep, speech, brief),
@@ -77,6 +77,7 @@ function energyAnswer(sweep: Sweep, speech: boolean, brief: boolean): string | f
     saving > 0 && !brief ? `, ${percent(saving)} less than at ${numeral(top)} W for ${listed(costs)}` : "";
   const claim =
     lacking.length > 0 || !sweep.has_intervals ? "measured the least energy" : "is the most efficient cap";
+  if (caps.length === sweep.points.length) return `The caps cannot be told apart in energy: ${energy}.`;
   const answer =
     caps.length > 1
       ? `${watts(sweep, caps)} measured the least energy, ${energy}, and cannot be told apart.`
@@ -96,7 +97,7 @@ function speedAnswer(sweep: Sweep, speech: boolean, brief: boolean): string | fa
   } = sweep;
   const [name] = judged_by;
   if (name === undefined || caps_left_out.length === points.length) return false;
-  const goal = `within 5% of the best ${listed(judged_by.map((each) => nameOf(each, speech)))}`;
+  const goal = `within 5% of the best ${listed(judged_by.map((each) => nameOf(each, speech)))}${caps_left_out.length > 0 ? " among the caps that compare" : ""}`;
   const shown = caps.at(-1);
   if (shown === undefined) return `No cap is shown to be ${goal}.`;
   const best = `${figure(valueAt(sweep, top, name))} ${metricOf(name).unit}`;

@@ -63,6 +63,21 @@ describe("in a closed loop, B sustains 20% more but drains slowly", () => {
   });
 });
 
+test("a closed loop that only just fails to send again is no regression", async () => {
+  const at = (pace) =>
+    batchedCell(seededRandom("edge"), {
+      server: { tokens: 800, pace },
+      load: "closed",
+      concurrency: 64,
+      duration_s: 30,
+    });
+  const [before, after] = [at(1.01), at(0.97)];
+  expect([before.length > 320, after.length]).toEqual([true, 320]);
+  const cell = await cellOf(before, after, { threshold: 0.1 });
+  expect([cell.regression, cell.metrics.ttft_ms.unclear_because]).toEqual([false, "unequal_work"]);
+  expect((await cellOf(before, at(0.6))).regression).toBe(true);
+});
+
 describe("what medians hide is a regression", () => {
   const fifth = (fields) => (index) => (index % 5 === 0 ? fields : {});
   const FROZEN = { speed: 100 / 7, itl_p50_ms: 20, itl_p99_ms: 25, itl_max_ms: 5000 };
@@ -147,6 +162,10 @@ describe("failures", () => {
     expect(cell.shares.failed.p).toBeCloseTo(7.42253532e-7, 14);
     expect(cell.regression).toBe(true);
     expect((await cellOf(side(), failing(19), { failureMargin: 0.2 })).shares.failed.verdict).toBeNull();
+  });
+
+  test("of the baseline do not hide a candidate that is three times slower", async () => {
+    expect((await cellOf(failing(10), side(undefined, { speed: 17 }))).regression).toBe(true);
   });
 
   test("count when every cell has a few", async () => {
@@ -296,6 +315,18 @@ describe("--by", () => {
     ]);
     expect(stdout).toContain("q8_0-250W against f16-250W");
     expect(stdout).toContain("geometric means");
+  });
+
+  test("does not take another model for the baseline", async () => {
+    const other = waves({
+      arm: "other",
+      quantization: "q4_K_M",
+      power_cap_w: 250,
+      model: "qwen",
+      served_model: null,
+    });
+    const { unmatched } = await compare([...lines, ...other], { by: "quantization", baseline: "f16" });
+    expect(unmatched.map(({ arm }) => arm)).toContain("other");
   });
 
   test("names the settings and the values that there are", async () => {

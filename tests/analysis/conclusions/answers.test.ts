@@ -60,6 +60,17 @@ describe("a server that sustains 5.3 requests/s", () => {
     expect(textOf(summary)).toContain("Overloaded at 6 requests/s.");
   });
 
+  test.each([16, 40])("is overloaded at %d too, where even the quickest quarter waits", async (rate) => {
+    for (const slots of [8, 128, null]) {
+      const lines = at(rate, {
+        server: { ...server, tokens: 128, batch_slowdown: 0.08, slots },
+        duration_s: 10,
+        repeats: 2,
+      });
+      expect(await findingCodes(lines)).toContain("overloaded");
+    }
+  });
+
   test("leads nothing there", async () => {
     const roomy = {
       ...server,
@@ -168,6 +179,15 @@ describe("unequal work", () => {
     expect(regressions).toBe(1);
   });
 
+  test("the arm with the longest answers does not lead by default", async () => {
+    const slow = waves({ arm: "slow", tokens: 108, max_tokens: 108, speed: 5, ttft: 1000 });
+    expect(
+      (await tilesOf([...waves({ max_tokens: 108 }), ...b({ max_tokens: 108 }), ...slow])).flatMap(
+        ({ who }) => who,
+      ),
+    ).toEqual([]);
+  });
+
   test("one broken arm does not keep the others from leading", async () => {
     const lines = [...waves(), ...b(), ...waves({ arm: "c", tokens: 2, ttft: 5, finish_reason: "stop" })];
     for (const { who } of await tilesOf(lines)) expect(who).toEqual(["b"]);
@@ -197,6 +217,16 @@ test("one failure in 320 does not give the tile to an arm ten times slower", asy
   expect(tiles).toMatchObject(
     [1, 2, 3].map(() => ({ who: ["fast"], remark: expect.stringContaining("1 of its 320 streams failed") })),
   );
+});
+
+test("nor does one in 12, which may be chance", async () => {
+  const fast = waves({
+    arm: "fast",
+    speed: 500,
+    ttft: 10,
+    each: (index, repeat) => (index + repeat ? {} : failure()),
+  });
+  expect((await tilesOf([...waves(), ...fast])).flatMap(({ who }) => who)).toEqual(["fast", "fast", "fast"]);
 });
 
 describe("sweeps", () => {
@@ -235,7 +265,7 @@ describe("sweeps", () => {
     const caps = [250, 300, 350, 400, 450];
     const summary = await summarize(sweep(caps.map((cap) => [cap, 20, 200])));
     expect(summary.sweeps).toMatchObject([{ best_efficiency_cap_w: null, most_efficient_caps_w: caps }]);
-    expect(textOf(summary)).toMatch(/250 to 450 W measured the least energy, .* and cannot be told apart/);
+    expect(textOf(summary)).toContain("The caps cannot be told apart in energy");
   });
 
   test("with energy for 2 caps of 6, none is called the most efficient", async () => {
@@ -338,6 +368,15 @@ describe("an SLO", () => {
     expect(textOf(summary)).toContain(
       "but not proven: a. 5 streams there show only that 54% or more would be good",
     );
+  });
+
+  test("is not proven by rounds that all just meet it", async () => {
+    const ttfts = [190, 198, 185];
+    const { cells } = await summarize(
+      waves({ concurrency: 64, each: (_, repeat) => ({ ttft: ttfts[repeat] }) }),
+      { slo },
+    );
+    expect(cells[0].goodput).toMatchObject({ share: 1, meets_slo: true, shown: false });
   });
 
   test("puts the quantiles that it judges in the table", async () => {

@@ -1,0 +1,126 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { gzipSync } from "node:zlib";
+import { expect, test } from "vitest";
+import { run } from "../../lib/index.js";
+import { readPromptsFile } from "../../lib/workload/prompts-file.js";
+import { needSharedData, SHARED_DATA, tempFolder } from "../helpers/cli.js";
+import { jsonl, writeFile } from "../helpers/results.js";
+import { BRIEF, readRun, runBriefly, simulator } from "../helpers/runs.js";
+
+const WANTED = { field: null, turns: [null], recordedReplies: false, ownLimits: false };
+
+async function read(name, content, wanted) {
+  const chats = await readPromptsFile(writeFile(content, name), { ...WANTED, ...wanted });
+  return chats.map(({ messages }) =>
+    messages.map(({ role, content: text }) => `${role}: ${text}`).join(" | "),
+  );
+}
+
+const turns = ["Q1", "A1", "Q2"].map((value) => ({ from: value[0] === "Q" ? "human" : "gpt", value }));
+
+test.each([
+  ["p.txt", "\ufeffOne {x}\r\n\r\n[Two]\r\n", ["user: One {x}", "user: [Two]"]],
+  ["p.txt", Buffer.from("\ufeff中\n", "utf16le"), ["user: 中"]],
+  ["p.jsonl", '{"prompt":"a\\nb"}\n\n"c"', ["user: a\nb", "user: c"]],
+  [
+    "p",
+    '{"messages":[{"role":"system","content":"S"},{"role":"user","content":[{"text":"U"}]},{"role":"assistant","content":"A"}]}',
+    ["system: S | user: U"],
+  ],
+  ["p.json", JSON.stringify([{ id: 1, conversations: turns }, { conversations: [] }], null, 2), ["user: Q1"]],
+  ["p.json.gz", gzipSync(JSON.stringify([{ id: 1, conversations: turns }], null, 2)), ["user: Q1"]],
+  ["p.jsonl", jsonl([{ question_id: 81, turns: ["Q1", "Q2"], reference: ["A"] }]), ["user: Q1"]],
+  [
+    "alpaca.json",
+    JSON.stringify([
+      { instruction: "Add", input: "1, 2", output: "3" },
+      { instruction: "Sing", input: "", output: "La", text: "Sing La" },
+    ]),
+    ["user: Add\n\n1, 2", "user: Sing"],
+  ],
+  [
+    "p.jsonl",
+    jsonl([
+      { custom_id: "r", url: "/v1/completions", body: { prompt: "Q" } },
+      { text: "T", output_length: 5 },
+    ]),
+    ["user: Q", "user: T"],
+  ],
+  ["p.csv", '\ufeffid,Prompt,answer\r\n1,"a, ""b""\r\nc",x\r\n,,\r\n2,d,y', ['user: a, "b"\nc', "user: d"]],
+  ["p.csv", "id;question\n1;a, b\n", ["user: a, b"]],
+  ["p.tsv", 'instruction\tinput\nSay "hi", twice\tBob\n', ['user: Say "hi", twice\n\nBob']],
+  ["p.csv", "prompt\nHello, you\n", ["user: Hello, you"]],
+  ["p.csv", "Why is it so, then?\nHello\n", ["user: Why is it so, then?", "user: Hello"]],
+])("reads %s, case %#", async (name, content, expected) =>
+  expect(await read(name, content)).toEqual(expected),
+);
+
+test.each([
+  ["p.jsonl", '{"prompt":"a"}\n{"prompt":', {}, /p.jsonl:2: not valid JSON/],
+  [
+    "p.jsonl",
+    '{"prompt":"a"}\n\n{"ask":"b","n":1}',
+    {},
+    /p.jsonl:3: this record has no prompt. Its keys are "ask", "n": name one in prompt_field/,
+  ],
+  ["p.csv", "ask,n\nb,1", {}, /p.csv:2: .*"ask", "n"/],
+  ["p.csv", "id,prompt\n1,a, b", {}, /Put quotes around/],
+  ["p.jsonl", '{"prompt":"a"}', { field: "ask" }, /no text under "ask"/],
+  ["p.jsonl", '{"prompt":"a"}', { ownLimits: true }, /p.jsonl.*max_tokens is file/],
+  ["p.jsonl", '{"turns":["a","b"]}', { recordedReplies: true }, /Use history: live/],
+  ["p.txt", "\n \n", {}, /holds no prompt/],
+  ["p.txt", Buffer.from([0x63, 0xe9, 0x0a]), {}, /not UTF-8/],
+])("refuses %s, case %#", (name, content, wanted, message) =>
+  expect(read(name, content, wanted)).rejects.toThrow(message),
+);
+
+test("prompt_field picks a key, a column or a path", async () => {
+  expect(await read("p.csv", "Ask,prompt\na,b", { field: "Ask" })).toEqual(["user: a"]);
+  expect(await read("p.jsonl", '{"data":{"asks":["a","b"]}}', { field: "data.asks.1" })).toEqual(["user: b"]);
+});
+
+test("the published files open", async (context) => {
+  needSharedData(context);
+  const open = (name) => readPromptsFile(join(SHARED_DATA, "chats", name), { ...WANTED, turns: ["all"] });
+  const [bench, batch, share] = await Promise.all(
+    ["mt-bench.jsonl", "openai-batch.jsonl", "sharegpt-format.json"].map(open),
+  );
+  expect([bench.length, bench[0].id, bench[0].messages.length, share.length]).toEqual([40, "81", 2, 200]);
+  expect(batch).toMatchObject([
+    { id: "request-1", maxTokens: 1000, messages: [{ role: "system" }, { content: "Hello world!" }] },
+  ]);
+});
+
+test("max_tokens: file takes each record's limit; without it, the key is told once", async () => {
+  const { url } = await simulator();
+  const prompts_file = writeFile(
+    jsonl([3, 5].map((max_tokens) => ({ prompt: "Hi", max_tokens }))),
+    "p.jsonl",
+  );
+  const config = { backend: "vllm", url, prompt: null, prompts_file, repeats: 2 };
+  const own = await runBriefly({ ...config, max_tokens: "file" });
+  expect(own.streams.map((line) => [line.prompt_id, line.max_tokens, line.completion_tokens])).toEqual([
+    ["1", 3, 3],
+    ["2", 5, 5],
+  ]);
+  expect(own.warnings).toEqual([]);
+  const { warnings } = await runBriefly({ ...config, concurrency: [1, 2] });
+  expect(warnings).toEqual([expect.stringContaining('ignored: "max_tokens". max_tokens: file would')]);
+});
+
+test("a run that read a table as text resumes so", async () => {
+  const [{ url }, folder] = [await simulator(), tempFolder()];
+  const config = { backend: "vllm", url, prompt: null, prefix_cache: "reuse" };
+  const [text, table] = ["p.txt", "p.csv"].map((name) => join(folder, name));
+  for (const path of [text, table]) writeFileSync(path, "id,prompt\n1,Hello\n");
+  // Only the prompts are in a fingerprint, so this is the folder that release 0.1.0 would have made of the table.
+  const { out } = await runBriefly({ ...config, prompts_file: text }, { folder });
+  await run({ ...BRIEF, ...config, prompts_file: table, repeats: 2 }, { out });
+  expect(readRun(out).streams.map(({ prompt_chars }) => prompt_chars)).toEqual(
+    readFileSync(table, "utf8")
+      .trim()
+      .split("\n")
+      .map(({ length }) => length),
+  );
+});
