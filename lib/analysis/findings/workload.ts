@@ -229,7 +229,8 @@ const [LEAST_COUNTED_HIT, LEAST_TIMED_HIT] = [0.8, 0.4];
 /** A depth stands on the cache: without the hit, TTFT is that of the whole context. */
 function cacheMissed(cell: SummarizedCell): Observation | null {
   const { context_depth: depth, cache_hit_share: counted, delivery, ok } = cell.summary;
-  if (!depth || ok === 0) return null;
+  // A context that is a small part of the prompt changes little, and times cannot show it.
+  if (!depth || ok === 0 || (counted === null && (delivery.cache_hit_ceiling ?? 0) < 0.1)) return null;
   const { cached_tokens, cacheable_tokens } = cell.table.numbers;
   const { cache_hit_share_by_timing: timed, cache_hit_ceiling: ceiling } = delivery;
   const missed =

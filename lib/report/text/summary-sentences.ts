@@ -31,10 +31,10 @@ export function workloadLine(cells: CellSummary[]): string {
     shapes.map((shape) => (Object.hasOwn(LOAD_SHAPES, shape) ? LOAD_SHAPES[shape] : shape)).join(" and "),
     `${rounds.length > 1 ? `${rounds[0]} to ` : ""}${plural(rounds.at(-1) ?? 0, "round")}${seconds ? ` of ${numeral(seconds)} s` : ""} a cell`,
     prompt && `${numeral(prompt)} tokens in`,
-    output && `up to ${numeral(output)} out`,
     common("prompt_length_range") &&
       common("load") !== "trace" &&
       `${common("prompt_length_range")} tokens in`,
+    output && `up to ${numeral(output)} out`,
     common("max_tokens_range") &&
       common("load") !== "trace" &&
       `${common("max_tokens_range") === "file" ? "the file's own limits" : common("max_tokens_range")} out`,
@@ -60,6 +60,8 @@ export function legend(grids: Grid[]): string {
     thin && `${THIN_MARK} too few streams (p50 needs ${p50}, p90 ${p90}, p99 ${p99}).`,
     columns.some(({ group }) => group === "rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
     columns.some(({ title }) => title === "±") && "± is the 95% interval over rounds.",
+    columns.some(({ title }) => title === "most") &&
+      "most is what the workload lets a cache serve, the chat template aside.",
     texts.some((text) => /^~[\d.]+%$/.test(text)) &&
       `${ESTIMATE_MARK} is estimated from prefill times, and reads low.`,
   ];
