@@ -67,7 +67,7 @@ export function lengthCharts(chosen: ChartedCells): Chart[] {
         cells.some(({ okRows }) => okRows.length > room)
           ? "A dot a stream, of an even sample."
           : "A dot a stream.",
-        "TTFT holds any queue, and leaves out what was cached.",
+        "TTFT holds any queue, and is shorter where the start was cached.",
         failureNote(cells.map(({ summary }) => summary)),
       ],
       width: columns * width + 40,
