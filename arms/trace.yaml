@@ -4,5 +4,4 @@ load: trace
 trace_file: trace.jsonl
 speedup: [1, 2]
 length_scale: 0.5
-duration_s: 60
 repeats: 3

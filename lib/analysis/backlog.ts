@@ -4,6 +4,7 @@ import type { MeasuredCell } from "./cell.js";
 import { medianOf, quantileOf } from "./distribution.js";
 import { criticalT, meanEstimate } from "./intervals.js";
 import type { MeasuredRound } from "./rounds.js";
+import { sessionSeconds } from "./sending.js";
 import { isOpenLoop } from "./settings.js";
 
 /** Under a rate, whether the server keeps up. */
@@ -20,6 +21,8 @@ interface Life {
   first: number;
   last: number;
   amount: number;
+  /** The prompt tokens that had to be computed, 1 at least. */
+  prompt: number;
 }
 
 /** A round starts on an empty server, so its first part is left out of the trend. Its first streams show the free pace. */
@@ -48,9 +51,9 @@ export function backlogOf(cell: MeasuredCell): Backlog | null {
   const lifetime = mean(all.map(({ sent, last }) => last - sent));
   const meanAmount = mean(all.map(({ amount }) => amount));
   const earliest = rounds.flatMap((lives) => lives.slice(0, FIRST_STREAMS));
-  const [wait, gap] = [waitOf, gapOf].map(
+  const [wait, gap, tokenWait] = [waitOf, gapOf, (life: Life) => waitOf(life) / life.prompt].map(
     (of) => Math.min(quantileOf(all, of, 0.25), medianOf(earliest, of)) || 0,
-  ) as [number, number];
+  ) as [number, number, number];
   // A count of open streams wanders by about its square root, which is all that one round has to go by.
   const chance =
     Math.sqrt((2 * rate * (wait + gap * meanAmount)) / rounds.length) / ((1 - START_SHARE) * seconds);
@@ -82,14 +85,28 @@ export function backlogOf(cell: MeasuredCell): Backlog | null {
   const isFull = isQueued(waitAmong(0.6, 1, 0.9));
   // Streams that slow each other take long to settle at any load, so their growth alone proves nothing.
   const demand = demandOf(rounds, rate * meanAmount);
-  const isGrowing =
+  const growth_per_s = Math.max(open.value, waiting.value);
+  const hasTrend =
     waiting.isSure ||
-    (waiting.rises && open.value > GROSS_GROWTH * rate) ||
-    demand.ofEndlessBatch > HOPELESS_DEMAND ||
+    (waiting.rises && growth_per_s > GROSS_GROWTH * rate) ||
     (open.isSure && !(demand.ofEndlessBatch < HIGH_DEMAND)) ||
     (open.rises && isFull && demand.ofLargestBatch > 1);
   // A reply that is not streamed hides its wait, so all its growth may be a queue's.
-  const queue = all.some(waitOf) ? waiting : open;
+  const isStreamed = all.some(waitOf);
+  const queue = isStreamed ? waiting : open;
+  const delayOf = (life: Life) =>
+    isStreamed ? waitOf(life) - wait - tokenWait * life.prompt : life.last - life.sent - gap * life.amount;
+  const isTrace = cell.settings.load === "trace";
+  const session = cell.settings.history ? sessionSeconds(cell, cell.okRows) : 0;
+  // A trace's load rises and falls, and that of conversations builds up for a session's length. A trend may be just that.
+  const isUneven = isTrace || session > START_SHARE * seconds;
+  const isGrowing =
+    demand.ofEndlessBatch > HOPELESS_DEMAND ||
+    (hasTrend && (!isUneven || rounds.every((lives) => neverCatchesUp(lives, delayOf))));
+  if (isGrowing) return { growth_per_s, trend: "growing" };
+  // A trace is sent whole, so its latencies are what they are. Only a queue at its end may be the start of more.
+  if (isTrace) return { growth_per_s, trend: queue.value > GROSS_GROWTH * rate ? "unsure" : "steady" };
+  if (seconds < LIVES_FREE * session) return { growth_per_s, trend: "unsure" };
   const isDoubtful = queue.rises
     ? !(demand.ofLargestBatch < EASY_DEMAND) || queue === open
     : isFull && demand.ofLargestBatch > FULL_DEMAND;
@@ -97,10 +114,19 @@ export function backlogOf(cell: MeasuredCell): Backlog | null {
     open.value < least / 2 &&
     seconds >= lifetime * (isQueued(waitAmong(0, 1, 0.99)) ? LIVES_QUEUED : LIVES_FREE);
   const calm = (demand.ofLargestBatch < EASY_DEMAND || isFlat) && !queue.rises ? "steady" : "unsure";
-  return {
-    growth_per_s: Math.max(open.value, waiting.value),
-    trend: isGrowing ? "growing" : isDoubtful ? "doubtful" : calm,
-  };
+  return { growth_per_s, trend: isDoubtful ? "doubtful" : calm };
+}
+
+/** No request of the last two fifths found the server free, and the least delay still grew. */
+function neverCatchesUp(lives: Life[], delayOf: (life: Life) => number): boolean {
+  const fifth = sendingTime(lives) / 5;
+  const leastDelay = (fifths: number) =>
+    quantileOf(
+      lives.filter(({ sent }) => sent >= lastSend(lives) - fifths * fifth),
+      delayOf,
+      0,
+    );
+  return leastDelay(2) > LEAST_GROWTH * sendingTime(lives) && leastDelay(1) > leastDelay(2);
 }
 
 function livesOf({ table, speech }: MeasuredCell, { rows, okRows }: MeasuredRound): Life[] {
@@ -114,6 +140,7 @@ function livesOf({ table, speech }: MeasuredCell, { rows, okRows }: MeasuredRoun
     first: table.outputStart(row),
     last: numbers.t_last_token.at(row),
     amount: (speech ? numbers.audio_seconds.at(row) : numbers.completion_tokens.at(row) - 1) || 0,
+    prompt: numbers.prompt_tokens.at(row) - (numbers.cached_tokens.at(row) || 0) || 1,
   }));
 }
 

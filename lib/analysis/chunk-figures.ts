@@ -3,9 +3,10 @@ import { ensure, maxOf } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
 import { UNKNOWN } from "./dataset/column.js";
 import type { StreamTable } from "./dataset/stream-table.js";
-import { medianOf, quantileOf } from "./distribution.js";
+import { quantileOf } from "./distribution.js";
 import { GapHistogram } from "./gap-histogram.js";
 import type { MeasuredRound } from "./rounds.js";
+import { sessionSeconds } from "./sending.js";
 import { isInWaves } from "./settings.js";
 
 /** A stall is at least this long, and this many of the stream's usual gaps. */
@@ -32,9 +33,10 @@ export const wholeChunkFigures = ({ chunks, okRows }: MeasuredCell): ChunkFigure
   chunks?.streams === okRows.length ? chunks : null;
 
 /** Between ramp-up and drain: from one median stream's time after the round's first send, to its last send. */
-export function steadyWindow({ rows, okRows }: MeasuredRound, { numbers, sessionStart }: StreamTable) {
+export function steadyWindow(round: MeasuredRound, cell: MeasuredCell) {
+  const [{ rows, okRows }, { numbers, sessionStart }] = [round, cell.table];
   // A round with no success has no ramp-up to leave out, and all its time counts.
-  const lifetime = okRows.length > 0 ? medianOf(okRows, numbers.total_s.read) : 0;
+  const lifetime = okRows.length > 0 ? sessionSeconds(cell, okRows) : 0;
   const rampEnd = quantileOf(rows, numbers.t_send.read, 0) + lifetime;
   // Streams in lockstep end, and are replaced, all around that time. The window must not begin in their midst.
   const lastOfThem = (row: number) =>
@@ -100,7 +102,7 @@ export function chunkTaker(cells: MeasuredCell[]): (line: ReadChunks) => void {
       if (gap[1] - gap[0] >= limit) ensure(cell.chunks.stalls, row, () => []).push(gap);
     }
     if (isInWaves(cell.settings)) return;
-    place.window ??= steadyWindow(round, cell.table);
+    place.window ??= steadyWindow(round, cell);
     const [from, to] = [place.window.start, place.window.end].map(
       (t) => 1000 * (t - numbers.t_send.at(row)),
     ) as [number, number];

@@ -64,23 +64,38 @@ export function cacheHitShare({ table: { numbers }, okRows }: MeasuredCell, rows
   return known(sumOf(rows, (row) => cached(row) || 0) / sumOf(rows, numbers.prompt_tokens.read));
 }
 
+/** Estimates with the least and the most overhead must agree within this share of what could be cached. */
+const AGREEING_HITS = 0.3;
+
 /**
  * How much less time the prompts took than at the pace of those that nothing can have been cached of. Attention
  * makes later tokens dearer, so it reads low. Null without the server's own prefill times, unless streams ran alone.
  */
 function hitShareByTiming(cell: MeasuredCell, rows: number[]): number | null {
-  const { numbers } = cell.table;
-  const { cacheable_tokens: cacheable, prompt_tokens: prompt, server_prefill_ms, ttft_ms, fill_ms } = numbers;
-  if (cacheHitShare(cell, []) !== null || cell.okRows.some((row) => numbers.cached_tokens.at(row) >= 0))
-    return null;
-  const msOf = (row: number) =>
-    server_prefill_ms.at(row) || (cell.settings.concurrency === 1 ? ttft_ms.at(row) : Number.NaN);
-  const coldPace = medianOf(cell.okRows, (row) =>
-    cacheable.at(row) === 0 ? msOf(row) / prompt.at(row) : fill_ms.at(row) / cacheable.at(row),
-  );
-  const saved = (row: number) =>
-    Math.min(cacheable.at(row), Math.max(0, prompt.at(row) - msOf(row) / coldPace));
-  return known(sumOf(rows, saved) / sumOf(rows, prompt.read));
+  const { okRows, settings, table } = cell;
+  const {
+    cacheable_tokens: cacheable,
+    prompt_tokens: prompt,
+    server_prefill_ms,
+    ttft_ms,
+    fill_ms,
+  } = table.numbers;
+  if (okRows.some((row) => table.numbers.cached_tokens.at(row) >= 0)) return null;
+  const isServers = okRows.some((row) => server_prefill_ms.at(row) > 0);
+  if (!isServers && settings.concurrency !== 1) return null;
+  const msOf = (isServers ? server_prefill_ms : ttft_ms).read;
+  const coldMs = (row: number) => (cacheable.at(row) === 0 ? msOf(row) : fill_ms.at(row));
+  const coldTokens = (row: number) => cacheable.at(row) || prompt.at(row);
+  function savedWith(overheadMs: number): number {
+    const pace = medianOf(okRows, (row) => (coldMs(row) - overheadMs) / coldTokens(row));
+    const saved = (row: number) => prompt.at(row) - (msOf(row) - overheadMs) / Math.max(pace, 1e-9);
+    return sumOf(rows, (row) => Math.min(cacheable.at(row), Math.max(0, saved(row))));
+  }
+  // TTFT also holds an overhead, of which we know only that it is under the least time seen.
+  const mostOverhead = isServers ? 0 : Math.min(quantileOf(okRows, msOf, 0), quantileOf(okRows, coldMs, 0));
+  const [plain, other] = [savedWith(0), savedWith(mostOverhead)];
+  if (Math.abs(plain - other) > AGREEING_HITS * sumOf(rows, cacheable.read)) return null;
+  return known(Math.min(plain, other) / sumOf(rows, prompt.read));
 }
 
 export function deliveryOf(cell: MeasuredCell): Delivery {

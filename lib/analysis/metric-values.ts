@@ -100,7 +100,8 @@ export function wholeCellValues(cell: MeasuredCell, roundValues: RoundValues): W
       countOf(spoken, (row) => underruns.at(row) > 0) / countOf(spoken, (row) => underruns.at(row) >= 0),
     ),
     audio_verdicts: Object.values(verdicts).some(Boolean) ? verdicts : null,
-    steady_output_tok_s: speech || isInWaves(settings) ? null : known(steadyRate(cell)),
+    steady_output_tok_s:
+      speech || isInWaves(settings) || settings.load === "trace" ? null : known(steadyRate(cell)),
     peak_overlap: settings.stream === false ? null : overlap || null,
     drift_pct:
       speeds.length < 2 ? null : known(100 * ((speeds.at(-1) as number) / (speeds[0] as number) - 1)),
@@ -175,7 +176,7 @@ function steadyRate(cell: MeasuredCell): number {
   const chunks = wholeChunkFigures(cell);
   let [tokens, seconds] = [chunks?.steadyTokens ?? 0, 0];
   for (const round of cell.rounds) {
-    const { lifetime, start, end } = steadyWindow(round, cell.table);
+    const { lifetime, start, end } = steadyWindow(round, cell);
     if (end - start < lifetime * (chunks ? LIVES_COUNTED : LIVES_SPREAD)) return Number.NaN;
     seconds += end - start;
     if (chunks) continue;

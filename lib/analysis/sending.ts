@@ -1,6 +1,7 @@
-import { sumOf } from "../util/collections.js";
+import { countOf, sumOf } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
-import { quantileOf } from "./distribution.js";
+import { UNKNOWN } from "./dataset/column.js";
+import { medianOf, quantileOf } from "./distribution.js";
 import type { MeasuredRound, Span } from "./rounds.js";
 
 /**
@@ -44,4 +45,12 @@ export function amountSent(
   const pace = whole / sumOf(ended, (row) => last(row) - first(row));
   const paced = sumOf(open, (row) => Math.min(amountOf(row), pace * (end - first(row))));
   return whole + Math.min(evenly, paced || evenly);
+}
+
+/** How long a usual session lasts, pauses included. */
+export function sessionSeconds({ table: { numbers }, settings }: MeasuredCell, okRows: number[]): number {
+  const { total_s, turn } = numbers;
+  const later = turn.read === UNKNOWN ? 0 : countOf(okRows, (row) => turn.at(row) > 0);
+  if (later === 0) return medianOf(okRows, total_s.read);
+  return (sumOf(okRows, total_s.read) + later * (settings.think_time_s ?? 0)) / (okRows.length - later);
 }

@@ -114,8 +114,7 @@ export const isManaged = (settings: Settings): boolean =>
 
 /** Its prompts are put together from words of known cost, as no one size serves them all. */
 export function countsWords({ ranges, turns, context_depth, prompt_length }: Settings): boolean {
-  const isGenerated = prompt_length !== null;
-  return (
-    !!ranges?.prompt_length || !!context_depth || (isGenerated && (turns ?? context_depth ?? null) !== null)
-  );
+  // Depth 0 and one turn count too, so that a sweep's first point has the same kind of text as the rest.
+  const isSession = (turns ?? context_depth ?? null) !== null;
+  return !!ranges?.prompt_length || !!context_depth || (isSession && prompt_length !== null);
 }

@@ -82,6 +82,11 @@ function sessionRules(settings: Settings, given: Choices): Rule[] {
       `context_depth fills the cache between waves, and load: ${load} has no time in which that would not be measured. Use load: wave.`,
     ],
     [
+      "context_depth",
+      depth && settings.prefix_cache === "reuse",
+      "context_depth gives each stream its own context, behind which nothing can be reused. Remove prefix_cache: the context is cached without it.",
+    ],
+    [
       "warm_state",
       warm_state === "cold" && (depth || isTrace || (turns ?? 1) !== 1),
       "warm_state: cold cannot go with turns, context_depth or a trace, whose earlier requests warm the server. Use single waves.",

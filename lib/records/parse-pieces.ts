@@ -66,7 +66,7 @@ export class PieceParser {
     if (line === 1 && text.includes("\0")) return notText(this.name);
     return new UsageError(
       `${this.name}:${line}: not a JSON object: ${JSON.stringify(clip(text, 60))}\n` +
-        "Results are JSON Lines, one object a stream. Mend or delete this line.",
+        "The file must be JSON Lines, one object a line. Mend or delete this line.",
     );
   }
 }

@@ -1,4 +1,7 @@
+import { mean } from "simple-statistics";
+import type { Settings } from "../plan/cell.js";
 import { requestKey, serverKey, sizingKey } from "../plan/keys.js";
+import { type Chat, turnsOf } from "../workload/prompt-record.js";
 import type { Sources } from "../workload/sources.js";
 import { PROBE_TOKENS } from "../workload/workload.js";
 import { PROBES } from "./send-steps.js";
@@ -23,7 +26,7 @@ export function timingKey({ kind, cell: { settings } }: Step): string {
 export function estimate(
   steps: Iterable<Step>,
   seconds: Map<string, number>,
-  { traceOf }: Sources,
+  { traceOf, ownPrompts }: Sources,
 ): Estimate | null {
   const total = { least_s: 0, most_s: 0 };
   const add = (fixedS: number, waveS = 0, lanes = 1): void => {
@@ -36,7 +39,7 @@ export function estimate(
     const timeOf = (kind: "try" | "size"): number | undefined => seconds.get(timingKey({ kind, cell }));
     const streamS = timeOf("try");
     if (streamS === undefined) return null;
-    const turns = typeof cell.settings.turns === "number" ? cell.settings.turns : 1;
+    const turns = meanTurns(cell.settings, ownPrompts(cell.settings));
     const sendingS =
       (traceOf(cell.settings)?.seconds ?? duration_s ?? 0) + (turns - 1) * (cell.settings.think_time_s ?? 0);
     if (step.kind === "measure") add(sendingS, turns * streamS, concurrency ?? 1);
@@ -48,4 +51,12 @@ export function estimate(
     else if (step.kind === "start" || step.kind === "size") add(seconds.get(timingKey(step)) ?? 0);
   }
   return total;
+}
+
+/** A file's first conversations stand for all. */
+function meanTurns({ turns }: Settings, own: Chat[] | null): number {
+  const most = turns === "all" ? Number.POSITIVE_INFINITY : (turns ?? 1);
+  return own && most > 1
+    ? mean(own.slice(0, 1000).map((chat) => Math.min(most, turnsOf(chat).length)))
+    : most;
 }

@@ -12,8 +12,9 @@ import { locateFolder, readRunFile } from "../store/locate.js";
 import { groupBy, keyOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { setDefaultContexts } from "../workload/context.js";
-import { isTable, readPromptsFile } from "../workload/prompts-file.js";
+import { readPromptsFile } from "../workload/prompts-file.js";
 import { promptsHash, readSources } from "../workload/sources.js";
+import { isTable } from "../workload/table-file.js";
 import { tooLong } from "../workload/trace.js";
 import type { PlanOptions, RunConfig } from "./options.js";
 

@@ -29,7 +29,9 @@ export const roundLineSchema = z.object({
   client_cpu_s: float("CPU time of the client, all threads"),
   client_cpu_pct: float("client_cpu_s as a percentage of one core"),
   send_spread_ms: float("First to last send of the widest wave; null under a rate").nullable(),
-  send_late_p99_ms: float("99th percentile of t_send − t_scheduled; null without a rate").nullable(),
+  send_late_p99_ms: float(
+    "99th percentile of t_send − t_scheduled, over first turns; null without a rate",
+  ).nullable(),
   warmup_failed: flag("The round is labelled warm, but no stream of its warm-up succeeded").optional(),
   first_prompt: integer("Where in the prompts file the round began, from 0; null without one").nullish(),
   client_paused: flag(

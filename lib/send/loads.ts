@@ -47,7 +47,11 @@ async function sendSession(
     if (round.stopped) break;
     const opened = await round.client.connect();
     await reach(t, round);
-    line = await round.send(stream, opened, { wave: place.wave ?? null, session_id });
+    line = await round.send(stream, opened, {
+      wave: place.wave ?? null,
+      t_scheduled: place.t_scheduled ? t : null,
+      session_id,
+    });
   }
   return line?.t_end ?? null;
 }

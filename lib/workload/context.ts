@@ -36,14 +36,10 @@ function need(settings: Settings, { ownPrompts, traceOf }: Sources): number {
     const most = maxOf([...trace.needs.keys()], Number);
     return trace.hasText ? 3 * most + TEMPLATE_ALLOWANCE : most + tolerance(most);
   }
-  const depth = context_depth ? context_depth + tolerance(context_depth) : 0;
+  const depthError = context_depth ? tolerance(context_depth) : 0;
   if (!own)
-    return (
-      generatedContext(settings) +
-      depth -
-      (context_depth ?? 0) +
-      turnCount(settings) * tolerance(prompt_length ?? 0)
-    );
+    return generatedContext(settings) + depthError + turnCount(settings) * tolerance(prompt_length ?? 0);
+  const depth = (context_depth ?? 0) + depthError;
   return (
     maxOf(own, (chat) => chatNeed(chat, settings)) + TEMPLATE_ALLOWANCE + (shared_prefix_length ?? 0) + depth
   );

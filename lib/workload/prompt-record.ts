@@ -19,7 +19,7 @@ const PROMPT_KEYS = [
   ...["question", "problem", "query", "text_input", "text", "texts", "input"],
 ];
 /** What an instruction works on. */
-const INPUT_KEYS = ["input", "context"];
+const SUBJECT_KEYS = ["input", "context"];
 export const LIMIT_KEYS = [
   ...["max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens"],
   ...["output_length", "output_len", "output_tokens", "output_tokens_count"],
@@ -27,9 +27,10 @@ export const LIMIT_KEYS = [
 const ID_KEYS = ["custom_id", "question_id", "prompt_id", "id", "uid", "task_id"];
 const ASSISTANTS = ["gpt", "chatgpt", "bard", "bing"];
 
-const plainKey = (key: string): string => key.trim().toLowerCase();
+/** A spreadsheet's "Max Tokens" is max_tokens. */
+export const plainKey = (key: string): string => key.trim().toLowerCase().replaceAll(" ", "_");
 
-/** A record's fields, by their keys in lower case. A line of an OpenAI batch has its request under `body`. */
+/** A record's fields, by their plain keys. A line of an OpenAI batch has its request under `body`. */
 export function fieldsOf(entry: unknown): Fields {
   if (!isRecord(entry)) return { prompt: entry };
   const own = Object.fromEntries(Object.entries(entry).map(([key, value]) => [plainKey(key), value]));
@@ -37,11 +38,23 @@ export function fieldsOf(entry: unknown): Fields {
   return isRecord(body) && !("prompt" in own || "messages" in own) ? { ...rest, ...fieldsOf(body) } : own;
 }
 
-const firstKey = (fields: Fields, keys: string[]): string | undefined =>
+export const firstKey = (fields: Fields, keys: string[]): string | undefined =>
   keys.find((key) => fields[key] != null && fields[key] !== "");
 
-export const hasPromptKey = (keys: string[]): boolean =>
-  keys.some((key) => PROMPT_KEYS.includes(plainKey(key)));
+export const isPromptKey = (key: string): boolean => PROMPT_KEYS.includes(key);
+
+export const promptKeyOf = (fields: Fields, promptField: string | null): string | undefined =>
+  promptField === null ? firstKey(fields, PROMPT_KEYS) : plainKey(promptField).replace(/\..*/, "");
+
+/** NaN for what is no whole number. Three zeros after a point may be thousands, as some spreadsheets write them. */
+export const countIn = (value: unknown): number =>
+  /^\s*\d+(\.00?)?\s*$/.test(String(value)) ? Number(value) : Number.NaN;
+
+/** Keys as a message lists them. */
+export const keyList = (keys: string[]): string =>
+  [...keys.slice(0, 20).map((key) => JSON.stringify(clip(key, 40))), ...(keys.length > 20 ? ["…"] : [])].join(
+    ", ",
+  );
 
 /** The value at a key, or at a path such as `data.question`. */
 function valueAt(fields: Fields, path: string): unknown {
@@ -55,16 +68,16 @@ function valueAt(fields: Fields, path: string): unknown {
  * that were read.
  */
 export function chatOf(fields: Fields, promptField: string | null, used: Set<string>): Chat | null {
-  const key =
-    promptField === null ? firstKey(fields, PROMPT_KEYS) : plainKey(promptField).replace(/\..*/, "");
+  const key = promptKeyOf(fields, promptField);
   const value = promptField === null ? fields[key ?? ""] : valueAt(fields, promptField);
-  const inputKey = key === "instruction" ? firstKey(fields, INPUT_KEYS) : undefined;
+  const inputKey = key === "instruction" ? firstKey(fields, SUBJECT_KEYS) : undefined;
   const [idKey, limitKey] = [firstKey(fields, ID_KEYS), firstKey(fields, LIMIT_KEYS)];
-  for (const each of [key, idKey, ...(key === "instruction" ? INPUT_KEYS : [])]) if (each) used.add(each);
-  const limit = Number(fields[limitKey ?? ""]);
+  for (const each of [key, idKey, ...(key === "instruction" ? SUBJECT_KEYS : [])]) if (each) used.add(each);
+  const [id, limit] = [fields[idKey ?? ""], countIn(fields[limitKey ?? ""])];
   const about = {
-    id: idKey ? String(fields[idKey]) : null,
-    maxTokens: Number.isInteger(limit) && limit > 0 ? limit : null,
+    // JSON has rounded a larger number, which may then be another record's too.
+    id: idKey && !(typeof id === "number" && id > Number.MAX_SAFE_INTEGER) ? String(id) : null,
+    maxTokens: limit || null,
   };
   if (typeof value === "string" && value.trim()) {
     const input = typeof fields[inputKey ?? ""] === "string" ? String(fields[inputKey ?? ""]) : "";
@@ -75,12 +88,13 @@ export function chatOf(fields: Fields, promptField: string | null, used: Set<str
     };
   }
   if (!Array.isArray(value)) {
-    const keys = Object.keys(fields)
-      .slice(0, 20)
-      .map((each) => JSON.stringify(clip(each, 40)));
+    const keys = Object.keys(fields);
+    const empty = key ?? keys.find(isPromptKey);
+    if (empty && String(fields[empty] ?? "?").trim() === "")
+      throw new Error(`"${empty}" is empty. Fill it, or remove this record.`);
     const wanted = promptField === null ? "prompt" : `text under ${JSON.stringify(promptField)}`;
     throw new Error(
-      `this record has no ${wanted}. Its keys are ${keys.join(", ") || "none"}: name one in prompt_field.`,
+      `this record has no ${wanted}. Its keys are ${keyList(keys) || "none"}: name one in prompt_field.`,
     );
   }
   const messages = value.map(messageOf);

@@ -1,24 +1,27 @@
 import { statSync } from "node:fs";
 import { readJson } from "../records/read-json.js";
 import { LineSplitter } from "../records/split-json.js";
-import { bestBy, countOf } from "../util/collections.js";
+import { countOf } from "../util/collections.js";
 import { explained, UsageError, unlessThrown } from "../util/errors.js";
-import { onDemand } from "../util/on-demand.js";
-import { clip, MIB, parseJson, plural, withoutWrapping } from "../util/text.js";
+import { MIB, parseJson, plural, withoutWrapping } from "../util/text.js";
 import { readTextFile } from "../util/text-file.js";
 import {
   type Chat,
   chatOf,
   fieldsOf,
-  hasPromptKey,
+  isPromptKey,
+  keyList,
   LIMIT_KEYS,
+  plainKey,
   turnsOf,
   usedMessages,
 } from "./prompt-record.js";
+import { type Header, headerOf, isTable, readTable } from "./table-file.js";
 
-/** Up to the first, a file is read whole. A larger one must be JSON, and is streamed. */
+/** Up to the first, a file is read whole. A larger one must be JSON or a table, and is streamed. */
 const [MAX_WHOLE_MIB, MAX_MIB] = [256, 2048];
-const csv = onDemand<typeof import("csv-parse/sync")>("csv-parse/sync");
+const JSON_START =
+  /^\s*(\{\s*"(prompt|messages|conversations|id|question_id|custom_id|instruction)"|\[\s*[{"])/;
 
 /** What the cells that use a file want of it. */
 export interface PromptsWanted {
@@ -32,8 +35,6 @@ export interface PromptsWanted {
 }
 
 type Entry<Content = unknown> = [place: string, content: Content];
-
-export const isTable = (path: string): boolean => /\.[ct]sv$/i.test(path);
 
 /** Text with a prompt a line; JSONL or a JSON array of records; or a table with a header. */
 export async function readPromptsFile(
@@ -94,8 +95,7 @@ function ignoredKeys(path: string, keys: string[]): string {
     keys.includes("timestamp") &&
       " As a trace_file, under load: trace, it would be sent on its own schedule.",
   ];
-  const names = keys.slice(0, 12).map((key) => JSON.stringify(clip(key, 40)));
-  return `${path}: these keys are ignored: ${names.join(", ")}${keys.length > 12 ? ", …" : ""}.${hints.filter(Boolean).join("")}`;
+  return `${path}: these keys are ignored: ${keyList(keys)}.${hints.filter(Boolean).join("")}`;
 }
 
 async function* entriesOf(
@@ -105,18 +105,16 @@ async function* entriesOf(
 ): AsyncGenerator<Entry[]> {
   const mib = (unlessThrown(() => statSync(path).size) ?? 0) / MIB;
   const isJson = /\.(json|jsonl|ndjson)(\.gz)?$/i.test(path);
-  if (isJson && mib > MAX_MIB)
+  const header = isTable(path) && !wanted.asText ? await tableHeader(path, wanted.field, onWarning) : null;
+  if ((isJson || header) && mib > MAX_MIB)
     throw new UsageError(`${path}: the prompts file is over the limit of ${MAX_MIB} MiB. Use a part of it.`);
-  if (isJson && (mib > MAX_WHOLE_MIB || /\.gz$/i.test(path))) {
-    for await (const batch of readJson(path, { onWarning }))
+  if (header || (isJson && (mib > MAX_WHOLE_MIB || /\.gz$/i.test(path)))) {
+    for await (const batch of header ? readTable(path, header, { onWarning }) : readJson(path, { onWarning }))
       yield batch.map(({ line, value }) => [`${path}:${line}`, value]);
     return;
   }
   const text = readTextFile(path, "prompts file", MAX_WHOLE_MIB);
-  const looksLikeJson =
-    /^\s*(\{\s*"(prompt|messages|conversations|id|question_id|custom_id|instruction)"|\[\s*[{"])/.test(text);
-  if (isJson || looksLikeJson) yield recordsOf(withoutWrapping(text), path);
-  else yield (isTable(path) && !wanted.asText && rowsOf(text, path, wanted.field)) || linesOf(text, path);
+  yield isJson || JSON_START.test(text) ? recordsOf(withoutWrapping(text), path) : linesOf(text, path);
 }
 
 const linesOf = (text: string, path: string): Entry<string>[] =>
@@ -137,30 +135,20 @@ const parseRecord = (place: string, json: string): unknown =>
     (cause) => `${place}: not valid JSON (${cause.replace(/\s+/g, " ")}). Mend or remove that record.`,
   );
 
-/** A table's delimiter: whichever its header has most of, as spreadsheets in many countries write semicolons. */
-export const delimiterOf = (header: string): string =>
-  bestBy([",", "\t", ";"], (mark) => header.split(mark).length) as string;
-
-/** Null for a file whose first line is a sentence, and so no header. */
-function rowsOf(text: string, path: string, field: string | null): Entry[] | null {
-  const table = text.trimStart().replace(/\r\n?/g, "\n");
-  const [header = ""] = table.split("\n", 1);
-  const delimiter = delimiterOf(header);
-  const names = header.split(delimiter).map((name) => name.replaceAll('"', "").trim());
-  if (field === null && !hasPromptKey(names) && names.some((name) => /[?.!]$|\s.*\s/.test(name))) return null;
-  const options = {
-    // A lone column needs no quotes around its commas.
-    delimiter: names.length > 1 ? delimiter : "\0",
-    columns: true,
-    info: true,
-    skip_records_with_empty_values: true,
-    skip_empty_lines: true,
-    relax_quotes: true,
-  } as const;
-  const rows = explained(
-    () => csv().parse<{ record: object; info: { lines: number } }>(table, options),
-    (cause) =>
-      `${path}: not a valid table (${cause}). Put quotes around a prompt that holds a comma or a line break.`,
-  );
-  return rows.map(({ record, info }) => [`${path}:${info.lines}`, record]);
+/** Null for a file that is a table only by its name. */
+async function tableHeader(
+  path: string,
+  field: string | null,
+  warn: (message: string) => void,
+): Promise<Header | null> {
+  const isKnown = (key: string) => (field === null ? isPromptKey(key) : key === plainKey(field));
+  const header = await headerOf(path, isKnown);
+  if (!header || /^[[{]/.test(header.names[0] as string)) return null;
+  const { names, delimiter, below } = header;
+  if (field !== null || names.map(plainKey).some(isKnown)) return header;
+  const hasColumns = names.length > 1 && below.every((line) => !line.trim() || line.includes(delimiter));
+  const isSentence = names.some((name) => /[?.!]$/.test(name) || (!hasColumns && /\s.*\s/.test(name)));
+  if (!isSentence) return header;
+  warn(`${path}: no header names a prompt, so each line is sent as one. If it is a table, set prompt_field.`);
+  return null;
 }

@@ -1,8 +1,8 @@
 import type { LengthRange, LengthSource } from "../schema/lengths.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import { normal, type Random } from "../util/random.js";
-import { type CellPrompts, framed, prefixed, promptAt } from "./cell-prompts.js";
-import type { Prompt } from "./prompt.js";
+import { type CellPrompts, framed, promptAt, sharedText } from "./cell-prompts.js";
+import type { Message, Prompt } from "./prompt.js";
 import { turnsOf } from "./prompt-record.js";
 import { passage, randomKey, sizedText, type TokenCosts, wordsFor } from "./words.js";
 import type { Request } from "./workload.js";
@@ -100,18 +100,17 @@ export function sessionAt(prompts: CellPrompts, position: number, lengths: () =>
       ? promptAt(prompts, position)
       : framed(prompts, [{ role: "user", content: generated((length as number) - costs.frame) }]);
   const context = depth > 0 ? passage(randomKey(), wordsFor(depth, costs)) : "";
+  // What all prompts share must stay in front, or a depth would also cost its prefill.
+  const lead = settings.prefix_cache === "shared" && sizes.shared > 0 ? sharedText(sizes.shared) : "";
   const before = { context_tokens: depth, cacheable_tokens: depth || cacheableAtFirst(prompts) };
-  const first = requestAt(
-    0,
-    (length) => (context ? withContext(opening(length), context) : opening(length)),
-    before,
-  );
-  if (!context) return first;
-  // The request that fills the cache ends where the context does.
-  return {
-    ...first,
-    fill: [...first.messages.slice(0, firstQuestion(first.messages)), { role: "user", content: context }],
-  };
+  let fill: Prompt | undefined;
+  function deepened(length: number | null): Prompt {
+    let messages = opening(length);
+    if (context) [messages, fill] = withContext(messages, lead, context);
+    return messages;
+  }
+  const first = requestAt(0, deepened, before);
+  return fill ? { ...first, fill } : first;
 }
 
 /** Reasoning is not sent back. Without its own count, it takes the share of the tokens that it has of the text. */
@@ -132,7 +131,14 @@ function cacheableAtFirst({ settings }: CellPrompts): number | null {
   return prefix_cache === "shared" && !system_prompt ? shared_prefix_length : null;
 }
 
-const firstQuestion = (messages: Prompt): number => messages.findIndex(({ role }) => role === "user");
-
-const withContext = (messages: Prompt, context: string): Prompt =>
-  prefixed(messages, firstQuestion(messages), `${context}\n`);
+/** Puts `context` in the first question, after `lead`. Returns the messages, and those up to the context's end. */
+function withContext(messages: Prompt, lead: string, context: string): [whole: Prompt, fill: Prompt] {
+  const at = messages.findIndex(({ role }) => role === "user");
+  const { content } = messages[at] as Message;
+  const start = (content.startsWith(lead) ? lead : "") + context;
+  const rest = content.slice(start.length - context.length);
+  return [
+    messages.with(at, { role: "user", content: `${start}\n${rest}` }),
+    [...messages.slice(0, at), { role: "user", content: start }],
+  ];
+}

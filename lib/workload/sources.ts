@@ -56,6 +56,13 @@ export async function readSources(
     traceKey,
   ))
     traces.set(traceKey(first), await scanTrace(first, tell));
+  for (const users of groupBy(all, ({ trace_file, duration_s }) => keyOf(trace_file, duration_s))) {
+    const counts = unique(users.map((settings) => traces.get(traceKey(settings))?.requests));
+    if (counts.length > 1)
+      tell(
+        `${users[0].trace_file}: duration_s ends each speedup at another row, so they differ in their requests too. To replay the same, cut the file instead.`,
+      );
+  }
   return {
     ownPrompts(settings) {
       const { prompt, prompts_file } = settings;

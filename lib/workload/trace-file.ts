@@ -1,12 +1,20 @@
-import { createReadStream } from "node:fs";
 import TinyQueue from "tinyqueue";
-import { readJson, readTextChunks } from "../records/read-json.js";
-import { LineSplitter } from "../records/split-json.js";
-import { describeError, errorCode, explained, UsageError } from "../util/errors.js";
-import { onDemand } from "../util/on-demand.js";
+import type { Located } from "../records/parse-pieces.js";
+import { readJson } from "../records/read-json.js";
+import { bestBy } from "../util/collections.js";
+import { explained, UsageError } from "../util/errors.js";
 import { clip, isRecord, parseJson } from "../util/text.js";
-import { type Chat, chatOf, fieldsOf, hasPromptKey, LIMIT_KEYS } from "./prompt-record.js";
-import { delimiterOf } from "./prompts-file.js";
+import {
+  type Chat,
+  chatOf,
+  countIn,
+  fieldsOf,
+  firstKey,
+  keyList,
+  LIMIT_KEYS,
+  promptKeyOf,
+} from "./prompt-record.js";
+import { headerOf, isTable, readTable } from "./table-file.js";
 
 /** One request of a trace. */
 export interface TraceRow {
@@ -18,14 +26,16 @@ export interface TraceRow {
   output: number | null;
   chat: Chat | null;
   /** Rows that begin with the same ids begin with the same text. */
-  blocks: { ids: string[]; tokens: number } | null;
+  ids: string[] | null;
+  /** The tokens that an id stands for. */
+  blockTokens: number;
 }
 
 type Fields = Record<string, unknown>;
 
 export interface TraceFormat {
   name: string;
-  /** A row has all of these keys, in lower case. */
+  /** A row has all of these keys. */
   keys: string[];
   /** Of a `timestamp` that is a number. */
   unitS: number;
@@ -37,28 +47,28 @@ const FORMATS: TraceFormat[] = [
   { name: "Bailian", keys: ["chat_id", "hash_ids"], unitS: 1, blockTokens: 16 },
   { name: "Mooncake", keys: ["input_length", "hash_ids"], unitS: 0.001, blockTokens: 512 },
   { name: "Azure", keys: ["contexttokens"], unitS: 1 },
-  { name: "BurstGPT", keys: ["request tokens"], unitS: 1 },
+  { name: "BurstGPT", keys: ["request_tokens"], unitS: 1 },
   { name: "your own", keys: [], unitS: 1 },
 ];
 const INPUT_KEYS = [
-  "input_length",
-  "contexttokens",
-  "request tokens",
-  "prompt_length",
-  "prompt_tokens",
-  "input_tokens",
+  ...["input_length", "contexttokens", "request_tokens", "prompt_length", "prompt_tokens"],
+  ...["input_tokens", "context_tokens", "input"],
 ];
-const OUTPUT_KEYS = ["generatedtokens", "response tokens", ...LIMIT_KEYS, "completion_tokens"];
+const OUTPUT_KEYS = [
+  "generatedtokens",
+  "generated_tokens",
+  "response_tokens",
+  ...LIMIT_KEYS,
+  "completion_tokens",
+];
 const BLOCK_SIZES = [16, 32, 64, 128, 256, 512, 1024, 2048, 4096];
 const ISO_TIME = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d)?)(?:[.,](\d+))?\s*(Z|[+-]\d\d:?\d\d)?$/i;
 /** No time in seconds is this large. */
 const EPOCH_MS = 1e11;
 /** A log that is written as requests end is out of order, but only by so many rows. */
 const MAX_DISORDER = 10_000;
-/** Parsing is done in slices of so many rows, so that no send waits for it. */
-const SLICE_ROWS = 128;
-
-const csv = onDemand<typeof import("csv-parse/sync")>("csv-parse/sync");
+/** So many rows with ids tell their blocks' size. */
+const TELLING_ROWS = 1000;
 
 /** What reading a trace has found out about the file. */
 export interface TraceNotes {
@@ -74,32 +84,36 @@ export async function* readTrace(
   notes: TraceNotes = {},
 ): AsyncGenerator<TraceRow[]> {
   const held = new TinyQueue<TraceRow>([], (a, b) => a.t - b.t || a.line - b.line);
+  const blockSize = new BlockSize();
   let latest = Number.NEGATIVE_INFINITY;
-  const release = (keep: number) =>
-    Array.from({ length: Math.max(0, held.length - keep) }, () => {
+  function release(keep: number): TraceRow[] {
+    const rows: TraceRow[] = [];
+    while (held.length > keep) {
       const row = held.pop() as TraceRow;
       if (row.t < latest)
         throw new UsageError(
           `${path}:${row.line}: this row is earlier than the ${MAX_DISORDER.toLocaleString("en-US")} before it. Sort the file by timestamp.`,
         );
       latest = row.t;
-      return row;
-    });
+      if (row.ids) row.blockTokens = blockSize.of(row, path);
+      rows.push(row);
+    }
+    return rows;
+  }
   let parse: ((fields: Fields, line: number) => TraceRow) | undefined;
-  try {
-    for await (const batch of recordsOf(path, notes)) {
-      for (const { line, value } of batch) {
-        const row = () => {
+  for await (const batch of rowFields(path, notes)) {
+    for (const { line, value } of batch) {
+      const row = explained(
+        () => {
           parse ??= parserFor(value, field, notes);
           return parse(value, line);
-        };
-        held.push(explained(row, (cause) => `${path}:${line}: ${cause}`));
-      }
-      yield release(MAX_DISORDER);
+        },
+        (cause) => `${path}:${line}: ${cause}`,
+      );
+      if (row.ids) blockSize.add(row);
+      held.push(row);
     }
-  } catch (error) {
-    if (error instanceof UsageError || !errorCode(error)) throw error;
-    throw new UsageError(`${path}: cannot read the trace: ${describeError(error)}. Check trace_file.`);
+    yield release(MAX_DISORDER);
   }
   yield release(0);
 }
@@ -114,47 +128,17 @@ function parseLine(text: string): Fields | null {
   return isRecord(value) ? value : null;
 }
 
-async function* recordsOf(
-  path: string,
-  { onWarning }: TraceNotes,
-): AsyncGenerator<{ line: number; value: Fields }[]> {
-  if (!/\.[ct]sv(\.gz)?$/i.test(path)) {
-    for await (const batch of readJson(path, { onWarning }, parseLine))
-      yield batch.map(({ line, value }) => ({ line, value: fieldsOf(value) }));
+async function* rowFields(path: string, { onWarning }: TraceNotes): AsyncGenerator<Located[]> {
+  if (isTable(path)) {
+    const header = await headerOf(path, (key) => key === "timestamp");
+    if (header) yield* readTable(path, header, { onWarning });
     return;
   }
-  const splitter = new LineSplitter();
-  let header: { delimiter: string; names: string[] } | undefined;
-  function* rowsIn(pieces: { text: string; line: number }[]) {
-    const lines = pieces.filter(({ text }) => /[^\s,;]/.test(text));
-    for (let at = 0; at < lines.length; at += SLICE_ROWS) {
-      const slice = lines.slice(at, at + SLICE_ROWS);
-      const delimiter = header?.delimiter ?? delimiterOf(slice[0]?.text ?? "");
-      const rows = explained(
-        () =>
-          csv().parse(slice.map(({ text }) => text.trim()).join("\n"), {
-            delimiter,
-            relax_column_count: true,
-          }),
-        (cause) => `${path}: not a valid table from line ${slice[0]?.line} on (${cause}). Give a row a line.`,
-      );
-      const first = header ? 0 : 1;
-      header ??= { delimiter, names: (rows[0] as string[]).map((name) => name.trim().toLowerCase()) };
-      const { names } = header;
-      yield rows.slice(first).map((cells, index) => {
-        const value: Fields = {};
-        for (const [column, name] of names.entries()) value[name] = cells[column];
-        return { line: slice[first + index]?.line as number, value };
-      });
-    }
-  }
-  const onCut = () => onWarning?.(`${path}: the gzip data ends early; reading what is there.`);
-  for await (const chunk of readTextChunks(path, createReadStream(path), onCut))
-    yield* rowsIn(splitter.push(chunk.replace(/\r(?!\n|$)/g, "\n")));
-  yield* rowsIn([splitter.pending]);
+  for await (const batch of readJson(path, { onWarning }, parseLine))
+    yield batch.map(({ line, value }) => ({ line, value: fieldsOf(value) }));
 }
 
-/** The first row tells the format, and the keys that hold each part. */
+/** The first row tells the format, and whether rows have texts or lengths. */
 function parserFor(
   first: Fields,
   field: string | null,
@@ -162,40 +146,51 @@ function parserFor(
 ): (fields: Fields, line: number) => TraceRow {
   const keys = Object.keys(first);
   const format = FORMATS.find((each) => each.keys.every((key) => keys.includes(key))) as TraceFormat;
-  const hasText = field !== null || hasPromptKey(keys);
-  const [inputKey, outputKey] = [hasText ? [] : INPUT_KEYS, OUTPUT_KEYS].map((names) =>
-    names.find((name) => keys.includes(name)),
-  );
-  if (!keys.includes("timestamp") || !(hasText || inputKey)) {
-    const seen = keys.slice(0, 20).map((key) => JSON.stringify(clip(key, 40)));
+  const isCount = (key: string) => countIn(first[key]) >= 0;
+  const textKey = promptKeyOf(first, field);
+  // "input" and "output" hold texts in some files, and counts in others.
+  const hasText = textKey !== undefined && (field !== null || textKey !== "input" || !isCount(textKey));
+  const inputKey = hasText ? undefined : INPUT_KEYS.find((key) => keys.includes(key));
+  const outputKeys = [...OUTPUT_KEYS, ...(hasText ? [] : ["output"])];
+  if (!keys.includes("timestamp") || !(hasText || inputKey))
     throw new Error(
-      `a trace needs "timestamp", and "input_length" or a prompt. This row has ${seen.join(", ")}.`,
+      `a trace needs "timestamp", and "input_length" or a prompt. This row has ${keyList(keys)}.`,
     );
-  }
-  const used = new Set(["timestamp", "hash_ids", inputKey ?? "", outputKey ?? ""]);
+  const used = new Set([
+    "timestamp",
+    firstKey(first, outputKeys) ?? "",
+    ...(inputKey ? [inputKey, "hash_ids"] : []),
+  ]);
   if (hasText) chatOf(first, field, used);
-  Object.assign(notes, { format, ignoredKeys: keys.filter((key) => !used.has(key)) });
+  const isIgnored = (key: string) => !used.has(key) && !(first[key] === "" && outputKeys.includes(key));
+  Object.assign(notes, { format, ignoredKeys: keys.filter(isIgnored) });
   return (fields, line) => {
-    const input = inputKey ? countIn(fields, inputKey) : null;
-    const chat = hasText ? chatOf(fields, field, used) : null;
-    const output = hasText ? (chat?.maxTokens ?? null) : outputKey ? countIn(fields, outputKey) : null;
+    const input = inputKey ? tokensIn(fields, inputKey) : null;
+    const outputKey = firstKey(fields, outputKeys);
     return {
       line,
       t: secondsOf(fields.timestamp, format),
       input,
-      output,
-      chat,
-      blocks: blocksOf(fields.hash_ids, input, format),
+      output: outputKey ? tokensIn(fields, outputKey) : null,
+      chat: hasText ? chatOf(fields, field, used) : null,
+      ids: input ? idsOf(fields.hash_ids) : null,
+      blockTokens: format.blockTokens ?? 512,
     };
   };
+}
+
+/** A table has them as text, such as "[1, 2]". */
+function idsOf(ids: unknown): string[] | null {
+  if (typeof ids === "string") return ids.match(/[\w-]+/g);
+  return Array.isArray(ids) && ids.length > 0 ? ids.map(String) : null;
 }
 
 const numberOf = (value: unknown): number =>
   typeof value === "number" ? value : Number(String(value).trim() || Number.NaN);
 
-function countIn(fields: Fields, key: string): number {
-  const count = numberOf(fields[key]);
-  if (Number.isInteger(count) && count >= 0) return count;
+function tokensIn(fields: Fields, key: string): number {
+  const count = countIn(fields[key]);
+  if (count >= 0) return count;
   throw new Error(
     `"${key}" is ${clip(JSON.stringify(fields[key]) ?? "missing", 40)}, not a count of tokens. Mend or remove this row.`,
   );
@@ -217,17 +212,27 @@ function secondsOf(stamp: unknown, { unitS }: TraceFormat): number {
   );
 }
 
-/** No file states its block size, so it is the one that fits the number of ids. */
-function blocksOf(
-  ids: unknown,
-  input: number | null,
-  { blockTokens = 512 }: TraceFormat,
-): TraceRow["blocks"] {
-  if (!Array.isArray(ids) || ids.length === 0 || !input) return null;
-  const fits = (round: (blocks: number) => number) =>
-    [blockTokens, ...BLOCK_SIZES].find((size) => round(input / size) === ids.length);
-  const usual = Math.abs(input / blockTokens - ids.length) < 2 ? blockTokens : undefined;
-  const tokens = (ids.length > 2 ? usual : undefined) ?? fits(Math.ceil) ?? fits(Math.floor) ?? usual;
-  if (tokens) return { ids: ids.map(String), tokens };
-  throw new Error(`${ids.length} hash_ids fit no block size for ${input} tokens. Mend or remove this row.`);
+/** No file states its block size, so it is the one that fits most of the first rows' numbers of ids. */
+class BlockSize {
+  private readonly fitting = BLOCK_SIZES.map((size) => ({ size, rows: 0 }));
+  private seen = 0;
+  private chosen: number | undefined;
+
+  add({ input, ids, blockTokens }: TraceRow): void {
+    if (this.seen++ >= TELLING_ROWS) return;
+    for (const each of this.fitting) {
+      const isFit = Math.abs((input as number) / each.size - (ids as string[]).length) < 1;
+      // The format's own size wins a tie.
+      if (isFit) each.rows += each.size === blockTokens ? 1.0001 : 1;
+    }
+  }
+
+  of({ input, ids, line }: TraceRow, path: string): number {
+    this.chosen ??= bestBy(this.fitting, ({ rows }) => rows)?.size as number;
+    const { length } = ids as string[];
+    if (Math.abs((input as number) / this.chosen - length) < 2) return this.chosen;
+    throw new UsageError(
+      `${path}:${line}: ${length} hash_ids do not fit ${input} tokens, in the file's blocks of ${this.chosen}. Mend or remove this row.`,
+    );
+  }
 }

@@ -1,11 +1,12 @@
 import { createHash } from "node:crypto";
 import type { Settings } from "../plan/cell.js";
+import { SETTINGS } from "../schema/settings.js";
 import { maxOf, sumOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { plural, sha256 } from "../util/text.js";
 import { type CellPrompts, framed, prefixed } from "./cell-prompts.js";
 import { uniquePrefix } from "./prompt.js";
-import { usedMessages } from "./prompt-record.js";
+import { keyList, usedMessages } from "./prompt-record.js";
 import { readTrace, type TraceNotes, type TraceRow } from "./trace-file.js";
 import { passage, randomKey, sizedText, type TokenCosts, wordsFor } from "./words.js";
 import type { Request } from "./workload.js";
@@ -24,16 +25,19 @@ export interface Trace {
 /** The prefixes that are remembered are those of the last two to four million blocks. */
 const BLOCKS_A_GENERATION = 2 ** 21;
 
-/** A row as a cell sends it. */
-interface Replayed extends TraceRow {
-  dueS: number;
-  output: number;
+/** A row as a cell sends it: `t` is from the round's start. */
+type Replayed = TraceRow & { output: number };
+
+interface ReplayNotes extends TraceNotes {
+  failed: number;
+  /** Rows with no output length of their own. */
+  unlimited: number;
 }
 
 /** The rows up to `duration_s`, scaled. A row without input or output is a request that failed, and is left out. */
 async function* replayedRows(
   settings: Settings,
-  notes: TraceNotes & { failed?: number } = {},
+  notes: ReplayNotes = { failed: 0, unlimited: 0 },
 ): AsyncGenerator<Replayed[]> {
   const { trace_file, prompt_field, duration_s, max_tokens } = settings;
   const scaled = (tokens: number) => Math.max(1, Math.round(tokens * (settings.length_scale ?? 1)));
@@ -42,16 +46,16 @@ async function* replayedRows(
     const batch: Replayed[] = [];
     for (const row of rows) {
       origin ??= row.t;
-      const dueS = (row.t - origin) / (settings.speedup ?? 1);
-      if (dueS >= (duration_s ?? Number.POSITIVE_INFINITY)) return yield batch;
-      if (row.output === 0 || !(row.input || row.chat)) notes.failed = (notes.failed ?? 0) + 1;
-      else
-        batch.push({
-          ...row,
-          dueS,
-          input: row.input && scaled(row.input),
-          output: row.output ? scaled(row.output) : (max_tokens as number),
-        });
+      row.t = (row.t - origin) / (settings.speedup ?? 1);
+      if (row.t >= (duration_s ?? Number.POSITIVE_INFINITY)) return yield batch;
+      if (row.output === 0 || !(row.input || row.chat)) {
+        notes.failed++;
+        continue;
+      }
+      if (row.output === null) notes.unlimited++;
+      row.input &&= scaled(row.input);
+      row.output = row.output ? scaled(row.output) : max_tokens;
+      batch.push(row as Replayed);
     }
     yield batch;
   }
@@ -67,39 +71,44 @@ const leastNeed = (row: Replayed): number =>
 
 export async function scanTrace(settings: Settings, tell: (message: string) => void): Promise<Trace> {
   const path = settings.trace_file as string;
-  const notes: Parameters<typeof replayedRows>[1] = { onWarning: tell };
+  const notes: ReplayNotes = { onWarning: tell, failed: 0, unlimited: 0 };
   const trace = { requests: 0, seconds: 0, needs: new Map<number, number>(), hasText: false };
   const hash = createHash("sha256");
   for await (const rows of replayedRows(settings, notes)) {
     let text = "";
     for (const row of rows) {
       trace.requests++;
-      trace.seconds = row.dueS;
+      trace.seconds = row.t;
       trace.hasText ||= row.chat !== null;
       trace.needs.set(leastNeed(row), (trace.needs.get(leastNeed(row)) ?? 0) + 1);
-      text += `${row.dueS} ${row.input} ${row.output} ${row.blocks?.ids} ${row.chat && JSON.stringify(row.chat.messages)}\n`;
+      text += `${row.t} ${row.input} ${row.output} ${row.ids} ${row.chat && JSON.stringify(row.chat.messages)}\n`;
     }
     hash.update(text);
   }
   if (trace.requests === 0)
     throw new UsageError(`${path}: the trace holds no request to send. Check the file.`);
-  const { format, ignoredKeys = [], failed } = notes;
-  const asked = `${plural(trace.requests, "request")} over ${Number(trace.seconds.toFixed(1)).toLocaleString("en-US")} s a round`;
-  tell(`${path}: ${format?.keys.length ? `a ${format.name} trace` : "a trace of your own"}, of ${asked}.`);
-  if (failed)
-    tell(
-      `${path}: ${plural(failed, "row")} without input or output tokens ${failed === 1 ? "is" : "are"} left out.`,
-    );
-  if (ignoredKeys.length > 0)
-    tell(
-      `${path}: these keys are ignored: ${ignoredKeys
-        .slice(0, 12)
-        .map((key) => JSON.stringify(key))
-        .join(", ")}.`,
-    );
-  if (trace.hasText && settings.length_scale !== 1)
-    tell(`${path}: its prompts are text, so length_scale acts only on the output.`);
+  for (const remark of remarksOn(trace, notes, settings)) if (remark) tell(`${path}: ${remark}.`);
   return { ...trace, sha256: hash.digest("hex") };
+}
+
+function remarksOn(
+  { requests, seconds, hasText }: Omit<Trace, "sha256">,
+  { format, ignoredKeys = [], failed, unlimited }: ReplayNotes,
+  { max_tokens, length_scale }: Settings,
+): (string | false)[] {
+  const kind = format?.keys.length ? `a trace in ${format.name}'s format` : "a trace of your own";
+  return [
+    `${kind}, of ${plural(requests, "request")} over ${Number(seconds.toFixed(1)).toLocaleString("en-US")} s a round`,
+    failed > 0 &&
+      `${plural(failed, "row")} without input or output tokens ${failed === 1 ? "is" : "are"} left out`,
+    unlimited > 0 &&
+      `max_tokens, ${max_tokens}, is the limit for ${plural(unlimited, "row")} without an output length`,
+    unlimited === 0 &&
+      max_tokens !== SETTINGS.max_tokens.default &&
+      "its rows have their own lengths, so max_tokens has no effect",
+    ignoredKeys.length > 0 && `these keys are ignored: ${keyList(ignoredKeys)}`,
+    hasText && length_scale !== 1 && "its prompts are text, so length_scale acts only on the output",
+  ];
 }
 
 /** Null when every request fits the context. */
@@ -125,7 +134,7 @@ export async function* replay(prompts: CellPrompts, context: number): AsyncGener
   for await (const rows of replayedRows(settings)) {
     for (const row of rows) {
       if (leastNeed(row) > context) continue;
-      const { dueS, input, output, chat, line } = row;
+      const { t: dueS, input, output, chat, line } = row;
       const labels = {
         prompt_length: input,
         max_tokens: output,
@@ -144,12 +153,13 @@ export async function* replay(prompts: CellPrompts, context: number): AsyncGener
         continue;
       }
       const costs = sizes.costs as TokenCosts;
-      const blockTokens = (row.blocks?.tokens ?? 0) * (settings.length_scale ?? 1);
-      const keys = row.blocks ? chainOf(salt, row.blocks.ids) : [];
+      const blockTokens = row.blockTokens * (settings.length_scale ?? 1);
+      const keys = chainOf(salt, row.ids ?? []);
       const content = sizedText((input as number) - costs.frame, costs, (count) =>
         blockText(keys, blockTokens, count, costs),
       );
-      const cacheable_tokens = Math.min(input as number, Math.round(seen.add(keys) * blockTokens));
+      const shared = (settings.system_prompt ? costs.frame : 0) + seen.add(keys) * blockTokens;
+      const cacheable_tokens = Math.min(input as number, Math.round(shared));
       yield {
         messages: framed(prompts, [{ role: "user", content }]),
         maxTokens: output,

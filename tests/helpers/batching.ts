@@ -26,7 +26,13 @@ function serve(options, random, times, next = () => false) {
   let [t, entered] = [0, 0];
   function send(at) {
     const tokens = Math.max(2, Math.round(server.tokens * Math.exp(server.spread * normal(random))));
-    const stream = { at, times: [], promptTokens: server.prompt, outputTokens: tokens, onStart: () => 0 };
+    const stream = {
+      at,
+      times: [],
+      promptTokens: server.promptAt?.(at) ?? server.prompt,
+      outputTokens: tokens,
+      onStart: () => 0,
+    };
     stream.onPreempted = () => {};
     stream.onToken = () => {
       if (stream.times.push(t) < tokens) return;
@@ -47,13 +53,14 @@ function serve(options, random, times, next = () => false) {
 }
 
 function roundOf(server, { load, concurrency, rate, duration_s }, random, schedule) {
+  if (load === "trace") return serve(server, random, schedule);
   if (rate) return serve(server, random, [...arrivals(load, rate, duration_s, schedule)]);
   return serve(server, random, new Array(concurrency).fill(0), (t) => load === "closed" && t < duration_s);
 }
 
 /**
  * A cell's lines. `noise` is how much the speed differs from round to round, and `schedule(repeat)` draws the
- * arrivals.
+ * arrivals, or lists those of a trace.
  */
 export function batchedCell(random, { server = {}, repeats = 5, noise = 0, at = 0, schedule, ...fields }) {
   const {
@@ -65,7 +72,7 @@ export function batchedCell(random, { server = {}, repeats = 5, noise = 0, at = 
     duration_s = null,
   } = fields;
   const { power_cap_w = null, backend = "vllm" } = fields;
-  const { prompt = WORK.prompt, pace = 1 } = server;
+  const { pace = 1 } = server;
   const cell = `${load} ${concurrency ?? rate}`;
   return Array.from({ length: repeats }, (_, repeat) => {
     const own = { ...server, pace: pace * Math.exp(noise * normal(random)) };
@@ -77,7 +84,7 @@ export function batchedCell(random, { server = {}, repeats = 5, noise = 0, at = 
       schedule?.(repeat) ?? random,
     );
     // One plain literal, as the experiments make millions of these.
-    return streams.map(({ at: sent, times }, stream_index) => {
+    return streams.map(({ at: sent, times, promptTokens }, stream_index) => {
       let longest = 0;
       for (let index = 1; index < times.length; index++)
         longest = Math.max(longest, times[index] - times[index - 1]);
@@ -91,7 +98,7 @@ export function batchedCell(random, { server = {}, repeats = 5, noise = 0, at = 
         t_send: origin + sent,
         t_first_token: origin + first,
         t_last_token: origin + last,
-        prompt_tokens: prompt,
+        prompt_tokens: promptTokens,
         completion_tokens: tokens,
         chunks: tokens,
         finish_reason: "length",
@@ -105,11 +112,11 @@ export function batchedCell(random, { server = {}, repeats = 5, noise = 0, at = 
         simulated: true,
         backend,
         power_cap_w,
-        prompt_length: prompt,
+        prompt_length: promptTokens,
         load,
         rate,
         duration_s,
-        t_scheduled: rate && origin + sent,
+        t_scheduled: concurrency ? null : origin + sent,
         itl_p50_ms: (1000 * (last - first)) / (tokens - 1),
         itl_max_ms: 1000 * longest,
       };

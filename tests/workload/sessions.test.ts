@@ -223,6 +223,37 @@ describe("conversations", () => {
   });
 });
 
+test("under a rate, every turn has a schedule, and the steady window waits for whole sessions", async () => {
+  const config = {
+    load: "constant",
+    rate: 20,
+    duration_s: 1.5,
+    turns: 3,
+    think_time_s: 0.25,
+    max_tokens: 4,
+    prompt_length: 50,
+  };
+  const { streams, out } = await onSimulator(config);
+  for (const [first, second] of sessionsOf(streams))
+    expect(second.t_scheduled).toBeCloseTo(first.t_end + 0.25, 4);
+  expect((await summarize(out)).cells[0].ttft_from_schedule_ms.count).toBe(90);
+  // The same sessions on a server that takes 10 ms each time.
+  const exact = sessionsOf(streams).flatMap((turns, at) =>
+    turns.map((line) => {
+      const t_send = at / 4 + 0.26 * line.turn;
+      return {
+        ...line,
+        t_send,
+        t_scheduled: t_send,
+        t_first_token: t_send + 0.005,
+        t_last_token: t_send + 0.01,
+        total_s: 0.01,
+      };
+    }),
+  );
+  expect((await summarize(exact)).cells[0].steady_output_tok_s / (4 * 3 * 4)).toBeCloseTo(1, 1);
+});
+
 describe("depth", () => {
   const DEPTH = { context_depth: [0, 4096], prompt_length: 64, concurrency: 2, repeats: 2 };
 
@@ -252,6 +283,29 @@ describe("depth", () => {
     );
   });
 
+  test("a shared prefix stays cached at every depth", async () => {
+    const shared = { prefix_cache: "shared", shared_prefix_length: 1000, prompt_length: 1200 };
+    const { streams } = await onSimulator({ ...DEPTH, ...shared, warmup: 1 });
+    for (const line of streams)
+      expect(Math.abs(line.prompt_tokens - line.cached_tokens - 200)).toBeLessThan(50);
+  });
+
+  // Prefill takes 0.05 ms a token, and a request 100 ms more.
+  test.each([
+    ["a hit that stands out", 32_768, 128, true, expect.closeTo(0.94, 1)],
+    ["a miss", 32_768, 128, false, expect.closeTo(0, 1)],
+    ["a hit within the overhead", 1024, 128, true, null],
+    ["a miss within the overhead", 512, 2048, false, null],
+  ])("timed by the client, %s", async (_, depth, prompt_length, isHit, share) => {
+    const ttft_ms = 100 + 0.05 * (prompt_length + (isHit ? 0 : depth));
+    const lines = waves({
+      ...{ concurrency: 1, ttft: ttft_ms, server_prefill_ms: null, fill_ms: 100 + 0.05 * depth },
+      ...{ prompt_length, prompt_tokens: depth + prompt_length },
+      ...{ context_depth: depth, context_tokens: depth, cacheable_tokens: depth },
+    });
+    expect((await summarize(lines)).cells[0].delivery.cache_hit_share_by_timing).toEqual(share);
+  });
+
   test.each([
     ["vllm", false, ["cache_missed"]],
     ["ollama", false, ["cache_missed"]],
@@ -279,6 +333,7 @@ test.each([
   [{ turns: "all" }, "Add prompts_file"],
   [{ turns: 2, prompt: "Hello" }, "prompt is one turn"],
   [{ context_depth: 100, load: "closed", duration_s: 1 }, "Use load: wave"],
+  [{ context_depth: 100, prefix_cache: "reuse" }, "Remove prefix_cache"],
   [{ load: "trace" }, "needs trace_file"],
   [{ trace_file: "t.jsonl" }, "Add load: trace"],
 ])("%j is refused", (config, message) =>

@@ -63,6 +63,21 @@ test.each([
       'Timestamp,Session ID,Model,Response tokens,Request tokens,Log Type\n5,,ChatGPT,7,600,"API, log"\n6.5,a,GPT-4,7,600,Conversation log\n',
     ),
   ],
+  ["counts under input and output", "t.csv", "timestamp,input,output\n0,600,7\n1.5,600,7\n"],
+  ["a spreadsheet's names", "t.csv", "Log\nTimestamp;Context Tokens;Generated Tokens\n0;600;7\n1.5;600;7\n"],
+  [
+    "a first row without output",
+    "t.jsonl",
+    jsonl([
+      { timestamp: 0, input_length: 5 },
+      { timestamp: 1.5, input_length: 600, output_length: 7 },
+    ]),
+  ],
+  [
+    "Mooncake as a table",
+    "t.csv",
+    'timestamp,input_length,output_length,hash_ids\n0,600,7,"[1, 2]"\n1500,600,7,"[1, 2]"',
+  ],
   [
     "seconds, out of order",
     "t.jsonl",
@@ -95,6 +110,12 @@ test.each([
   ["t.jsonl", '{"timestamp":1767225600000,"input_length":5}', "divide it by 1,000"],
   ["t.csv", "timestamp,input_length\n0,5\nnoon,5", 't.csv:3: timestamp is "noon"'],
   ["t.csv", "timestamp,input_length\n0,5\n1,", 't.csv:3: "input_length" is ""'],
+  [
+    "t.csv",
+    "timestamp,prompt,max_tokens\n0,Hello, world,5",
+    "t.csv:2: not a valid table (4 cells under 3 columns)",
+  ],
+  ["t.csv", "timestamp;input_length\n0;2.000", '"input_length" is "2.000"'],
   ["t.csv", "timestamp,input_length\n", "holds no request"],
   ["t.csv", `timestamp,input_length\n${"9,5\n".repeat(30_000)}1,5`, "Sort the file"],
 ])("%s with a fault is refused by its line, case %#", (name, content, message) =>
@@ -121,6 +142,27 @@ test("block ids past 2^53 stay apart, and each replay has new text", async () =>
   expect(await findingCodes(out)).not.toContain("prefix_cache");
 });
 
+test("the block size is the file's, not each row's", async () => {
+  const text = 'timestamp,input_length,hash_ids\n0,1200,"[1,2,3,4,5]"\n1,700,"[1,2,9]"\n2,200,[1]';
+  expect(
+    (await rowsIn(writeFile(text, "t.csv"))).map(({ blockTokens, ids }) => [blockTokens, ids.length]),
+  ).toEqual([
+    [256, 5],
+    [256, 3],
+    [256, 1],
+  ]);
+});
+
+test("a table's texts arrive whole, however long the file", async () => {
+  const prompt = 'def f():\n\n    return "😀"';
+  const row = `0,"${prompt.replaceAll('"', '""')}",7\r\n`;
+  const rows = await rowsIn(writeFile(`timestamp,prompt,completion_tokens\r\n${row.repeat(5000)}`, "t.csv"));
+  expect(new Set(rows.map(({ chat, output }) => chat.messages[0].content + output))).toEqual(
+    new Set([`${prompt}7`]),
+  );
+  expect([rows.length, rows.at(-1).line]).toEqual([5000, 3 * 5000 - 1]);
+});
+
 const PLAIN = jsonl(
   [0, 1, 2, 3, 4].map((timestamp) => ({ timestamp, input_length: 400 * (1 + timestamp), output_length: 8 })),
 );
@@ -135,6 +177,15 @@ test("speedup, length_scale and duration_s", async () => {
   expect(
     streams.map((line) => [line.t_scheduled - origin, line.prompt_tokens, line.completion_tokens]),
   ).toEqual([0, 1, 2].map((at) => [expect.closeTo(at / 10, 6), 100 * (1 + at), 2]));
+});
+
+test("a system prompt may be cached, and speedups that are cut apart are told", async () => {
+  const config = { system_prompt: "Be kind. ".repeat(60), speedup: [20, 40], duration_s: 0.08 };
+  const { out, warnings } = await replay(writeFile(PLAIN, "t.jsonl"), config);
+  expect(await findingCodes(out)).not.toContain("prefix_cache");
+  for (const { cache_hit_share, delivery } of (await summarize(out)).cells)
+    expect(cache_hit_share).toBeCloseTo(delivery.cache_hit_ceiling, 1);
+  expect(warnings).toContainEqual(expect.stringContaining("ends each speedup at another row"));
 });
 
 test("requests that cannot fit the context are told before the round, and counted", async () => {

@@ -32,7 +32,8 @@ const MARKS: [RoundPairing["by"], Mark][] = [
   [
     "arrivals",
     ({ table }, { rows }) => {
-      const at = (share: number) => quantileOf(rows, table.numbers.t_scheduled.read, share);
+      const starts = rows.filter((row) => !Number.isNaN(table.sessionStart(row)));
+      const at = (share: number) => quantileOf(starts, table.numbers.t_scheduled.read, share);
       return Math.round(1e4 * (at(1) - at(0)));
     },
   ],

@@ -239,15 +239,17 @@ function cacheMissed(cell: SummarizedCell): Observation | null {
   const seen = missed
     ? `In ${missed.count} the server computed the context of ${plural(depth, "token")} again, by its own count.`
     : counted === null && timed === null
-      ? `The server neither counts cached tokens nor times its prefill, so nothing shows that the context of ${plural(depth, "token")} was cached.`
+      ? `The server does not count cached tokens, and the times do not show whether the context of ${plural(depth, "token")} was cached.`
       : counted === null &&
         (timed as number) < LEAST_TIMED_HIT * (ceiling as number) &&
         `Prefill took as long as if only ${percent(timed as number)} of the prompt had been cached, where the context is ${percent(ceiling as number)} of it.`;
   if (!seen) return null;
   return {
-    evidence: `${seen} TTFT ${counted === null && timed === null ? "may be" : "is"} then that of the whole context; decode speed holds.`,
+    evidence: `${seen} TTFT ${missed ? "is then" : "may then be"} that of the whole context; decode speed holds.`,
     remedy:
-      "Turn on the server's prefix cache, give it a slot and room for each stream's context, or use concurrency: 1.",
+      counted === null && timed === null
+        ? "Have the server count them (vLLM: --enable-prompt-tokens-details), or use concurrency: 1 and a depth far above prompt_length."
+        : "Turn on the server's prefix cache, give it a slot and room for each stream's context, or use concurrency: 1.",
     weight: depth,
   };
 }

@@ -39,10 +39,10 @@ export function workloadLine(cells: CellSummary[]): string {
       common("load") !== "trace" &&
       `${common("max_tokens_range") === "file" ? "the file's own limits" : common("max_tokens_range")} out`,
     (common("length_scale") ?? 1) !== 1 && `lengths × ${common("length_scale")}`,
-    common("history") &&
-      `${common("turns") ? plural(common("turns") as number, "turn") : "conversations"} with ${common("history")} replies`,
+    cells.every(({ history }) => history) &&
+      `${common("turns") ? plural(common("turns") as number, "turn") : "conversations"}${common("history") ? ` with ${common("history")} replies` : ""}`,
     common("think_time_s") && `${numeral(common("think_time_s") as number)} s between turns`,
-    common("context_depth") && `on top of ${numeral(common("context_depth") as number)} cached tokens`,
+    common("context_depth") && `on top of a context of ${plural(common("context_depth") as number, "token")}`,
     common("text_length") && `the ${common("text_length")} text`,
     common("warm_state") === "cold" && "cold",
     common("stream") === false && "not streamed",

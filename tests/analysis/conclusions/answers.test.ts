@@ -431,3 +431,23 @@ describe("serial_serving", () => {
     },
   );
 });
+
+describe("a trace, on a server that sustains about 18 requests/s", () => {
+  const evenly = (rate, from, to) => Array.from({ length: rate * (to - from) }, (_, at) => from + at / rate);
+  test.each([
+    ["a burst at its end", [...evenly(2, 0, 27), ...evenly(50, 27, 30)], {}, false],
+    ["ever longer prompts", evenly(1, 0, 30), { promptAt: (t) => 100 + Math.round(250 * t) }, false],
+    [
+      "a peak that it recovers from",
+      [...evenly(2, 0, 15), ...evenly(40, 15, 20), ...evenly(2, 20, 30)],
+      {},
+      false,
+    ],
+    ["30 requests/s", evenly(30, 0, 30), {}, true],
+    ["bursts of 90 every 3 s", evenly(30, 0, 30).map((t) => t - (t % 3)), {}, true],
+  ])("with %s", async (_, times, server, isOverloaded) => {
+    const lines = batchedCell(seededRandom(1), { load: "trace", server, schedule: () => times, repeats: 2 });
+    const [{ backlog, steady_output_tok_s }] = (await summarize(lines)).cells;
+    expect([backlog.trend === "growing", steady_output_tok_s]).toEqual([isOverloaded, null]);
+  });
+});
