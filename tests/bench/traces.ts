@@ -21,6 +21,8 @@ const replay = (name) =>
       ...flags,
       "--repeats",
       "1",
+      "--duration-s",
+      "240",
       "--no-report",
       "--out",
       join(folder, "run"),
@@ -30,7 +32,7 @@ const replay = (name) =>
     return { name, ...cell, ...cell.delivery };
   });
 
-/** Replays each trace of a folder at its own speed. */
+/** Replays each trace of a folder at its own speed, for four minutes at most. */
 export async function benchTraces() {
   if (!existsSync(TRACES)) return console.log(`Skipped: name a folder of traces in TRACES.`);
   const rows = [];
