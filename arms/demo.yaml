@@ -4,7 +4,7 @@ backend: sim
 power_cap_w: [200, 300, 450]
 concurrency: 4
 prompt_length: 256
-max_tokens: 64
+max_tokens: 96
 repeats: 3
 probe: false
-sim: { decode_tok_s: 90, ttft_ms: 40 }
+sim: { decode_tok_s: 90, ttft_ms: 40, gpu: { sensor: rtx3090 } }

@@ -15,6 +15,13 @@ arms=${1:?give the arms file}
 out=${2:?give the output folder}
 shift 2
 
+# An exclusive job is given all of the node's cards. The run caps and measures those that it inherits, so keep only as many as --gpus asked for.
+if [ -n "${CUDA_VISIBLE_DEVICES:-}" ]; then
+  gpus=${SLURM_GPUS:-1}
+  CUDA_VISIBLE_DEVICES=$(cut -d, -f "1-${gpus##*:}" <<<"$CUDA_VISIBLE_DEVICES")
+  export CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER=PCI_BUS_ID
+fi
+
 # To run only some tasks again, set SHARDS to the size of the whole array.
 shards=${SHARDS:-$SLURM_ARRAY_TASK_COUNT}
 exec streambench run "$arms" --out "$out" --shard "$SLURM_ARRAY_TASK_ID/$shards" "$@"

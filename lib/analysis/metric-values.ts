@@ -14,7 +14,8 @@ import { steadyWindow, wholeChunkFigures } from "./chunk-figures.js";
 import { UNKNOWN } from "./dataset/column.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { type Distribution, distributionOf, known, medianOf, quantileOf } from "./distribution.js";
-import { gpuRound, joulesOf } from "./power.js";
+import { gpuRound } from "./energy.js";
+import { joulesOf, sensorShortfall } from "./power.js";
 import type { MeasuredRound, Span } from "./rounds.js";
 import { amountSent, laterRows } from "./sending.js";
 import { isInWaves } from "./settings.js";
@@ -55,6 +56,8 @@ export function roundValuesOf(cell: MeasuredCell, name: ComparedName, windows?: 
   const isMoot = name === "total_s" && cell.okRows.some((row) => cell.table.numbers.ttft_ms.at(row) >= 0);
   if (!appliesTo(name, cell.speech) || isMoot) return [];
   const read = rowReader(cell, "per" in metric ? metric.per : (name as RowMetric));
+  // Such an energy is shown with its finding, but no interval or verdict may rest on it.
+  const isUnsound = metric.shape === "power" && sensorShortfall(cell.rounds) !== null;
   return cell.rounds.map((round, index) => {
     const window = windows?.[index];
     const ended = ({ end }: Span) => round.okRows.filter((row) => cell.table.endOf(row) <= end);
@@ -66,10 +69,10 @@ export function roundValuesOf(cell: MeasuredCell, name: ComparedName, windows?: 
       return window
         ? amountSent(cell, round, window, read) / (window.end - window.start)
         : rateOf([round], read);
-    if (round.gpus.length === 0) return Number.NaN;
+    if (round.metered.length === 0 || isUnsound) return Number.NaN;
     if (!window) return joulesOf(round) / sumOf(rows, read);
-    const gpus = round.gpus.map(({ uuid }) => gpuRound([window], cell.samples, round.launch as string, uuid));
-    return joulesOf({ ...round, gpus }) / amountSent(cell, round, window, read);
+    const metered = round.metered.map(({ uuid }) => gpuRound([window], cell.samples, round.place, uuid));
+    return joulesOf({ metered }) / amountSent(cell, round, window, read);
   });
 }
 

@@ -1,9 +1,11 @@
-import { countOf, groupBy, joinLists, sumOf } from "../util/collections.js";
+import { mean } from "simple-statistics";
+import { countOf, groupBy, joinLists, maxOf, sumOf } from "../util/collections.js";
 import type { MeasuredCell } from "./cell.js";
 import type { GpuSamples } from "./dataset/gpu-samples.js";
 import type { StreamTable } from "./dataset/stream-table.js";
 import { distributionOf, known, medianOf, quantileOf } from "./distribution.js";
-import type { MeasuredRound, Span } from "./rounds.js";
+import { type GpuRound, LEAST_BLURS, MIN_READINGS, wattsInside } from "./energy.js";
+import type { MeasuredRound } from "./rounds.js";
 
 interface Range {
   min: number;
@@ -20,6 +22,10 @@ interface GpuPower {
   enforced_limit_w: number | null;
   cap_binding: boolean | null;
   power_field: string | null;
+  /** nvidia-smi or nvml. */
+  source: string | null;
+  /** The same as `energy_j`, by the card's own counter. */
+  counter_j: number | null;
   samples: number;
   /** Of the samples taken while a stream was open: the highest draw, and how many fell while a prompt was being read. */
   busy_max_w: number | null;
@@ -30,8 +36,15 @@ interface GpuPower {
   clock_sm_mhz: Range | null;
 }
 
-/** Totals over all of a cell's GPUs. */
-export interface Power {
+/** A lone stream's energy: that up to its first token, a prompt token that was computed; and the rest, a later token. */
+type Phases = Record<"prefill_j_per_token" | "decode_j_per_token", number | null>;
+
+/** What a cell's meter read, or else the totals over its GPUs. */
+export interface Power extends Phases {
+  /** The meter's; null for GPUs. */
+  scope: string | null;
+  /** What the readings were moved back by. */
+  lag_ms: number;
   mean_w: number;
   /** null when a round has too few samples; the other figures then rest on the remaining `rounds`. */
   energy_j: number | null;
@@ -54,47 +67,69 @@ const BINDING_SHARE = 0.97;
 const [AT_LIMIT_BUSY, AT_LIMIT_PREFILL] = [0.05, 0.25];
 const POWER_CAP_BIT = 0x4;
 const MIN_MEASURED_SHARE = 0.5;
+/** Even a perfect sensor is read only so often. */
+const MIN_BLUR_S = 0.1;
 
-/** A round's energy on all its GPUs; NaN unless each has enough samples. */
-export const joulesOf = ({ gpus }: MeasuredRound): number =>
-  gpus.length > 0 ? sumOf(gpus, (gpu) => gpu.joules) : Number.NaN;
+/** A round's energy; NaN unless each device has enough samples. */
+export const joulesOf = ({ metered }: Pick<MeasuredRound, "metered">): number =>
+  metered.length > 0 ? sumOf(metered, (part) => part.joules) : Number.NaN;
+
+/** How long the work had to last, and how long it did, if the sensor is too slow for most of the rounds. */
+export function sensorShortfall(rounds: MeasuredRound[]): { leastS: number; seenS: number } | null {
+  const parts = rounds.flatMap(({ metered }) => metered.filter(({ joules }) => joules >= 0));
+  const short = parts.filter(({ leastSeconds, unbrokenSeconds }) => unbrokenSeconds < leastSeconds);
+  if (short.length === 0 || 2 * short.length < parts.length) return null;
+  return {
+    leastS: medianOf(short, (part) => part.leastSeconds),
+    seenS: medianOf(short, (part) => part.unbrokenSeconds),
+  };
+}
 
 const secondsOf = (rounds: MeasuredRound[]): number => sumOf(rounds, (round) => round.seconds);
 
 /** The share of the spans' time that has a reading near it, on the worst-covered GPU of each round. */
 export function coverageOf(rounds: MeasuredRound[]): number {
-  const covered = ({ gpus }: MeasuredRound) =>
-    gpus.length > 0 ? Math.min(...gpus.map((g) => g.coveredSeconds)) : 0;
+  const covered = ({ metered }: MeasuredRound) =>
+    metered.length > 0 ? Math.min(...metered.map((part) => part.coveredSeconds)) : 0;
   return Math.min(1, Number((sumOf(rounds, covered) / secondsOf(rounds)).toFixed(6)));
 }
 
-export function powerOf({ rounds, samples, table, speech, tokensOf }: MeasuredCell): Power | null {
+export function powerOf(cell: MeasuredCell): Power | null {
+  const { rounds, samples, table, speech, tokensOf } = cell;
   const measured = rounds.filter((round) => !Number.isNaN(joulesOf(round)));
   const seconds = secondsOf(measured);
   if (seconds === 0 || seconds < MIN_MEASURED_SHARE * secondsOf(rounds)) return null;
   const whole = measured.length === rounds.length;
   const joules = sumOf(measured, joulesOf);
-  const idleJoules = sumOf(measured, (round) => round.seconds * sumOf(round.gpus, (gpu) => gpu.idleWatts));
+  const idleJoules = sumOf(
+    measured,
+    (round) => round.seconds * sumOf(round.metered, (part) => part.idleWatts),
+  );
   const made = speech ? table.numbers.audio_seconds.read : tokensOf;
   const output = sumOf(measured, (round) => sumOf(round.okRows, made));
   const tokens = speech ? Number.NaN : output;
   const parts = measured.flatMap((round) => round.gpus.map((gpu) => ({ ...gpu, round })));
   const gpus = groupBy(parts, (part) => part.uuid).map((group) => gpuPower(group, samples, table, whole));
-  const bindings = gpus.map((gpu) => gpu.cap_binding);
+  const metered = measured.flatMap((round) => round.metered);
+  // The cap of cap_commands may be another device's.
+  const bindings = cell.record?.settings.cap_commands ? [null] : gpus.map((gpu) => gpu.cap_binding);
   return {
     mean_w: joules / seconds,
     energy_j: whole ? joules : null,
     j_per_token: known(joules / tokens),
     tok_per_j: known(tokens / joules),
     j_per_audio_s: speech ? known(joules / output) : null,
-    cap_binding: bindings.includes(true) || (bindings.includes(null) ? null : false),
+    cap_binding: bindings.includes(true) || (bindings.includes(null) || gpus.length === 0 ? null : false),
     coverage: coverageOf(rounds),
     idle_w: known(idleJoules / seconds),
     energy_above_idle_j: whole ? known(joules - idleJoules) : null,
     j_per_token_above_idle: known((joules - idleJoules) / tokens),
     rounds: measured.length,
-    samples: sumOf(gpus, (gpu) => gpu.samples),
+    samples: sumOf(metered, (part) => part.readings),
     gpus,
+    scope: measured[0]?.line?.meter_scope ?? null,
+    lag_ms: maxOf(metered, ({ sensor }) => sensor.lag_ms),
+    ...phasesOf(measured, cell),
   };
 }
 
@@ -102,7 +137,7 @@ type Part = GpuRound & { round: MeasuredRound };
 
 /** The samples that fell between some ok stream's send and its `until`. */
 function samplesDuring(
-  { samples, round }: Part,
+  { lagged, sensor, round }: Part,
   { columns }: GpuSamples,
   table: StreamTable,
   until: (row: number) => number,
@@ -110,8 +145,8 @@ function samplesDuring(
   const sent = table.numbers.t_send.read;
   const streams = round.okRows.toSorted((a, b) => sent(a) - sent(b));
   let [next, busyUntil] = [0, Number.NEGATIVE_INFINITY];
-  return samples.filter((sample) => {
-    const t = columns.t.at(sample);
+  return lagged.filter((sample) => {
+    const t = columns.t.at(sample) - sensor.lag_ms / 1000;
     for (; next < streams.length && sent(streams[next] as number) <= t; next++)
       busyUntil = Math.max(busyUntil, until(streams[next] as number));
     return t <= busyUntil && columns.power_w.at(sample) >= 0;
@@ -157,6 +192,9 @@ function gpuPower(
   const limit = known(
     medianOf(rows, (row) => columns.enforced_limit_w.at(row) || columns.power_limit_w.at(row)),
   );
+  const binding = limit === null ? null : isBinding(samples, limit, busy, prefill);
+  // A reading that mixes in the rest around a short round never reaches the limit.
+  const isBlurred = parts.some(({ sensor, unbrokenSeconds }) => sensor.blur_ms > 500 * unbrokenSeconds);
   const range = (name: keyof typeof columns): Range | null => {
     const all = distributionOf(rows, columns[name].read);
     return all && { min: all.min, mean: all.mean, max: all.max };
@@ -165,11 +203,13 @@ function gpuPower(
     gpu_uuid: parts[0].uuid,
     mean_w: known(joules / seconds),
     median_w: known(draw),
-    energy_j: whole ? joules : null,
+    energy_j: whole ? known(joules) : null,
     idle_w: known(sumOf(parts, (part) => part.idleWatts * part.round.seconds) / seconds),
     enforced_limit_w: limit,
-    cap_binding: limit === null ? null : isBinding(samples, limit, busy, prefill),
+    cap_binding: isBlurred && !binding ? null : binding,
     power_field: parts[0].powerField,
+    source: samples.sourceOf(parts[0].round.place.launch, parts[0].uuid),
+    counter_j: whole ? known(sumOf(parts, (part) => part.counterJoules)) : null,
     samples: sumOf(parts, (part) => part.readings),
     busy_max_w: known(quantileOf(busy, columns.power_w.read, 1)),
     prefill_samples: prefill.length,
@@ -180,99 +220,37 @@ function gpuPower(
   };
 }
 
-/** One GPU in one round. */
-export interface GpuRound {
-  uuid: string;
-  /** The samples inside the round's spans. */
-  samples: number[];
-  /** Of those, the ones that read a draw. */
-  readings: number;
-  /** Time that lies within one sampling interval of a reading. */
-  coveredSeconds: number;
-  /** NaN with too few readings. */
-  joules: number;
-  idleWatts: number;
-  powerField: string | null;
-}
-
-export const MIN_READINGS = 3;
-const MIN_COVERAGE = 0.25;
-const USUAL_INTERVAL_MS = 100;
-
-/** One GPU's energy over a round's spans. */
-export function gpuRound(spans: Span[], gpus: GpuSamples, launch: string, uuid: string): GpuRound {
-  const seconds = sumOf(spans, ({ start, end }) => end - start);
-  const samples = samplesWithin(spans, gpus, launch, uuid);
-  const readings = samples.filter((row) => !Number.isNaN(gpus.columns.power_w.at(row)));
-  const coveredSeconds = coveredTime(spans, readings, gpus);
-  const enough = readings.length >= MIN_READINGS && coveredSeconds >= MIN_COVERAGE * seconds;
-  return {
-    uuid,
-    samples,
-    readings: readings.length,
-    coveredSeconds,
-    joules: enough ? integrate(spans, powerCurve(readings, gpus)) : Number.NaN,
-    idleWatts: gpus.idleWatts(launch, uuid, (spans[0] as Span).start),
-    powerField: gpus.powerField(launch, uuid),
-  };
-}
-
-// A sample is stamped at the middle of its query. One whose query reaches past the round may have read the idle card.
-function samplesWithin(spans: Span[], gpus: GpuSamples, launch: string, uuid: string): number[] {
-  const { t, query_ms } = gpus.columns;
-  const [first, last] = [spans[0] as Span, spans.at(-1) as Span];
-  return joinLists(spans.map(({ start, end }) => gpus.between(launch, uuid, start, end))).filter((row) => {
-    const reach = (query_ms.at(row) || 0) / 2000;
-    return t.at(row) - reach >= first.start && t.at(row) + reach <= last.end;
-  });
-}
-
-/** A stretch of time over which a value moves in a straight line. */
-interface Segment {
-  start: number;
-  end: number;
-  valueAt(time: number): number;
-}
-
-// Straight lines join the readings, and the first and last hold out to the round's edges.
-function powerCurve(readings: number[], { columns: { t, power_w } }: GpuSamples): Segment[] {
-  const [first, last] = [readings[0] as number, readings.at(-1) as number];
-  const between = readings.slice(1).map((to, index) => {
-    const from = readings[index] as number;
-    const [start, end] = [t.at(from), t.at(to)];
-    const slope = (power_w.at(to) - power_w.at(from)) / (end - start);
-    return { start, end, valueAt: (time: number) => power_w.at(from) + slope * (time - start) };
-  });
-  return [
-    { start: Number.NEGATIVE_INFINITY, end: t.at(first), valueAt: () => power_w.at(first) },
-    ...between,
-    { start: t.at(last), end: Number.POSITIVE_INFINITY, valueAt: () => power_w.at(last) },
+/** Of streams that ran alone, each of whose phases lasted long enough to be read. */
+function phasesOf(rounds: MeasuredRound[], { table, samples, tokensOf }: MeasuredCell): Phases {
+  const { t_send, t_first_token: first, t_last_token: last, prompt_tokens, cached_tokens } = table.numbers;
+  const [rows, parts] = [rounds.flatMap(({ okRows }) => okRows), rounds.flatMap(({ metered }) => metered)];
+  const blurS = Math.max(
+    MIN_BLUR_S,
+    maxOf(parts, ({ sensor }) => sensor.blur_ms / 1000),
+  );
+  const [prefillS, decodeS] = [
+    (row: number) => first.at(row) - t_send.at(row),
+    (row: number) => last.at(row) - first.at(row),
   ];
-}
-
-function coveredTime(spans: Span[], readings: number[], { columns: { t, interval_ms } }: GpuSamples): number {
-  let reached = Number.NEGATIVE_INFINITY;
-  const near = readings.map((row) => {
-    const reach = (interval_ms.at(row) || USUAL_INTERVAL_MS) / 1000;
-    const start = Math.max(reached, t.at(row) - reach);
-    reached = Math.max(start, t.at(row) + reach);
-    return { start, end: reached, valueAt: () => 1 };
+  const isAlone = ({ spans, rows: all, okRows }: MeasuredRound) =>
+    spans.length === all.length && okRows.length === all.length;
+  if (
+    !rounds.every(isAlone) ||
+    ![prefillS, decodeS].every((phase) => medianOf(rows, phase) >= LEAST_BLURS * blurS)
+  )
+    return { prefill_j_per_token: null, decode_j_per_token: null };
+  // Decoding draws steadily, so readings inside it tell its energy. The rest of the round's is the prompt's.
+  const decodeJoules = sumOf(rounds, ({ spans, metered }) => {
+    const decoding = spans.map(({ rows: [row = 0] }) => ({ start: first.at(row), end: last.at(row) }));
+    const watts = sumOf(metered, (part) => {
+      const inside = wattsInside(decoding, samples, part);
+      return inside.length < MIN_READINGS ? Number.NaN : mean(inside);
+    });
+    return watts * sumOf(decoding, ({ start, end }) => end - start);
   });
-  return integrate(spans, near);
-}
-
-/** The area under `segments` inside `spans`. Both are in order. */
-function integrate(spans: Span[], segments: Segment[]): number {
-  let first = 0;
-  return sumOf(spans, (span) => {
-    while ((segments[first]?.end ?? span.end) < span.start) first++;
-    let area = 0;
-    for (let index = first; index < segments.length; index++) {
-      const segment = segments[index] as Segment;
-      if (segment.start >= span.end) break;
-      const [start, end] = [Math.max(span.start, segment.start), Math.min(span.end, segment.end)];
-      if (end > start) area += (end - start) * segment.valueAt((start + end) / 2);
-    }
-    return area;
-  });
+  const read = sumOf(rows, (row) => prompt_tokens.at(row) - (cached_tokens.at(row) || 0));
+  return {
+    prefill_j_per_token: known((sumOf(rounds, joulesOf) - decodeJoules) / read),
+    decode_j_per_token: known(decodeJoules / sumOf(rows, (row) => tokensOf(row) - 1)),
+  };
 }

@@ -1,8 +1,9 @@
 import type { RoundLine } from "../schema/round-line.js";
 import { countOf, ensure, groupBy, joinRows, sumOf } from "../util/collections.js";
 import type { Dataset, RawCell, RowGroup } from "./dataset/dataset.js";
+import { meterId } from "./dataset/gpu-samples.js";
 import type { StreamTable } from "./dataset/stream-table.js";
-import { type GpuRound, gpuRound } from "./power.js";
+import { type GpuRound, gpuRound, type RoundPlace } from "./energy.js";
 import { type CellSettings, isInWaves } from "./settings.js";
 
 /** A wave, or a whole round under another load shape: from its first send to its last token or failure. */
@@ -25,6 +26,9 @@ export interface MeasuredRound {
   seconds: number;
   /** Empty when the round's GPUs are unknown. */
   gpus: GpuRound[];
+  /** What its energy is taken from: its meter if it has one, or else its GPUs. Never both, as one may hold the other. */
+  metered: GpuRound[];
+  place: RoundPlace;
 }
 
 export interface CellRounds {
@@ -106,8 +110,24 @@ function roundFrom(spans: Span[], group: RowGroup, line: RoundLine | null, datas
   const rows = spans.length === 1 ? (spans[0] as Span).rows : joinRows(spans);
   const seconds = sumOf(spans, ({ start, end }) => end - start);
   const uuids = line?.gpu_uuids && launch !== null ? line.gpu_uuids.split(",") : [];
-  const powered = uuids.map((uuid) => gpuRound(spans, gpus, launch as string, uuid.trim()));
-  return { id, repeat, launch, line, spans, rows, okRows: table.okAmong(rows), seconds, gpus: powered };
+  // Each wave of a depth follows requests that fill the cache.
+  const hasWorkBetween = table.numbers.fill_ms.at(rows[0] ?? 0) >= 0;
+  const place = { launch: launch as string, restS: line?.rest_s ?? 0, hasWorkBetween };
+  const cards = uuids.map((uuid) => gpuRound(spans, gpus, place, uuid.trim()));
+  const metered = line?.meter_scope ? [gpuRound(spans, gpus, place, meterId(line.meter_scope))] : cards;
+  return {
+    id,
+    repeat,
+    launch,
+    line,
+    spans,
+    rows,
+    okRows: table.okAmong(rows),
+    seconds,
+    gpus: cards,
+    metered,
+    place,
+  };
 }
 
 // A wave's sends are milliseconds apart, so one this long after all else has ended belongs to another.

@@ -1,4 +1,5 @@
 import type { Cell, Settings } from "../plan/cell.js";
+import { restS, sensorOf } from "../schema/sensors.js";
 import { groupBy, maxOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import type { Log } from "../util/log.js";
@@ -14,6 +15,11 @@ import type { SamplerSetup } from "./telemetry/sources.js";
 
 /** Descriptors that the process needs besides its streams' sockets. */
 const OWN_FILES = 64;
+
+/** A rest that would have to be longer is left out, and energy is then read inside the round. */
+const MOST_REST_S = 10;
+/** Readings are not spaced exactly as planned. */
+const SPARE_REST_S = 0.05;
 
 /** All that a launch may change on this machine, and the order in which it is let go. */
 export class Machine {
@@ -59,6 +65,21 @@ export class Machine {
   /** An arm whose GPUs were not found has none, so that `check` can still try its server. */
   demandOf({ arm, clock_mhz }: Settings): Assignment & { clockMhz: number | null } {
     return { gpus: [], capW: null, ...this.assignments.get(arm), clockMhz: clock_mhz };
+  }
+
+  /** How long nothing may be sent before and after a round, so that its energy can be told from all else. */
+  restOf(settings: Settings): number | null {
+    const { meter, telemetry_hz: hz } = settings;
+    const { gpus } = this.demandOf(settings);
+    if (hz === 0 || (!meter && gpus.length === 0)) return null;
+    const intervalMs = 1000 / hz;
+    const sensors = gpus.flatMap(({ record, powerField }) =>
+      powerField ? sensorOf(record, powerField) : [],
+    );
+    // A counter, or a command that goes on printing, also mixes the time between two readings.
+    if (meter) sensors.push({ lag_ms: 1000 * meter.lag_s, blur_ms: 2000 * meter.lag_s + intervalMs });
+    const longest = maxOf(sensors, (sensor) => restS(sensor, intervalMs));
+    return longest > MOST_REST_S ? 0 : longest && Number((longest + SPARE_REST_S).toFixed(3));
   }
 
   /** What a hook is told of its arm, with `more`. */

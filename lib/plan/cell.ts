@@ -20,6 +20,17 @@ export interface ServerSettings {
   max_restarts: number;
 }
 
+export interface MeterSettings {
+  command: string[];
+  unit: "w" | "j";
+  lag_s: number;
+  scope: string;
+  /** What it prints, times this, is watts or joules. */
+  scale: number;
+  /** The number at which its counter starts again, as printed. */
+  wrap: number | null;
+}
+
 export type Hooks = Partial<Record<HookName, string[]>> & { timeout_s: number };
 
 /** Where the resolved form differs from the written one. */
@@ -36,6 +47,9 @@ type Reshaped = {
   nvidia_smi: string[] | null;
   server: ServerSettings | null;
   hooks: Hooks;
+  meter?: MeterSettings | null;
+  /** `set` still holds {power_cap_w}, as it also restores the cap. */
+  cap_commands?: Record<"set" | "get", string[]> | null;
   vars: Record<string, Scalar>;
 };
 type Unset<Row> = Row extends { only: string } | { appliesIf: unknown }
@@ -56,7 +70,7 @@ type AddedName = keyof typeof ADDED_SETTINGS;
  */
 export type Settings = Reshaped &
   Resolved<Exclude<SettingName, keyof Reshaped | AddedName>> &
-  Partial<Resolved<AddedName>>;
+  Partial<Resolved<Exclude<AddedName, keyof Reshaped>>>;
 
 /** Settings, for code that walks the table. */
 export type SettingValues = Partial<Record<SettingName, unknown>>;
@@ -118,3 +132,9 @@ export function countsWords({ ranges, turns, context_depth, prompt_length }: Set
   const isSession = (turns ?? context_depth ?? null) !== null;
   return !!ranges?.prompt_length || !!context_depth || (isSession && prompt_length !== null);
 }
+
+/** The first setting that acts on a GPU through nvidia-smi. */
+export const gpuControlOf = (settings: Settings) =>
+  (["power_cap_w", "clock_mhz", "cooldown_c"] as const).find(
+    (name) => settings[name] !== null && !(name === "power_cap_w" && settings.cap_commands),
+  );

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Setting } from "../schema/setting.js";
 import { isPlain, SETTINGS, type SettingName } from "../schema/settings.js";
-import { decimal, splitNumberIn } from "../schema/values.js";
+import { AUTO_CAPS, decimal, splitNumberIn } from "../schema/values.js";
 import { snakeCase, suggest } from "../util/spelling.js";
 import { canonicalJson, clip, isRecord } from "../util/text.js";
 import type { Path } from "./source.js";
@@ -27,6 +27,8 @@ export function checkValue(
   const values = (Array.isArray(written) ? written : [written]).map((item, index) =>
     item === null ? null : checkPlain(name, setting, item, (message) => complain(message, [index])),
   );
+  if (name === "power_cap_w" && values.includes("auto"))
+    values.splice(values.indexOf("auto"), 1, ...AUTO_CAPS);
   if (values.length === 0) complain(`${name} is an empty list. Give it a value, or leave it out.`);
   const seen = new Set<unknown>();
   const twice = values.find(
@@ -70,7 +72,8 @@ function hintFor({ schema, sweeps }: Setting, written: unknown): string {
 
 function checkMapping(name: SettingName, written: unknown, complain: Complain): unknown {
   const { schema } = SETTINGS[name];
-  const given = name === "server" && typeof written === "string" ? { command: written } : written;
+  const given =
+    (name === "server" || name === "meter") && typeof written === "string" ? { command: written } : written;
   const value = tidy(schema, given);
   for (const issue of schema.safeParse(value).error?.issues ?? []) {
     const path = issue.path as Path;
@@ -106,6 +109,7 @@ function shapeAt(schema: z.core.$ZodType | undefined, [step, ...rest]: Path): z.
 /** Forgives inside a mapping what is forgiven outside: `ready-timeout-s: "60"`. */
 function tidy(schema: z.core.$ZodType | undefined, written: unknown): unknown {
   const inner = unwrap(schema);
+  if (inner instanceof z.ZodEnum && typeof written === "string") return written.toLowerCase();
   if (inner instanceof z.ZodNumber) return decimal(0, 0).coerce(written);
   if (!(inner instanceof z.ZodObject) || !isRecord(written)) return written;
   return Object.fromEntries(

@@ -12,7 +12,14 @@ import {
 } from "../schema/settings.js";
 import type { Scalar } from "../schema/stream-line.js";
 import { isSecretName } from "../util/secret-names.js";
-import { type Hooks, type ServerSettings, SettingError, type Settings, type SettingValues } from "./cell.js";
+import {
+  type Hooks,
+  type MeterSettings,
+  type ServerSettings,
+  SettingError,
+  type Settings,
+  type SettingValues,
+} from "./cell.js";
 import { fillCommand, fillDeep, fillText, type Scope, splitCommand } from "./templates.js";
 import { namesApiBase, normalizeUrl } from "./url.js";
 
@@ -103,6 +110,8 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   settings.arm = define("arm", name.normalize());
   settings.server = given.server ? fillServer(given.server, scope) : null;
   settings.hooks = fillHooks(given.hooks ?? {}, scope);
+  settings.meter = given.meter ? fillMeter(given.meter, scope) : null;
+  settings.cap_commands = given.cap_commands ? fillCapCommands(given.cap_commands, scope) : null;
   settings.extra_body = fillDeep("extra_body", settings.extra_body, scope) as Settings["extra_body"];
   if (settings.extra_body.temperature === null) settings.temperature = null;
 }
@@ -152,6 +161,34 @@ function fillServer(server: NonNullable<Choices["server"]>, scope: Scope): Serve
     ready_timeout_s: server.ready_timeout_s ?? 1200,
     max_restarts: server.max_restarts ?? 3,
   };
+}
+
+function fillMeter(meter: NonNullable<Choices["meter"]>, scope: Scope): MeterSettings {
+  return {
+    command: fillCommand("meter", meter.command, scope),
+    unit: meter.unit ?? "w",
+    lag_s: meter.lag_s ?? 0,
+    scope: meter.scope?.trim() ?? "meter",
+    scale: meter.scale ?? 1,
+    wrap: meter.wrap ?? null,
+  };
+}
+
+function fillCapCommands(
+  { set, get }: NonNullable<Choices["cap_commands"]>,
+  scope: Scope,
+): Settings["cap_commands"] {
+  // Braces would be refused in a shell's code, where a number is not.
+  const mark = "@power_cap_w@";
+  const [setting, getting] = [set, get].map((command) =>
+    fillCommand("cap_commands", command, new Map(scope).set("power_cap_w", mark)),
+  ) as [string[], string[]];
+  if (!setting.join().includes(mark) || getting.join().includes(mark))
+    throw new SettingError(
+      "cap_commands",
+      "cap_commands needs {power_cap_w} in set, and not in get, which must ask the device.",
+    );
+  return { set: setting.map((word) => word.replaceAll(mark, "{power_cap_w}")), get: getting };
 }
 
 function fillHooks(written: NonNullable<Choices["hooks"]>, scope: Scope): Hooks {

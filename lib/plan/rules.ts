@@ -1,10 +1,8 @@
 import type { Choices, SettingName } from "../schema/settings.js";
 import { isRecord } from "../util/text.js";
 import { isOnThisMachine } from "../util/url.js";
-import { isManaged, isSimulated, SettingError, type Settings } from "./cell.js";
+import { gpuControlOf, isManaged, isSimulated, SettingError, type Settings } from "./cell.js";
 import type { BackendTraits } from "./resolve.js";
-
-const GPU_CONTROLS = ["power_cap_w", "clock_mhz", "cooldown_c"] as const;
 
 type Rule = [setting: SettingName, isBroken: unknown, message: string];
 
@@ -130,8 +128,23 @@ function promptRules(settings: Settings, given: Choices): Rule[] {
 function armRules(settings: Settings, _given: Choices, traits: BackendTraits): Rule[] {
   const elsewhere = traits.isRemote?.(settings) ? remoteProblem(settings) : null;
   const { url, api_key_env } = settings;
-  const control = GPU_CONTROLS.find((name) => settings[name] !== null);
+  const control = gpuControlOf(settings);
   return [
+    [
+      "power_cap_w",
+      settings.cap_commands && typeof settings.power_cap_w === "string",
+      "cap_commands cannot tell a device's range or default. Give power_cap_w in watts.",
+    ],
+    [
+      "clock_mhz",
+      settings.cap_commands && settings.clock_mhz,
+      "clock_mhz goes through nvidia-smi, which cap_commands replaces. Keep one, or lock the clock in a hook.",
+    ],
+    [
+      "meter",
+      settings.meter && settings.telemetry_hz === 0,
+      "meter is never read at telemetry_hz 0. Raise that.",
+    ],
     [elsewhere?.setting ?? "model", elsewhere, elsewhere?.message ?? ""],
     [
       "backend",
@@ -168,7 +181,7 @@ function armRules(settings: Settings, _given: Choices, traits: BackendTraits): R
 
 /** What cannot be had of a model that the server only passes on to another machine. */
 export function remoteProblem(settings: Settings): { setting: SettingName; message: string } | null {
-  const control = GPU_CONTROLS.find((name) => settings[name] !== null);
+  const control = gpuControlOf(settings);
   const cause = `${settings.model} runs in the cloud, not on this server`;
   if (control)
     return { setting: control, message: `${cause}, so ${control} cannot act on it. Use a local model.` };

@@ -65,10 +65,14 @@ function mapLeaves(value: unknown, name: string, map: LeafMapper): unknown {
 }
 
 function mapSecretPlaces(settings: Settings, map: LeafMapper): Record<string, unknown> {
-  const { url, server, hooks, nvidia_smi, extra_body, vars } = settings;
+  const { url, server, hooks, nvidia_smi, meter, cap_commands, extra_body, vars } = settings;
   return {
     ...settings,
-    ...(mapLeaves({ url, server, hooks, nvidia_smi, extra_body, vars }, "", map) as object),
+    ...(mapLeaves(
+      { url, server, hooks, nvidia_smi, meter, cap_commands, extra_body, vars },
+      "",
+      map,
+    ) as object),
   };
 }
 

@@ -1,5 +1,6 @@
 import { join as joinCommand } from "shlex";
 import { sum } from "simple-statistics";
+import { withCap } from "../host/gpu/cap-commands.js";
 import { smiCommands } from "../host/gpu/nvidia-smi.js";
 import { countsWords, isManaged, isSimulated, roundSize, type Settings } from "../plan/cell.js";
 import { readHistory } from "../store/history.js";
@@ -87,7 +88,10 @@ function describe(step: Step, roundNumber: number): Said[] {
     case "probe":
       return [["probe", arm]];
     case "idle":
-      return [["idle", `sample the draw of ${arm}, if it has a GPU`]];
+      return [
+        ["idle", `sample the draw of ${arm}, if it has a GPU`],
+        ...(settings.meter ? [["meter", settings.meter.command] as Said] : []),
+      ];
     case "cool":
       return [["cool", `to ${settings.cooldown_c} °C`]];
     case "warm":
@@ -99,10 +103,11 @@ function describe(step: Step, roundNumber: number): Said[] {
 }
 
 function describeCap(settings: Settings, from: Settings | null): Said[] {
-  const { nvidia_smi, gpu, power_cap_w, clock_mhz } = settings;
+  const { nvidia_smi, gpu, power_cap_w, clock_mhz, cap_commands } = settings;
   const smi = isSimulated(settings) && !nvidia_smi ? ["simulated-nvidia-smi"] : smiCommands(nvidia_smi).set;
   const said: Said[] = [];
-  for (const card of gpu ?? ["GPU"]) {
+  if (cap_commands && power_cap_w !== null) said.push(["cap", withCap(cap_commands.set, power_cap_w)]);
+  for (const card of cap_commands ? [] : (gpu ?? ["GPU"])) {
     if (power_cap_w !== null) said.push(["cap", [...smi, "-i", card, "-pl", String(power_cap_w)]]);
     if (clock_mhz !== null) said.push(["clock", [...smi, "-i", card, "-lgc", `${clock_mhz},${clock_mhz}`]]);
   }

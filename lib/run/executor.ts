@@ -1,18 +1,22 @@
 import { join } from "node:path";
-import { coolDown } from "../host/gpu/gpus.js";
+import { controlsGpu, coolDown } from "../host/gpu/gpus.js";
+import { wrongCardProblem } from "../host/gpu/serving-card.js";
 import { Machine } from "../host/machine.js";
 import { type Cell, isManaged, type Settings } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import { FILES } from "../schema/files.js";
 import type { Client } from "../send/client.js";
+import { GiveUp } from "../send/failures.js";
 import { Server } from "../server/server.js";
 import { COLD } from "../server/warmth.js";
 import type { RunStore } from "../store/run-store.js";
-import { ensure } from "../util/collections.js";
+import { now } from "../util/clock.js";
+import { ensure, keyOf } from "../util/collections.js";
 import { describeError } from "../util/errors.js";
 import { showUrl } from "../util/url.js";
 import { sleep } from "../util/wait.js";
+import { probeRequest } from "../workload/workload.js";
 import type { LoadedPlan } from "./load-plan.js";
 import type { RunOptions } from "./options.js";
 import { type ReadyCell, SendSteps, type SentRound } from "./send-steps.js";
@@ -21,6 +25,8 @@ import { closingSteps, type Step } from "./steps.js";
 
 /** The last stream's draw is in a real sensor's mean for a second. */
 const MIN_REST_S = 1.5;
+/** In a longer rest, a server may close a connection that is kept. */
+const KEPT_CONNECTION_S = 2;
 /** These count even when they fail: what was entered is owed its leaving, and nothing is left twice. */
 const COUNTS_ONCE_BEGUN: Step["kind"][] = ["before", "after", "stop", "unload", "cap"];
 
@@ -43,6 +49,10 @@ export class Executor {
   private unwarmed: Cell | null = null;
   private mustSettle = false;
   private restoreFailed = false;
+  /** When the last step ended that may have made the GPU work. */
+  private workedUntil = now();
+  /** By server, model and cards: what is wrong with the choice of those. */
+  private readonly wrongCards = new Map<string, string | null>();
 
   constructor(
     private readonly plan: LoadedPlan,
@@ -68,7 +78,12 @@ export class Executor {
       if (COUNTS_ONCE_BEGUN.includes(step.kind)) this.state = next;
       // A step that fails may have sent anything, or found the model gone.
       this.state = { ...this.state, warmth: COLD };
-      this.state = (await this.perform(step)) === false ? { ...next, warmth: COLD } : next;
+      const outcome = await this.perform(step).catch((error) => {
+        this.workedUntil = now();
+        throw error;
+      });
+      this.state = outcome === false ? { ...next, warmth: COLD } : next;
+      if (step.kind !== "measure" && step.kind !== "cap") this.workedUntil = now();
     }
   }
 
@@ -124,7 +139,9 @@ export class Executor {
       case "probe":
         return sending.probe(await this.ready(cell, "probing"));
       case "try":
-        return sending.tryOne(await this.ready(cell));
+        await sending.tryOne(await this.ready(cell));
+        await this.findServingCard(await this.ready(cell));
+        return settings.meter && this.takeBaseline();
       case "idle":
         return this.sampleIdle(await this.ready(cell));
       case "warm":
@@ -176,7 +193,12 @@ export class Executor {
     const isWorthSampling = command !== null || gpus.length > 0;
     machine.sampler.watch({
       hz,
-      gpus: gpus[0] ? { smi: gpus[0].smi.commands, uuids: gpus.map(({ uuid }) => uuid) } : null,
+      gpus: gpus[0] && {
+        smi: gpus[0].smi.commands,
+        cards: gpus.map(({ record }) => record),
+        tryNvml: !cell.settings.nvidia_smi && !assignment.simulatedIn,
+      },
+      meter: server.isRemote ? null : cell.settings.meter,
       server: process?.group && isWorthSampling ? { id: process.id, group: process.group } : null,
     });
     if (activity) this.listeners.onActivity?.(activity);
@@ -194,13 +216,47 @@ export class Executor {
     this.mustSettle = false;
   }
 
-  private async sampleIdle({ cell: { settings }, server }: ReadyCell): Promise<void> {
-    const { sampler } = this.machine;
-    if (!sampler.watchesGpus) return;
-    const isReal = this.machine.demandOf(settings).gpus.some(({ record }) => !record.simulated);
-    await this.pause("sampling the idle draw", server, Math.max(settings.settle_s, isReal ? MIN_REST_S : 0));
+  /** Where there are other cards, sees that the server works on the arm's. */
+  private async findServingCard({ cell: { settings }, client }: ReadyCell): Promise<void> {
+    const { gpus } = this.machine.demandOf(settings);
+    if (gpus.length === 0 || !(settings.gpu || controlsGpu(settings))) return;
+    const key = keyOf(
+      serverKey(settings),
+      settings.model,
+      gpus.map(({ uuid }) => uuid),
+    );
+    if (!this.wrongCards.has(key)) {
+      const work = async () => (await client.ask(probeRequest(client.settings))).ok === true;
+      this.wrongCards.set(key, await wrongCardProblem(gpus, work, this.signal));
+    }
+    const problem = this.wrongCards.get(key);
+    if (problem && controlsGpu(settings)) throw new GiveUp("arm", problem);
+    if (problem) this.store.log.warn(`${settings.arm}: ${problem}`);
+  }
+
+  private async sampleIdle(ready: ReadyCell): Promise<void> {
+    const { settings } = ready.cell;
+    const { machine } = this;
+    await this.findServingCard(ready);
+    if (!machine.sampler.watchesPower) return;
+    const isReal = machine.demandOf(settings).gpus.some(({ record }) => !record.simulated);
+    const restS = Math.max(settings.settle_s, isReal ? MIN_REST_S : 0, machine.restOf(settings) ?? 0);
+    await this.pause("sampling the idle draw", ready.server, restS);
     this.mustSettle = false;
-    await sampler.takeBaseline(this.signal);
+    await this.takeBaseline();
+  }
+
+  private async takeBaseline(): Promise<void> {
+    const problem = await this.machine.sampler.takeBaseline(this.signal);
+    if (problem) throw new GiveUp("arm", `${problem}. Mend meter, or leave it out.`);
+  }
+
+  /** Until the power sensor shows nothing more of the last work. */
+  private async rest({ cell, server }: ReadyCell): Promise<void> {
+    const restS = this.machine.restOf(cell.settings) ?? 0;
+    if (restS > KEPT_CONNECTION_S) server.closeConnections();
+    const leftS = this.workedUntil + restS - now();
+    if (restS > 0 && leftS > 0) await sleep(leftS, this.signal);
   }
 
   private async warmUp(ready: ReadyCell): Promise<boolean> {
@@ -235,11 +291,15 @@ export class Executor {
     const wasWarm = await this.keepWarm(ready);
     await this.proveCap(ready.cell, false);
     await this.settle(ready);
+    if (!wasWarm) this.workedUntil = now();
+    await this.rest(ready);
     this.store.requireInPlace();
     this.listeners.onActivity?.("measuring");
     const sent = await this.sending.measure(ready, round, this.unwarmed === ready.cell);
     this.unwarmed = null;
+    this.workedUntil = sent.line.failed > 0 ? now() : sent.line.t_end;
     await this.listeners.onRound?.(ready.cell, sent);
+    await this.rest(ready);
     // Failures may mean a reloaded model, and have brought requests of ours in between.
     return wasWarm && sent.line.ok > 0;
   }

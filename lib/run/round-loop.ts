@@ -1,3 +1,4 @@
+import { CapOutranked } from "../host/gpu/gpu-control.js";
 import { HookFailed } from "../host/hooks.js";
 import { type Cell, idOf, isManaged } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";
@@ -12,7 +13,7 @@ import type { RunOptions } from "./options.js";
 import { ProgressMeter } from "./progress.js";
 import type { Schedule } from "./schedule.js";
 import type { SentRound } from "./send-steps.js";
-import { stepsFor, stepsToLeaveRound, stepsToStop } from "./steps.js";
+import { cellsOf, stepsFor, stepsToLeaveRound, stepsToStop } from "./steps.js";
 
 const DEFAULT_MAX_RESTARTS = 3;
 /** So many rounds in a row without one success show that more would only burn through the plan. */
@@ -54,6 +55,11 @@ export class RoundLoop {
 
   async run(): Promise<void> {
     const { store, schedule, signal } = this;
+    for (const cell of cellsOf(schedule.pending)) {
+      const { machine } = this.executor;
+      const problem = machine.caps.outranking(machine.demandOf(cell.settings));
+      if (problem && !this.givenUp.has(idOf(cell))) this.giveUp(cell, problem);
+    }
     const next = (): PlannedRound | undefined =>
       schedule.next(store.rounds, (cell) => this.givenUp.has(idOf(cell)));
     for (let round = next(); round; round = next()) {
@@ -144,7 +150,8 @@ export class RoundLoop {
 
   private giveUp(cell: Cell, error: unknown): void {
     this.signal.throwIfAborted();
-    const cause = error instanceof HookFailed ? new GiveUp("arm", error.message, false) : error;
+    const isOfArm = error instanceof HookFailed || error instanceof CapOutranked;
+    const cause = isOfArm ? new GiveUp("arm", error.message, error instanceof CapOutranked) : error;
     if (!(cause instanceof GiveUp)) throw error;
     const { scope, message } = cause;
     const { arm } = cell.settings;

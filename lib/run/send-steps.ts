@@ -155,6 +155,8 @@ export class SendSteps {
       ...hostFigures,
       template_tokens: this.templateTokens(prompts),
       requests_skipped,
+      rest_s: machine.restOf(cell.settings),
+      meter_scope: server.isRemote ? null : (cell.settings.meter?.scope ?? null),
     };
     return { line, lastFailure, pause };
   }

@@ -57,6 +57,10 @@ export const roundLineSchema = z.object({
   requests_skipped: integer(
     "A trace's requests that did not fit the context; null under other loads",
   ).nullish(),
+  rest_s: float(
+    "Nothing was sent for so long before and after, for the power sensor's sake; null without one",
+  ).nullish(),
+  meter_scope: text("What the arm's meter measures; null without one").nullish(),
   chunks_sha256: text("Of the round's lines in chunks.jsonl; null if it wrote none").nullish(),
   texts_sha256: text("Of the round's lines in texts.jsonl; null if it wrote none").nullish(),
   sha256: text("Of the round's stream lines and the rest of this line, as they were written").optional(),

@@ -21,6 +21,7 @@ const gpuSchema = z.object({
   memory_total_mib: z.number().nullable(),
   default_limit_w: z.number().nullable(),
   simulated: z.boolean(),
+  mig: z.boolean().optional().describe("It is split into MIG slices"),
 });
 
 const serverSchema = z.object({

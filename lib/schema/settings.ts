@@ -42,6 +42,15 @@ const hooks = z.strictObject({
   ...(Object.fromEntries(HOOK_NAMES.map((name) => [name, hook])) as Record<HookName, typeof hook>),
   timeout_s: seconds.nullish(),
 });
+const meter = z.strictObject({
+  command: command.schema,
+  unit: z.enum(["w", "j"]).nullish(),
+  lag_s: z.number().min(0).max(60).nullish(),
+  scope: z.string().regex(/\S/).max(40).nullish(),
+  scale: z.number().positive().nullish(),
+  wrap: z.number().positive().nullish(),
+});
+const capCommands = z.strictObject({ set: command.schema, get: command.schema });
 const slo = z.strictObject({ ttft_ms: z.number().positive(), decode_tok_s: z.number().positive() }).partial();
 const headers = keyed(/^[\w!#$%&'*+.^`|~-]+$/, scalar);
 const vars = keyed(IDENTIFIER, z.union([scalar, z.array(scalar.nullable()).min(1)]));
@@ -169,7 +178,7 @@ const ARM = inGroup("arm", {
     mergesByKey: true,
     invalidates: ["sizing"],
   }),
-  power_cap_w: swept(watts, "GPU power cap: watts, or a share of the default such as 70%", {
+  power_cap_w: swept(watts, "GPU power cap: watts, a share of the default such as 70%, or auto for five", {
     inName: [7, (cap: number | string) => (typeof cap === "number" ? `${cap}W` : cap.replace("%", "pct"))],
     field: float("The proven power cap in watts; null when none was asked for").nullable(),
     keeps: ["warm-up", "turns"],
@@ -332,6 +341,11 @@ export const ADDED_SETTINGS = {
       field: text("low, medium or high; null unless a level was asked for").nullable(),
       invalidates: ["sizing"],
     }),
+    meter: one(mapping(meter), "A command that prints watts or joules, to take energy from"),
+    cap_commands: one(
+      mapping(capCommands),
+      "Commands that set a cap and read it back, in place of nvidia-smi",
+    ),
     api_path: one(words, "What stands between url and /chat/completions; / for nothing", {
       otherwise: "/v1, unless url has its own",
       keeps: ["resume"],

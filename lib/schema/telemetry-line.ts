@@ -1,14 +1,16 @@
 import { z } from "zod";
 import { flag, float, integer, launchFields, text } from "./fields.js";
 
-/** A line of `telemetry.jsonl`. Fields of the other kind, and unreadable values, are null. */
+/** A line of `telemetry.jsonl`. Fields of another kind, and unreadable values, are null. */
 export const telemetryLineSchema = z.object({
   ...launchFields,
-  kind: z.enum(["gpu", "process"]).meta({ description: "A GPU, or a managed server's processes" }),
+  kind: z
+    .enum(["gpu", "process", "meter"])
+    .meta({ description: "A GPU, a managed server's processes, or the meter" }),
   t: float("Monotonic seconds, on the streams' clock: the middle of the query"),
   gpu_uuid: text("The GPU").nullable(),
   idle: flag("Part of an idle baseline: the model is loaded and no stream is open"),
-  power_w: float("The board's draw").nullable(),
+  power_w: float("The board's draw, or the meter's").nullable(),
   power_field: text("The nvidia-smi field behind power_w").nullable(),
   power_limit_w: float("The requested limit").nullable(),
   enforced_limit_w: float("The lowest of all limiters").nullable(),
@@ -28,5 +30,10 @@ export const telemetryLineSchema = z.object({
   interval_ms: float("The planned time between samples"),
   late_ms: float("How long after its planned time the query started"),
   query_ms: float("How long the query took"),
+  source: text("nvidia-smi, nvml or meter").nullish(),
+  lag_ms: float("How far power_w trails the draw; subtract it from t").nullish(),
+  blur_ms: float("How much time power_w mixes: the sensor's window and refresh period").nullish(),
+  energy_j: float("NVML's energy counter").nullish(),
+  scope: text("What the meter measures").nullish(),
 });
 export type TelemetryLine = z.infer<typeof telemetryLineSchema>;

@@ -61,11 +61,20 @@ export const choice = <const Option extends string>(...options: [Option, ...Opti
     typeof written === "string" ? written.trim().toLowerCase() : written,
 });
 
+/** What `auto` expands to. Like a share, each stands for watts that only the card can tell. */
+export const AUTO_CAPS = ["auto1", "auto2", "auto3", "auto4", "auto5"];
+
 export const watts = {
-  schema: z.union([z.number().min(1).max(10_000), z.string().regex(/^[1-9]\d{0,2}(\.\d+)?%$/)]),
-  expects: "watts, such as 250, or a share of the card's default limit, such as 70%",
+  schema: z.union([
+    z.number().min(1).max(10_000),
+    z.string().regex(/^[1-9]\d{0,2}(\.\d+)?%$/),
+    z.string().regex(/^auto[1-5]?$/),
+  ]),
+  expects: "watts, such as 250, or a share of the card's default limit, such as 70%, or auto",
   coerce: (written: unknown): unknown =>
-    numberIn("W|watts?")(typeof written === "string" ? written.replace(/\s+%/, "%") : written),
+    numberIn("W|watts?")(
+      typeof written === "string" ? written.replace(/\s+%/, "%").replace(/^auto$/i, "auto") : written,
+    ),
 };
 
 /** A list that is one value, not a sweep. */

@@ -190,7 +190,10 @@ export class ServerProcess {
   }
 }
 
-function serverSettings({ settings, backend }: Client, { gpus, simulatedIn }: Assignment): ServerSettings {
+function serverSettings(
+  { settings, backend }: Client,
+  { gpus, simulatedIn, areInherited }: Assignment,
+): ServerSettings {
   const { server, sim, gpu } = settings;
   const url = new URL(settings.url);
   if (!server) {
@@ -201,7 +204,10 @@ function serverSettings({ settings, backend }: Client, { gpus, simulatedIn }: As
     return { command, env: { NODE_EXTRA_CA_CERTS: "" }, stop: null, ready_timeout_s, max_restarts: 3 };
   }
   const implied = { ...backend.serverEnv?.(url) };
-  // CUDA numbers cards in another order than nvidia-smi, so only a UUID puts the server on the capped one.
-  if (gpu && gpus.length > 0) implied.CUDA_VISIBLE_DEVICES = gpus.map(({ uuid }) => uuid).join(",");
+  // vLLM up to 0.22 crashes on a UUID, and only in this order does CUDA number cards as nvidia-smi does.
+  if (gpu && gpus.length > 0 && !areInherited && !("CUDA_VISIBLE_DEVICES" in server.env)) {
+    implied.CUDA_VISIBLE_DEVICES = gpus.map(({ record }) => record.index).join(",");
+    implied.CUDA_DEVICE_ORDER = "PCI_BUS_ID";
+  }
   return { ...server, env: { ...implied, ...server.env } };
 }

@@ -43,6 +43,14 @@ export const gpuOptionsSchema = z.strictObject({
   curve: unset(z.string().min(1), "CSV of cap_w, narrative_tok_s, draw_w and sm_mhz; by default built in"),
   limit_w: unset(z.number().positive(), "Power limit at the start; by default the curve's highest cap"),
   idle_w: z.number().min(0).default(25).describe("Draw while no stream runs"),
+  sensor: unset(
+    z.enum(["rtx3090", "rtx4090", "a100", "h100"]),
+    "The card whose power sensor it has; by default a perfect one",
+  ),
+  driver: unset(
+    z.string().regex(/^\d+\.[\d.]+$/),
+    "The driver's version, on which the power fields depend; by default 595.71.05",
+  ),
   fault: unset(z.enum(GPU_FAULTS), "What is wrong with the card or its driver"),
   reset_after_ms: milliseconds.default(1000).describe("How long a setting lasts under driver_reset"),
 });

@@ -119,8 +119,13 @@ export function trialRequest(prompts: CellPrompts, position: number): Request {
 export function probeWorkload({ max_tokens, prefix_cache }: Settings, lanes = 1): Workload {
   const unsized = { prompt_length: null, shared_prefix_length: null, text_length: null, context_depth: null };
   const labels = { ...unsized, prefix_cache: prefix_cache && "reuse" };
-  return oneWave("probe", lanes, () => ({ messages: PROBE, maxTokens: max_tokens && PROBE_TOKENS, labels }));
+  return oneWave("probe", lanes, () => ({ ...probeRequest({ max_tokens }), labels }));
 }
+
+export const probeRequest = ({ max_tokens }: Pick<Settings, "max_tokens">): Request => ({
+  messages: PROBE,
+  maxTokens: max_tokens && PROBE_TOKENS,
+});
 
 /**
  * Where among the user's prompts a repeat begins: past those of the earlier repeats, and at the same place in

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { createSimulatedGpu } from "../../lib/simulator/gpu-state.js";
+import { benchEnergy } from "./energy.js";
 import { benchMemory } from "./memory.js";
 import { benchSummarize } from "./summarize-scale.js";
 import { floorClient, streambenchClient } from "./support/clients.js";
@@ -67,6 +68,7 @@ const BENCHMARKS = {
   memory: benchMemory,
   summarize: benchSummarize,
   traces: benchTraces,
+  energy: benchEnergy,
 };
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);
 if (!names.every((name) => name in BENCHMARKS)) {

@@ -75,9 +75,9 @@ test("the weekend sweep is short, and its dry run shows every step and touches n
   const file = join(ROOT, "arms/ollama-vs-vllm.yaml");
   const { stdout } = await streambench(["run", file, "--dry-run"], { cwd });
   expect(readFileSync(file, "utf8").split("\n").length).toBeLessThan(40);
-  expect(stdout).toContain("36 arms, 252 cells, 1,260 rounds, 22,860 streams, 4 server starts.");
+  expect(stdout).toContain("30 arms, 210 cells, 1,050 rounds, 19,050 streams, 4 server starts.");
   expect(stdout).toMatch(/^start {2}vllm serve .\/models\/mistral-7b-awq/m);
-  expect(stdout).toMatch(/^cap .*nvidia-smi -i GPU -pl 250$/m);
+  expect(stdout).toMatch(/^cap .*nvidia-smi -i GPU -pl auto2$/m);
   expect(readdirSync(cwd)).toEqual([]);
 });
 

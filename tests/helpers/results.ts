@@ -204,9 +204,13 @@ export function writeRun({ run, ...files }, folder = tempFolder()) {
 }
 
 /** A run's folder with telemetry from one GPU. */
-export function writePoweredRun(streams, fieldsAt = () => ({}), roundFields = {}) {
+export function writePoweredRun(streams, fieldsAt = () => ({}), roundFields = {}, everywhere = {}) {
   const rounds = roundLines(streams, () => ({ gpu_uuids: "GPU-0", ...roundFields }));
-  return writeRun({ streams, rounds, telemetry: gpuSamples(rounds, fieldsAt) });
+  return writeRun({
+    streams,
+    rounds,
+    telemetry: gpuSamples(rounds, fieldsAt).map((sample) => ({ ...sample, ...everywhere })),
+  });
 }
 
 export const firstCell = async (input, options) => (await summarize(input, options)).cells[0];

@@ -42,11 +42,7 @@ test("only the named GPUs are capped, and several need naming", async () => {
 test.each([
   [{}, { power_cap_w: [200, 900, 50] }, /900 is outside[\s\S]*100 to 450 W[\s\S]*50 is outside/],
   [{}, { clock_mhz: 9000 }, /clock_mhz 9000 is above/],
-  [
-    { fault: "no_rights" },
-    { power_cap_w: [333, 200] },
-    /Insufficient Permissions[\s\S]*ALL=\(root\) NOPASSWD: /,
-  ],
+  [{ fault: "no_rights" }, { power_cap_w: [333, 200] }, /Insufficient Permissions[\s\S]*set by hand/],
   [{ fault: "unsupported" }, { power_cap_w: 200 }, /not supported/],
   [{ fault: "no_driver" }, { power_cap_w: 200 }, /Cannot read the GPUs/],
 ])("with %j, %j is refused before any stream", async (options, settings, message) => {

@@ -11,9 +11,9 @@ export function script(path, body) {
 
 /**
  * Cards behind an nvidia-smi in sh, which starts fifty times faster than the simulator's. They start at 333 W,
- * which is not their default. `first` is shell code that runs before each call.
+ * which is not their default. `first` is shell code that runs before each call, and `fields` has other values for some.
  */
-export function shellCards({ count = 1, first = "" } = {}) {
+export function shellCards({ count = 1, first = "", fields = {} } = {}) {
   const folder = tempFolder();
   const indices = [...Array(count).keys()];
   const uuid = `GPU-simulated-${randomBytes(4).toString("hex")}`;
@@ -32,6 +32,9 @@ for card in $cards; do
       row=; IFS=,
       for field in \${1#*=}; do
         case $field in
+          ${Object.entries(fields)
+            .map(([name, value]) => `${name}) value="${value}";;`)
+            .join(" ")}
           uuid) value=${uuid}-$card;;
           index) value=$card;;
           power.limit|enforced.power.limit) value=$limit;;

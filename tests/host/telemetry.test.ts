@@ -5,9 +5,9 @@ import { expect, test } from "vitest";
 import { listGpus } from "../../lib/host/gpu/gpus.js";
 import { numberIn, parseRows, Smi } from "../../lib/host/gpu/nvidia-smi.js";
 import { exceptServer } from "../../lib/host/gpu/other-processes.js";
+import { remoteCommandStart } from "../../lib/host/gpu/rights.js";
 import { gpuSample } from "../../lib/host/telemetry/gpu-samples.js";
 import { SOURCES } from "../../lib/host/telemetry/sources.js";
-import { remoteCommandStart } from "../../lib/host/telemetry/transport.js";
 import { telemetryLineSchema } from "../../lib/schema/telemetry-line.js";
 import { needSharedData, readLines, SHARED_DATA, tempFolder } from "../helpers/cli.js";
 import { cardsIn } from "../helpers/managed.js";
@@ -78,8 +78,8 @@ test.each([
 ])("an uncapped card with the fault %s is sampled through %s", async (fault, power_field) => {
   const { nvidia_smi } = await cardsIn(tempFolder(), { fault });
   const smi = { query: [nvidia_smi], set: [] };
-  const [{ uuid }] = await listGpus(new Smi(smi));
-  const source = SOURCES.gpus({ smi, uuids: [uuid] });
+  const [{ record }] = await listGpus(new Smi(smi));
+  const source = SOURCES.gpus({ smi, cards: [record], tryNvml: false });
   const expected = { power_field, power_w: 25, enforced_limit_w: 333, throttle_reasons: 1 };
   await eventually(async () => expect(await source.sample()).toMatchObject([expected]));
 });
@@ -97,7 +97,7 @@ test("a process group is sampled while it lives", async () => {
 test("a query that fails loses only its sample: baselines and other processes are still seen", async () => {
   const first = `case "$*" in
     *default_limit*) mkdir $dir/listed 2>/dev/null && exit 255;;
-    *power.draw*) mkdir $dir/sampled 2>/dev/null && exit 255;;
+    *clocks.mem*) mkdir $dir/sampled 2>/dev/null && exit 255;;
     *compute-apps*) echo "4200000, python, 9000"; echo "4200001, miner, 100";;
   esac`;
   const { telemetry, rounds, warnings } = await sampled({ first }, awaitSample, () => ({
@@ -153,7 +153,7 @@ test("over ssh the sampler keeps one connection, and the run says where the guar
   }));
   const calls = readFileSync(join(folder, "calls"), "utf8").split("\n");
   expect(telemetry.at(-1)).toMatchObject({ enforced_limit_w: 200, power_w: 25 });
-  expect(calls.filter((call) => call === "sh" || call.includes("power.draw"))).toEqual(["sh"]);
+  expect(calls.filter((call) => call === "sh" || call.includes("clocks.mem"))).toEqual(["sh"]);
   expect(warnings.join()).toContain("guard runs on this client");
 });
 

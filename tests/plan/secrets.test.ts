@@ -48,6 +48,8 @@ const FILLED_IN = {
   url: "http://127.0.0.1:1/{api_key}/v1",
   server: { command: "serve {api_key} x-{api_key}", env: { PLAIN: "{api_key}" }, stop: "stop {api_key}" },
   hooks: { before_arm: "notify --to={api_key}" },
+  meter: { command: "plug {api_key}" },
+  cap_commands: { set: "cap {api_key} {power_cap_w}", get: "cap {api_key}" },
   extra_body: { user: "{api_key}", nested: ["a {api_key}"] },
 };
 
@@ -56,7 +58,7 @@ test.each(["hunter2", 'hun"ter\\2 é', 73519046, 7351])(
   (api_key) => {
     const { url, ...rest } = FILLED_IN;
     const config = { vars: { api_key }, ...rest, url: url.replace("/{", "/?x={").replace("/v1", "") };
-    expect(written(config)).not.toMatch(/(?<!c)hun|ter\W|7351/);
+    expect(written(config)).not.toMatch(/(?<!c)hun|(?<!me)ter\W|7351/);
   },
 );
 

@@ -173,6 +173,15 @@ export const RULES: Rule[] = [
   },
   {
     code: "unequal_work",
+    bearsOn: isEnergy,
+    isMutual: true,
+    test: ({ energyScope: own }, { energyScope: others }) =>
+      own !== "" &&
+      others !== "" &&
+      own !== others && { reason: `has the energy of ${own} against that of ${others}` },
+  },
+  {
+    code: "unequal_work",
     isMutual: true,
     test({ cells: [{ settings }] }, { cells: [other] }) {
       const name = (["load", "warm_state", "prefix_cache"] as const).find(
@@ -265,6 +274,7 @@ export function kindsOfWork(cells: SummarizedCell[]): Work[] {
         work.hasHits,
         work.windowedShare,
         work.gpu,
+        work.energyScope,
         work.model,
         work.findings,
       ],

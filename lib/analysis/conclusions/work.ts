@@ -45,6 +45,8 @@ export interface Work extends Record<Amount, Mean> {
   model: string | null;
   /** The kinds of card; empty where unknown. */
   gpu: string;
+  /** What its energy is that of. */
+  energyScope: string;
   findings: string[];
 }
 
@@ -111,6 +113,9 @@ function measureWork(cells: Cells): Work {
     gpu: unique(cells.flatMap(({ server }) => server?.gpus.flatMap(({ name }) => name ?? []) ?? []))
       .sort()
       .join(" and "),
+    energyScope: unique(
+      cells.flatMap(({ summary: { power } }) => (power ? (power.scope ?? "the GPU") : [])),
+    ).join(" and "),
     findings,
   };
 }

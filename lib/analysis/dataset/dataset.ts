@@ -106,6 +106,7 @@ export class Dataset implements ResultsSink {
       );
     }
     this.runs.push(file);
+    for (const card of file.arms.flatMap(({ server }) => server?.gpus ?? [])) this.gpus.describe(card);
     this.runPaths.push(path);
   }
 

@@ -1,8 +1,11 @@
 import { mean } from "simple-statistics";
 import { ByPosition } from "../../records/by-position.js";
+import type { ServerRecord } from "../../schema/run-file.js";
+import { PERFECT_SENSOR, type Sensor, sensorOf } from "../../schema/sensors.js";
 import { type TelemetryLine, telemetryLineSchema } from "../../schema/telemetry-line.js";
 import { ensure, recordOf } from "../../util/collections.js";
-import { Column } from "./column.js";
+import { medianOf } from "../distribution.js";
+import { Column, UNKNOWN } from "./column.js";
 
 const { shape } = telemetryLineSchema;
 const FIELDS = Object.keys(shape) as (keyof typeof shape)[];
@@ -13,7 +16,14 @@ interface SampleRows {
   sorted: boolean;
   lastT: number;
   powerField: string | null;
+  source?: string;
+  hasDraw?: boolean;
 }
+
+type Card = ServerRecord["gpus"][number];
+
+/** A meter's samples are kept as those of a GPU with this name. */
+export const meterId = (scope: string): string => `meter ${scope}`;
 
 // Idle samples further apart than this belong to different baselines.
 const BASELINE_GAP_S = 2;
@@ -26,21 +36,43 @@ export class GpuSamples {
     Object.hasOwn(this.columns, name) ? this.columns[name as keyof typeof shape] : undefined,
   );
   private latest: { launch: string; uuid: string; rows: SampleRows } | undefined;
+  private readonly cards = new Map<string, Card>();
   private size = 0;
 
   add(line: TelemetryLine): void {
-    if (line.kind === "process" || !line.gpu_uuid) return;
+    const uuid = line.kind === "meter" ? meterId(line.scope ?? "") : line.gpu_uuid;
+    if (line.kind === "process" || !uuid) return;
     const row = this.size++;
     let position = 0;
     for (const name in line) {
       const [column, value] = [this.columnOf.get(name, position++), line[name as keyof TelemetryLine]];
       if (typeof value === "number") column?.set(row, value);
     }
-    const series = this.seriesOf(line.launch_id, line.gpu_uuid);
+    const series = this.seriesOf(line.launch_id, uuid);
     (line.idle ? series.idle : series.load).push(row);
     if (line.t <= series.lastT) series.sorted = false;
     series.lastT = line.t;
     series.powerField ??= line.power_field ?? null;
+    series.hasDraw ||= line.power_w != null;
+    series.source = line.source ?? series.source;
+  }
+
+  describe(card: Card): void {
+    this.cards.set(card.uuid, card);
+  }
+
+  cardOf(uuid: string): Card | undefined {
+    return this.cards.get(uuid);
+  }
+
+  /** As the samples of that time state it. Those of version 0.1.0 do not, and the card's record has to tell. */
+  sensorOf(launch: string, uuid: string, start: number, end: number): Sensor {
+    const { lag_ms, blur_ms } = this.columns;
+    const rows = blur_ms.read === UNKNOWN ? [] : this.between(launch, uuid, start - 1, end + 1);
+    const stated = { lag_ms: medianOf(rows, lag_ms.read), blur_ms: medianOf(rows, blur_ms.read) };
+    if (stated.lag_ms + stated.blur_ms >= 0) return stated;
+    const [card, field] = [this.cardOf(uuid), this.powerField(launch, uuid)];
+    return card?.name && field ? sensorOf(card, field) : PERFECT_SENSOR;
   }
 
   /** The samples from `start` to `end`, in order. */
@@ -62,6 +94,15 @@ export class GpuSamples {
 
   powerField(launch: string, uuid: string): string | null {
     return this.seriesOf(launch, uuid).powerField;
+  }
+
+  /** It was sampled, and never gave a draw. */
+  isUnread(launch: string, uuid: string): boolean {
+    return this.seriesOf(launch, uuid).hasDraw === false;
+  }
+
+  sourceOf(launch: string, uuid: string): string | null {
+    return this.seriesOf(launch, uuid).source ?? null;
   }
 
   private seriesOf(launch: string, uuid: string): SampleRows {

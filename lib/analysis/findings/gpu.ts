@@ -1,8 +1,10 @@
+import { FAST_FIELD, SLOW_FIELD } from "../../schema/sensors.js";
 import { bestBy, countOf, groupBy, joinLists, maxOf, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
-import { quantileOf } from "../distribution.js";
-import { coverageOf, MIN_READINGS } from "../power.js";
+import { medianOf, quantileOf } from "../distribution.js";
+import { MIN_READINGS } from "../energy.js";
+import { coverageOf, sensorShortfall } from "../power.js";
 import { figure, listed, numeral, percent, quotedList } from "../words.js";
 import type { CellCheck, CellChecks, Observation } from "./finding.js";
 
@@ -10,6 +12,9 @@ const THERMAL_BITS = 0x20 | 0x40;
 const LIMIT_TOLERANCE_W = 1;
 const IDLE_UTILIZATION_PCT = 5;
 const GOOD_COVERAGE = 0.8;
+const COUNTER_MARGIN = 0.05;
+/** A card runs at the nearest step of its clock. */
+const CLOCK_STEP_MHZ = 30;
 
 interface Gpu {
   uuid: string;
@@ -29,8 +34,10 @@ const onEachGpu =
     return bestBy(seen, ({ weight }) => weight) ?? null;
   };
 
-function capChanged({ uuid, rows }: Gpu, { samples, settings }: SummarizedCell): Observation | null {
+function capChanged({ uuid, rows }: Gpu, { samples, settings, record }: SummarizedCell): Observation | null {
   const { columns } = samples;
+  // The cap of cap_commands may be another device's.
+  if (record?.settings.cap_commands) return null;
   // Without a cap, only the requested limit must hold still: a laptop moves the enforced one by itself.
   const limitOf = (row: number) =>
     (settings.power_cap_w !== null && columns.enforced_limit_w.at(row)) || columns.power_limit_w.at(row);
@@ -86,8 +93,7 @@ function gpuIdle({ uuid, rows }: Gpu, { samples: { columns }, summary }: Summari
     : `its utilization was ${numeral(busy)}%`;
   return {
     evidence: `${uuid} stayed idle while streams ran: ${seen} (p90). Its cap and energy say nothing about this work.`,
-    remedy:
-      "Set gpu to the card that the server uses, and give the server that UUID in CUDA_VISIBLE_DEVICES.",
+    remedy: "Set gpu to the card that the server uses, or give the server that card in CUDA_VISIBLE_DEVICES.",
     weight: 1,
   };
 }
@@ -102,12 +108,96 @@ function gpuShared({ rounds }: SummarizedCell): Observation | null {
   };
 }
 
-function lowCoverage({ rounds, summary: { power, ok } }: SummarizedCell): Observation | null {
-  const sampled = rounds.filter(({ gpus }) => gpus.length > 0);
-  if (sampled.length === 0 || ok === 0) return null;
+function clockNotHeld(
+  { uuid, rows }: Gpu,
+  { samples: { columns }, settings }: SummarizedCell,
+): Observation | null {
+  const { clock_mhz: lock } = settings;
+  const working = rows.filter(
+    (row) => !(columns.utilization_pct.at(row) < 50) && columns.clock_sm_mhz.at(row) > 0,
+  );
+  const off = working.filter((row) => Math.abs(columns.clock_sm_mhz.at(row) - (lock ?? 0)) > CLOCK_STEP_MHZ);
+  if (!lock || off.length < Math.max(2, 0.25 * working.length)) return null;
+  return {
+    evidence: `${uuid} was locked at ${numeral(lock)} MHz, but ran at about ${numeral(medianOf(off, columns.clock_sm_mhz.read))} MHz in ${percent(off.length / working.length)} of the samples under load. The figures are not those of the label.`,
+    remedy: "A power limit or heat outranks a lock. Lower clock_mhz, or raise power_cap_w.",
+    weight: off.length / working.length,
+  };
+}
+
+function slowSensor({ rounds, summary: { power }, settings }: SummarizedCell): Observation | null {
+  const shortfall = power && sensorShortfall(rounds);
+  if (!shortfall) return null;
+  const { leastS, seenS } = shortfall;
+  const blurS = maxOf(
+    rounds.flatMap(({ metered }) => metered),
+    ({ sensor }) => sensor.blur_ms / 1000,
+  );
+  const hasFasterField =
+    power.scope === null && power.gpus.some((gpu) => gpu.power_field === SLOW_FIELD) && blurS > 1;
+  const longer = settings.context_depth
+    ? `Raise max_tokens, until a wave lasts ${numeral(Math.ceil(leastS))} s.`
+    : `Set duration_s to ${numeral(Math.ceil(1.1 * leastS))} or more.`;
+  return {
+    evidence: `A reading of the power sensor mixes ${figure(blurS)} s, and the work lasted ${figure(seenS)} s at a time. Energy may be off by over 5%, so no interval, verdict or best cap rests on it.`,
+    remedy: `${longer}${hasFasterField ? ` Drivers after 530 also have ${FAST_FIELD}, which is faster.` : ""}`,
+    weight: leastS / seenS,
+  };
+}
+
+function energyMismatch({ uuid }: Gpu, { rounds }: SummarizedCell): Observation | null {
+  const parts = rounds.flatMap(({ gpus }) =>
+    gpus.filter((gpu) => gpu.uuid === uuid && gpu.joules + gpu.counterJoules >= 0),
+  );
+  const [read, counted] = [sumOf(parts, (part) => part.joules), sumOf(parts, (part) => part.counterJoules)];
+  if (!(Math.abs(counted / read - 1) > COUNTER_MARGIN)) return null;
+  return {
+    evidence: `The power readings of ${uuid} add up to ${figure(read)} J, and its energy counter gained ${figure(counted)} J. The figures use the readings; either may be the wrong one.`,
+    remedy: "Give both when you publish, or settle it with an outside meter.",
+    weight: Math.abs(counted / read - 1),
+  };
+}
+
+const isSplit = ({ rounds, samples }: SummarizedCell): boolean =>
+  rounds.some(({ metered }) => metered.some(({ uuid }) => samples.cardOf(uuid)?.mig));
+
+const migSlice = (cell: SummarizedCell): Observation | null =>
+  isSplit(cell)
+    ? {
+        evidence:
+          "The GPU is split by MIG. Its sensor reads the whole board, with every other slice's work, so there is no energy figure.",
+        remedy: "Measure energy on a whole card.",
+        weight: 1,
+      }
+    : null;
+
+/** It answers, but never with a draw. */
+function isUnread({ rounds, samples }: SummarizedCell): boolean {
+  return rounds.some(({ metered, place }) =>
+    metered.some(({ uuid }) => samples.isUnread(place.launch, uuid)),
+  );
+}
+
+function noPowerReading(cell: SummarizedCell): Observation | null {
+  if (!isUnread(cell)) return null;
+  const hasMeter = cell.rounds.some(({ line }) => line?.meter_scope);
+  return {
+    evidence: `${hasMeter ? "The meter's counter never moved twice" : "The GPU answers, but reports no power draw"}, so there is no energy figure.`,
+    remedy: hasMeter ? "Read its watts instead, with unit: w." : "Measure it from outside, with meter.",
+    weight: 1,
+  };
+}
+
+function lowCoverage(cell: SummarizedCell): Observation | null {
+  const {
+    rounds,
+    summary: { power, ok },
+  } = cell;
+  const sampled = rounds.filter(({ metered }) => metered.length > 0);
+  if (sampled.length === 0 || ok === 0 || isSplit(cell) || isUnread(cell)) return null;
   const coverage = coverageOf(rounds);
   if (power?.rounds === rounds.length && coverage >= GOOD_COVERAGE) return null;
-  const readings = sumOf(sampled, ({ gpus }) => Math.min(...gpus.map((gpu) => gpu.readings)));
+  const readings = sumOf(sampled, ({ metered }) => Math.min(...metered.map((part) => part.readings)));
   const seconds = sumOf(rounds, (round) => round.seconds) / rounds.length;
   const outcome = power
     ? `Energy rests on ${numeral(power.rounds)} of them`
@@ -117,7 +207,7 @@ function lowCoverage({ rounds, summary: { power, ok } }: SummarizedCell): Observ
     remedy:
       seconds < 1 || coverage >= GOOD_COVERAGE
         ? "Raise duration_s, so that each round lasts some seconds."
-        : "Look in log.jsonl for a slow or failing nvidia-smi; if it is only slow, raise duration_s.",
+        : "Look in log.jsonl for a slow or failing nvidia-smi or meter; if it is only slow, raise duration_s.",
     weight: 1 - (coverage || 0),
   };
 }
@@ -129,4 +219,9 @@ export const GPU_CHECKS = {
   gpu_shared: gpuShared,
   cap_not_binding: capNotBinding,
   low_coverage: lowCoverage,
+  clock_not_held: onEachGpu(clockNotHeld),
+  slow_sensor: slowSensor,
+  energy_mismatch: onEachGpu(energyMismatch),
+  mig_slice: migSlice,
+  no_power_reading: noPowerReading,
 } satisfies CellChecks;

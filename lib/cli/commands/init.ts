@@ -52,7 +52,7 @@ function armsFile(servers: FoundServer[]): string {
     "prompt_length: 256",
     "max_tokens: 128",
     "repeats: 5",
-    "# power_cap_w: [60%, 80%, 100%]",
+    "# power_cap_w: auto # five caps, from the card's least to its default",
     "arms:",
     (arms.join("") || "- backend: sim\n").replace(/^(?=.)/gm, "  "),
   ].join("\n");

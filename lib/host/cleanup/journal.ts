@@ -9,7 +9,7 @@ import type { Holder } from "../lock.js";
 import type { ProcessId } from "../processes.js";
 import { entriesOf, type FolderRecord } from "../working-folder.js";
 
-/** How a GPU was before a run changed it. */
+/** How a GPU, or the device behind `cap_commands`, was before a run changed it. */
 export interface GpuEntry {
   kind: "gpu";
   uuid: string;

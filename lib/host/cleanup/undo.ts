@@ -4,8 +4,9 @@ import { describeError } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { waitUntil } from "../../util/wait.js";
 import { runCommand } from "../command.js";
-import type { Gpu } from "../gpu/gpus.js";
-import { Smi, type SmiCommands, smiCommands } from "../gpu/nvidia-smi.js";
+import { limiterOf } from "../gpu/cap-commands.js";
+import type { Device } from "../gpu/gpus.js";
+import { type Limiter, Smi, type SmiCommands, smiCommands } from "../gpu/nvidia-smi.js";
 import { sweepDeadFiles, waitForLock } from "../lock.js";
 import { BOOT, groupEnds, isAlive, stopGroup } from "../processes.js";
 import { findFolder } from "../working-folder.js";
@@ -31,9 +32,12 @@ const isBuiltIn = ({ smi }: GpuEntry): boolean =>
 /** Puts back the limit that was there before the run. Its nvidia-smi may be gone, so any other that knows the GPU will do. */
 export async function restoreGpu(entry: GpuEntry, others: SmiCommands[] = []): Promise<void> {
   try {
-    await restoreThrough(new Smi(entry.smi), entry);
+    await restoreThrough(limiterOf(entry.smi), entry);
   } catch (error) {
-    for (const commands of isBuiltIn(entry) ? [] : [...others, smiCommands(null)]) {
+    for (const commands of isBuiltIn(entry) || entry.smi.areCapCommands
+      ? []
+      : [...others, smiCommands(null)]) {
+      if (commands.areCapCommands) continue;
       const smi = new Smi(commands);
       if (await smi.rows(["power.limit"], [entry.uuid]).catch(() => null)) return restoreThrough(smi, entry);
     }
@@ -41,16 +45,16 @@ export async function restoreGpu(entry: GpuEntry, others: SmiCommands[] = []): P
   }
 }
 
-async function restoreThrough(smi: Smi, { uuid, limit_w, clock_locked }: GpuEntry): Promise<void> {
+async function restoreThrough(smi: Limiter, { uuid, limit_w, clock_locked }: GpuEntry): Promise<void> {
   const isBack = async (watts: number): Promise<boolean> =>
-    sameWatts(await smi.number(uuid, "power.limit"), watts);
+    sameWatts((await smi.limits(uuid)).requested, watts);
   const restoreLimit = async (): Promise<void> => {
     if (limit_w === null || (await isBack(limit_w).catch(() => false))) return;
-    await smi.set(uuid, ["-pl", String(limit_w)]);
+    await smi.setLimit(uuid, limit_w);
     if (!(await waitUntil(() => isBack(limit_w), 2))) throw new Error("the limit did not take");
   };
   // A failure of one must not keep the other from being tried.
-  await restoreLimit().finally(() => (clock_locked ? smi.set(uuid, ["-rgc"]) : undefined));
+  await restoreLimit().finally(() => (clock_locked ? new Smi(smi.commands).set(uuid, ["-rgc"]) : undefined));
 }
 
 export function describeRestore({ uuid, limit_w, clock_locked }: GpuEntry): string {
@@ -114,7 +118,7 @@ async function undoEntry(entry: JournalEntry, log: Log): Promise<void> {
  */
 export async function recoverJournals(
   log: Log,
-  locked: Gpu[] = [],
+  locked: Device[] = [],
   signal?: AbortSignal,
 ): Promise<GpuEntry[]> {
   const isLocked = (entry: JournalEntry): boolean =>

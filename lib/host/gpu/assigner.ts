@@ -3,20 +3,34 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { isSimulated, type Settings, startsSimulator } from "../../plan/cell.js";
 import { ensure } from "../../util/collections.js";
-import { describeError, UsageError } from "../../util/errors.js";
+import { describeError, UsageError, unlessThrown } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
-import { canonicalJson } from "../../util/text.js";
+import { canonicalJson, sha256 } from "../../util/text.js";
 import { isOnThisMachine } from "../../util/url.js";
 import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { runCommand } from "../command.js";
 import { ownScript } from "../processes.js";
-import { chooseGpus, controlsGpu, type Gpu, listGpus, resolveCap } from "./gpus.js";
+import { limiterOf } from "./cap-commands.js";
+import {
+  chooseGpus,
+  controlsGpu,
+  type Device,
+  type Gpu,
+  inheritedGpus,
+  listGpus,
+  resolveCap,
+} from "./gpus.js";
 import { Smi, smiCommands } from "./nvidia-smi.js";
+import { isOverSsh } from "./rights.js";
 
 /** An arm's GPUs, and its cap in watts. */
 export interface Assignment {
   gpus: Gpu[];
   capW: number | null;
+  /** What takes the cap in place of the GPUs. */
+  capped?: Device;
+  /** They are all that CUDA_VISIBLE_DEVICES gives this process. */
+  areInherited?: boolean;
   /** The state of the built-in GPU, for the built-in server to follow. */
   simulatedIn?: string;
 }
@@ -41,6 +55,16 @@ export class GpuAssigner {
   }
 
   async assign(settings: Settings): Promise<Assignment> {
+    const { cap_commands: commands, power_cap_w } = settings;
+    if (!commands) return this.assignCards(settings);
+    const smi = limiterOf({ query: commands.get, set: commands.set, areCapCommands: true });
+    // Two arms, or two runs, that read one cap share its lock and its journal entry.
+    const capped = { uuid: `cap-${sha256(canonicalJson(commands.get)).slice(0, 12)}`, smi };
+    const cards = await this.assignCards({ ...settings, power_cap_w: null });
+    return { ...cards, capW: power_cap_w as number | null, capped };
+  }
+
+  private async assignCards(settings: Settings): Promise<Assignment> {
     const { nvidia_smi: given, url } = settings;
     // A simulated server must never lead to a real card.
     if (!given && isSimulated(settings)) return this.assignSimulated(settings);
@@ -73,6 +97,11 @@ export class GpuAssigner {
     return { ...assignment, simulatedIn: folder };
   }
 
+  /** Where it is in doubt, a run that only reads goes on without. */
+  private inherited(all: Gpu[], settings: Settings): Gpu[] | null {
+    return controlsGpu(settings) ? inheritedGpus(all) : (unlessThrown(() => inheritedGpus(all)) ?? null);
+  }
+
   private async assignFrom(command: string[] | null, settings: Settings): Promise<Assignment> {
     const key = canonicalJson(command);
     const isFirst = !this.inventories.has(key);
@@ -80,14 +109,19 @@ export class GpuAssigner {
       const all = await ensure(this.inventories, key, () =>
         listGpus(new Smi(smiCommands(command), this.signal)),
       );
-      const gpus = chooseGpus(all, settings);
+      // The variable speaks of this machine's cards, and of the built-in ones only if they are several.
+      const isOfOthers = command && (isOverSsh(command) || (!settings.nvidia_smi && all.length === 1));
+      const inherited = isOfOthers ? null : this.inherited(all, settings);
+      const gpus = chooseGpus(all, inherited, settings);
       if (isFirst && gpus.length === 0)
         this.log.warn(`There are ${all.length} GPUs, so none is sampled. Set gpu for power figures.`);
-      return { gpus, capW: resolveCap(gpus, settings) };
+      if (isFirst && controlsGpu(settings) && gpus.some(({ record }) => record.mig))
+        this.log.warn("The GPU is split by MIG, so a cap or a clock lock acts on everyone's slices.");
+      return { gpus, capW: resolveCap(gpus, settings), areInherited: gpus.length === inherited?.length };
     } catch (error) {
       this.signal.throwIfAborted();
       if (error instanceof UsageError) throw error;
-      const remedy = "Put nvidia-smi on PATH or name it in nvidia_smi; for other makes, use hooks.";
+      const remedy = "Put nvidia-smi on PATH or name it in nvidia_smi; for other makes, use cap_commands.";
       if (controlsGpu(settings))
         throw new UsageError(`Cannot read the GPUs: ${describeError(error)}. ${remedy}`);
       if (isFirst)

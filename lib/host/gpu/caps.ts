@@ -6,14 +6,19 @@ import { stateFolder } from "../cleanup/journal.js";
 import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { describeRestore, recoverJournals } from "../cleanup/undo.js";
 import { acquireLock } from "../lock.js";
-import { GpuControl, type GpuSetting } from "./gpu-control.js";
-import type { Gpu } from "./gpus.js";
-import { isOverSsh } from "./nvidia-smi.js";
+import { type CapOutranked, GpuControl, type GpuSetting } from "./gpu-control.js";
+import type { Device, Gpu } from "./gpus.js";
+import { isOverSsh } from "./rights.js";
 
 /** What one arm wants of its GPUs. */
 interface ArmSetting extends GpuSetting {
   gpus: Gpu[];
+  capped?: Device;
 }
+
+const devicesOf = ({ gpus, capped }: ArmSetting): Device[] => (capped ? [capped] : gpus);
+const uses = (arm: ArmSetting, uuid: string): boolean =>
+  devicesOf(arm).some((device) => device.uuid === uuid);
 
 const RETRY_AFTER_S = [1, 5, 15, 40];
 const AS_FOUND: GpuSetting = { capW: null, clockMhz: null };
@@ -33,7 +38,7 @@ export class Caps {
   async take(arms: ArmSetting[]): Promise<void> {
     const { signal } = this;
     const changing = arms.filter(({ capW, clockMhz }) => capW !== null || clockMhz !== null);
-    const gpus = new Map(changing.flatMap((arm) => arm.gpus.map((gpu) => [gpu.uuid, gpu])));
+    const gpus = new Map(changing.flatMap((arm) => devicesOf(arm).map((gpu) => [gpu.uuid, gpu])));
     for (const uuid of gpus.keys()) await this.lock(uuid, signal);
     // Before any limit is read: what a dead run left on a card is not the limit to come back to.
     const report = (message: string): void => this.log.warn(`After an earlier run that died: ${message}`);
@@ -46,7 +51,9 @@ export class Caps {
     }
     for (const gpu of gpus.values()) {
       const control = await GpuControl.open(gpu, this.journal);
-      await control.checkRights(changing.filter((arm) => arm.gpus.some(({ uuid }) => uuid === gpu.uuid)));
+      await control.checkRights(
+        changing.filter((arm) => uses(arm, gpu.uuid) && !control.outranking(arm.capW)),
+      );
       this.controls.set(gpu.uuid, control);
     }
     if ([...gpus.values()].some(({ smi }) => isOverSsh(smi.commands.set))) {
@@ -57,11 +64,17 @@ export class Caps {
     }
   }
 
+  /** Why the arm's cap cannot hold, where that shows from the start. */
+  outranking(arm: ArmSetting): CapOutranked | undefined {
+    return devicesOf(arm).flatMap(({ uuid }) => this.controls.get(uuid)?.outranking(arm.capW) ?? [])[0];
+  }
+
   /** Sets the arm's GPUs, and puts the others back as they were found. Says whether anything changed. */
   async apply(arm: ArmSetting, afterServerStart: boolean): Promise<boolean> {
     let changed = false;
-    for (const [uuid, control] of this.controls) {
-      const setting = arm.gpus.some((gpu) => gpu.uuid === uuid) ? arm : AS_FOUND;
+    // Its own come last, as two of them may be one device under two commands.
+    for (const [uuid, control] of [...this.controls].sort(([a], [b]) => +uses(arm, a) - +uses(arm, b))) {
+      const setting = uses(arm, uuid) ? arm : AS_FOUND;
       if (!(await this.withRetries(() => control.apply(setting, afterServerStart)))) continue;
       changed = true;
       this.log.info(

@@ -1,14 +1,14 @@
-import { existsSync } from "node:fs";
-import { userInfo } from "node:os";
-import { delimiter, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { describeError, UsageError, unlessThrown } from "../../util/errors.js";
+import { unique } from "../../util/collections.js";
+import { describeError, UsageError } from "../../util/errors.js";
 import { waitUntil } from "../../util/wait.js";
 import type { GpuEntry } from "../cleanup/journal.js";
 import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { restoreGpu, sameWatts } from "../cleanup/undo.js";
-import type { Gpu } from "./gpus.js";
-import { numberIn } from "./nvidia-smi.js";
+import type { TrackGroup } from "../command.js";
+import type { Device } from "./gpus.js";
+import type { Limits, Smi } from "./nvidia-smi.js";
+import { isOverSsh, lacksRights, rightsRemedy, withSudo } from "./rights.js";
 
 /** Null asks for the card as it was found. */
 export interface GpuSetting {
@@ -16,47 +16,107 @@ export interface GpuSetting {
   clockMhz: number | null;
 }
 
-type Limits = Record<"requested" | "enforced", number | null>;
+/** Another limiter, such as the server's BMC, holds the card under the cap. Lower caps can still be measured. */
+export class CapOutranked extends UsageError {
+  constructor(uuid: string, capW: number, enforcedW: number) {
+    super(
+      `${uuid} enforces ${enforcedW} W, whatever is requested, so a cap of ${capW} W would be a false label. ` +
+        `Another limiter, such as the BMC, sets that: raise it, or use caps up to ${enforcedW} W.`,
+    );
+  }
+}
 
 const READ_BACK_S = 2;
 /** A card runs at the nearest step of its clock. */
 const CLOCK_STEP_MHZ = 30;
 
-/** A GPU whose lock this run holds. Every change is journalled first, and read back afterwards. */
+/** A GPU, or another device, whose lock this run holds. Every change is journalled first, and read back afterwards. */
 export class GpuControl {
   private clockMhz: number | null = null;
   private journalled: { entry: GpuEntry; forget(): void } | undefined;
 
-  private constructor(
-    readonly gpu: Gpu,
-    private readonly startW: number | null,
-    private readonly journal: JournalKeeper,
-  ) {}
+  private readonly startW: number | null;
+  private remedy = "";
 
-  static async open(gpu: Gpu, journal: JournalKeeper): Promise<GpuControl> {
-    return new GpuControl(gpu, (await limitsOf(gpu)).requested, journal);
+  private constructor(
+    readonly gpu: Device,
+    private readonly found: Limits,
+    private readonly journal: JournalKeeper,
+  ) {
+    this.startW = found.requested;
+  }
+
+  static async open(gpu: Device, journal: JournalKeeper): Promise<GpuControl> {
+    const found = await gpu.smi.limits(gpu.uuid).catch((error) => {
+      throw gpu.smi.commands.areCapCommands
+        ? new UsageError(`${describeError(error)}. Mend that command.`)
+        : error;
+    });
+    return new GpuControl(gpu, found, journal);
+  }
+
+  /** For a cap above what the card enforced from the start, against a higher request. */
+  outranking(capW: number | null): CapOutranked | null {
+    const { requested, enforced } = this.found;
+    if (!capW || !requested || !enforced || !isUnder(enforced, Math.min(requested, capW))) return null;
+    return new CapOutranked(this.gpu.uuid, capW, enforced);
   }
 
   /** Proves, by changing nothing, that the plan's changes will be allowed. A cap that is already set needs no right. */
   async checkRights(planned: GpuSetting[]): Promise<void> {
     const { uuid, smi } = this.gpu;
-    const current = this.startW ?? (await limitsOf(this.gpu)).enforced;
-    const cap = planned.find(({ capW }) => capW !== null && !sameWatts(current, capW))?.capW;
-    if (cap && this.startW === null) {
+    const current = this.startW ?? this.found.enforced;
+    const caps = planned.flatMap(({ capW }) => (capW === null || sameWatts(current, capW) ? [] : capW));
+    const clocks = planned.flatMap(({ clockMhz }) => clockMhz ?? []);
+    if (caps.length > 0 && this.startW === null) {
       throw new UsageError(
         `${uuid} does not report a power limit, so a cap is not supported on it. Try clock_mhz.`,
       );
     }
-    if (!cap && !planned.some(({ clockMhz }) => clockMhz !== null)) return;
-    try {
-      if (this.startW !== null)
-        await smi.set(uuid, ["-pl", String(this.startW)], this.journal.track("setter"));
-    } catch (error) {
-      const isUnsupported = /not supported/i.test(describeError(error));
-      if (!cap && isUnsupported) return;
-      const remedy = isUnsupported ? "Try clock_mhz, which such cards often take." : rightsRemedy(uuid, cap);
-      throw new UsageError(`Cannot change ${uuid}: ${describeError(error)}\n${remedy}`);
+    if (caps.length + clocks.length === 0) return;
+    const changes = [
+      ...unique([...caps, this.startW ?? []].flat()).map((watts) => ["-pl", String(watts)]),
+      ...unique(clocks).map(lockArguments),
+      ...(clocks.length > 0 ? [lockArguments(null)] : []),
+    ].map((args) => ["-i", uuid, ...args]);
+    const refusal = (): Promise<string | null> =>
+      this.tryRights(caps.length > 0).then(() => null, describeError);
+    let cause = await refusal();
+    const { commands } = smi;
+    if (
+      cause &&
+      lacksRights(cause) &&
+      isOverSsh(commands.set) &&
+      !commands.areCapCommands &&
+      !commands.set.join().includes("sudo")
+    ) {
+      commands.set = withSudo(commands.set);
+      cause = await refusal();
     }
+    this.remedy = commands.areCapCommands
+      ? "It must work with no prompt, also for the cap that is there now."
+      : rightsRemedy(commands.set, changes);
+    if (!cause) return;
+    const instead = caps.length > 0 ? "Try clock_mhz, which such cards often take." : "Leave out clock_mhz.";
+    throw new UsageError(
+      `Cannot change ${uuid}: ${cause}\n${/not supported/i.test(cause) ? instead : this.remedy}`,
+    );
+  }
+
+  /** Sets the limit that is there. Where there is none to set, it unlocks the clock, as the run's end would. */
+  private async tryRights(needsCap: boolean): Promise<void> {
+    const { uuid, smi } = this.gpu;
+    try {
+      if (this.startW !== null) return await smi.setLimit(uuid, this.startW, this.journal.track("setter"));
+    } catch (error) {
+      if (needsCap || !/not supported/i.test(describeError(error))) throw error;
+    }
+    await this.smi.set(uuid, lockArguments(null), this.journal.track("setter"));
+  }
+
+  /** Only an NVIDIA card's clock is ever locked. */
+  private get smi(): Smi {
+    return this.gpu.smi as Smi;
   }
 
   /** Makes the setting true, also when something else has changed the card since. Says whether it changed anything. */
@@ -84,7 +144,7 @@ export class GpuControl {
     if (watts === null) return false;
     let limits: Limits | undefined;
     const holds = async (): Promise<boolean> => {
-      limits = await limitsOf(this.gpu);
+      limits = await this.gpu.smi.limits(this.gpu.uuid);
       const { requested, enforced } = limits;
       // Under a cap's label, no other limiter may be the real ceiling.
       return (
@@ -92,17 +152,27 @@ export class GpuControl {
       );
     };
     if (await holds()) return false;
-    await this.change(["-pl", String(watts)], { limit_w: this.startW });
+    const { uuid, smi } = this.gpu;
+    await this.change(`a cap of ${watts} W`, { limit_w: this.startW }, (track) =>
+      smi.setLimit(uuid, watts, track),
+    );
     if (await waitUntil(holds, READ_BACK_S)) return true;
+    const { requested, enforced } = limits as Limits;
+    if (sameWatts(requested, watts) && enforced && isUnder(enforced, watts))
+      throw new CapOutranked(uuid, watts, enforced);
+    const [enforcing, check] = smi.commands.areCapCommands
+      ? ["", "Check cap_commands."]
+      : [`, and ${enforced} W is enforced`, "Check it with nvidia-smi -q -d POWER."];
     throw new UsageError(
-      `The power cap of ${watts} W did not take on ${this.gpu.uuid}: its limit reads ${limits?.requested} W, and ` +
-        `${limits?.enforced} W is enforced. Nothing was measured under that label. Check it with nvidia-smi -q -d POWER.`,
+      `The power cap of ${watts} W did not take on ${uuid}: its limit reads ${requested} W${enforcing}. Nothing was measured under that label. ${check}`,
     );
   }
 
   private async applyClock(clockMhz: number | null): Promise<void> {
-    const args = clockMhz === null ? ["-rgc"] : ["-lgc", `${clockMhz},${clockMhz}`];
-    await this.change(args, { clock_locked: true });
+    const args = lockArguments(clockMhz);
+    await this.change(`the clock (${args.join(" ")})`, { clock_locked: true }, (track) =>
+      this.smi.set(this.gpu.uuid, args, track),
+    );
     this.clockMhz = clockMhz;
     if (clockMhz === null || (await waitUntil(() => this.isAtMost(clockMhz), READ_BACK_S))) return;
     throw new UsageError(
@@ -112,44 +182,38 @@ export class GpuControl {
 
   /** An idle or capped card may run slower than its lock, but never faster. */
   private async isAtMost(clockMhz: number): Promise<boolean> {
-    return ((await this.gpu.smi.number(this.gpu.uuid, "clocks.sm")) ?? 0) <= clockMhz + CLOCK_STEP_MHZ;
+    return ((await this.smi.number(this.gpu.uuid, "clocks.sm")) ?? 0) <= clockMhz + CLOCK_STEP_MHZ;
   }
 
-  private async change(args: string[], undo: Partial<GpuEntry>): Promise<void> {
+  private async change(
+    what: string,
+    undo: Partial<GpuEntry>,
+    make: (track: TrackGroup) => Promise<void>,
+  ): Promise<void> {
     const { uuid, smi } = this.gpu;
-    const earlier = this.journalled;
+    const earlier = this.journalled?.entry;
     const untouched: GpuEntry = { kind: "gpu", uuid, smi: smi.commands, limit_w: null, clock_locked: false };
-    const entry = { ...untouched, ...earlier?.entry, ...undo };
-    // The journal may be on a disk that has filled up since, or in a folder that is gone.
-    if (!isDeepStrictEqual(entry, earlier?.entry)) {
-      this.journalled = { entry, forget: this.journal.record(entry) };
-      earlier?.forget();
-    }
-    await smi.set(uuid, args, this.journal.track("setter")).catch((error) => {
-      // A lock that the card refused outright leaves nothing to reset, and the reset would be refused too.
-      const isRefused = /not supported|permission/i.test(describeError(error));
-      if (args[0] === "-lgc" && !earlier?.entry.clock_locked && isRefused) entry.clock_locked = false;
-      throw new UsageError(`Cannot run ${args.join(" ")} on ${uuid}: ${describeError(error)}`);
+    this.record({ ...untouched, ...earlier, ...undo });
+    await make(this.journal.track("setter")).catch((error) => {
+      const cause = describeError(error);
+      // A lock that was refused outright leaves nothing to reset, and the reset would be refused too.
+      if (undo.clock_locked && (lacksRights(cause) || /not supported/i.test(cause))) this.record(earlier);
+      throw new UsageError(
+        `Cannot set ${what} on ${uuid}: ${cause}${lacksRights(cause) ? `\n${this.remedy}` : ""}`,
+      );
     });
   }
+
+  private record(entry: GpuEntry | undefined): void {
+    const earlier = this.journalled;
+    // The journal may be on a disk that has filled up since, or in a folder that is gone.
+    if (isDeepStrictEqual(entry, earlier?.entry)) return;
+    this.journalled = entry && { entry, forget: this.journal.record(entry) };
+    earlier?.forget();
+  }
 }
 
-async function limitsOf({ smi, uuid }: Gpu): Promise<Limits> {
-  const [row] = await smi.rows(["power.limit", "enforced.power.limit"], [uuid]);
-  return { requested: numberIn(row?.["power.limit"]), enforced: numberIn(row?.["enforced.power.limit"]) };
-}
+const isUnder = (watts: number, limit: number): boolean => watts < limit && !sameWatts(watts, limit);
 
-function rightsRemedy(uuid: string, cap: number | null | undefined): string {
-  const folders = (process.env.PATH ?? "").split(delimiter);
-  const program =
-    folders.map((folder) => join(folder, "nvidia-smi")).find(existsSync) ?? "/usr/bin/nvidia-smi";
-  // A container's user may have no name.
-  const user = unlessThrown(userInfo)?.username ?? `#${process.getuid?.()}`;
-  const byHand = cap
-    ? `\nOr have one cap a run set by hand, which is then checked and recorded: sudo nvidia-smi -i ${uuid} -pl ${cap}`
-    : "";
-  return (
-    "A sweep needs a right that lasts, as a sudo ticket expires. Add this line with sudo visudo:\n" +
-    `  ${user} ALL=(root) NOPASSWD: ${program}\nA command in nvidia_smi runs as given, so put sudo -n into it.${byHand}`
-  );
-}
+const lockArguments = (clockMhz: number | null): string[] =>
+  clockMhz === null ? ["-rgc"] : ["-lgc", `${clockMhz},${clockMhz}`];

@@ -1,6 +1,6 @@
-import { basename } from "node:path";
 import { clip } from "../../util/text.js";
 import { type CommandResult, type CommandSpec, runCommand, type TrackGroup } from "../command.js";
+import { withoutSudo, withSudo } from "./rights.js";
 
 /** A driver that is not loaded takes seconds to answer. */
 const TIMEOUT_S = 15;
@@ -12,20 +12,28 @@ export interface SmiCommands {
   query: string[];
   set: string[];
   cwd?: string;
+  /** They are a user's `cap_commands`, which take no arguments of ours. */
+  areCapCommands?: true;
+}
+
+export type Limits = Record<"requested" | "enforced", number | null>;
+
+/** What reads and sets a device's power limit. */
+export interface Limiter {
+  readonly commands: SmiCommands;
+  limits(uuid: string): Promise<Limits>;
+  setLimit(uuid: string, watts: number, track?: TrackGroup): Promise<void>;
 }
 
 /** A row's fields by name. What the card cannot tell is null. */
 export type SmiRow = Record<string, string | null>;
 export type RunSmi = (args: string[]) => Promise<CommandResult>;
 
-/** A command of the user's runs as given. Ours gets `sudo`, where -k makes it ignore a ticket that would expire. */
+/** A command of the user's makes changes as given. Ours gets `sudo`. */
 export function smiCommands(given: string[] | null): SmiCommands {
-  const query = given ?? ["nvidia-smi"];
-  const set = given || process.getuid?.() === 0 ? query : ["sudo", "-n", "-k", ...query];
-  return { query, set };
+  if (given) return { query: withoutSudo(given), set: given };
+  return { query: ["nvidia-smi"], set: process.getuid?.() === 0 ? ["nvidia-smi"] : withSudo(["nvidia-smi"]) };
 }
-
-export const isOverSsh = ([program]: string[]): boolean => basename(program ?? "") === "ssh";
 
 const field = (text: string | undefined): string | null => {
   const value = text?.trim();
@@ -77,11 +85,12 @@ export class GpuQuery {
 export interface GpuProcess {
   pid: number;
   name: string;
+  /** 0 where it is not told. */
   memoryMib: number;
 }
 
 /** One machine's nvidia-smi. */
-export class Smi extends GpuQuery {
+export class Smi extends GpuQuery implements Limiter {
   constructor(
     readonly commands: SmiCommands,
     private readonly signal?: AbortSignal,
@@ -92,6 +101,15 @@ export class Smi extends GpuQuery {
   async number(uuid: string, name: string): Promise<number | null> {
     const [row] = await this.rows([name], [uuid]);
     return numberIn(row?.[name]);
+  }
+
+  async limits(uuid: string): Promise<Limits> {
+    const [row] = await this.rows(["power.limit", "enforced.power.limit"], [uuid]);
+    return { requested: numberIn(row?.["power.limit"]), enforced: numberIn(row?.["enforced.power.limit"]) };
+  }
+
+  setLimit(uuid: string, watts: number, track?: TrackGroup): Promise<void> {
+    return this.set(uuid, ["-pl", String(watts)], track);
   }
 
   async processes(uuid: string): Promise<GpuProcess[]> {

@@ -17,8 +17,8 @@ export class Sampler {
   /** Also those that died, whose queries may live on. */
   private readonly started: Child[] = [];
   private watching: Omit<Watch, "idle"> = { hz: 0 };
-  private baseline = { taken: 0, lost: 0 };
-  private hasWarned = false;
+  private baselines = new Map<Notice["of"], { taken: number; failures: string[] }>();
+  private readonly warnedOf = new Set<Notice["of"]>();
 
   constructor(
     private readonly setup: SamplerSetup,
@@ -35,6 +35,10 @@ export class Sampler {
     return !!this.watching.gpus;
   }
 
+  get watchesPower(): boolean {
+    return this.watchesGpus || !!this.watching.meter;
+  }
+
   /** Call it before each round. That is when a sampler that has died is started again, as in a round it would delay stamps. */
   watch({ hz, ...subjects }: Omit<Watch, "idle">): void {
     this.watching = hz > 0 ? { hz, ...subjects } : { hz };
@@ -42,17 +46,22 @@ export class Sampler {
     this.send(false);
   }
 
-  /** Marks a few samples as the idle baseline. A sampler that gives none costs a short wait. */
-  async takeBaseline(signal: AbortSignal): Promise<void> {
-    if (!this.watchesGpus) return;
+  /** Marks a few samples as the idle baseline. A sampler that gives none costs a short wait. Resolves to why a meter gave none. */
+  async takeBaseline(signal: AbortSignal): Promise<string | null> {
     this.child ??= this.start();
-    this.baseline = { taken: 0, lost: 0 };
+    const watched = (["gpus", "meter"] as const).filter((name) => this.watching[name]);
+    this.baselines = new Map(watched.map((name) => [name, { taken: 0, failures: [] }]));
     const has = (count: number) => (): boolean =>
-      !this.child || Math.max(this.baseline.taken, this.baseline.lost) >= count;
+      !this.child ||
+      [...this.baselines.values()].every(({ taken, failures }) => Math.max(taken, failures.length) >= count);
     this.send(true);
     await waitUntil(has(1), FIRST_SAMPLE_TIMEOUT_S, signal);
     await waitUntil(has(BASELINE_SAMPLES), BASELINE_TIMEOUT_S, signal);
     this.send(false);
+    const meter = this.baselines.get("meter");
+    this.baselines.clear();
+    const isBroken = meter && this.child && (meter.taken === 0 || meter.failures.length >= BASELINE_SAMPLES);
+    return isBroken ? (meter.failures.at(-1) ?? "the meter printed nothing") : null;
   }
 
   async stop(): Promise<void> {
@@ -75,9 +84,15 @@ export class Sampler {
     const child = startGroup(argv, { stderr: "ignore" }, this.journal.track());
     createInterface({ input: child.subprocess.stdout as NodeJS.ReadableStream }).on("line", (line) => {
       const notice: Notice = JSON.parse(line);
-      this.baseline["failure" in notice ? "lost" : "taken"]++;
-      if (!("failure" in notice) || this.hasWarned) return;
-      this.hasWarned = true;
+      if ("note" in notice) return this.log.info(notice.note);
+      const baseline = this.baselines.get(notice.of);
+      if (!("failure" in notice)) {
+        if (baseline) baseline.taken++;
+        return;
+      }
+      baseline?.failures.push(notice.failure);
+      if (this.warnedOf.has(notice.of)) return;
+      this.warnedOf.add(notice.of);
       this.log.warn(
         `Telemetry lost a sample: ${notice.failure}. Sampling goes on, and the streams are not affected.`,
       );

@@ -1,5 +1,7 @@
+import type { MeterSettings } from "../../plan/cell.js";
 import type { TelemetryLine } from "../../schema/telemetry-line.js";
 import { gpuSource } from "./gpu-samples.js";
+import { MeterSource } from "./meter-samples.js";
 import { serverSource } from "./process-samples.js";
 
 export type Sample = Partial<TelemetryLine>;
@@ -8,10 +10,16 @@ export type Sample = Partial<TelemetryLine>;
 export interface Source {
   maxHz: number;
   sample(): Sample[] | Promise<Sample[]>;
+  /** Called when it is no longer watched. It may be sampled again later. */
+  close?(): void;
 }
 
 /** Each makes a source from what the runner says of its subject, and is sampled in a loop of its own. */
-export const SOURCES = { gpus: gpuSource, server: serverSource };
+export const SOURCES = {
+  gpus: gpuSource,
+  server: serverSource,
+  meter: (meter: MeterSettings): Source => new MeterSource(meter),
+};
 
 /** A line to the sampler: what to watch from now on. */
 export type Watch = { hz: number; idle: boolean } & {
@@ -25,5 +33,9 @@ export interface SamplerSetup {
   launch_id: string;
 }
 
-/** A line from the sampler. It is silent during rounds, but for its first failure. */
-export type Notice = { idleSample: true } | { failure: string };
+/** A line from the sampler. It is silent during rounds, but for a source's first failure. */
+export type Notice = { of: keyof typeof SOURCES } & (
+  | { idleSample: true }
+  | { failure: string }
+  | { note: string }
+);

@@ -3,14 +3,13 @@ import { execa, type Options, type ResultPromise } from "execa";
 import { join as joinCommand } from "shlex";
 import { sleep, within } from "../../util/wait.js";
 import { type CommandResult, exitText } from "../command.js";
-import { isOverSsh, type RunSmi, type SmiCommands } from "../gpu/nvidia-smi.js";
+import type { RunSmi, SmiCommands } from "../gpu/nvidia-smi.js";
+import { isOverSsh, remoteCommandStart } from "../gpu/rights.js";
 import { workingFolder } from "../working-folder.js";
 
 const QUERY_TIMEOUT_S = 3;
 const CONNECT_TIMEOUT_S = 20;
 const END_MARK = "streambench-end";
-/** ssh's options that take a value. */
-const TAKES_VALUE = /^-[A-Za-z46]*[BbcDEeFIiJLlmOoPpQRSWw]$/;
 
 /** One query at a time. `nvidia-smi -lms` is no use: it buffers its rows in a pipe, and outlives its reader. */
 export function transportFor({ query }: SmiCommands): RunSmi {
@@ -30,15 +29,8 @@ export function transportFor({ query }: SmiCommands): RunSmi {
   };
 }
 
-const start = ([program = "", ...args]: string[], options: Options): ResultPromise =>
+export const start = ([program = "", ...args]: string[], options: Options): ResultPromise =>
   execa(program, args, { ...options, cwd: workingFolder(), reject: false }) as ResultPromise;
-
-export function remoteCommandStart(argv: string[]): number {
-  const pastOptions = (at: number): number =>
-    argv[at]?.startsWith("-") ? pastOptions(at + (TAKES_VALUE.test(argv[at]) ? 2 : 1)) : at;
-  // Options may also follow the host.
-  return pastOptions(pastOptions(1) + 1);
-}
 
 const timedOut = (seconds: number): CommandResult => ({
   output: "",

@@ -161,7 +161,7 @@ function stamps(cells: Analysis["cells"]): Sentence {
 
 function definitions(cells: CellSummary[]): Sentence[] {
   const powers = cells.flatMap(({ power }) => power ?? []);
-  const gpus = powers.flatMap((power) => power.gpus);
+  const gpus = powers.flatMap((power) => (power.scope === null ? power.gpus : []));
   const fields = valuesOf(gpus, (gpu) => gpu.power_field);
   return [
     cells.some((cell) => cell.ttft_ms && !cell.speech) &&
@@ -175,8 +175,17 @@ function definitions(cells: CellSummary[]): Sentence[] {
       "Time to first audio runs from writing the request to the first read that carried a sample. A stream stalled if a player that started then would have run out of audio.",
     cells.some((cell) => cell.rtf) &&
       "The real-time factor is the time from the request to the last sample, over the audio's length. Audio throughput is the successful streams' audio over the time from first send to last sample, summed over rounds.",
-    powers.length > 0 &&
-      `Energy is the GPU's power draw${told(fields, (list) => ` (nvidia-smi ${list})`) || ""} integrated over the same time, idle draw included.`,
+    gpus.length > 0 &&
+      `Energy is the GPU's power draw${told(fields, (list) => ` (${gpus.some(({ source }) => source === "nvml") ? "NVML" : "nvidia-smi"} ${list})`) || ""} integrated over the same time, idle draw included.`,
+    told(
+      valuesOf(powers, ({ scope }) => scope),
+      (list) =>
+        `${gpus.length > 0 ? "Where a meter was read, energy" : "Energy"} is that of the meter's scope (${list}), over the same time, idle draw included.`,
+    ),
+    told(
+      valuesOf(powers, ({ lag_ms }) => lag_ms || null),
+      (list) => `Power readings were moved back by the sensor's lag of ${list} ms.`,
+    ),
     cells.some(({ intervals }) => Object.values(intervals).some((interval) => interval?.low)) &&
       "Quantiles are over successful streams; 95% intervals are t-intervals on the logarithms of one value a round.",
   ];

@@ -44,12 +44,25 @@ function marginColumns(group: string, name: ComparedName): FigureColumn[] {
   return columnsOf(group, "±", margin, (share) => (share < 1 ? percent(share) : ">99%"));
 }
 
-export function metricColumns(table: "main" | "extra", speech: boolean): FigureColumn[] {
+export function metricColumns(
+  table: "main" | "extra",
+  speech: boolean,
+  cells: CellSummary[],
+): FigureColumn[] {
+  const scopes = unique(cells.flatMap(({ power }) => (power ? [power.scope] : [])));
   const placed = METRIC_NAMES.flatMap((name) => {
     const { columns, shape, compared, percent: isShare } = metricOf(name, speech);
     if (columns?.table !== table) return [];
     const read = (cell: CellSummary): Shown => shownValue(cell, name);
-    const own = columnsOf(columns.group, columns.titles, read, isShare && percent);
+    // A meter's figures never share a column with a GPU's, or with those of another scope.
+    const inScope = (scope: string | null) =>
+      columnsOf(scope ?? columns.group, columns.titles, (cell) =>
+        cell.power?.scope === scope ? read(cell) : null,
+      );
+    const own =
+      shape === "power"
+        ? scopes.flatMap(inScope)
+        : columnsOf(columns.group, columns.titles, read, isShare && percent);
     if (shape === "rate" && compared) own.push(...marginColumns(columns.group, name as ComparedName));
     return { place: columns.place, own };
   });
@@ -63,7 +76,9 @@ export function extraColumns(cells: CellSummary[], speech: boolean): FigureColum
   );
   const titleOf = (header: string) => header.replace(/^header_(server-timing)_(.*)/, "$1 $2 ms").slice(0, 40);
   return [
-    ...metricColumns("extra", speech),
+    ...metricColumns("extra", speech, cells),
+    ...columnsOf("J a token", "prefill", (cell) => cell.power?.prefill_j_per_token),
+    ...columnsOf("J a token", "decode", (cell) => cell.power?.decode_j_per_token),
     ...columnsOf(speech ? "first audio ms" : "TTFT ms", "p95", (cell) => cell.goodput?.ttft_p95_ms),
     ...columnsOf("tok/s a stream", "p5", (cell) => cell.goodput?.decode_p5_tok_s),
     ...columnsOf("within the SLO", "share", (cell) => cell.goodput?.share, percent),

@@ -55,7 +55,7 @@ function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow:
     ];
   }
   return [
-    ...grids(metricColumns("main", own[0].speech), findingsColumn(summary), true),
+    ...grids(metricColumns("main", own[0].speech, own), findingsColumn(summary), true),
     ...grids(extraColumns(own, own[0].speech), [], false),
     ...grids(DELIVERY_COLUMNS, [], false),
     ...turnGrids(own, labels),

@@ -60,7 +60,7 @@ function energyAnswer(sweep: Sweep, speech: boolean, brief: boolean): string | f
   const [cap] = caps;
   if (cap === undefined) {
     const isUnmeasured = lacking.length > 0 && !brief;
-    return isUnmeasured && "Energy was not measured at enough caps to name the most efficient.";
+    return isUnmeasured && "Energy was not measured soundly at enough caps to name the most efficient.";
   }
   const name = energyFigure(speech);
   const joules = caps.map((each) => valueAt(sweep, each, name)).sort((a, b) => a - b);
@@ -83,7 +83,7 @@ function energyAnswer(sweep: Sweep, speech: boolean, brief: boolean): string | f
       ? `${watts(sweep, caps)} measured the least energy, ${energy}, and cannot be told apart.`
       : `${numeral(cap)} W ${claim}: ${energy}${trade}.`;
   return lacking.length > 0
-    ? `There is no energy figure for ${watts(sweep, lacking)}, which may be more efficient. Of the other caps, ${answer}`
+    ? `There is no sound energy figure for ${watts(sweep, lacking)}, which may be more efficient. Of the other caps, ${answer}`
     : answer;
 }
 

@@ -1,10 +1,12 @@
 import { type CurvePoint, highestPoint, lowestPoint, operatingPoint } from "./curve.js";
 import { type Rig, readSetting } from "./folder.js";
+import { SENSOR_MODELS } from "./power-sensor.js";
 
 // An overheated card runs at this share of the clock that its cap would allow.
 const THERMAL_CLOCK_SHARE = 0.7;
 
-export const CARD_NAME = "Simulated GPU 24GB";
+export const cardName = ({ sensor }: Rig): string =>
+  sensor ? SENSOR_MODELS[sensor].name : "Simulated GPU 24GB";
 
 export interface SimCard {
   index: number;

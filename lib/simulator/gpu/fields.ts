@@ -1,7 +1,14 @@
 import { misuse, SMI_EXIT, type SmiArguments, SmiError } from "./arguments.js";
-import { CARD_NAME } from "./card.js";
+import { cardName } from "./card.js";
 import { highestPoint, lowestPoint } from "./curve.js";
 import type { Rig } from "./folder.js";
+import {
+  AVERAGE_FIELD,
+  type PowerField,
+  plainField,
+  SENSOR_MODELS,
+  type SensorModel,
+} from "./power-sensor.js";
 import { type CardReading, REASONS, type SimTenant } from "./sensors.js";
 
 /** A column of a query. `names` starts with the one that the header prints; `read` gives `null` for `[N/A]`. */
@@ -27,9 +34,13 @@ function watts(name: string, read: (reading: CardReading) => number | null): Que
   return field(name, (reading) => read(reading)?.toFixed(2) ?? null, "W");
 }
 
-function drawOf({ rig, drawW }: CardReading): number | null {
-  return rig.fault === "no_power_reading" ? null : drawW;
-}
+const draw = (
+  name: string,
+  of: (model: SensorModel, driver: string) => PowerField,
+): QueryField<CardReading> =>
+  watts(name, ({ rig, sensed }) =>
+    rig.fault === "no_power_reading" ? null : sensed((model) => of(model, driverVersion(rig))),
+  );
 
 function mask(bits: number): string {
   return `0x${bits.toString(16).toUpperCase().padStart(16, "0")}`;
@@ -42,7 +53,7 @@ function timestamp(): string {
 }
 
 export function driverVersion(rig: Rig): string {
-  return rig.fault === "old_driver" ? "470.82.01" : "595.71.05";
+  return rig.driver ?? (rig.fault === "old_driver" ? "470.82.01" : "595.71.05");
 }
 
 const COMMON_FIELDS: QueryField<CardReading>[] = [
@@ -50,7 +61,7 @@ const COMMON_FIELDS: QueryField<CardReading>[] = [
   field("driver_version", ({ rig }) => driverVersion(rig)),
   field("count", ({ rig }) => rig.count),
   field("index", ({ index }) => index),
-  field("name gpu_name", () => CARD_NAME),
+  field("name gpu_name", ({ rig }) => cardName(rig)),
   field("uuid gpu_uuid", ({ uuid }) => uuid),
   field("serial gpu_serial", ({ serial }) => serial),
   field("pci.bus_id gpu_bus_id", ({ bus }) => bus),
@@ -73,7 +84,9 @@ const COMMON_FIELDS: QueryField<CardReading>[] = [
   field("utilization.gpu", ({ busy }) => (busy ? 98 : 0), "%"),
   field("utilization.memory", ({ busy }) => (busy ? 80 : 0), "%"),
   field("power.management", () => "Enabled"),
-  watts("power.draw", drawOf),
+  draw("power.draw", plainField),
+  // No real card has this field: it is what a meter outside would read.
+  watts("external.power", ({ rig, drawW }) => drawW / (rig.sensor ? SENSOR_MODELS[rig.sensor].gain : 1)),
   watts("power.limit", ({ rig, limitW }) => (rig.fault === "unsupported" ? null : limitW)),
   watts("enforced.power.limit", ({ limitW }) => limitW),
   watts("power.default_limit", ({ rig }) => highestPoint(rig.curve).cap_w),
@@ -88,8 +101,8 @@ const COMMON_FIELDS: QueryField<CardReading>[] = [
 ];
 
 const NEW_DRIVER_FIELDS: QueryField<CardReading>[] = [
-  watts("power.draw.instant", drawOf),
-  watts("power.draw.average", drawOf),
+  draw("power.draw.instant", ({ fast }) => fast),
+  draw("power.draw.average", () => AVERAGE_FIELD),
   field("memory.reserved", () => RESERVED_MIB, "MiB"),
   field("compute_cap", () => "8.9"),
   field(
@@ -111,7 +124,8 @@ function reasonFields(prefixes: string[]): QueryField<CardReading>[] {
 }
 
 export function gpuFields(rig: Rig): QueryField<CardReading>[] {
-  if (rig.fault === "old_driver") return [...COMMON_FIELDS, ...reasonFields(["clocks_throttle_reasons"])];
+  if (Number.parseInt(driverVersion(rig), 10) <= 530)
+    return [...COMMON_FIELDS, ...reasonFields(["clocks_throttle_reasons"])];
   return [
     ...COMMON_FIELDS,
     ...NEW_DRIVER_FIELDS,
@@ -121,7 +135,7 @@ export function gpuFields(rig: Rig): QueryField<CardReading>[] {
 
 const APP_FIELDS: QueryField<CardReading & SimTenant>[] = [
   field("timestamp", timestamp),
-  field("gpu_name", () => CARD_NAME),
+  field("gpu_name", ({ rig }) => cardName(rig)),
   field("gpu_uuid", ({ uuid }) => uuid),
   field("gpu_serial", ({ serial }) => serial),
   field("gpu_bus_id", ({ bus }) => bus),
@@ -139,7 +153,7 @@ export function query(args: SmiArguments, rig: Rig, readings: CardReading[], isR
     const apps = readings.flatMap((reading) => reading.tenants.map((tenant) => ({ ...reading, ...tenant })));
     return table(appNames, APP_FIELDS, apps, format);
   }
-  return readings.map(({ index, uuid }) => `GPU ${index}: ${CARD_NAME} (UUID: ${uuid})`);
+  return readings.map(({ index, uuid }) => `GPU ${index}: ${cardName(rig)} (UUID: ${uuid})`);
 }
 
 function table<Row>(names: string, known: QueryField<Row>[], rows: Row[], format: string[]): string[] {

@@ -1,6 +1,8 @@
+import { now } from "../../util/clock.js";
 import type { Activity } from "./activity.js";
 import type { SimCard } from "./card.js";
 import type { Rig } from "./folder.js";
+import { type PowerField, SENSOR_MODELS, type SensorModel, sensedAt } from "./power-sensor.js";
 
 export const REASONS = {
   gpu_idle: 0x1,
@@ -29,7 +31,10 @@ export type SimTenant = typeof STRANGER;
 export interface CardReading extends SimCard {
   rig: Rig;
   busy: boolean;
+  /** The draw in the sensor's own scale, with no lag. */
   drawW: number;
+  /** What a power field reads. */
+  sensed(field: (model: SensorModel) => PowerField): number;
   smMhz: number;
   temperatureC: number;
   memoryMib: number;
@@ -44,11 +49,18 @@ export function readSensors(card: SimCard, rig: Rig, activities: Activity[]): Ca
   const tenants = servers.map(({ pid }) => ({ pid, name: "streambench-simulator", memoryMib: SERVER_MIB }));
   if (rig.fault === "shared") tenants.push(STRANGER);
   const rise = heat * DEGREES_PER_WATT * Math.max(0, card.underLoad.draw_w - rig.idle_w);
+  const drawW = busy ? card.underLoad.draw_w : rig.idle_w;
+  const meanOver = (from: number, to: number) =>
+    rig.idle_w +
+    (card.underLoad.draw_w - rig.idle_w) *
+      Math.max(0, ...servers.map((server) => server.busyShare(from, to)));
+  const model = rig.sensor && SENSOR_MODELS[rig.sensor];
   return {
     ...card,
     rig,
     busy,
-    drawW: busy ? card.underLoad.draw_w : rig.idle_w,
+    drawW,
+    sensed: (field) => (model ? sensedAt(now(), model, field(model), meanOver) : drawW),
     smMhz: Math.round(busy ? card.underLoad.sm_mhz : (card.lockedMhz ?? IDLE_MHZ)),
     temperatureC: busy && rig.fault === "thermal" ? OVERHEATED_C : Math.round(IDLE_C + rise),
     memoryMib: tenants.reduce((sum, tenant) => sum + tenant.memoryMib, DRIVER_MIB),

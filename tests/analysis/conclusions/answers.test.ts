@@ -272,7 +272,7 @@ describe("sweeps", () => {
     const curve = [200, 250, 300, 350, 400, 450].map((cap) => [cap, 20, cap > 350 ? cap : null]);
     const summary = await summarize(sweep(curve));
     expect(summary.sweeps).toMatchObject([{ best_efficiency_cap_w: null, most_efficient_caps_w: [400] }]);
-    expect(textOf(summary)).toContain("There is no energy figure for 200 to 350 W");
+    expect(textOf(summary)).toContain("There is no sound energy figure for 200 to 350 W");
     expect(textOf(summary)).not.toContain("is the most efficient");
   });
 

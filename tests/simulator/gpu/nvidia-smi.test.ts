@@ -28,9 +28,9 @@ test("a query has a header, units and non-values", async () => {
 test("every field is headed as on a real card", (context) => {
   needSharedData(context);
   const capture = readFileSync(join(SHARED_DATA, "nvidia-smi/geforce-rtx-4080-super__595.71.05.csv"), "utf8");
-  const ours = gpuFields({ fault: null }).map(({ names: [name], unit }) =>
-    unit ? `${name} [${unit}]` : name,
-  );
+  const ours = gpuFields({ fault: null })
+    .filter(({ names }) => names[0] !== "external.power")
+    .map(({ names: [name], unit }) => (unit ? `${name} [${unit}]` : name));
   expect(capture.split("\n")[0].split(", ")).toEqual(expect.arrayContaining(ours));
 });
 

@@ -116,7 +116,7 @@ function powerView(x: Spec, watts: number): Spec {
   const y = (field: string) =>
     quantity(field, {
       scale: { domain: [0, watts], nice: false },
-      axis: { title: "GPU power (W)", tickCount: 3 },
+      axis: { title: "Power (W)", tickCount: 3 },
     });
   const line = (field: string, look: Spec): Spec => ({
     mark: { type: "line", ...look, aria: false },
@@ -212,19 +212,20 @@ function streamRows(excerpt: Excerpt): ChartRow[] {
   });
 }
 
-/** The readings of each of the round's GPUs. One that failed leaves a gap in the trace. */
+/** The readings of the round's meter, or of each of its GPUs. One that failed leaves a gap in the trace. */
 function powerRows(excerpt: Excerpt): ChartRow[] {
   const { cell, round, span, seconds } = excerpt;
   const { t, power_w, enforced_limit_w, power_limit_w } = cell.samples.columns;
-  return round.gpus.flatMap(({ uuid, samples }) => {
-    const inside = samples.filter((row) => t.at(row) >= span.start && t.at(row) <= span.start + seconds);
+  return round.metered.flatMap(({ uuid, lagged, sensor }) => {
+    const startOf = (row: number) => t.at(row) - sensor.lag_ms / 1000 - span.start;
+    const inside = lagged.filter((row) => startOf(row) >= 0 && startOf(row) <= seconds);
     if (!inside.some((row) => Number.isFinite(power_w.at(row)))) return [];
-    return thinned(inside, Math.max(20, Math.floor(MAX_READINGS / round.gpus.length))).map((row) => {
-      const [start_s, watts] = [t.at(row) - span.start, known(power_w.at(row))];
+    return thinned(inside, Math.max(20, Math.floor(MAX_READINGS / round.metered.length))).map((row) => {
+      const [start_s, watts] = [startOf(row), known(power_w.at(row))];
       const limit_w = known(enforced_limit_w.at(row) || power_limit_w.at(row));
       return {
         data: { kind: "power", ...identity(excerpt), start_s, gpu_uuid: uuid, power_w: watts, limit_w },
-        look: { gpu: round.gpus.findIndex((gpu) => gpu.uuid === uuid) },
+        look: { gpu: round.metered.findIndex((gpu) => gpu.uuid === uuid) },
         tip: [watts === null ? "No reading" : `${figure(watts)} W`, `at ${figure(start_s)} s`],
       };
     });
