@@ -2,6 +2,8 @@ import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import { keyOfCell, Labels } from "../../analysis/labels.js";
 import { LOAD_LEVELS, type SettingKey } from "../../analysis/settings.js";
+import { numeral } from "../../analysis/words.js";
+import { AUTO_CAPS } from "../../schema/values.js";
 import { groupBy } from "../../util/collections.js";
 import { DELIVERY_COLUMNS, turnGrids } from "./delivery-grids.js";
 import { fits, type Grid, type GridRow } from "./grid.js";
@@ -55,12 +57,29 @@ function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow:
     ];
   }
   return [
-    ...grids(metricColumns("main", own[0].speech, own), findingsColumn(summary), true),
+    ...grids(
+      [...capColumn(own), ...metricColumns("main", own[0].speech, own)],
+      findingsColumn(summary),
+      true,
+    ),
     ...grids(extraColumns(own, own[0].speech), [], false),
     ...grids(DELIVERY_COLUMNS, [], false),
     ...turnGrids(own, labels),
   ];
 }
+
+/** The name of an arm under `auto` does not tell its watts. */
+const capColumn = (cells: CellSummary[]): FigureColumn[] =>
+  cells.some(({ arm }) => AUTO_CAPS.some((name) => arm.includes(name)))
+    ? [
+        {
+          group: "cap",
+          title: "W",
+          align: "right",
+          text: ({ power_cap_w: cap }) => (cap === null ? null : numeral(cap)),
+        },
+      ]
+    : [];
 
 /** Points each row to the numbered findings that concern it, unless there is only one row to concern. */
 function findingsColumn({ findings, cells }: Summary): FigureColumn[] {
