@@ -1,4 +1,4 @@
-import { reachS, restS, type Sensor } from "../schema/sensors.js";
+import { COUNTER_FIELD, reachS, restS, type Sensor } from "../schema/sensors.js";
 import { joinLists, sumOf } from "../util/collections.js";
 import type { GpuSamples } from "./dataset/gpu-samples.js";
 import { medianOf } from "./distribution.js";
@@ -62,12 +62,13 @@ export function gpuRound(spans: Stretch[], gpus: GpuSamples, place: RoundPlace, 
   const samples = new Series(gpus, launch, uuid, 0).within(spans);
   const lagged = lagS > 0 ? series.within(spans) : samples;
   const readings = lagged.filter((row) => !Number.isNaN(power_w.at(row)));
-  const coveredSeconds = series.covered(spans, readings);
+  const intervalMs = medianOf(readings, interval_ms.read) || USUAL_INTERVAL_MS;
+  const coveredSeconds = series.covered(spans, readings, intervalMs);
   const isEnough = readings.length >= MIN_READINGS && coveredSeconds >= MIN_COVERAGE * sumOf(spans, lengthOf);
 
-  const intervalMs = medianOf(lagged, interval_ms.read) || USUAL_INTERVAL_MS;
   const reach = reachS(sensor, intervalMs);
-  const isRested = reach > 0 && !place.hasWorkBetween && place.restS >= restS(sensor, intervalMs);
+  const neededRestS = restS(sensor, intervalMs);
+  const isRested = neededRestS > 0 && place.restS >= neededRestS && !place.hasWorkBetween;
   const rested = isRested ? series.betweenRests(spans, reach, intervalMs / 1000) : Number.NaN;
   const blocks = place.hasWorkBetween ? spans : joinNear(spans, reach);
   const joules = Number.isNaN(rested) ? series.fromInside(spans, blocks, readings, sensor) : rested;
@@ -90,24 +91,20 @@ export function gpuRound(spans: Stretch[], gpus: GpuSamples, place: RoundPlace, 
 
 /** The readings that tell of nothing but these stretches. */
 export function wattsInside(stretches: Stretch[], gpus: GpuSamples, { lagged, sensor }: GpuRound): number[] {
-  const { t, power_w } = gpus.columns;
-  const inside = pureRows(lagged, stretches, (row) => t.at(row) - sensor.lag_ms / 1000, sensor);
-  return inside.map(power_w.read).filter(Number.isFinite);
+  return pureRows(lagged, stretches, gpus, sensor).map(gpus.columns.power_w.read).filter(Number.isFinite);
 }
 
 /** Both lists are in order. */
-function pureRows(
-  rows: number[],
-  stretches: Stretch[],
-  timeOf: (row: number) => number,
-  sensor: Sensor,
-): number[] {
-  const half = sensor.blur_ms / 2000;
+function pureRows(rows: number[], stretches: Stretch[], { columns }: GpuSamples, sensor: Sensor): number[] {
   let at = 0;
   return rows.filter((row) => {
-    while (at < stretches.length - 1 && (stretches[at] as Stretch).end < timeOf(row)) at++;
+    const [t, half] = [
+      columns.t.at(row) - sensor.lag_ms / 1000,
+      (columns.blur_ms.at(row) || sensor.blur_ms) / 2000,
+    ];
+    while (at < stretches.length - 1 && (stretches[at] as Stretch).end < t) at++;
     const { start, end } = stretches[at] as Stretch;
-    return timeOf(row) - half >= start && timeOf(row) + half <= end;
+    return t - half >= start && t + half <= end;
   });
 }
 
@@ -137,6 +134,10 @@ class Series {
 
   private readonly timeOf = (row: number): number => this.gpus.columns.t.at(row) - this.lagS;
 
+  private get isCounter(): boolean {
+    return this.gpus.powerField(this.launch, this.uuid) === COUNTER_FIELD;
+  }
+
   private between(start: number, end: number): number[] {
     return this.gpus.between(this.launch, this.uuid, start + this.lagS, end + this.lagS);
   }
@@ -154,10 +155,11 @@ class Series {
     });
   }
 
-  covered(spans: Stretch[], readings: number[]): number {
+  /** A meter that has stalled tells no more by its next reading. */
+  covered(spans: Stretch[], readings: number[], usualMs: number): number {
     let reached = Number.NEGATIVE_INFINITY;
     const near = readings.map((row) => {
-      const reach = (this.gpus.columns.interval_ms.at(row) || USUAL_INTERVAL_MS) / 1000;
+      const reach = Math.min(this.gpus.columns.interval_ms.at(row) || usualMs, WIDEST_GAP * usualMs) / 1000;
       const start = Math.max(reached, this.timeOf(row) - reach);
       reached = Math.max(start, this.timeOf(row) + reach);
       return { start, end: reached, valueAt: () => 1 };
@@ -173,14 +175,14 @@ class Series {
     const [start, end] = [(spans[0] as Stretch).start, (spans.at(-1) as Stretch).end];
     const wide = { start: start - reach, end: end + reach };
     const curve = this.curve(this.readingsBetween(wide.start - intervalS, wide.end + intervalS));
+    // A counter's mean is two segments.
+    const widestS = (WIDEST_GAP * intervalS) / (this.isCounter ? 2 : 1);
     const isSeen = (edge: number) =>
-      curve.every(
-        (part) =>
-          Math.min(part.end, edge + reach) - Math.max(part.start, edge - reach) <=
-          (Number.isFinite(lengthOf(part))
-            ? Math.min(WIDEST_GAP * intervalS, 2 * reach - intervalS)
-            : intervalS),
-      );
+      curve.every((part) => {
+        const overlap = Math.min(part.end, edge + reach) - Math.max(part.start, edge - reach);
+        const isHeld = !Number.isFinite(lengthOf(part));
+        return isHeld ? overlap <= intervalS : overlap <= 0 || lengthOf(part) <= widestS;
+      });
     if (curve.length === 0 || !isSeen(start) || !isSeen(end)) return Number.NaN;
     const [before, after] = [valueOn(curve, wide.start), valueOn(curve, wide.end)];
     const pauses = end - start - sumOf(spans, lengthOf);
@@ -189,7 +191,7 @@ class Series {
 
   /** From the readings that mix in nothing from outside the blocks, held out to the edges. With too few, from all. */
   fromInside(spans: Stretch[], blocks: Stretch[], readings: number[], sensor: Sensor): number {
-    const pure = pureRows(readings, blocks, this.timeOf, sensor);
+    const pure = pureRows(readings, blocks, this.gpus, sensor);
     return integrate(spans, this.curve(pure.length >= MIN_READINGS ? pure : readings));
   }
 
@@ -204,14 +206,20 @@ class Series {
     return gain - integrate([{ start: this.timeOf(first), end: this.timeOf(last) }], this.curve(rows));
   }
 
-  // Straight lines join the readings, and the first and last hold out to the edges.
+  // Straight lines join the readings, or steps a counter's means, and the first and last hold out to the edges.
   private curve(readings: number[]): Segment[] {
     const [{ timeOf }, watts] = [this, this.gpus.columns.power_w.read];
     const [first, last] = [readings[0], readings.at(-1)];
     if (first === undefined || last === undefined) return [];
-    const between = readings.slice(1).map((to, index) => {
+    const between = readings.slice(1).flatMap((to, index): Segment | Segment[] => {
       const from = readings[index] as number;
       const [start, end] = [timeOf(from), timeOf(to)];
+      const step = Math.min(end, start + this.gpus.columns.interval_ms.at(from) / 2000);
+      if (this.isCounter)
+        return [
+          { start, end: step, valueAt: () => watts(from) },
+          { start: step, end, valueAt: () => watts(to) },
+        ];
       const slope = (watts(to) - watts(from)) / (end - start);
       return { start, end, valueAt: (time: number) => watts(from) + slope * (time - start) };
     });

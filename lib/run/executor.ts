@@ -130,6 +130,7 @@ export class Executor {
       case "unload":
         return server.unload(settings, step.isForColdRound);
       case "cap":
+        this.refuseOtherCap(settings);
         return this.proveCap(cell, step.mayBeLost);
       case "restore":
         if (!(await machine.caps.restore())) this.restoreFailed = true;
@@ -203,6 +204,18 @@ export class Executor {
     });
     if (activity) this.listeners.onActivity?.(activity);
     return { cell, server, client };
+  }
+
+  /** A share of the default, or `auto`, is other watts on a card with another range. */
+  private refuseOtherCap(settings: Settings): void {
+    if (typeof settings.power_cap_w !== "string") return;
+    const { capW } = this.machine.demandOf(settings);
+    const earlier = this.store.rounds.find(({ arm }) => arm === settings.arm)?.power_cap_w;
+    if (earlier && capW && earlier !== capW)
+      throw new GiveUp(
+        "arm",
+        `power_cap_w ${settings.power_cap_w} was ${earlier} W in the earlier rounds, and is ${capW} W on this card. Give another --out.`,
+      );
   }
 
   private async proveCap(cell: Cell, mayBeLost: boolean): Promise<void> {

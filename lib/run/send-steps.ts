@@ -155,6 +155,7 @@ export class SendSteps {
       ...hostFigures,
       template_tokens: this.templateTokens(prompts),
       requests_skipped,
+      power_cap_w: machine.demandOf(cell.settings).capW,
       rest_s: machine.restOf(cell.settings),
       meter_scope: server.isRemote ? null : (cell.settings.meter?.scope ?? null),
     };

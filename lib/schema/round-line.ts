@@ -60,6 +60,7 @@ export const roundLineSchema = z.object({
   rest_s: float(
     "Nothing was sent for so long before and after, for the power sensor's sake; null without one",
   ).nullish(),
+  power_cap_w: float("The proven cap, which a resumed run must have too; null without one").nullish(),
   meter_scope: text("What the arm's meter measures; null without one").nullish(),
   chunks_sha256: text("Of the round's lines in chunks.jsonl; null if it wrote none").nullish(),
   texts_sha256: text("Of the round's lines in texts.jsonl; null if it wrote none").nullish(),

@@ -10,6 +10,8 @@ export const PERFECT_SENSOR: Sensor = { lag_ms: 0, blur_ms: 0 };
 
 export const FAST_FIELD = "power.draw.instant";
 export const SLOW_FIELD = "power.draw";
+/** The `power_field` of a draw that was worked out from a counter: the mean over `interval_ms` around `t`. */
+export const COUNTER_FIELD = "counter";
 /** The better one first. */
 export const POWER_FIELDS = [FAST_FIELD, SLOW_FIELD];
 
@@ -49,8 +51,11 @@ const STAMP_SLACK_S = 0.03;
 export const reachS = ({ blur_ms }: Sensor, intervalMs: number): number =>
   blur_ms > 0 ? (blur_ms / 2 + intervalMs) / 1000 + STAMP_SLACK_S : 0;
 
-/** The rest around a round that keeps all other work out of the readings within that reach. */
+/**
+ * The rest around a round that keeps all other work out of the readings within that reach. It is 0 where readings
+ * are further apart than their blur: they would miss a round's edges, and are of use only inside it.
+ */
 export const restS = (sensor: Sensor, intervalMs: number): number =>
-  sensor.blur_ms > 0
+  sensor.blur_ms >= 0.95 * intervalMs
     ? reachS(sensor, intervalMs) + (Math.max(sensor.lag_ms, sensor.blur_ms / 2) + intervalMs) / 1000
     : 0;

@@ -11,7 +11,9 @@ export const telemetryLineSchema = z.object({
   gpu_uuid: text("The GPU").nullable(),
   idle: flag("Part of an idle baseline: the model is loaded and no stream is open"),
   power_w: float("The board's draw, or the meter's").nullable(),
-  power_field: text("The nvidia-smi field behind power_w").nullable(),
+  power_field: text(
+    "The nvidia-smi field behind power_w; or counter, for a mean over interval_ms",
+  ).nullable(),
   power_limit_w: float("The requested limit").nullable(),
   enforced_limit_w: float("The lowest of all limiters").nullable(),
   clock_sm_mhz: float("SM clock").nullable(),

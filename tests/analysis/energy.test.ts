@@ -18,7 +18,7 @@ import {
   writePoweredRun,
   writeRun,
 } from "../helpers/results.js";
-import { RTX_3090, sensing, writeSensedRun } from "../helpers/sensors.js";
+import { meanOf, RTX_3090, sensing, writeSensedRun } from "../helpers/sensors.js";
 
 function readTable(path) {
   const [names, ...rows] = readFileSync(join(SHARED_DATA, path), "utf8")
@@ -173,6 +173,66 @@ test("a run that did not rest, and states no lag, is read inside its rounds by i
   );
   expect([power.mean_w / 200, power.lag_ms, findings]).toEqual([expect.closeTo(1, 2), 560, []]);
   expect(await findingCodes(writeSensedRun(lone(6), () => 200, old))).toEqual(["slow_sensor"]);
+});
+
+test("two readings a second are too few for a round's edges, so its inside is read", async () => {
+  const random = seededRandom("slow rate");
+  const lines = lone(2.3, { random });
+  const { power } = await firstCell(writeSensedRun(lines, sensing(drawing(lines, 378)), { hz: 2, random }));
+  expect(power.mean_w / 378).toBeCloseTo(1, 2);
+});
+
+describe("a meter's counter", () => {
+  /** Of a device that draws 300 W in a round and 50 W outside, and whose counter is seen ten times a second unless `isSilent`. */
+  function counted(seconds, stepJ, isSilent = () => false) {
+    const streams = lone(seconds, { random: seededRandom(stepJ) });
+    const rounds = roundLines(streams, () => ({ meter_scope: "wall", rest_s: 0.4 }));
+    const telemetry = rounds.flatMap(({ t_start, t_end, launch_id }) => {
+      const origin = Math.floor(t_start) - 5;
+      const joulesAt = (t) =>
+        stepJ * Math.floor(((t - origin) * meanOf([[t_start, t_end, 300]], 50)(origin, t)) / stepJ);
+      const times = Array.from({ length: 10 * seconds + 110 }, (_, at) => origin + (at + 1) / 10).filter(
+        (t) => !isSilent(t - t_start),
+      );
+      const moves = times.filter((t, at) => at > 0 && joulesAt(t) > joulesAt(times[at - 1]));
+      return moves.slice(1).map((t, at) => {
+        const [from, interval_ms] = [moves[at], 1000 * (t - moves[at])];
+        const mean = {
+          t: (from + t) / 2,
+          power_w: (joulesAt(t) - joulesAt(from)) / (t - from),
+          power_field: "counter",
+        };
+        return {
+          launch_id,
+          kind: "meter",
+          scope: "wall",
+          idle: false,
+          interval_ms,
+          lag_ms: 0,
+          blur_ms: interval_ms,
+          ...mean,
+        };
+      });
+    });
+    return firstCell(writeRun({ streams, rounds, telemetry }));
+  }
+
+  test.each([
+    [1, 0.001],
+    [2, 50],
+    [4, 100],
+    [4, 20],
+  ])("in rounds of %d s and steps of %d J is within 3 percent", async (seconds, stepJ) =>
+    expect(Math.abs((await counted(seconds, stepJ)).power.mean_w / 300 - 1)).toBeLessThan(0.03),
+  );
+
+  test("that stalls past a round's end covers no more for it", async () => {
+    const { power, findings } = await counted(4, 0.001, (t) => t > 1.5 && t < 6);
+    expect([power.mean_w / 300, findings.map(({ code }) => code)]).toEqual([
+      expect.closeTo(1, 1.5),
+      ["low_coverage"],
+    ]);
+  });
 });
 
 test("a lone stream's energy is split where both phases are long enough", async () => {

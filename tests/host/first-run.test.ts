@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -31,6 +31,8 @@ describe("an inherited CUDA_VISIBLE_DEVICES", () => {
     ["1, 2", cards("A", "A", "A"), [1, 2]],
     ["GPU-A1", cards("A", "B"), [1]],
     ["3", cards("A"), [0]],
+    ["1,-1,0", cards("A", "A"), [1]],
+    ["1,7", cards("A", "A"), [1]],
     ["NoDevFiles", cards("A"), []],
   ])("of %j names the right cards, case %#", (CUDA_VISIBLE_DEVICES, all, indices) =>
     expect(inheritedGpus(all, { CUDA_VISIBLE_DEVICES })?.map(({ record }) => record.index)).toEqual(indices),
@@ -63,6 +65,21 @@ test("auto sweeps five caps, from the card's least to its default", async () => 
   const { streams } = await runBriefly({ ...arm, power_cap_w: "auto" });
   expect(streams.map(({ power_cap_w }) => [power_cap_w])).toEqual(seen);
   expect(seen.flat()).toEqual([400, 444, 488, 531, 575]);
+});
+
+test("auto does not resume where it means other watts", async () => {
+  const { cards, arm } = await cardsAndServer({ fields: { "power.default_limit": "$(cat $dir/default)" } });
+  const folder = tempFolder();
+  const resume = (watts, repeats) => {
+    writeFileSync(join(cards.folder, "default"), `${watts}\n`);
+    return runBriefly({ ...arm, power_cap_w: "auto", repeats }, { folder });
+  };
+  await resume(400, 1);
+  const { streams, warnings } = await resume(440, 2);
+  expect(streams.map(({ power_cap_w }) => power_cap_w)).toEqual([100, 175, 250, 325, 400, 100]);
+  expect(warnings).toContainEqual(
+    expect.stringContaining("auto5 was 400 W in the earlier rounds, and is 440 W"),
+  );
 });
 
 test.each([

@@ -1,6 +1,6 @@
 import { clip } from "../../util/text.js";
 import { runCommand, type TrackGroup } from "../command.js";
-import { type Limiter, type Limits, numberIn, Smi, type SmiCommands } from "./nvidia-smi.js";
+import { type Limiter, numberIn, type PowerLimits, Smi, type SmiCommands } from "./nvidia-smi.js";
 
 const TIMEOUT_S = 15;
 
@@ -8,7 +8,7 @@ const TIMEOUT_S = 15;
 class CapCommands implements Limiter {
   constructor(readonly commands: SmiCommands) {}
 
-  async limits(): Promise<Limits> {
+  async limits(): Promise<PowerLimits> {
     const output = await this.run("get", this.commands.query);
     const requested = numberIn(output);
     if (requested) return { requested, enforced: null };

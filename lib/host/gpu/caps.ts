@@ -49,13 +49,15 @@ export class Caps {
         `An earlier run's cap is still set. Restore ${describeRestore(stranded)}, then run streambench restore.`,
       );
     }
+    const refusals: string[] = [];
     for (const gpu of gpus.values()) {
       const control = await GpuControl.open(gpu, this.journal);
-      await control.checkRights(
-        changing.filter((arm) => uses(arm, gpu.uuid) && !control.outranking(arm.capW)),
-      );
-      this.controls.set(gpu.uuid, control);
+      const planned = changing.filter((arm) => uses(arm, gpu.uuid) && !control.outranking(arm.capW));
+      const refusal = await control.rightsProblem(planned);
+      if (refusal) refusals.push(refusal);
+      else this.controls.set(gpu.uuid, control);
     }
+    if (refusals.length > 0) throw new UsageError(refusals.join("\n"));
     if ([...gpus.values()].some(({ smi }) => isOverSsh(smi.commands.set))) {
       this.log.warn(
         "Caps are set over ssh, but the guard runs on this client. If the client dies or loses its network, " +

@@ -7,7 +7,7 @@ import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { restoreGpu, sameWatts } from "../cleanup/undo.js";
 import type { TrackGroup } from "../command.js";
 import type { Device } from "./gpus.js";
-import type { Limits, Smi } from "./nvidia-smi.js";
+import type { PowerLimits, Smi } from "./nvidia-smi.js";
 import { isOverSsh, lacksRights, rightsRemedy, withSudo } from "./rights.js";
 
 /** Null asks for the card as it was found. */
@@ -40,7 +40,7 @@ export class GpuControl {
 
   private constructor(
     readonly gpu: Device,
-    private readonly found: Limits,
+    private readonly found: PowerLimits,
     private readonly journal: JournalKeeper,
   ) {
     this.startW = found.requested;
@@ -62,18 +62,15 @@ export class GpuControl {
     return new CapOutranked(this.gpu.uuid, capW, enforced);
   }
 
-  /** Proves, by changing nothing, that the plan's changes will be allowed. A cap that is already set needs no right. */
-  async checkRights(planned: GpuSetting[]): Promise<void> {
+  /** Proves, by changing nothing, that changes are allowed. A cap that is already set needs no right. */
+  async rightsProblem(planned: GpuSetting[]): Promise<string | null> {
     const { uuid, smi } = this.gpu;
     const current = this.startW ?? this.found.enforced;
     const caps = planned.flatMap(({ capW }) => (capW === null || sameWatts(current, capW) ? [] : capW));
     const clocks = planned.flatMap(({ clockMhz }) => clockMhz ?? []);
-    if (caps.length > 0 && this.startW === null) {
-      throw new UsageError(
-        `${uuid} does not report a power limit, so a cap is not supported on it. Try clock_mhz.`,
-      );
-    }
-    if (caps.length + clocks.length === 0) return;
+    if (caps.length > 0 && this.startW === null)
+      return `${uuid} does not report a power limit, so a cap is not supported on it. Try clock_mhz.`;
+    if (caps.length + clocks.length === 0) return null;
     const changes = [
       ...unique([...caps, this.startW ?? []].flat()).map((watts) => ["-pl", String(watts)]),
       ...unique(clocks).map(lockArguments),
@@ -96,11 +93,9 @@ export class GpuControl {
     this.remedy = commands.areCapCommands
       ? "It must work with no prompt, also for the cap that is there now."
       : rightsRemedy(commands.set, changes);
-    if (!cause) return;
+    if (!cause) return null;
     const instead = caps.length > 0 ? "Try clock_mhz, which such cards often take." : "Leave out clock_mhz.";
-    throw new UsageError(
-      `Cannot change ${uuid}: ${cause}\n${/not supported/i.test(cause) ? instead : this.remedy}`,
-    );
+    return `Cannot change ${uuid}: ${cause}\n${/not supported/i.test(cause) ? instead : this.remedy}`;
   }
 
   /** Sets the limit that is there. Where there is none to set, it unlocks the clock, as the run's end would. */
@@ -142,7 +137,7 @@ export class GpuControl {
   private async applyCap(capW: number | null): Promise<boolean> {
     const watts = capW ?? this.startW;
     if (watts === null) return false;
-    let limits: Limits | undefined;
+    let limits: PowerLimits | undefined;
     const holds = async (): Promise<boolean> => {
       limits = await this.gpu.smi.limits(this.gpu.uuid);
       const { requested, enforced } = limits;
@@ -157,7 +152,7 @@ export class GpuControl {
       smi.setLimit(uuid, watts, track),
     );
     if (await waitUntil(holds, READ_BACK_S)) return true;
-    const { requested, enforced } = limits as Limits;
+    const { requested, enforced } = limits as PowerLimits;
     if (sameWatts(requested, watts) && enforced && isUnder(enforced, watts))
       throw new CapOutranked(uuid, watts, enforced);
     const [enforcing, check] = smi.commands.areCapCommands

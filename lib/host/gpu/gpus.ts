@@ -73,9 +73,12 @@ export function inheritedGpus(all: Gpu[], env = process.env): Gpu[] | null {
   if (!names[0] || names[0] === "all") return null;
   const isNamed = ({ record, uuid }: Gpu, name: string) =>
     name === String(record.index) || (name.startsWith("gpu-") && uuid.toLowerCase().startsWith(name));
-  const named = all.filter((gpu) => names.some((name) => isNamed(gpu, name)));
+  // CUDA stops at the first that it does not know.
+  const unknown = names.findIndex((name) => !all.some((gpu) => isNamed(gpu, name)));
+  const known = unknown < 0 ? names : names.slice(0, unknown);
+  const named = all.filter((gpu) => known.some((name) => isNamed(gpu, name)));
   // A container or a cgroup shows only the job's cards, numbered anew. A MIG slice does not name its card.
-  if (named.length < names.length && all.length <= names.length && !/^(-|nodev)/.test(names[0])) return all;
+  if (named.length === 0 && all.length <= names.length && !/^(-|nodev)/.test(names[0])) return all;
   const isUnsure = /^\d/.test(names[0]) && env.CUDA_DEVICE_ORDER !== "PCI_BUS_ID";
   if (isUnsure && named.length < all.length && new Set(all.map(({ record }) => record.name)).size > 1)
     throw new UsageError(

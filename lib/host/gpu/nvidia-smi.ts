@@ -16,12 +16,12 @@ export interface SmiCommands {
   areCapCommands?: true;
 }
 
-export type Limits = Record<"requested" | "enforced", number | null>;
+export type PowerLimits = Record<"requested" | "enforced", number | null>;
 
 /** What reads and sets a device's power limit. */
 export interface Limiter {
   readonly commands: SmiCommands;
-  limits(uuid: string): Promise<Limits>;
+  limits(uuid: string): Promise<PowerLimits>;
   setLimit(uuid: string, watts: number, track?: TrackGroup): Promise<void>;
 }
 
@@ -103,7 +103,7 @@ export class Smi extends GpuQuery implements Limiter {
     return numberIn(row?.[name]);
   }
 
-  async limits(uuid: string): Promise<Limits> {
+  async limits(uuid: string): Promise<PowerLimits> {
     const [row] = await this.rows(["power.limit", "enforced.power.limit"], [uuid]);
     return { requested: numberIn(row?.["power.limit"]), enforced: numberIn(row?.["enforced.power.limit"]) };
   }

@@ -48,7 +48,7 @@ async function keepSampling(name: keyof typeof SOURCES): Promise<never> {
     watched = source;
     const interval = 1 / (source ? Math.min(asked.hz, source.maxHz) : RESTING_HZ);
     try {
-      const samples = (await source?.sample()) ?? [];
+      const samples = (await source?.sample(interval)) ?? [];
       const timing = {
         t: (started + now()) / 2,
         interval_ms: 1000 * interval,

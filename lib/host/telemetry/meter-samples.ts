@@ -1,6 +1,7 @@
 import { createInterface } from "node:readline";
 import type { ResultPromise } from "execa";
 import type { MeterSettings } from "../../plan/cell.js";
+import { COUNTER_FIELD } from "../../schema/sensors.js";
 import { now } from "../../util/clock.js";
 import { clip } from "../../util/text.js";
 import { within } from "../../util/wait.js";
@@ -41,7 +42,7 @@ export class MeterSource implements Source {
 
   constructor(private readonly meter: MeterSettings) {}
 
-  async sample(): Promise<Sample[]> {
+  async sample(intervalS = 1 / this.maxHz): Promise<Sample[]> {
     this.running ??= this.start();
     const { running } = this;
     const { lines, subprocess } = running;
@@ -63,12 +64,14 @@ export class MeterSource implements Source {
     // A command that prints once has read its number somewhere between its start and its line.
     const t = hasEnded && lastT === undefined ? (running.started + line.t) / 2 : line.t;
     const reading = { t, value: this.numberIn(line.text) };
-    const own = this.meter.unit === "j" ? this.fromCounter(reading) : this.fromWatts(reading, lastT);
+    const query_ms = hasEnded && lastT === undefined ? 1000 * (line.t - running.started) : 0;
+    // A command that goes on printing, or that is slower than the sampler, sets the pace itself.
+    const paceMs = lastT === undefined ? (query_ms > 1000 * intervalS ? query_ms : null) : 1000 * (t - lastT);
+    const own = this.meter.unit === "j" ? this.fromCounter(reading) : this.fromWatts(reading.value, paceMs);
     if ((own.power_w ?? 0) > MAX_WATTS)
       throw new Error(
         `the meter reads ${own.power_w} W. For microwatts or microjoules, set its scale to 1e-6`,
       );
-    const query_ms = hasEnded ? 1000 * (line.t - running.started) : 0;
     const { scope, lag_s } = this.meter;
     return [{ kind: "meter", source: "meter", scope, t, query_ms, lag_ms: 1000 * lag_s, ...own }];
   }
@@ -106,11 +109,11 @@ export class MeterSource implements Source {
   }
 
   /** A meter that lags by so much is taken to mix twice as much time. */
-  private fromWatts({ t, value }: Reading, lastT: number | undefined): Sample {
+  private fromWatts(power_w: number, paceMs: number | null): Sample {
     const blur_ms = 2000 * this.meter.lag_s;
-    if (lastT === undefined) return { power_w: value, blur_ms };
-    const interval_ms = 1000 * (t - lastT);
-    return { power_w: value, interval_ms, blur_ms: blur_ms + interval_ms };
+    return paceMs === null
+      ? { power_w, blur_ms }
+      : { power_w, interval_ms: paceMs, blur_ms: blur_ms + paceMs };
   }
 
   /** The mean draw since the counter last moved, stamped at the middle of that time. */
@@ -127,6 +130,7 @@ export class MeterSource implements Source {
     return {
       t: (before.t + reading.t) / 2,
       power_w: (1000 * joules) / interval_ms,
+      power_field: COUNTER_FIELD,
       interval_ms,
       blur_ms: 2000 * lag_s + interval_ms,
     };

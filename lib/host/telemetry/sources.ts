@@ -9,7 +9,7 @@ export type Sample = Partial<TelemetryLine>;
 /** Something whose gauges or counters go to telemetry.jsonl. A `sample` that throws loses only that sample. */
 export interface Source {
   maxHz: number;
-  sample(): Sample[] | Promise<Sample[]>;
+  sample(intervalS?: number): Sample[] | Promise<Sample[]>;
   /** Called when it is no longer watched. It may be sampled again later. */
   close?(): void;
 }
