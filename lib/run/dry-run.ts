@@ -50,6 +50,9 @@ export async function dryRun(config: RunConfig, options: PlanOptions): Promise<s
     `${plural(arms.size, "arm")}, ${plural(cells.length, "cell")}, ${plural(rounds, "round")}, ` +
       `${plural(sum(sizes), "stream")}${timed}, ${plural(starts, "server start")}.`,
     "The streams of warm-ups, probes and prompt sizing come on top.",
+    ...(cells.some(({ settings }) => typeof settings.power_cap_w === "string")
+      ? ["A cap such as 70% or auto1 is set in watts, which follow from the card's limits."]
+      : []),
     ...(history.earlier ? [`${total - rounds} of ${plural(total, "round")} are already done.`] : []),
     ...(isSeedFixed ? [] : [`A run draws another order, unless you add --plan-seed ${history.plan_seed}.`]),
   ];

@@ -145,6 +145,7 @@ async function sendOnSchedule(round: Round, requests: Workload["requests"]): Pro
   /** When the requests that have been made ready are due, in order. */
   const due: number[] = [];
   let origin: number | undefined;
+  let isDue = Promise.resolve();
   for await (const request of requests) {
     // From the first request, as a trace may take a while to give it.
     origin ??= now() + aheadS;
@@ -154,7 +155,9 @@ async function sendOnSchedule(round: Round, requests: Workload["requests"]): Pro
     await ownTurn();
     if (round.stopped) break;
     await afterImminentSends(round, due, t);
-    const sending = sendAt(round, request, t, open.size >= MAX_CONCURRENCY).finally(() =>
+    // Timers of their own would shuffle the requests of a burst, and a server queues them as they come.
+    isDue = isDue.then(() => reach(t, round));
+    const sending = sendAt(round, request, t, isDue, open.size >= MAX_CONCURRENCY).finally(() =>
       open.delete(sending),
     );
     open.add(sending);
@@ -175,12 +178,21 @@ async function afterImminentSends(round: Round, due: number[], t: number): Promi
   }
 }
 
-async function sendAt(round: Round, request: Request, t: number, isOverLimit: boolean): Promise<void> {
+async function sendAt(
+  round: Round,
+  request: Request,
+  t: number,
+  isDue: Promise<void>,
+  isOverLimit: boolean,
+): Promise<void> {
   const stream = round.client.prepare(request);
-  await reach(t - CONNECT_AHEAD_S, round);
-  if (round.stopped) return;
-  const link = isOverLimit ? TOO_MANY_OPEN : await round.client.connect();
-  await reach(t, round);
+  const connecting = reach(t - CONNECT_AHEAD_S, round).then(() => {
+    if (round.stopped) return null;
+    return isOverLimit ? TOO_MANY_OPEN : round.client.connect();
+  });
+  await isDue;
+  const link = await connecting;
+  if (!link) return;
   round.clientLoad.noteLateness(now() - t);
   await sendSession(round, stream, link, { t_scheduled: t });
 }

@@ -78,6 +78,7 @@ test("the weekend sweep is short, and its dry run shows every step and touches n
   expect(stdout).toContain("30 arms, 210 cells, 1,050 rounds, 19,050 streams, 4 server starts.");
   expect(stdout).toMatch(/^start {2}vllm serve .\/models\/mistral-7b-awq/m);
   expect(stdout).toMatch(/^cap .*nvidia-smi -i GPU -pl auto2$/m);
+  expect(stdout).toContain("auto1 is set in watts");
   expect(readdirSync(cwd)).toEqual([]);
 });
 

@@ -248,3 +248,14 @@ test.for([
   expect(delivery.cache_hit_ceiling).toBeCloseTo(ceiling, 4);
   expect(Math.abs(cache_hit_share - ceiling)).toBeLessThan(0.02);
 });
+
+test("rows of one time are sent in the file's order", async () => {
+  const rows = Array.from({ length: 90 }, (_, row) => ({
+    timestamp: Math.floor(row / 30) / 10,
+    input_length: 100 + 400 * (row % 7),
+    output_length: 2,
+  }));
+  const { streams } = await replay(writeFile(rows));
+  const sent = streams.toSorted((a, b) => a.stream_index - b.stream_index);
+  expect(sent.map(({ prompt_id }) => Number(prompt_id))).toEqual(rows.map((_, row) => row + 1));
+});
