@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { MeterSource } from "../../lib/host/telemetry/meter-samples.js";
-import { dryRun, summarize } from "../../lib/index.js";
+import { dryRun, report, summarize } from "../../lib/index.js";
 import { tempFolder } from "../helpers/cli.js";
 import { eventually, readRun, runBriefly, simulator, startRun } from "../helpers/runs.js";
 
@@ -108,6 +108,8 @@ describe("cap_commands", () => {
       cells.map(({ power_cap_w, rounds, power }) => [power_cap_w, rounds, power.scope, power.mean_w]),
     ).toEqual([200, 262.5].map((cap) => [cap, 2, "socket", expect.closeTo(cap, 3)]));
     expect([sweeps.length, limit()]).toEqual([1, 333]);
+    await report(join(cwd, "run"), { out: join(cwd, "page.html") });
+    expect(readFileSync(join(cwd, "page.html"), "utf8")).toContain(". Power was capped at 200 and 262.5 W.");
     expect(new Set(readRun(join(cwd, "run")).rounds.map(({ interleave_id }) => interleave_id)).size).toBe(1);
   });
 

@@ -8,6 +8,7 @@ import type { MachineRecord, RunFile } from "../../schema/run-file.js";
 import { groupBy, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined } from "../text/layout.js";
+import { capitalized } from "./metrics.js";
 import { procedure, type Sentence } from "./procedure.js";
 
 const LOADS = new Map([
@@ -230,10 +231,14 @@ function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
     told(versions, (list) => `with streambench ${list}`),
     days.length > 0 && (days.length > 1 ? `from ${days[0]} to ${days.at(-1)}` : `on ${days[0]}`),
   ]);
-  const gpuSetting = (name: keyof CellSummary, phrase: (list: string) => string): Sentence => {
-    const subject = cells.some((cell) => cell[name] === null) ? "In some configurations, GPU" : "GPU";
-    return told(settingValues(cells, name), (list) => `${subject} ${phrase(list)}.`);
+  const deviceSetting = (name: keyof CellSummary, phrase: (list: string) => string): Sentence => {
+    const some = cells.some((cell) => cell[name] === null) ? "in some configurations, " : "";
+    return told(settingValues(cells, name), (list) => `${capitalized(some + phrase(list))}.`);
   };
+  // The cap of cap_commands may be a CPU's.
+  const power = runs.flatMap(({ arms }) => arms).some(({ settings }) => settings.cap_commands)
+    ? "power"
+    : "GPU power";
   const remote = servers.some(({ machine }) => machine === null);
   const where =
     servers.length === 0 || remote ? "The client ran on a machine" : "Client and server shared a machine";
@@ -241,7 +246,7 @@ function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
     `${opening}${systems.length > 0 ? `: ${systems.join("; ")}` : ""}.`,
     told(machines, (list) => `${where} ${list}.`),
     told(cards, (list) => `The server used ${list}.`),
-    gpuSetting("power_cap_w", (caps) => `power was capped at ${caps} W`),
-    gpuSetting("clock_mhz", (clocks) => `clocks were locked at ${clocks} MHz`),
+    deviceSetting("power_cap_w", (caps) => `${power} was capped at ${caps} W`),
+    deviceSetting("clock_mhz", (clocks) => `GPU clocks were locked at ${clocks} MHz`),
   ];
 }
