@@ -139,13 +139,16 @@ async function keepInFlight(round: Round, lanes: number, durationS: number): Pro
   });
 }
 
+/** Each resolves when it is time for that step of a request, and never before the same step of the request before it. */
+type Cues = Record<"connect" | "send", Promise<void>>;
+
 async function sendOnSchedule(round: Round, requests: Workload["requests"]): Promise<void> {
   const aheadS = round.client.settings.load === "trace" ? PREPARE_AHEAD_S : CONNECT_AHEAD_S;
   const open = new Set<Promise<unknown>>();
   /** When the requests that have been made ready are due, in order. */
   const due: number[] = [];
   let origin: number | undefined;
-  let isDue = Promise.resolve();
+  let cues: Cues = { connect: Promise.resolve(), send: Promise.resolve() };
   for await (const request of requests) {
     // From the first request, as a trace may take a while to give it.
     origin ??= now() + aheadS;
@@ -156,8 +159,11 @@ async function sendOnSchedule(round: Round, requests: Workload["requests"]): Pro
     if (round.stopped) break;
     await afterImminentSends(round, due, t);
     // Timers of their own would shuffle the requests of a burst, and a server queues them as they come.
-    isDue = isDue.then(() => reach(t, round));
-    const sending = sendAt(round, request, t, isDue, open.size >= MAX_CONCURRENCY).finally(() =>
+    cues = {
+      connect: cues.connect.then(() => reach(t - CONNECT_AHEAD_S, round)),
+      send: cues.send.then(() => reach(t, round)),
+    };
+    const sending = sendAt(round, request, t, cues, open.size >= MAX_CONCURRENCY).finally(() =>
       open.delete(sending),
     );
     open.add(sending);
@@ -182,15 +188,15 @@ async function sendAt(
   round: Round,
   request: Request,
   t: number,
-  isDue: Promise<void>,
+  cues: Cues,
   isOverLimit: boolean,
 ): Promise<void> {
   const stream = round.client.prepare(request);
-  const connecting = reach(t - CONNECT_AHEAD_S, round).then(() => {
+  const connecting = cues.connect.then(() => {
     if (round.stopped) return null;
     return isOverLimit ? TOO_MANY_OPEN : round.client.connect();
   });
-  await isDue;
+  await cues.send;
   const link = await connecting;
   if (!link) return;
   round.clientLoad.noteLateness(now() - t);
