@@ -1,13 +1,16 @@
 export type { CellSummary } from "./analysis/cell-summary.js";
 export type { CellComparison } from "./analysis/compare/comparison.js";
 export type { MetricComparison, Verdict } from "./analysis/compare/verdict.js";
+export type { Search } from "./analysis/conclusions/searches.js";
 export type { Sweep } from "./analysis/conclusions/sweeps.js";
 export type { Distribution } from "./analysis/distribution.js";
 export type { Finding, FindingCode } from "./analysis/findings/finding.js";
 export { type CompareOptions, type Comparison, compare } from "./api/compare.js";
 export { type Figure, type Report, type ReportOptions, report } from "./api/report.js";
 export { type Restoration, restore } from "./api/restore.js";
-export * from "./api/run.js";
+export type * from "./api/run.js";
+export { check, dryRun, run } from "./api/run.js";
+export { type RunStatus, type Status, type StatusOptions, status } from "./api/status.js";
 export {
   type ResultsInput,
   type Slo,

@@ -8,6 +8,7 @@ import type { MeasuredCell } from "./cell.js";
 import { type CellSummary, type SummarizedCell, summarizeCell } from "./cell-summary.js";
 import { wholeChunkFigures } from "./chunk-figures.js";
 import { type Goodput, goodputAnswers } from "./conclusions/capacity.js";
+import { outsideSearches, type Search, searchesOf } from "./conclusions/searches.js";
 import { type Sweep, sweepsOf } from "./conclusions/sweeps.js";
 import type { Dataset } from "./dataset/dataset.js";
 import { findAll } from "./findings/find.js";
@@ -23,6 +24,7 @@ export interface Summary {
   findings: Finding[];
   goodput: Goodput | null;
   outputs: Outputs;
+  searches: Search[];
 }
 
 /** The summary with all that lies behind it, for comparisons and charts. */
@@ -40,17 +42,20 @@ export function analyze(dataset: Dataset, bare: MeasuredCell[], slo?: Slo | null
   const { runs } = dataset;
   markRepeatedPrompts(bare);
   const cells = bare.map((cell) => summarizeCell(cell, sloFor(cell, runs, slo)));
-  const findings = findAll(cells, runs);
+  const findings = findAll(cells, runs, dataset.live);
   const summaries = cells.map((cell) => cell.summary);
   const probes = probeAnswers(dataset.probes);
+  const searches = searchesOf(runs, cells);
+  const gridded = outsideSearches(cells, searches);
   const summary: Summary = {
     schema: 1,
     simulated: cells.some((cell) => cell.simulated),
     cells: summaries,
-    sweeps: sweepsOf(cells),
+    sweeps: sweepsOf(gridded),
     findings,
-    goodput: goodputAnswers(cells),
+    goodput: goodputAnswers(slo ? cells : gridded),
     outputs: { probes: agreementOf(probes), measured: agreementOf(measuredAnswers(cells)) },
+    searches,
   };
   return { summary, cells, runs, probes, warmUps: dataset.warmUps, warnings: warningsOf(dataset, cells) };
 }

@@ -26,6 +26,7 @@ import {
   wholeCellValues,
 } from "./metric-values.js";
 import { type Power, powerOf } from "./power.js";
+import { estimateOver, type Sampling, samplingOf } from "./sampling.js";
 import { sendingWindow } from "./sending.js";
 import { type CellSettings, isInWaves } from "./settings.js";
 import { pooled } from "./shares.js";
@@ -56,6 +57,7 @@ interface CellFigures {
   cache_hit_share: number | null;
   delivery: Delivery;
   by_turn: TurnSummary[] | null;
+  sampling: Sampling;
   [name: `header_${string}`]: Distribution;
 }
 
@@ -87,6 +89,9 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
       : roundValues;
   const backlog = backlogOf(cell);
   const lost = pooled(cell.crashedRounds);
+  const intervals = recordOf(COMPARED_NAMES, (name) =>
+    intervalOf(roundValues[name], (logs) => estimateOver(cell, logs)),
+  );
   const summary: CellSummary = {
     ...cellRef(cell),
     ...cell.settings,
@@ -101,7 +106,7 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
       appliesTo(name, speech) ? known(rateOf(rounds, rowReader(cell, name))) : null,
     ),
     ...wholeCellValues(cell, roundValues),
-    intervals: recordOf(COMPARED_NAMES, (name) => intervalOf(roundValues[name])),
+    intervals,
     power: powerOf(cell),
     goodput: slo && goodputOf(cell, slo, backlog),
     findings: [],
@@ -112,6 +117,7 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
     cache_hit_share: cacheHitShare(cell),
     delivery: deliveryOf(cell),
     by_turn: byTurn(cell),
+    sampling: samplingOf(cell, intervals),
   };
   return { ...cell, summary, roundValues, judgedValues, windowedRounds: countOf(windows, Boolean) };
 }

@@ -43,6 +43,14 @@ export function measuredCells(dataset: Dataset): MeasuredCell[] {
     arms.map(({ arm }) => keyOfArm({ run_id, arm })),
   );
   const places = new Map(planned.map((key, place) => [key, place] as const).reverse());
+  // A search's caps stand in order beside its first probe, not as it came to try them.
+  for (const { run_id, searches = [] } of dataset.runs)
+    for (const search of searches)
+      for (const { arm } of search.probes)
+        places.set(
+          keyOfArm({ run_id, arm }),
+          places.get(keyOfArm({ run_id, arm: search.arm })) ?? planned.length,
+        );
   const runs = unique([...dataset.cells.values()].map((cell) => cell.run_id));
   const placeOf = (cell: RawCell) => places.get(keyOfArm(cell)) ?? planned.length;
   // The load comes last, so that a table reads down a concurrency or rate sweep.

@@ -33,7 +33,7 @@ export interface CellGoodput {
 
 export const REQUIRED_SHARE = 0.95;
 
-function waitReader(cell: MeasuredCell): (row: number) => number {
+export function waitReader(cell: MeasuredCell): (row: number) => number {
   const fromSchedule = rowReader(cell, "ttft_from_schedule_ms");
   return (row) => fromSchedule(row) || cell.table.numbers.ttft_ms.at(row);
 }

@@ -18,15 +18,24 @@ export interface Interval {
   rounds: number;
 }
 
-/** The mean of one sample, or of paired differences. */
-export function meanEstimate(logs: number[]): LogEstimate {
-  const error = logs.length > 1 ? Math.sqrt(sampleVariance(logs) / logs.length) : null;
-  return { value: mean(logs), error, df: logs.length - 1 };
+/**
+ * The mean of one sample, or of paired differences. A sample that grew until it was narrow tends to stop while its
+ * spread is too low. The spread of its `firstStage` does not (Stein), so the wider of the two intervals counts.
+ */
+export function meanEstimate(logs: number[], firstStage: number | null = null): LogEstimate {
+  const by = (some: number[]): LogEstimate => ({
+    value: mean(logs),
+    error: some.length > 1 ? Math.sqrt(sampleVariance(some) / logs.length) : null,
+    df: some.length - 1,
+  });
+  if (!firstStage || firstStage >= logs.length) return by(logs);
+  const [all, first] = [by(logs), by(logs.slice(0, firstStage))];
+  const reach = ({ error, df }: LogEstimate) => (error ? criticalT(ALPHA, df) * error : 0);
+  return reach(first) > reach(all) ? first : all;
 }
 
-/** `candidate` less `baseline` by Welch's method, which does not take their spreads to be equal. */
-export function welchEstimate(baseline: number[], candidate: number[]): LogEstimate {
-  const [a, b] = [meanEstimate(baseline), meanEstimate(candidate)];
+/** `b` less `a` by Welch's method, which does not take their spreads to be equal. */
+export function welchEstimate(a: LogEstimate, b: LogEstimate): LogEstimate {
   const value = b.value - a.value;
   if (a.error === null || b.error === null) return { value, error: null, df: 0 };
   const error = Math.hypot(a.error, b.error);
@@ -53,10 +62,14 @@ export function logsOf(values: number[]): number[] | null {
   return logs.length > 0 && logs.every(Number.isFinite) ? logs : null;
 }
 
-export function intervalOf(roundValues: number[]): Interval | null {
+/** `estimateOf` gets the log of each round, which is NaN where that is unknown. */
+export function intervalOf(
+  roundValues: number[],
+  estimateOf = (all: number[]): LogEstimate => meanEstimate(all.filter(Number.isFinite)),
+): Interval | null {
   const logs = logsOf(roundValues);
   if (!logs) return null;
-  const estimate = meanEstimate(logs);
+  const estimate = estimateOf(roundValues.map(Math.log));
   const [low, high] = boundsOf(estimate);
   return { estimate: Math.exp(estimate.value), low, high, rounds: logs.length };
 }

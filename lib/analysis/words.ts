@@ -5,8 +5,12 @@ export function figure(value: number): string {
   return size === 0 || size >= 1e-4 ? value.toPrecision(3).replace(/^0\.00$/, "0") : value.toExponential(1);
 }
 
-/** A count or a setting, which is not to gain decimals. */
-export const numeral = (value: number): string => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
+/** A count or a setting, which is not to gain decimals. A rate under 1 keeps three digits. */
+export const numeral = (value: number): string =>
+  value.toLocaleString(
+    "en-US",
+    Math.abs(value) < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 },
+  );
 
 export function percent(share: number): string {
   const size = Math.abs(100 * share);

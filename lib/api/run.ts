@@ -1,10 +1,20 @@
 import { EventEmitter, on } from "node:events";
 import type { CheckResult } from "../run/check.js";
 import type { CheckOptions, PlanOptions, RunConfig, RunOptions, RunResult } from "../run/options.js";
+import type { ScheduleOf } from "../run/schedule.js";
 import type { StreamLine } from "../schema/stream-line.js";
 
+export { recentDraw } from "../records/recent-draw.js";
 export type * from "../run/options.js";
 export type { CheckResult };
+
+/** A decision sees the folder as `summarize` does, so that the two cannot disagree. */
+async function scheduler({ signal }: PlanOptions): Promise<ScheduleOf> {
+  const { PlanSchedule } = await import("../experiment/schedule.js");
+  const observe = async (folder: string) =>
+    (await (await import("./summarize.js")).readAndAnalyze(folder, { signal })).cells;
+  return (selection, history) => new PlanSchedule(selection, history, observe);
+}
 
 /** A run, which starts when it is first awaited or iterated. Iterate it for its measured lines; await it for its result. */
 export interface Run extends Promise<RunResult>, AsyncIterable<StreamLine> {}
@@ -27,7 +37,11 @@ export function run(config: RunConfig, options: RunOptions = {}): Run {
       events.emit("line", line);
     };
     // A line that has been handed over cannot be taken back.
-    return launch(config, { redoRounds: !isIterated, ...options, signal, onLine });
+    return launch(
+      config,
+      { redoRounds: !isIterated, ...options, signal, onLine },
+      await scheduler({ signal }),
+    );
   };
   const started = (): Promise<RunResult> => {
     result ??= start();
@@ -57,10 +71,10 @@ export function run(config: RunConfig, options: RunOptions = {}): Run {
 
 /** What `run` would do, in order, a step a line, and the counts. It starts, writes and asks nothing. */
 export async function dryRun(config: RunConfig, options: PlanOptions = {}): Promise<string[]> {
-  return (await import("../run/dry-run.js")).dryRun(config, options);
+  return (await import("../run/dry-run.js")).dryRun(config, options, await scheduler(options));
 }
 
 /** Tries every server, model, context, cap, right and limit of a plan once, and keeps nothing. */
 export async function check(config: RunConfig, options: CheckOptions = {}): Promise<CheckResult> {
-  return (await import("../run/check.js")).check(config, options);
+  return (await import("../run/check.js")).check(config, options, await scheduler(options));
 }

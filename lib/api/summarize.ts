@@ -1,3 +1,4 @@
+import { dirname } from "node:path";
 import { z } from "zod";
 import { type Analysis, analyze, type Summary } from "../analysis/analyze.js";
 import { measuredCells } from "../analysis/cell.js";
@@ -5,6 +6,7 @@ import { chunkTaker } from "../analysis/chunk-figures.js";
 import { Dataset } from "../analysis/dataset/dataset.js";
 import type { Slo } from "../analysis/goodput.js";
 import { listed } from "../analysis/words.js";
+import { runnerOf } from "../host/lock.js";
 import { readChunks } from "../records/read-chunks.js";
 import type { ReadOptions } from "../records/read-json.js";
 import { type ResultsInput, readResults } from "../records/read-results.js";
@@ -39,6 +41,8 @@ export async function readAndAnalyze(input: ResultsInput, options: SummarizeOpti
   }
   const dataset = new Dataset();
   const sources = await readResults(input, dataset, options);
+  for (const [at, run] of dataset.runs.entries())
+    if (run.status === "running" && runnerOf(dirname(dataset.runPaths[at] as string))) dataset.live.add(run);
   // A run that measured nothing still has its reasons to tell.
   if (dataset.cells.size === 0 && dataset.runs.length === 0) {
     const instead = dataset.unmeasured > 0 ? ", only warm-ups and probes" : "";

@@ -1,13 +1,11 @@
-import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { FILES, shardFolder } from "../schema/files.js";
 import type { RunFile } from "../schema/run-file.js";
 import { auditRounds, changedFiles, describeEdited, describeShort } from "../store/integrity.js";
-import { readRunFile } from "../store/locate.js";
+import { readRunFile, runFolders } from "../store/locate.js";
 import { actualCounts } from "../store/run-record.js";
-import { describeError, UsageError } from "../util/errors.js";
+import { describeError } from "../util/errors.js";
 import { plural } from "../util/text.js";
-import { isFolder } from "../util/text-file.js";
 
 export interface Verification {
   folder: string;
@@ -18,11 +16,7 @@ export interface Verification {
 
 /** Checks a run's files against the counts and digests in its `run.json`; likewise each run or shard in a folder of them. */
 export async function verify(path: string): Promise<Verification[]> {
-  const isRun = (folder: string): boolean => existsSync(join(folder, FILES.run));
-  const below = (): string[] => (isFolder(path) ? readdirSync(path).map((name) => join(path, name)) : []);
-  const folders = isRun(path) ? [path] : below().sort().filter(isRun);
-  if (folders.length === 0)
-    throw new UsageError(`${path} holds no ${FILES.run}. Give a run's folder, or the parent of its shards.`);
+  const folders = runFolders(path);
   const verifications: Verification[] = [];
   const missing = new Set<string>();
   let shardedRun: string | undefined;
@@ -44,7 +38,7 @@ export async function verify(path: string): Promise<Verification[]> {
     const count = folder === path ? 0 : (run.shard?.count ?? 0);
     for (let index = 0; index < count; index++) missing.add(join(path, shardFolder(index, count)));
   }
-  for (const folder of [...missing].filter((each) => !isRun(each)))
+  for (const folder of [...missing].filter((each) => !folders.includes(each)))
     verifications.push({ folder, checked: "", problems: ["this shard is missing. Run it."] });
   return verifications;
 }

@@ -12,6 +12,7 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Subcommand>
   ["check", "Try a plan's servers, models and caps once", () => import("./commands/check.js")],
   ["init [file]", "Write an arms file for the servers on this machine", () => import("./commands/init.js")],
   ["calibrate", "Measure this machine's timing error", () => import("./commands/calibrate.js")],
+  ["status <dir>", "Show how far a run is, from another terminal", () => import("./commands/status.js")],
   ["verify <dir>", "Check a run's counts and digests", () => import("./commands/verify.js")],
   ["restore", "Undo what a run that died left behind", () => import("./commands/restore.js")],
   ["simulate", "Start a simulated server with known timings", () => import("./commands/simulate.js")],

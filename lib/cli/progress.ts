@@ -1,6 +1,8 @@
 import type { Progress } from "../api/run.js";
+import type { StreamLine } from "../schema/stream-line.js";
 import { Appender } from "../util/appender.js";
 import { painter, printable, widthOf } from "../util/terminal.js";
+import { LiveFigures } from "./live-figures.js";
 
 const CLEAR_LINE = "\r\u001b[2K";
 const BAR_WIDTH = 16;
@@ -12,6 +14,16 @@ export function duration(seconds: number): string {
   if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
   return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
 }
+
+/** A range while rounds may yet be added. */
+export function etaText(seconds: number | null, most: number | null, elapsed = 0): string {
+  if (seconds === null) return "ETA …";
+  const [least, longest] = [seconds, most ?? seconds].map((each) => duration(Math.max(0, each - elapsed)));
+  return `ETA ${least}${longest === least ? "" : ` to ${longest}`}`;
+}
+
+/** A plus marks a total that may grow. */
+const totalText = ({ rounds, mostRounds }: Progress): string => `${rounds}${mostRounds > rounds ? "+" : ""}`;
 
 /** A cell's name without the settings that are nearly always the same. */
 export const shortCell = (cell: string): string =>
@@ -33,6 +45,9 @@ export class Display {
   private readonly paint = painter(this.isLive && !process.env.NO_COLOR);
   private latest: { progress: Progress; at: number } | null = null;
   private streamsEnded = 0;
+  private readonly figures = new LiveFigures();
+  /** What is waiting for a reading, and all that must follow it. */
+  private telling = Promise.resolve();
   private timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly verbosity: Verbosity) {}
@@ -41,47 +56,64 @@ export class Display {
     if (level === "warn" || this.verbosity.verbose) this.say(message);
   };
 
-  readonly say = (text: string): void => {
-    this.stderr.append(`${this.latest ? CLEAR_LINE : ""}${text.split("\n").map(printable).join("\n")}\n`);
-    this.draw();
-  };
+  readonly say = (text: string): void => this.tell(() => text);
 
   readonly update = (progress: Progress): void => {
     if (this.verbosity.quiet) return;
-    const { roundsDone, rounds, arm, cell, repeat, step, etaS } = progress;
+    const { folder, roundsDone, arm, cell, repeat, step, etaS, mostEtaS } = progress;
     if (this.isLive) {
       this.latest = { progress, at: Date.now() };
       this.streamsEnded = 0;
-      this.timer ??= setInterval(() => this.draw(), REDRAW_MS).unref();
+      this.timer ??= setInterval(
+        () => this.figures.readDraw(folder).then(() => this.draw()),
+        REDRAW_MS,
+      ).unref();
       this.draw();
     } else if (step === "measuring") {
-      const eta = etaS === null ? "" : `  ETA ${duration(etaS)}`;
-      this.say(`[${roundsDone + 1}/${rounds}] ${arm}  ${shortCell(cell)}  repeat ${repeat}${eta}`);
+      const eta = etaS === null ? "" : `  ${etaText(etaS, mostEtaS)}`;
+      const ofLast = this.figures.ofLastRound(folder);
+      const head = `[${roundsDone + 1}/${totalText(progress)}] ${arm}  ${shortCell(cell)}  repeat ${repeat}${eta}`;
+      this.tell(async () => [head, await ofLast].filter(Boolean).join("  last round: "));
     } else if (step.includes("server") || step.startsWith("waiting")) this.say(`${arm}: ${step}`);
   };
 
-  countStream(): void {
+  countStream(line: StreamLine): void {
     this.streamsEnded++;
+    this.figures.add(line);
   }
 
   async close(): Promise<void> {
     clearInterval(this.timer);
+    await this.telling;
     if (this.latest) this.stderr.append(CLEAR_LINE);
     this.latest = null;
     await this.stderr.flush().catch(() => {});
   }
 
+  private tell(textOf: () => string | Promise<string>): void {
+    this.telling = this.telling.then(textOf).then((text) => {
+      this.stderr.append(`${this.latest ? CLEAR_LINE : ""}${text.split("\n").map(printable).join("\n")}\n`);
+      this.draw();
+    });
+  }
+
   private draw(): void {
     if (!this.latest) return;
-    const { roundsDone, rounds, arm, cell, step, etaS } = this.latest.progress;
+    const { progress, at } = this.latest;
+    const { roundsDone, rounds, arm, cell, step, etaS, mostEtaS } = progress;
     const filled = Math.round((BAR_WIDTH * roundsDone) / rounds);
     const bar = this.paint("green", "█".repeat(filled)) + this.paint("dim", "░".repeat(BAR_WIDTH - filled));
-    const eta =
-      etaS === null ? "ETA …" : `ETA ${duration(Math.max(0, etaS - (Date.now() - this.latest.at) / 1000))}`;
+    const eta = etaText(etaS, mostEtaS, (Date.now() - at) / 1000);
     const doing = this.streamsEnded > 0 ? `${step} (${this.streamsEnded} ended)` : step;
-    const text = [
-      ...printable(` ${roundsDone}/${rounds}  ${eta}  ${doing}  ${arm}  ${shortCell(cell)}`).slice(0, 300),
+    const parts = [
+      ` ${roundsDone}/${totalText(progress)}`,
+      eta,
+      this.figures.now,
+      doing,
+      arm,
+      shortCell(cell),
     ];
+    const text = [...printable(parts.filter(Boolean).join("  ")).slice(0, 300)];
     const room = (process.stderr.columns || 80) - BAR_WIDTH - 1;
     while (text.length > 0 && widthOf(text.join("")) > room) text.pop();
     this.stderr.append(CLEAR_LINE + bar + text.join(""));

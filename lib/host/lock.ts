@@ -94,6 +94,12 @@ export async function sweepDeadFiles(folder: string): Promise<void> {
 const ageMs = (path: string): number =>
   Date.now() - (statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? Date.now());
 
+/** The name of the lock on a run's folder. */
+export const RUNNER = "runner";
+
+/** The process that is working on a run's folder, if one is. It only looks. */
+export const runnerOf = (folder: string): Holder | undefined => liveClaims(folder, RUNNER)[0];
+
 function liveClaims(folder: string, name: string): Claim[] {
   return entriesOf(folder)
     .filter((path) => basename(path).startsWith(`.${name}.claim-`) && path.endsWith(".lock"))

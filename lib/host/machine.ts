@@ -1,6 +1,6 @@
 import type { Cell, Settings } from "../plan/cell.js";
 import { restS, sensorOf } from "../schema/sensors.js";
-import { groupBy, maxOf } from "../util/collections.js";
+import { groupBy, maxOf, unique } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { showUrl } from "../util/url.js";
@@ -31,6 +31,7 @@ export class Machine {
   private readonly assigner: GpuAssigner;
   /** By arm. */
   private readonly assignments = new Map<string, Assignment>();
+  private readonly assigned = new Set<string>();
 
   constructor(cells: Cell[], telemetry: SamplerSetup, log: Log, signal: AbortSignal) {
     this.assigner = new GpuAssigner(armsOf(cells), this.journal, log, signal);
@@ -45,6 +46,7 @@ export class Machine {
     for (const settings of armsOf(cells)) {
       try {
         this.assignments.set(settings.arm, await this.assigner.assign(settings));
+        this.assigned.add(settings.arm);
       } catch (error) {
         if (!(error instanceof UsageError)) throw error;
         problems.set(settings.arm, error.message);
@@ -53,8 +55,16 @@ export class Machine {
     return problems;
   }
 
+  /** As `assignGpus`, for the arms that have not had it, and it refuses all problems together. */
+  async requireGpus(cells: Cell[]): Promise<void> {
+    const problems = await this.assignGpus(cells.filter(({ settings }) => !this.assigned.has(settings.arm)));
+    if (problems.size > 0) throw new UsageError(unique(problems.values()).join("\n"));
+  }
+
   takeGpus(cells: Cell[]): Promise<void> {
-    return this.caps.take(armsOf(cells).map((settings) => this.demandOf(settings)));
+    return this.caps.take(
+      armsOf(cells).map((settings) => ({ ...this.demandOf(settings), isSearched: !!settings.search })),
+    );
   }
 
   /** For an arm whose model turns out to run elsewhere. */

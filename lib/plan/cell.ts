@@ -1,4 +1,5 @@
 import { type LengthSource, lengthText } from "../schema/lengths.js";
+import type { SearchRecord } from "../schema/search.js";
 import {
   type ADDED_SETTINGS,
   type Choices,
@@ -31,6 +32,14 @@ export interface MeterSettings {
   wrap: number | null;
 }
 
+/** A load, a cap or a clock. A cap may be a share, or `auto1`; null is the card as it was found. */
+export type Level = number | string | null;
+
+export interface SearchSettings extends Pick<SearchRecord, "over" | "slo" | "max_slowdown"> {
+  from: number | string;
+  to: Level;
+}
+
 export type Hooks = Partial<Record<HookName, string[]>> & { timeout_s: number };
 
 /** Where the resolved form differs from the written one. */
@@ -51,6 +60,8 @@ type Reshaped = {
   /** `set` still holds {power_cap_w}, as it also restores the cap. */
   cap_commands?: Record<"set" | "get", string[]> | null;
   vars: Record<string, Scalar>;
+  precision?: number | null;
+  search?: SearchSettings | null;
 };
 type Unset<Row> = Row extends { only: string } | { appliesIf: unknown }
   ? null
@@ -82,6 +93,8 @@ export interface Cell {
   settings: Settings;
   /** `context_length` was worked out, not given, so it may yield to the model's limit. */
   contextIsDefault?: boolean;
+  /** Under a search: its cell at another level. */
+  probeAt?(level: Level): Cell;
 }
 
 /** A fault in one setting, to which the planner adds the place where it was written. */
@@ -113,6 +126,9 @@ export function cellKey(settings: SettingValues & Pick<Settings, "ranges">): str
 /** Names a cell within a run. */
 export const cellId = (arm: string, key: string): string => JSON.stringify([arm, key]);
 export const idOf = (cell: Cell): string => cellId(cell.settings.arm, cell.key);
+
+/** The rounds that a cell is owed before anything has been measured. */
+export const firstRepeats = ({ search, repeats }: Settings): number => (search ? 1 : repeats);
 
 /** Sessions in each round, or null where rounds last for a time. */
 export const roundSize = ({ duration_s, concurrency }: Settings): number | null =>

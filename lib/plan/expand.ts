@@ -3,10 +3,11 @@ import type { Scalar } from "../schema/stream-line.js";
 import { sumOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { canonicalJson } from "../util/text.js";
-import { type Cell, cellKey, idOf, SettingError } from "./cell.js";
+import { type Cell, cellKey, idOf, type SearchSettings, SettingError } from "./cell.js";
 import { type Leaf, placed } from "./levels.js";
 import { type BackendTraits, resolveSettings } from "./resolve.js";
 import { checkCombination } from "./rules.js";
+import { firstProbe, takenName } from "./search.js";
 
 interface Axis {
   name: string;
@@ -42,8 +43,13 @@ export function expandCells(leaves: Leaf[], backends: Record<string, BackendTrai
       cells.set(idOf(cell), cell);
     }
   }
-  const rounds = sumOf([...cells.values()], (cell) => cell.settings.repeats);
+  const rounds = sumOf([...cells.values()], ({ settings }) => settings.max_repeats ?? settings.repeats);
   refuseOver(MAX_ROUNDS, "rounds", rounds);
+  const taken = takenName([...cells.values()]);
+  if (taken)
+    throw new UsageError(
+      `a search may name a probe "${taken}", as another arm is. Give either its own "arm".`,
+    );
   return [...cells.values()];
 }
 
@@ -87,9 +93,20 @@ function cellOf(leaf: Leaf, axes: Axis[], values: Scalar[], backends: Record<str
     const traits = backends[given.backend ?? ""];
     const known = Object.keys(backends).join(", ");
     if (!traits) throw new SettingError("backend", `backend is not set. Give one of ${known}.`);
-    const settings = resolveSettings(given, picked(true), traits);
-    checkCombination(settings, given, traits);
-    return { key: cellKey(settings), settings };
+    const build = (choices: Choices, search: SearchSettings | null = null): Cell => {
+      const settings = { ...resolveSettings(choices, picked(true), traits), search };
+      checkCombination(settings, choices, traits);
+      return { key: cellKey(settings), settings };
+    };
+    const cell = given.search ? firstProbe(given, build) : build(given);
+    const swept = axes.find(
+      ({ name, isVar, values }) => !isVar && name === cell.settings.search?.over && values.length > 1,
+    );
+    if (!swept) return cell;
+    throw new SettingError(
+      "search",
+      `search picks ${swept.name} itself. Remove its list; search.from and search.to give the bounds.`,
+    );
   } catch (error) {
     if (!(error instanceof SettingError)) throw error;
     throw new UsageError(placed((leaf.places[error.setting] ?? leaf.places.self)?.(), error.message));

@@ -11,6 +11,7 @@ import {
   settingsWhere,
 } from "../schema/settings.js";
 import type { Scalar } from "../schema/stream-line.js";
+import { shareOf } from "../schema/values.js";
 import { isSecretName } from "../util/secret-names.js";
 import {
   type Hooks,
@@ -57,6 +58,7 @@ export function resolveSettings(
   if (settings.thinking === false) settings.thinking_level = null;
   else if (settings.thinking_level) settings.thinking = true;
   resolveLengths(settings);
+  resolveRepeats(settings, given);
   settings.vars = vars;
   settings.headers = textValues(given.headers);
   settings.nvidia_smi = given.nvidia_smi ? splitCommand("nvidia_smi", given.nvidia_smi) : null;
@@ -78,6 +80,17 @@ function resolveLengths(settings: Settings & SettingValues): void {
     if (!isOne)
       settings[name] = typeof source === "object" ? source.max : (SETTINGS.max_tokens.default as number);
   }
+}
+
+/** Fewer rounds say too little of their spread to decide on more. */
+const LEAST_FIRST_STAGE = 3;
+
+function resolveRepeats(settings: Settings, given: Choices): void {
+  settings.precision = given.precision ? shareOf(given.precision) : null;
+  settings.repeats = Math.max(settings.repeats, settings.server_starts ?? 1);
+  if (!settings.max_repeats) return;
+  settings.max_repeats = given.max_repeats ?? Math.max(settings.max_repeats, settings.repeats);
+  settings.repeats = Math.min(Math.max(settings.repeats, LEAST_FIRST_STAGE), settings.max_repeats);
 }
 
 /** What was given, or else its default, of each setting that applies. */
@@ -137,7 +150,7 @@ function refuseSecretName({ arm, url: written }: Choices, { vars, url }: Setting
 function scopeOf(settings: Settings, given: Choices): Scope {
   const scope: Scope = new Map([["name", given.name ?? null]]);
   for (const [name, value] of Object.entries(settings)) {
-    if (!isSettingName(name) || !isPlain(name) || ["model", "url", "arm"].includes(name)) continue;
+    if (!isSettingName(name) || !isPlain(name) || ["model", "url", "arm", "search"].includes(name)) continue;
     scope.set(name, Array.isArray(value) ? value.join(",") : (value as Scalar));
   }
   for (const [name, value] of Object.entries(settings.vars)) {

@@ -31,6 +31,12 @@ function loadRules(settings: Settings, given: Choices, traits: BackendTraits): R
       `load: ${load} needs duration_s, the seconds that a round sends.`,
     ],
     [
+      "max_repeats",
+      Math.max(given.repeats ?? 1, given.server_starts ?? 1) >
+        (settings.max_repeats ?? Number.POSITIVE_INFINITY),
+      `max_repeats ${settings.max_repeats} is below repeats or server_starts. Raise it.`,
+    ],
+    [
       "warm_state",
       cold && duration_s !== null,
       "warm_state: cold cannot go with duration_s, as only a round's first streams are cold. Use single waves.",

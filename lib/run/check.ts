@@ -4,7 +4,8 @@ import { dirname, join, resolve } from "node:path";
 import { fileLimitProblem } from "../host/machine.js";
 import type { Cell } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";
-import { orderRounds } from "../plan/order.js";
+import { turnOf } from "../plan/order.js";
+import { boundsOf, withBounds } from "../plan/search.js";
 import { stampsProblem } from "../send/client.js";
 import { GiveUp } from "../send/failures.js";
 import { RunStore } from "../store/run-store.js";
@@ -16,16 +17,23 @@ import { Executor } from "./executor.js";
 import { stoppable } from "./launch.js";
 import { checkApiKeys, type LoadedPlan, loadPlan } from "./load-plan.js";
 import type { CheckOptions, RunConfig } from "./options.js";
+import type { Schedule, ScheduleOf } from "./schedule.js";
 import { openingSteps, plannedSteps, stepsToStop, stepsToTry, stepsToUnload } from "./steps.js";
 
 export interface CheckResult {
   arms: { arm: string; ok: boolean }[];
   problems: string[];
-  /** The run's time, from one stream of each workload; null where one could not be tried. */
+  /** What `precision` and each search may add: the bounds, and the most rounds. */
+  questions: string[];
+  /** The run's time, from one stream of each workload; null where one could not be tried. `most_s` has every round that may be added. */
   estimate: Estimate | null;
 }
 
-export async function check(config: RunConfig, options: CheckOptions): Promise<CheckResult> {
+export async function check(
+  config: RunConfig,
+  options: CheckOptions,
+  scheduleOf: ScheduleOf,
+): Promise<CheckResult> {
   const plan = await loadPlan(config, options);
   const { signal, stop } = stoppable(options.signal);
   const scratch = mkdtempSync(join(tmpdir(), "streambench-check-"));
@@ -34,7 +42,12 @@ export async function check(config: RunConfig, options: CheckOptions): Promise<C
     const store = await RunStore.open(scratch, { ...plan, shard: null }, storing);
     // By these a hook can tell a check from a run.
     Object.assign(store.ids, { run_id: "run-check", launch_id: "launch-check" });
-    const checking = new Check(plan, new Executor(plan, store, signal), signal);
+    const checking = new Check(
+      plan,
+      scheduleOf(plan, store.history),
+      new Executor(plan, store, signal),
+      signal,
+    );
     return await checking.run(options).finally(() => store.discard(() => "", false));
   } finally {
     rmSync(scratch, { recursive: true, force: true });
@@ -50,19 +63,20 @@ class Check {
 
   constructor(
     private readonly plan: LoadedPlan,
+    private readonly schedule: Schedule,
     private readonly executor: Executor,
     private readonly signal: AbortSignal,
   ) {}
 
   async run({ out = "out", onArm }: CheckOptions): Promise<CheckResult> {
-    const { cells, plan, backendOf } = this.plan;
+    const cells = withBounds(this.plan.cells);
     const { executor } = this;
     for (const problem of [fileLimitProblem(cells), folderProblem(out), await stampsProblem(cells)])
       if (problem) this.note(problem);
     try {
       for (const [arm, problem] of await executor.machine.assignGpus(cells)) this.note(problem, arm);
       await this.attempt(undefined, () => executor.machine.takeGpus(cells));
-      await this.attempt(undefined, () => this.tryArms(onArm));
+      await this.attempt(undefined, () => this.tryArms(cells, onArm));
     } finally {
       if (!(await executor.close())) this.note("Cleaning up failed; see above.");
     }
@@ -74,12 +88,33 @@ class Check {
       problems: [...this.problems].map(([text, [first, ...others]]) =>
         first ? `${first}${others.length > 0 ? ` and ${others.length} more` : ""}: ${text}` : text,
       ),
-      estimate: estimate(plannedSteps(orderRounds(cells, plan.order, 0), backendOf), this.seconds, this.plan),
+      questions: this.schedule.questions(({ settings }) => executor.machine.demandOf(settings).capW),
+      estimate: this.estimate(),
     };
   }
 
-  private async tryArms(onArm: CheckOptions["onArm"]): Promise<void> {
-    const { cells, backendOf } = this.plan;
+  private estimate(): Estimate | null {
+    const { pending, further } = this.schedule;
+    const added = [...further].flatMap(([cell, count]) =>
+      Array.from({ length: count }, (_, at) => {
+        const repeat = cell.settings.repeats + at;
+        // A search changes its cap for nearly every round.
+        return {
+          cell: (at % 2 === 0 && boundsOf(cell)[0]) || cell,
+          repeat,
+          interleaveId: null,
+          turn: turnOf(cell.settings, repeat),
+        };
+      }),
+    );
+    const [least, most] = [pending, [...pending, ...added]].map((rounds) =>
+      estimate(plannedSteps(rounds, this.plan.backendOf), this.seconds, this.plan),
+    );
+    return least && most ? { least_s: least.least_s, most_s: most.most_s } : null;
+  }
+
+  private async tryArms(cells: Cell[], onArm: CheckOptions["onArm"]): Promise<void> {
+    const { backendOf } = this.plan;
     await this.executor.execute(openingSteps(cells));
     for (const own of groupBy(cells, ({ settings }) => serverKey(settings) + settings.arm)) {
       onArm?.(own[0].settings.arm);

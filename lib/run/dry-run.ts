@@ -9,17 +9,22 @@ import { plural } from "../util/text.js";
 import { showUrl } from "../util/url.js";
 import { loadPlan } from "./load-plan.js";
 import type { PlanOptions, RunConfig } from "./options.js";
-import { fixedSchedule } from "./schedule.js";
+import type { ScheduleOf } from "./schedule.js";
 import { cellsOf, plannedSteps, type Step } from "./steps.js";
 
 /** A label, and words or a command. */
 type Said = [label: string, what: string | string[]];
 
-export async function dryRun(config: RunConfig, options: PlanOptions): Promise<string[]> {
+export async function dryRun(
+  config: RunConfig,
+  options: PlanOptions,
+  scheduleOf: ScheduleOf,
+): Promise<string[]> {
   const loaded = await loadPlan(config, options);
   const { plan, shard, secrets } = loaded;
   const history = readHistory(locateFolder(plan.name, shard, options), loaded);
-  const { pending, total } = fixedSchedule(loaded, history);
+  const schedule = scheduleOf(loaded, history);
+  const { pending, total, further } = schedule;
   const lines: string[] = [];
   let [rounds, starts] = [0, 0];
   for (const step of plannedSteps(pending, loaded.backendOf)) {
@@ -49,6 +54,12 @@ export async function dryRun(config: RunConfig, options: PlanOptions): Promise<s
     "",
     `${plural(arms.size, "arm")}, ${plural(cells.length, "cell")}, ${plural(rounds, "round")}, ` +
       `${plural(sum(sizes), "stream")}${timed}, ${plural(starts, "server start")}.`,
+    ...schedule.questions(),
+    ...(further.size > 0
+      ? [
+          `The steps above are those that are known now. At most ${plural(rounds + sum([...further.values()]), "round")} will run.`,
+        ]
+      : []),
     "The streams of warm-ups, probes and prompt sizing come on top.",
     ...(cells.some(({ settings }) => typeof settings.power_cap_w === "string")
       ? ["A cap such as 70% or auto1 is set in watts, which follow from the card's limits."]

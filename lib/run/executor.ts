@@ -5,6 +5,7 @@ import { Machine } from "../host/machine.js";
 import { type Cell, isManaged, type Settings } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
+import { withBounds } from "../plan/search.js";
 import { FILES } from "../schema/files.js";
 import type { Client } from "../send/client.js";
 import { GiveUp } from "../send/failures.js";
@@ -26,7 +27,7 @@ import { closingSteps, type Step } from "./steps.js";
 /** The last stream's draw is in a real sensor's mean for a second. */
 const MIN_REST_S = 1.5;
 /** In a longer rest, a server may close a connection that is kept. */
-const KEPT_CONNECTION_S = 2;
+export const KEPT_CONNECTION_S = 2;
 /** These count even when they fail: what was entered is owed its leaving, and nothing is left twice. */
 const COUNTS_ONCE_BEGUN: Step["kind"][] = ["before", "after", "stop", "unload", "cap"];
 
@@ -61,7 +62,7 @@ export class Executor {
     private readonly listeners: Listeners = {},
   ) {
     const telemetry = { path: join(store.path, FILES.telemetry), ...store.ids };
-    this.machine = new Machine(plan.cells, telemetry, store.log, signal);
+    this.machine = new Machine(withBounds(plan.cells), telemetry, store.log, signal);
     this.sending = new SendSteps(plan, store, this.machine, listeners.onLine);
   }
 
@@ -90,7 +91,9 @@ export class Executor {
   /** Puts the machine back. Every step is tried, whatever became of the one before. False if one failed. */
   async close(): Promise<boolean> {
     const { machine, store } = this;
-    const steps = closingSteps(this.state, this.plan.cells).map((step) => () => this.execute([step]));
+    const steps = closingSteps(this.state, withBounds(this.plan.cells)).map(
+      (step) => () => this.execute([step]),
+    );
     let isClean = true;
     for (const work of [() => machine.sampler.stop(), ...steps, () => machine.release()]) {
       await work().catch((error) => {

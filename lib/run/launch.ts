@@ -2,10 +2,11 @@ import { setMaxListeners } from "node:events";
 import { HookFailed } from "../host/hooks.js";
 import { fileLimitProblem } from "../host/machine.js";
 import { cellId, idOf } from "../plan/cell.js";
+import { withBounds } from "../plan/search.js";
 import { stampsProblem } from "../send/client.js";
 import { rehearse } from "../send/rehearsal.js";
 import { locateFolder } from "../store/locate.js";
-import { notRun } from "../store/run-record.js";
+import { notRun, probeIds } from "../store/run-record.js";
 import { RunStore } from "../store/run-store.js";
 import { maxOf, unique } from "../util/collections.js";
 import { describeError, UsageError } from "../util/errors.js";
@@ -13,7 +14,7 @@ import type { Executor } from "./executor.js";
 import { checkApiKeys, type LoadedPlan, loadPlan } from "./load-plan.js";
 import type { RunConfig, RunOptions, RunResult } from "./options.js";
 import { RoundLoop } from "./round-loop.js";
-import { fixedSchedule, type Schedule } from "./schedule.js";
+import type { Schedule, ScheduleOf } from "./schedule.js";
 import { cellsOf, openingSteps } from "./steps.js";
 
 /** A signal that follows the caller's, that `stop` aborts too, and that every open socket may listen to. */
@@ -25,7 +26,11 @@ export function stoppable(outer?: AbortSignal): { signal: AbortSignal; stop(reas
 }
 
 /** Runs what is missing of a plan, into its folder. */
-export async function launch(config: RunConfig, options: RunOptions): Promise<RunResult> {
+export async function launch(
+  config: RunConfig,
+  options: RunOptions,
+  scheduleOf: ScheduleOf,
+): Promise<RunResult> {
   options.signal?.throwIfAborted();
   const plan = await loadPlan(config, options);
   checkApiKeys(plan.cells);
@@ -34,7 +39,7 @@ export async function launch(config: RunConfig, options: RunOptions): Promise<Ru
   const { signal, stop } = stoppable(options.signal);
   const folder = locateFolder(plan.plan.name, plan.shard, options);
   const store = await RunStore.open(folder, plan, { signal, onLog: options.onLog, onFailure: stop });
-  const schedule = fixedSchedule(plan, store.history);
+  const schedule = scheduleOf(plan, store.history);
   // A caller's callback that throws stops the run in good order, not in the middle of a wave.
   const onLine: RunOptions["onLine"] = (line, text) => {
     try {
@@ -47,6 +52,8 @@ export async function launch(config: RunConfig, options: RunOptions): Promise<Ru
 
   let failure: { error: unknown } | null = null;
   try {
+    // What was measured before may call for more, or for no more.
+    await loop.next();
     await begin(plan, store, schedule, loop.executor, signal);
     await loop.run();
   } catch (error) {
@@ -66,9 +73,8 @@ async function begin(
 ): Promise<void> {
   if (store.history.earlier)
     store.log.warn(`Resuming ${store.path}: ${total - pending.length} of ${total} rounds are done.`);
-  const cells = cellsOf(pending);
-  const problems = new Set((await executor.machine.assignGpus(cells)).values());
-  if (problems.size > 0) throw new UsageError([...problems].join("\n"));
+  const cells = withBounds(cellsOf(pending));
+  await executor.machine.requireGpus(cells);
   await executor.machine.takeGpus(cells);
   const fileLimit = fileLimitProblem(cells);
   if (fileLimit) store.log.warn(fileLimit);
@@ -95,8 +101,8 @@ async function end(
     paused.has(id) ? "the client stood still" : "left for a later launch";
   const reasonFor = (id: string): string =>
     secrets.scrub(givenUp.get(id)?.message ?? stopped ?? otherwise(id));
-  const own = new Set(cells.map(idOf));
-  const not_run = notRun(store.run.arms, store.rounds, reasonFor).filter(({ arm, cell }) =>
+  const own = new Set([...cells.map(idOf), ...probeIds(store.run, cells)]);
+  const not_run = notRun(store.run, store.rounds, reasonFor).filter(({ arm, cell }) =>
     own.has(cellId(arm, cell)),
   );
   const causes = [...givenUp.values()];

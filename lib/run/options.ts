@@ -46,7 +46,11 @@ export interface Progress {
   repeat: number;
   /** What is happening now, such as "warming up". */
   step: string;
+  /** For the rounds that have been decided. */
   etaS: number | null;
+  /** With all that `precision` or a search may yet add; the same as `rounds` and `etaS` without those. */
+  mostRounds: number;
+  mostEtaS: number | null;
 }
 
 export interface RunResult {

@@ -7,14 +7,14 @@ import type { Schedule } from "./schedule.js";
 
 /** Counts the rounds that are left, and estimates their time workload by workload, as a wide round takes far longer than a narrow one. */
 export class ProgressMeter {
-  private readonly left: Map<Cell, number>;
+  private counted: { of: PlannedRound[]; left: Map<Cell, number> } | undefined;
   /** By the cells' key. */
   private readonly timed = new Map<string, { rounds: number; seconds: number }>();
 
-  constructor(private readonly schedule: Schedule) {
-    const byCell = groupMap(schedule.pending, ({ cell }) => cell);
-    this.left = new Map([...byCell].map(([cell, rounds]) => [cell, rounds.length]));
-  }
+  constructor(
+    private readonly schedule: Schedule,
+    private readonly isGivenUp: (cell: Cell) => boolean,
+  ) {}
 
   finished(cell: Cell, seconds: number): void {
     const before = this.timed.get(cell.key) ?? { rounds: 0, seconds: 0 };
@@ -22,23 +22,37 @@ export class ProgressMeter {
     this.left.set(cell, Math.max(0, (this.left.get(cell) ?? 0) - 1));
   }
 
-  givenUp(cell: Cell): void {
-    this.left.delete(cell);
-  }
-
   at({ cell, repeat }: PlannedRound, step: string): Omit<Progress, "folder"> {
     const { total } = this.schedule;
     const means = new Map([...this.timed].map(([key, { rounds, seconds }]) => [key, seconds / rounds]));
     const typical = means.size > 0 ? mean([...means.values()]) : null;
-    const left = [...this.left];
+    const owed = (counts: Map<Cell, number>) => [...counts].filter(([each]) => !this.isGivenUp(each));
+    const [left, further] = [owed(this.left), owed(this.schedule.further)];
+    const countOf = (some: typeof left): number => sum(some.map(([, rounds]) => rounds));
+    const secondsOf = (some: typeof left): number | null =>
+      typical && sum(some.map(([{ key }, rounds]) => rounds * (means.get(key) ?? typical)));
     return {
-      roundsDone: total - sum(left.map(([, rounds]) => rounds)),
+      roundsDone: total - countOf(left),
       rounds: total,
       arm: cell.settings.arm,
       cell: cell.key,
       repeat,
       step,
-      etaS: typical && sum(left.map(([{ key }, rounds]) => rounds * (means.get(key) ?? typical))),
+      etaS: secondsOf(left),
+      mostRounds: total + countOf(further),
+      mostEtaS: secondsOf([...left, ...further]),
     };
+  }
+
+  private get left(): Map<Cell, number> {
+    const { pending } = this.schedule;
+    if (this.counted?.of !== pending) {
+      const byCell = groupMap(pending, ({ cell }) => cell);
+      this.counted = {
+        of: pending,
+        left: new Map([...byCell].map(([cell, rounds]) => [cell, rounds.length])),
+      };
+    }
+    return this.counted.left;
   }
 }

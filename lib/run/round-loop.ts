@@ -7,7 +7,7 @@ import type { RoundLine } from "../schema/round-line.js";
 import { blamesServer, GiveUp, ServerLost } from "../send/failures.js";
 import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
-import { Executor } from "./executor.js";
+import { Executor, KEPT_CONNECTION_S } from "./executor.js";
 import type { LoadedPlan } from "./load-plan.js";
 import type { RunOptions } from "./options.js";
 import { ProgressMeter } from "./progress.js";
@@ -28,7 +28,7 @@ export class RoundLoop {
   readonly givenUp = new Map<string, GiveUp>();
   private readonly progress: ProgressMeter;
   private current: PlannedRound | undefined;
-  /** By arm. */
+  /** By `restartKey`. */
   private readonly restarts = new Map<string, number>();
   /** Rounds in a row without a success, by arm and by the cell's id. */
   private readonly failedInArm = new Map<string, number>();
@@ -43,13 +43,16 @@ export class RoundLoop {
     private readonly options: Pick<RunOptions, "redoRounds" | "onLine" | "onProgress">,
     private readonly signal: AbortSignal,
   ) {
-    this.progress = new ProgressMeter(schedule);
+    this.progress = new ProgressMeter(schedule, (cell) => this.givenUp.has(idOf(cell)));
     this.executor = new Executor(plan, store, signal, {
       onLine: options.onLine,
       onRound: (cell, round) => this.keep(cell, round),
-      onActivity: (activity) =>
-        this.current &&
-        options.onProgress?.({ folder: store.path, ...this.progress.at(this.current, activity) }),
+      onActivity: (activity) => {
+        if (!this.current) return;
+        const progress = this.progress.at(this.current, activity);
+        store.tell({ ...progress, at: new Date().toISOString() });
+        options.onProgress?.({ folder: store.path, ...progress });
+      },
     });
   }
 
@@ -60,9 +63,7 @@ export class RoundLoop {
       const problem = machine.caps.outranking(machine.demandOf(cell.settings));
       if (problem && !this.givenUp.has(idOf(cell))) this.giveUp(cell, problem);
     }
-    const next = (): PlannedRound | undefined =>
-      schedule.next(store.rounds, (cell) => this.givenUp.has(idOf(cell)));
-    for (let round = next(); round; round = next()) {
+    for (let round = await this.next(); round; round = await this.next()) {
       signal.throwIfAborted();
       const { cell } = round;
       const [started, committed] = [now(), store.rounds.length];
@@ -72,9 +73,25 @@ export class RoundLoop {
     }
   }
 
+  async next(): Promise<PlannedRound | undefined> {
+    const { executor, store } = this;
+    const started = now();
+    const round = await this.schedule.next({
+      store,
+      isGivenUp: (cell) => this.givenUp.has(idOf(cell)),
+      async wattsOf(cell) {
+        await executor.machine.requireGpus([cell]);
+        return executor.machine.demandOf(cell.settings).capW;
+      },
+    });
+    if (round && now() - started > KEPT_CONNECTION_S) executor.serverOf(round.cell).closeConnections();
+    return round;
+  }
+
   private async attempt(round: PlannedRound): Promise<void> {
     const { executor } = this;
     this.lostRound = null;
+    await executor.machine.requireGpus([round.cell]);
     try {
       await executor.execute(stepsFor(executor.state, round, this.plan.backendOf));
     } catch (error) {
@@ -123,9 +140,10 @@ export class RoundLoop {
     await (isRedone ? this.store.abandon() : this.store.commit(line));
   }
 
-  private mayRestart({ settings }: Cell): boolean {
+  private mayRestart(cell: Cell): boolean {
+    const { settings } = cell;
     const limit = settings.server?.max_restarts ?? DEFAULT_MAX_RESTARTS;
-    return isManaged(settings) && (this.restarts.get(settings.arm) ?? 0) < limit;
+    return isManaged(settings) && (this.restarts.get(restartKey(cell)) ?? 0) < limit;
   }
 
   private async recover(cell: Cell, lost: ServerLost): Promise<void> {
@@ -136,14 +154,14 @@ export class RoundLoop {
     store.addEvent({ kind: "server_crashed", arm, cell: cell.key, round_id: this.lostRound, message });
     await executor.execute(stepsToStop(executor.state));
     store.log.subject = { arm, cell: cell.key, round_id: this.lostRound ?? undefined };
-    const restarts = this.restarts.get(arm) ?? 0;
+    const restarts = this.restarts.get(restartKey(cell)) ?? 0;
     if (!this.mayRestart(cell)) {
       const remedy = isManaged(cell.settings)
         ? `, after ${restarts} restarts. See its output in servers/.`
         : ". Start it again, then resume.";
       throw new GiveUp("arm", message + remedy, false);
     }
-    this.restarts.set(arm, restarts + 1);
+    this.restarts.set(restartKey(cell), restarts + 1);
     store.log.warn(`${arm}: ${message}. Restarting it.`);
     await store.abandon();
   }
@@ -157,15 +175,17 @@ export class RoundLoop {
     const { arm } = cell.settings;
     const scopeOf = (other: Cell): unknown =>
       ({ cell: other, arm: other.settings.arm, server: serverKey(other.settings) })[scope];
-    for (const other of this.plan.cells.filter((each) => scopeOf(each) === scopeOf(cell))) {
+    const own = this.store.cells.filter((each) => each.probeAt || this.plan.cells.includes(each));
+    for (const other of own.filter((each) => scopeOf(each) === scopeOf(cell)))
       this.givenUp.set(idOf(other), cause);
-      this.progress.givenUp(other);
-    }
     const subjects = { cell: `${arm} at ${cell.key}`, arm, server: `${arm} and all arms on its server` };
     this.store.log.warn(`Giving up ${subjects[scope]}: ${message}`);
     this.store.addEvent({ kind: "arm_given_up", arm, cell: scope === "cell" ? cell.key : null, message });
   }
 }
+
+/** A search goes looking for the load that is too much, so each of its loads has restarts of its own. */
+const restartKey = (cell: Cell): string => (cell.settings.search ? idOf(cell) : cell.settings.arm);
 
 /** How often in a row something has now been so. */
 function countInARow(counts: Map<string, number>, key: string, isSo: boolean): number {

@@ -1,35 +1,30 @@
-import { type Cell, cellId } from "../plan/cell.js";
-import { orderRounds, type PlannedRound } from "../plan/order.js";
-import type { RoundLine } from "../schema/round-line.js";
+import type { Cell } from "../plan/cell.js";
+import type { PlannedRound } from "../plan/order.js";
 import type { History, Selection } from "../store/history.js";
+import type { RunStore } from "../store/run-store.js";
+
+/** What a schedule goes by, and where it writes down what it decides. */
+export interface Ledger {
+  store: Pick<RunStore, "path" | "run" | "rounds" | "log" | "replan">;
+  isGivenUp(cell: Cell): boolean;
+  /** A cap in watts, as the cell's card has it. It refuses one that the card cannot take. */
+  wattsOf(cell: Cell): Promise<number | null>;
+}
 
 /** Decides which round is next. A round that was not committed may be given again. */
 export interface Schedule {
-  /** The rounds that it expects to give, and how many it has in all, with those that were done before. */
+  /** The rounds that were decided and not done when it last decided. Each decision makes a new list. */
   readonly pending: PlannedRound[];
+  /** With those that were done by then. */
   readonly total: number;
-  next(committed: readonly RoundLine[], isGivenUp: (cell: Cell) => boolean): PlannedRound | undefined;
+  /** The most rounds that later decisions may add to each cell, or to the search that it begins. */
+  readonly further: Map<Cell, number>;
+  /** What is yet to be decided, a sentence for each question. */
+  questions(wattsOf?: (cell: Cell) => number | null): string[];
+  next(ledger: Ledger): Promise<PlannedRound | undefined>;
 }
 
-const idOfLine = ({ arm, cell, repeat }: RoundLine): string => cellId(arm, cell) + repeat;
-const idOfPlanned = ({ cell, repeat }: PlannedRound): string => cellId(cell.settings.arm, cell.key) + repeat;
-
-/** Every repeat of every cell, in the plan's order. */
-export function fixedSchedule({ cells, plan }: Selection, { plan_seed, rounds }: History): Schedule {
-  const all = orderRounds(cells, plan.order, plan_seed);
-  const done = new Set(rounds.map(idOfLine));
-  const pending = all.filter((round) => !done.has(idOfPlanned(round)));
-  let [at, read] = [0, rounds.length];
-  return {
-    pending,
-    total: all.length,
-    next(committed, isGivenUp) {
-      for (const line of committed.slice(read)) done.add(idOfLine(line));
-      read = committed.length;
-      const isPast = (round?: PlannedRound): boolean =>
-        !!round && (done.has(idOfPlanned(round)) || isGivenUp(round.cell));
-      while (isPast(pending[at])) at++;
-      return pending[at];
-    },
-  };
-}
+export type ScheduleOf = (
+  selection: Selection,
+  history: Pick<History, "earlier" | "plan_seed" | "rounds">,
+) => Schedule;

@@ -9,7 +9,7 @@ import type { StreamLine } from "../schema/stream-line.js";
 import type { Client } from "../send/client.js";
 import { GiveUp, ServerLost, whileBusy } from "../send/failures.js";
 import { LineFormat } from "../send/lines.js";
-import { Round, type RoundOutcome } from "../send/round.js";
+import { Round, type RoundOutcome, type RoundSetup } from "../send/round.js";
 import type { Server } from "../server/server.js";
 import { sizePrompts } from "../server/sizing.js";
 import type { RunStore } from "../store/run-store.js";
@@ -103,7 +103,7 @@ export class SendSteps {
 
   async measure(
     ready: ReadyCell,
-    { repeat, interleaveId }: PlannedRound,
+    { repeat, interleaveId, turn, firstStage, reason }: PlannedRound,
     warmUpFailed: boolean,
   ): Promise<SentRound> {
     const { cell, server, client } = ready;
@@ -123,7 +123,13 @@ export class SendSteps {
       process?.group,
       machine.sampler.group,
     );
-    const { counts, clientFigures, lastFailure, pause } = await this.send(ready, workload, repeat, round_id);
+    const design = {
+      precision: cell.settings.precision ?? null,
+      first_stage: firstStage ?? null,
+      start_turn: turn,
+    };
+    const labels = { round_id, repeat, ...design };
+    const { counts, clientFigures, lastFailure, pause } = await this.send(ready, workload, labels);
     const hostFigures = hostLoad();
 
     const { gpus } = machine.demandOf(cell.settings);
@@ -158,6 +164,7 @@ export class SendSteps {
       power_cap_w: machine.demandOf(cell.settings).capW,
       rest_s: machine.restOf(cell.settings),
       meter_scope: server.isRemote ? null : (cell.settings.meter?.scope ?? null),
+      reason: reason ?? null,
     };
     return { line, lastFailure, pause };
   }
@@ -185,15 +192,13 @@ export class SendSteps {
   }
 
   private roundsWithPromptsOf({ key, settings }: Cell): RoundLine[] {
-    const alike = this.plan.plan.cells.filter(
-      (other) => other.settings.prompts_file === settings.prompts_file,
-    );
+    const alike = this.store.cells.filter((other) => other.settings.prompts_file === settings.prompts_file);
     const arms = new Set(alike.map((other) => other.settings.arm));
     return this.store.rounds.filter((round) => round.cell === key && arms.has(round.arm));
   }
 
   private async unmeasured(ready: ReadyCell, workload: Workload, repeat: number): Promise<RoundOutcome> {
-    const outcome = await this.send(ready, workload, repeat, randomId("round"));
+    const outcome = await this.send(ready, workload, { repeat, round_id: randomId("round") });
     const { counts, lastFailure } = outcome;
     if (counts.server_lost) throw new ServerLost(lastFailure?.error ?? "");
     if (lastFailure?.http_status === 404 && ready.server.lacksModel)
@@ -204,8 +209,7 @@ export class SendSteps {
   private send(
     { cell, server, client }: ReadyCell,
     workload: Workload,
-    repeat: number,
-    round_id: string,
+    labels: Omit<RoundSetup["labels"], "cell" | "simulated">,
   ): Promise<RoundOutcome> {
     const { store, format } = this;
     const isMeasured = workload.purpose === "measured";
@@ -216,7 +220,7 @@ export class SendSteps {
       client,
       workload,
       format,
-      labels: { round_id, cell: cell.key, repeat, simulated },
+      labels: { ...labels, cell: cell.key, simulated },
       folder: isMeasured ? store.path : undefined,
       isServerLost: (inDepth) => server.isLost(inDepth),
       onLine: (line, stream) => {

@@ -12,6 +12,8 @@ export interface State {
   readonly server: Cell | null;
   /** The cell whose model that server was last asked for. */
   readonly model: Cell | null;
+  /** Under `server_starts`, the turn that this start of it has served. */
+  readonly turn: number | null;
   readonly warmth: Warmth;
   /** A hook has run since the server was seen ready. */
   readonly mayHaveRestarted: boolean;
@@ -29,6 +31,7 @@ export const AT_REST: State = {
   scopes: [],
   server: null,
   model: null,
+  turn: null,
   warmth: COLD,
   mayHaveRestarted: false,
   gpusSetFor: null,
@@ -40,7 +43,7 @@ export const AT_REST: State = {
 export const after = (state: State, step: Step): State => ({ ...state, ...changeOf(state, step) });
 
 function changeOf(
-  { scopes, warmth, mayHaveRestarted, sized, introduced }: State,
+  { scopes, turn, warmth, mayHaveRestarted, sized, introduced }: State,
   step: Step,
 ): Partial<State> {
   const { cell } = step;
@@ -58,7 +61,7 @@ function changeOf(
     case "wait":
       return ready;
     case "stop":
-      return { server: null, model: null };
+      return { server: null, model: null, turn: null };
     case "identify":
       return { model: cell };
     case "unload":
@@ -74,7 +77,10 @@ function changeOf(
       return { introduced: new Set(introduced).add(settings.arm) };
     case "warm":
     case "measure":
-      return { warmth: settings.warm_state === "cold" ? COLD : afterServing(warmth, settings) };
+      return {
+        warmth: settings.warm_state === "cold" ? COLD : afterServing(warmth, settings),
+        turn: (step.kind === "measure" ? step.turn : null) ?? turn,
+      };
     case "cool":
     case "restore":
       return {};

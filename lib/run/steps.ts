@@ -93,9 +93,15 @@ function listed(state: State, write: (list: StepList) => void): Step[] {
 /** All that one round needs, in the order that keeps a warm round warm and a cold one cold. */
 export const stepsFor = (state: State, round: PlannedRound, backendOf: BackendOf): Step[] =>
   listed(state, (list) => {
-    const { cell, repeat } = round;
+    const { cell, repeat, turn } = round;
     const { settings } = cell;
     const isCold = settings.warm_state === "cold";
+    // One turn may end, and the next begin, with the same server.
+    if (turn !== null && (state.turn ?? turn) !== turn) {
+      list.unload(backendOf);
+      list.leave("arm");
+      list.stop();
+    }
     list.arrive(cell, backendOf);
     list.size(cell);
     if (!list.state.introduced.has(settings.arm)) {

@@ -10,6 +10,7 @@ export const FILES = {
   abandoned_texts: "abandoned-texts.jsonl",
   telemetry: "telemetry.jsonl",
   run: "run.json",
+  progress: "progress.json",
   log: "log.jsonl",
   servers: "servers",
   audio: "audio",

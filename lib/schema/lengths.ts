@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { isRecord } from "../util/text.js";
-import { choice, whole } from "./values.js";
+import { choice, mappingIn, whole } from "./values.js";
 
 /** Lengths that differ from stream to stream: drawn evenly between the bounds, or around a mean and within them. */
 export type LengthRange = { min: number; max: number } & (
@@ -43,15 +42,10 @@ function isSound(written: Written): boolean {
 }
 
 function coerce(written: unknown): unknown {
-  // A flag gives a mapping as text.
-  const inner = typeof written === "string" ? /^\s*\{(.*)\}\s*$/.exec(written)?.[1] : undefined;
-  const pairs = inner?.split(",").map((pair) => pair.replace(/["'\s]/g, "").split(/[:=]/));
-  const value = pairs ? Object.fromEntries(pairs) : written;
-  if (isRecord(value))
-    return Object.fromEntries(
-      Object.entries(value).map(([key, each]) => [key.toLowerCase(), shape.coerce(tokens.coerce(each))]),
-    );
-  const plain = shape.coerce(tokens.coerce(value));
+  const entries = mappingIn(written);
+  if (entries)
+    return Object.fromEntries(entries.map(([key, each]) => [key, shape.coerce(tokens.coerce(each))]));
+  const plain = shape.coerce(tokens.coerce(written));
   return typeof plain === "string"
     ? plain.replace(/^([\d_]+)\s*(\.{2,3}|[-–…])\s*([\d_]+)$/, "$1..$3").replaceAll("_", "")
     : plain;

@@ -319,6 +319,11 @@ export const appliesTo = (name: MetricName, speech: boolean): boolean =>
 
 export const CHAR_NAMES = COMPARED_NAMES.flatMap((name) => metricOf(name).inChars ?? []) as ComparedName[];
 
+/** The figures that a comparison rests on, and that `precision` narrows. */
+export const HEADLINE_NAMES = COMPARED_NAMES.filter(
+  (name) => metricOf(name).shape !== "tail" && !CHAR_NAMES.includes(name),
+);
+
 /** A closed loop's opening burst, in which all prompts come at once, distorts it. */
 export const suffersBurst = (name: MetricName): boolean =>
   ["wait", "pause"].includes(metricOf(name).part ?? "");

@@ -62,6 +62,7 @@ export const roundLineSchema = z.object({
   ).nullish(),
   power_cap_w: float("The proven cap, which a resumed run must have too; null without one").nullish(),
   meter_scope: text("What the arm's meter measures; null without one").nullish(),
+  reason: text("Why a search, or precision, asked for the round; null for one of the plan's own").nullish(),
   chunks_sha256: text("Of the round's lines in chunks.jsonl; null if it wrote none").nullish(),
   texts_sha256: text("Of the round's lines in texts.jsonl; null if it wrote none").nullish(),
   sha256: text("Of the round's stream lines and the rest of this line, as they were written").optional(),

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { searchRecordSchema, sloSchema } from "./search.js";
 
 const maybeText = z.string().nullable();
 const count = z.int();
@@ -80,7 +81,7 @@ export const runFileSchema = z.object({
   plan_seed: count,
   order: z.enum(["shuffled", "listed"]),
   shard: z.object({ index: count, count }).nullable(),
-  slo: z.object({ ttft_ms: z.number().optional(), decode_tok_s: z.number().optional() }).nullable(),
+  slo: sloSchema.nullable(),
   config_sha256: z.string().describe("Of the resolved arms and their cells"),
   arms: z.array(armSchema),
   launches: z.array(launchSchema),
@@ -90,6 +91,7 @@ export const runFileSchema = z.object({
   not_run: z.array(z.object({ arm: z.string(), cell: z.string(), rounds: count, reason: z.string() })),
   files: z.record(z.string(), z.object({ bytes: count, sha256: z.string() })),
   altered: z.array(z.string()).optional().describe("Files that a launch found changed since the one before"),
+  searches: z.array(searchRecordSchema).optional(),
 });
 
 export type RunFile = z.infer<typeof runFileSchema>;

@@ -4,8 +4,9 @@ import { simOptionsSchema } from "../simulator/options.js";
 import { canonicalJson } from "../util/text.js";
 import { flag, float, integer, text } from "./fields.js";
 import { MAX_TOKENS, outputLengths, promptLengths } from "./lengths.js";
+import { searchValue } from "./search.js";
 import { defaultText, inGroup, one, type Setting, swept } from "./setting.js";
-import { choice, command, decimal, mapping, names, truth, watts, whole, words } from "./values.js";
+import { choice, command, decimal, mapping, names, share, truth, watts, whole, words } from "./values.js";
 
 export const MAX_CELLS = 10_000;
 export const MAX_ROUNDS = 1_000_000;
@@ -411,6 +412,31 @@ export const ADDED_SETTINGS = {
       default: false,
       keeps: ["warm-up", "resume"],
     }),
+    precision: one(
+      share,
+      "Add rounds until each cell's headline intervals are within this share, such as 2%",
+      {
+        keeps: ["warm-up", "resume"],
+      },
+    ),
+    max_repeats: one(whole(2, 100_000), "The most rounds that precision gives a cell, or a search a load", {
+      default: 30,
+      appliesIf: (cell: Resolving) => cell.precision !== null || cell.search !== null,
+      keeps: ["warm-up", "resume"],
+    }),
+    search: one(
+      searchValue,
+      "What to search for: rate, concurrency, power_cap_w or clock_mhz; or {over, from, to, max_slowdown}",
+      { notExported: true, keeps: ["warm-up"] },
+    ),
+    server_starts: one(
+      whole(1, 1000),
+      "Starts of each server, in turns with the others; they share the repeats",
+      {
+        default: 1,
+        keeps: ["warm-up", "resume"],
+      },
+    ),
   }),
 };
 

@@ -124,6 +124,13 @@ export const addedFields = {
   ).nullable(),
   fill_ms: float("Under context_depth, how long the server took to read that context").nullable(),
   ...addedSettingFields,
+  precision: float(
+    "The share within which rounds were added to bring the intervals; null for fixed repeats",
+  ).nullable(),
+  first_stage: integer(
+    "Under precision, the first rounds, or starts, whose spread sets the interval",
+  ).nullable(),
+  start_turn: integer("Under server_starts, counts the server's turns from 0; otherwise null").nullable(),
 };
 
 /** A line of `streams.jsonl`, `warmup.jsonl` or `abandoned.jsonl`. */

@@ -1,5 +1,7 @@
 import { z } from "zod";
 import { UsageError } from "../util/errors.js";
+import { snakeCase } from "../util/spelling.js";
+import { isRecord } from "../util/text.js";
 
 /** A setting's type, and how to read the other ways in which people, and flags, write it. */
 export interface Value<Schema extends z.ZodType = z.ZodType> {
@@ -76,6 +78,27 @@ export const watts = {
       typeof written === "string" ? written.replace(/\s+%/, "%").replace(/^auto$/i, "auto") : written,
     ),
 };
+
+/** A bare number from 0.5 up may as well mean so many percent, so it is refused. */
+export const share = {
+  schema: z.union([z.string().regex(/^(?=.*[1-9])\d{1,2}(\.\d+)?%$/), z.number().gt(0).lt(0.5)]),
+  expects: "a share above 0, such as 2% or 0.02",
+  coerce: (written: unknown): unknown =>
+    numberIn("")(
+      typeof written === "string" ? written.replace(/^\s*(±|\+\/?-)|\s/g, "").replace(/^\./, "0.") : written,
+    ),
+};
+
+export const shareOf = (written: string | number): number =>
+  typeof written === "number" ? written : Number(`${written.slice(0, -1)}e-2`);
+
+/** The entries of a mapping, which a flag gives as text. Undefined for any other value. */
+export function mappingIn(written: unknown): [string, unknown][] | undefined {
+  const inner = typeof written === "string" ? /^\s*\{(.*)\}\s*$/.exec(written)?.[1] : undefined;
+  const pairs = inner?.split(",").map((pair) => pair.replace(/["'\s]/g, "").split(/[:=]/));
+  const entries = pairs ?? (isRecord(written) ? Object.entries(written) : undefined);
+  return entries?.map(([key, value]) => [snakeCase(String(key)), value]);
+}
 
 /** A list that is one value, not a sweep. */
 export const names: Value<z.ZodArray<z.ZodString>> = {

@@ -1,4 +1,11 @@
-import { CELL_KEY_SETTINGS, type Cell, markOf, type Settings, type SettingValues } from "../plan/cell.js";
+import {
+  CELL_KEY_SETTINGS,
+  type Cell,
+  firstRepeats,
+  markOf,
+  type Settings,
+  type SettingValues,
+} from "../plan/cell.js";
 import { essenceOf } from "../plan/keys.js";
 import type { Plan } from "../plan/plan.js";
 import { type Secrets, withoutNamedSecrets } from "../plan/secrets.js";
@@ -63,7 +70,7 @@ export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
       }
     }
     const settings = mergeSettings(own.map((cell) => prepared.secrets.hideSettings(cell.settings)));
-    const planned = own.map(({ key, settings }) => ({ cell: key, repeats: settings.repeats }));
+    const planned = own.map(({ key, settings }) => ({ cell: key, repeats: firstRepeats(settings) }));
     return { arm, settings, fingerprints, cells: planned, server: null };
   });
 }

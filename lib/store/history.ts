@@ -12,6 +12,7 @@ import { randomId, seedOf } from "../util/random.js";
 import { type Recordable, refuseChanges } from "./arm-records.js";
 import { type Audit, auditRounds } from "./integrity.js";
 import { idOfShards, readRunFile } from "./locate.js";
+import { owedRepeats, probeIds } from "./run-record.js";
 
 /** A plan, and the part of it that one launch is to run. */
 export interface Selection extends Recordable {
@@ -44,7 +45,9 @@ export function readHistory(folder: string, selection: Selection): History {
   const { rounds: committed, short, edited } = auditRounds(folder, removed);
   if (earlier) refuseChanges(selection, earlier, committed, folder);
 
-  const repeats = new Map(cells.map((cell) => [idOf(cell), cell.settings.repeats]));
+  const probed = probeIds(earlier, cells).map((id) => [id, Number.POSITIVE_INFINITY] as const);
+  const repeatsOf = owedRepeats(earlier);
+  const repeats = new Map([...cells.map((cell) => [idOf(cell), repeatsOf(cell)] as const), ...probed]);
   const isRedone = (round: RoundLine): boolean =>
     short.has(round) || (isSpoilt(round) && round.repeat < (repeats.get(cellId(round.arm, round.cell)) ?? 0));
   const parent = resolve(dirname(folder));

@@ -4,6 +4,7 @@ import type { Shard } from "../plan/plan.js";
 import { FILES, shardFolder, slug } from "../schema/files.js";
 import { type RunFile, runFileSchema } from "../schema/run-file.js";
 import { explained, UsageError } from "../util/errors.js";
+import { isFolder } from "../util/text-file.js";
 
 const DEFAULT_PARENT = "out";
 const SHARD = /^shard-\d+-of-\d+$/;
@@ -60,6 +61,15 @@ function newestRun(name: string): string {
   throw new UsageError(
     `There is no run named "${name}" in ${DEFAULT_PARENT}/ to resume. Give its folder as --out, or drop --resume.`,
   );
+}
+
+/** A run's folder, or the runs or shards in a folder of them. */
+export function runFolders(path: string): string[] {
+  const isRun = (folder: string): boolean => existsSync(join(folder, FILES.run));
+  const below = (): string[] => (isFolder(path) ? readdirSync(path).map((name) => join(path, name)) : []);
+  const folders = isRun(path) ? [path] : below().sort().filter(isRun);
+  if (folders.length > 0) return folders;
+  throw new UsageError(`${path} holds no ${FILES.run}. Give a run's folder, or the parent of its shards.`);
 }
 
 export function readRunFile(folder: string): RunFile | null {

@@ -1,21 +1,23 @@
 import { existsSync, mkdirSync, readdirSync, rmdirSync, rmSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { acquireLock, waitForLock } from "../host/lock.js";
+import { acquireLock, RUNNER, waitForLock } from "../host/lock.js";
 import { describeLaunch } from "../host/provenance.js";
+import { type Cell, cellId, idOf } from "../plan/cell.js";
 import { mendTail } from "../records/own-lines.js";
 import { floatFields, formatLine } from "../schema/fields.js";
 import { FILES, slug } from "../schema/files.js";
 import { type RoundLine, roundLineSchema } from "../schema/round-line.js";
 import type { LaunchRecord, RunEvent, RunFile, ServerRecord } from "../schema/run-file.js";
+import type { SearchRecord } from "../schema/search.js";
 import { DETAIL_NAMES, DETAILS, type DetailName } from "../schema/stream-details.js";
 import { Appender } from "../util/appender.js";
 import { unique } from "../util/collections.js";
-import { describeError, errorCode, UsageError } from "../util/errors.js";
+import { describeError, errorCode, UsageError, unlessThrown } from "../util/errors.js";
 import { randomId } from "../util/random.js";
 import { replaceFile } from "../util/replace-file.js";
 import { canonicalJson, plural } from "../util/text.js";
 import { abandonAllBut } from "./abandon.js";
-import { configHash } from "./arm-records.js";
+import { armRecords, configHash, mergeArms } from "./arm-records.js";
 import { type History, readHistory, type Selection } from "./history.js";
 import {
   changedFiles,
@@ -26,7 +28,7 @@ import {
   roundDigest,
 } from "./integrity.js";
 import { type OnLog, RunLog } from "./run-log.js";
-import { actualCounts, hasDroppedRounds, notRun, runRecord } from "./run-record.js";
+import { actualCounts, hasDroppedRounds, notRun, plannedCounts, repeatsIn, runRecord } from "./run-record.js";
 
 const ROUND_FLOATS = floatFields(roundLineSchema.shape);
 const APPENDED = ["streams", "rounds", "warmup", "log"] as const;
@@ -46,6 +48,8 @@ export class RunStore {
   readonly run: RunFile;
   /** The committed rounds. */
   readonly rounds: RoundLine[];
+  /** The plan's, and the probes that its searches have added. */
+  readonly cells: Cell[];
   readonly ids: { run_id: string; launch_id: string };
   readonly log: RunLog;
   /** This launch has written a measured line. */
@@ -65,6 +69,7 @@ export class RunStore {
   ) {
     this.run = runRecord(selection, history, launch);
     this.rounds = [...history.rounds];
+    this.cells = [...selection.plan.cells];
     this.ids = { run_id: history.run_id, launch_id: launch.launch_id };
     const write = (line: string): void => this.files.get("log")?.appender.append(line);
     this.log = new RunLog(launch.launch_id, write, (text) => selection.secrets.scrub(text), options.onLog);
@@ -165,6 +170,38 @@ export class RunStore {
     this.save();
   }
 
+  /** Writes down a decision: the rounds that cells are now owed, and the search that asks for them. */
+  replan(owed: { cell: Cell; repeats: number }[], search?: SearchRecord): void {
+    const { run } = this;
+    const added = owed.map(({ cell }) => cell).filter((cell) => !this.cells.includes(cell));
+    this.cells.push(...added);
+    const repeats = new Map([
+      ...repeatsIn(run.arms),
+      ...owed.map(({ cell, repeats }) => [idOf(cell), repeats] as const),
+    ]);
+    const changed = this.cells.filter(
+      (cell) => repeats.has(idOf(cell)) && added.some(({ settings }) => settings.arm === cell.settings.arm),
+    );
+    run.arms = mergeArms(run.arms, armRecords(this.selection, changed), () => true);
+    for (const { arm, cells } of run.arms)
+      for (const entry of cells) entry.repeats = repeats.get(cellId(arm, entry.cell)) as number;
+    run.planned = plannedCounts(run.arms);
+    if (search) {
+      run.searches ??= [];
+      const at = run.searches.findIndex(({ arm, cell }) => arm === search.arm && cell === search.cell);
+      run.searches[at < 0 ? run.searches.length : at] = search;
+    }
+    this.save();
+  }
+
+  /** For `status`. It is no result, so a failure to write it stops nothing. */
+  tell(progress: object): void {
+    if (!this.isInPlace) return;
+    unlessThrown(() =>
+      replaceFile(join(this.path, FILES.progress), [`${JSON.stringify(progress)}\n`], { durable: false }),
+    );
+  }
+
   addEvent({ message, ...event }: Pick<RunEvent, "kind" | "arm"> & Partial<RunEvent>): void {
     const blank = { cell: null, round_id: null, start_ms: null };
     const text = message ? this.selection.secrets.scrub(message) : null;
@@ -177,7 +214,8 @@ export class RunStore {
   async close(reasonFor: (cellId: string) => string, status?: "interrupted" | "failed"): Promise<void> {
     try {
       await this.closeFiles();
-      this.run.not_run = notRun(this.run.arms, this.rounds, reasonFor);
+      if (this.isInPlace) rmSync(join(this.path, FILES.progress), { force: true });
+      this.run.not_run = notRun(this.run, this.rounds, reasonFor);
       this.run.status = status ?? (this.run.not_run.length === 0 ? "complete" : "incomplete");
       this.launch.ended_at = new Date().toISOString();
       this.run.files = await digestFiles(this.path);
@@ -191,8 +229,8 @@ export class RunStore {
   async discard(reasonFor: (cellId: string) => string, keepsServerOutput: boolean): Promise<void> {
     const { earlier } = this.history;
     if (earlier) {
-      const { arms, planned, config_sha256, slo, name } = earlier;
-      Object.assign(this.run, { arms, planned, config_sha256, slo, name });
+      const { arms, planned, config_sha256, slo, name, searches } = earlier;
+      Object.assign(this.run, { arms, planned, config_sha256, slo, name, searches });
       return this.close(reasonFor);
     }
     await this.closeFiles();
@@ -205,6 +243,9 @@ export class RunStore {
 
   private async takeOver(): Promise<void> {
     const { earlier, short, edited, removed } = this.history;
+    // What a killed launch left of it.
+    for (const name of readdirSync(this.path).filter((each) => each.startsWith(FILES.progress)))
+      rmSync(join(this.path, name), { force: true });
     const torn = Object.values(FILES).flatMap((name) => {
       const text = name.endsWith(".jsonl") ? mendTail(join(this.path, name)) : null;
       return text === null ? [] : { name, text };
@@ -287,7 +328,7 @@ function lockFolder(path: string, signal: AbortSignal): Promise<() => void> {
     new UsageError(
       `${path} is locked: another run (${holder}) is using it. Wait for it, or give another --out.`,
     );
-  return acquireLock(path, "runner", { signal, refuse }).catch((error) => {
+  return acquireLock(path, RUNNER, { signal, refuse }).catch((error) => {
     if (!errorCode(error) || signal.aborted) throw error;
     throw new UsageError(`Cannot write to ${path}: ${describeError(error)}. Give another --out.`);
   });

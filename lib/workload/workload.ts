@@ -133,12 +133,12 @@ export const probeRequest = ({ max_tokens }: Pick<Settings, "max_tokens">): Requ
  */
 export function firstPrompt(prompts: CellPrompts, repeat: number, others: () => RoundLine[]): number {
   const { settings, own } = prompts;
-  const { rate, duration_s, concurrency, repeats } = settings;
+  const { rate, duration_s, concurrency, repeats, max_repeats } = settings;
   if (settings.load === "trace") return 0;
   const size = rate === null ? roundSize(settings) : arrivalCount(rate, duration_s ?? 0);
   if (size !== null || !own || own.length === 1) return repeat * (size ?? 0);
   // A faster arm sends more in the same time, so each repeat gets a share of the file.
-  let first = Math.floor((repeat * own.length) / repeats);
+  let first = Math.floor((repeat * own.length) / (max_repeats ?? repeats));
   const placed = others().flatMap(({ first_prompt: from, ...round }) =>
     from == null ? [] : { ...round, from },
   );

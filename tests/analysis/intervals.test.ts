@@ -41,10 +41,14 @@ test.each([
     meanEstimate(logs(B.map((b, index) => b / A[index]))),
     [1.050390898823605, 1.0951907235155738, 0.0007399196771283575],
   ],
-  ["Welch", welchEstimate(logs(A), logs(B)), [1.0238189044375423, 1.1236150880499531, 0.00923711753395922]],
+  [
+    "Welch",
+    welchEstimate(meanEstimate(logs(A)), meanEstimate(logs(B))),
+    [1.0238189044375423, 1.1236150880499531, 0.00923711753395922],
+  ],
   [
     "Welch, unequal",
-    welchEstimate(logs(A), logs(C)),
+    welchEstimate(meanEstimate(logs(A)), meanEstimate(logs(C))),
     [0.8097948388945485, 1.3921337587300264, 0.456528813380277],
   ],
 ])("a ratio's interval and p: %s", (_, estimate, expected) => {

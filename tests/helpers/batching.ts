@@ -62,7 +62,10 @@ function roundOf(server, { load, concurrency, rate, duration_s }, random, schedu
  * A cell's lines. `noise` is how much the speed differs from round to round, and `schedule(repeat)` draws the
  * arrivals, or lists those of a trace.
  */
-export function batchedCell(random, { server = {}, repeats = 5, noise = 0, at = 0, schedule, ...fields }) {
+export function batchedCell(
+  random,
+  { server = {}, repeats = 5, firstRepeat = 0, noise = 0, at = 0, schedule, ...fields },
+) {
   const {
     arm = "a",
     run_id = "run-1",
@@ -74,7 +77,8 @@ export function batchedCell(random, { server = {}, repeats = 5, noise = 0, at = 
   const { power_cap_w = null, backend = "vllm" } = fields;
   const { pace = 1 } = server;
   const cell = `${load} ${concurrency ?? rate}`;
-  return Array.from({ length: repeats }, (_, repeat) => {
+  return Array.from({ length: repeats }, (_, count) => {
+    const repeat = firstRepeat + count;
     const own = { ...server, pace: pace * Math.exp(noise * normal(random)) };
     const [origin, round_id] = [at + 10_000 * repeat, `${run_id} ${arm} ${cell} ${repeat}`];
     const streams = roundOf(

@@ -2,7 +2,7 @@ import type { ComparedName } from "../../schema/metrics.js";
 import { countOf, groupMap, sumOf, unique } from "../../util/collections.js";
 import { sameOutput } from "../agreement.js";
 import { FAILURE_MARGIN } from "../conclusions/comparability.js";
-import { unitOf } from "../conclusions/effect.js";
+import { type Effect, unitOf } from "../conclusions/effect.js";
 import { known } from "../distribution.js";
 import { keyOfArm, Labels } from "../labels.js";
 import { type Difference, differencesOf } from "./differences.js";
@@ -36,7 +36,7 @@ export interface CellComparison {
   speech: boolean;
   baseline: SideSummary;
   candidate: SideSummary;
-  unit: "round" | "run";
+  unit: Effect["unit"];
   metrics: Record<ComparedName, MetricComparison | null>;
   /** Whether both sides gave the probe prompt the same text; null if that cannot be told. */
   same_output: boolean | null;

@@ -22,10 +22,13 @@ const MESSAGES = {
   no_figures: "A side has no whole round with a successful stream, so there is nothing to compare.",
   empty_round: "A round had no success, and a throughput of 0 has no ratio.",
   one_round: "A side has only one round, which gives no interval. Run with repeats: 5 or more.",
-  start_to_start: `The sides come from different runs, server starts or model loads, and have too few to show how those vary. The intervals allow ${percent(START_SPREAD)} a start, and ${percent(TAIL_START_SPREAD)} for tails. Four runs a side would measure it.`,
+  one_start: "A side has had only one of its server_starts, which gives no interval. Resume the run.",
+  start_to_start: `The sides come from different runs, server starts or model loads, and have too few to show how those vary. The intervals allow ${percent(START_SPREAD)} a start, and ${percent(TAIL_START_SPREAD)} for tails. To measure it, set server_starts: 3 on servers that streambench starts, or make four runs a side.`,
   unknown_starts:
     "The lines do not tell whether both sides ran on one start of a server, and the intervals leave out start-to-start variation.",
   one_run: "One side has a single run, which is taken to vary as the other side's runs do.",
+  two_stage:
+    "Rounds were added until a precision was reached, so the intervals are no narrower than the first rounds' spread makes them. Pairs use only the rounds that both sides have.",
   sending_window:
     "A closed loop is judged while it was sending: without the drain, or the waits of its opening burst. The summary's figures hold both.",
   offered_load:
@@ -43,6 +46,7 @@ export function notesOf(pair: Pair, metrics: MetricComparison[], effects: Effect
   const empty = sides.some((cells) => sumOf(cells, (cell) => cell.okRows.length) === 0);
   const hasFloor = effects.some(({ startError }) => startError > 0);
   const byRun = effects[0]?.unit === "run";
+  const byStart = effects[0]?.unit === "start";
   const doubts = metrics.map(({ unclear_because }) => unclear_because);
   const applies: Record<keyof typeof MESSAGES, boolean> = {
     ...losses,
@@ -52,10 +56,14 @@ export function notesOf(pair: Pair, metrics: MetricComparison[], effects: Effect
       sides
         .flat()
         .some((cell) => cell.roundValues[cell.speech ? "audio_s_per_s" : "output_tok_s"].includes(0)),
-    one_round: metrics.length > 0 && !hasInterval,
+    one_round: metrics.length > 0 && !hasInterval && !byStart,
+    one_start: metrics.length > 0 && !hasInterval && byStart,
     start_to_start: hasFloor,
-    unknown_starts: hasInterval && !hasFloor && !byRun && sides.flat().some(({ run_id }) => run_id === null),
+    unknown_starts:
+      hasInterval && !hasFloor && !byRun && !byStart && sides.flat().some(({ run_id }) => run_id === null),
     one_run: hasInterval && byRun && sides.some(({ length }) => length === 1),
+    two_stage:
+      hasInterval && !byRun && sides.flat().some(({ summary }) => summary.sampling.rule === "two_stage"),
     sending_window: sides.flat().every((cell) => cell.judgedValues !== cell.roundValues),
     offered_load: doubts.includes("offered_load"),
     many_tests: doubts.includes("many_tests"),

@@ -144,7 +144,7 @@ function repeatsNeeded(effect: Effect, { threshold, alpha: level }: Judging): nu
   if (effect.error === null) return null;
   const have = 2 / (1 / effect.baseline.length + 1 / effect.candidate.length);
   // More runs are more starts, and more rounds are not.
-  const fixed = effect.unit === "round" ? effect.startError : 0;
+  const fixed = effect.unit === "run" ? 0 : effect.startError;
   const variance = Math.max(0, effect.error ** 2 - fixed ** 2) * have;
   // A difference must clear zero; a likeness must fit between the estimate and the threshold.
   const [room, alpha] = reaches(effect, threshold)

@@ -1,9 +1,10 @@
 import { mean } from "simple-statistics";
 import { type ComparedName, metricOf } from "../../schema/metrics.js";
-import { keyOf, sumOf, unique } from "../../util/collections.js";
+import { groupMap, keyOf, sumOf, unique } from "../../util/collections.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { type LogEstimate, logsOf, meanEstimate, welchEstimate, withFloor } from "../intervals.js";
 import type { MeasuredRound } from "../rounds.js";
+import { firstStageOf, turnsOf, type Unit, unitsOf } from "../sampling.js";
 import { pairingOf, type RoundPairing } from "./pairing.js";
 
 /** One arm under one workload: a cell from each run that has it. */
@@ -13,16 +14,10 @@ export type Cells = [SummarizedCell, ...SummarizedCell[]];
 export interface Effect extends LogEstimate {
   baseline: number[];
   candidate: number[];
-  unit: "round" | "run";
+  unit: "round" | "start" | "run";
   pairedBy: RoundPairing["by"] | "run" | null;
   /** The part of `error` that is assumed for the servers' starts, which more rounds do not shrink. */
   startError: number;
-}
-
-/** A round or a run. Units of the two sides that have one `key` are a pair. */
-interface Unit {
-  key: unknown;
-  value: number;
 }
 
 /** The deviation from one start of a server to the next that is assumed of a figure, and of a tail. */
@@ -30,8 +25,10 @@ export const [START_SPREAD, TAIL_START_SPREAD] = [0.02, 0.05];
 /** With so many runs on the two sides together, their own spread is trusted. */
 const ENOUGH_RUNS = 8;
 
-export const unitOf = (baseline: Cells, candidate: Cells): "round" | "run" =>
-  baseline.length > 1 || candidate.length > 1 ? "run" : "round";
+export function unitOf(baseline: Cells, candidate: Cells): Effect["unit"] {
+  if (baseline.length > 1 || candidate.length > 1) return "run";
+  return turnsOf(baseline[0]) || turnsOf(candidate[0]) ? "start" : "round";
+}
 
 /** Null when a side lacks the figure, or has a round in which it is 0 or infinite. */
 export function effectOf(baseline: Cells, candidate: Cells, metric: ComparedName): Effect | null {
@@ -41,8 +38,8 @@ export function effectOf(baseline: Cells, candidate: Cells, metric: ComparedName
   const effect = measuredEffect(baseline, candidate, valuesOf);
   if (!effect || effect.error === null) return effect;
   const spread = metricOf(metric).shape === "tail" ? TAIL_START_SPREAD : START_SPREAD;
-  const startError = spread * startImbalance(baseline, candidate);
-  if (effect.unit === "round") {
+  const startError = spread * startImbalance(baseline, candidate, effect.unit === "start");
+  if (effect.unit !== "run") {
     const error = Math.hypot(effect.error, startError);
     // The assumed part has no sampling error of its own, which adds degrees of freedom (Satterthwaite).
     const df = startError > 0 ? Math.min(1000, effect.df * (error / effect.error) ** 4) : effect.df;
@@ -64,19 +61,51 @@ export function measuredEffect(
 ): Effect | null {
   const sides = [baseline, candidate];
   if (sides.some((cells) => !logsOf(cells.flatMap(valuesOf)))) return null;
-  const byRun = unitOf(baseline, candidate) === "run";
-  const pairing = byRun ? null : pairingOf(baseline[0], candidate[0]);
-  const [a, b] = sides.map((cells, side) => {
-    const units: Unit[] = byRun
-      ? cells.map((cell) => ({ key: cell.run_id, value: mean(logsOf(valuesOf(cell)) ?? [Number.NaN]) }))
-      : valuesOf(cells[0]).map((value, at) => ({ key: pairing?.keys[side]?.[at], value: Math.log(value) }));
-    return units.filter(({ value }) => !Number.isNaN(value));
+  const unit = unitOf(baseline, candidate);
+  if (unit === "run") {
+    const [a, b] = sides.map((cells) =>
+      unitsOf(
+        cells.map((cell) => ({ key: cell.run_id, value: mean(logsOf(valuesOf(cell)) ?? [Number.NaN]) })),
+        null,
+      ),
+    ) as [Unit[], Unit[]];
+    return (
+      (baseline[0].table === candidate[0].table && pairedEffect(a, b, unit, "run")) ||
+      unpairedEffect(a, b, unit)
+    );
+  }
+  const [one, other] = [baseline[0], candidate[0]];
+  const pairing = pairingOf(one, other);
+  const [a, b] = [one, other].map((cell, side) => {
+    const rounds = valuesOf(cell).map((value, at) => ({
+      key: pairing?.keys[side]?.[at],
+      value: Math.log(value),
+    }));
+    return unitsOf(rounds, turnsOf(cell));
   }) as [Unit[], Unit[]];
-  const pairedBy = byRun && baseline[0].table === candidate[0].table ? "run" : pairing?.by;
-  return (pairedBy && pairedEffect(a, b, pairedBy)) || unpairedEffect(a, b, byRun);
+  const stages = [firstStageOf(one), firstStageOf(other)];
+  const mayPair = pairing && (unit === "round" || haveSameTurns(one, other, pairing));
+  const firstStage = Math.min(...stages.map((stage) => stage ?? Number.POSITIVE_INFINITY));
+  return (mayPair && pairedEffect(a, b, unit, pairing.by, firstStage)) || unpairedEffect(a, b, unit, stages);
 }
 
-function pairedEffect(a: Unit[], b: Unit[], pairedBy: Effect["pairedBy"]): Effect | null {
+/** Whether each turn that both sides have holds the same pairs of rounds on both. */
+function haveSameTurns(one: SummarizedCell, other: SummarizedCell, { keys }: RoundPairing): boolean {
+  const [a, b] = [one, other].map((cell, side) =>
+    groupMap(keys[side]?.entries() ?? [], ([at]) => turnsOf(cell)?.[at]),
+  );
+  const keysIn = (rounds: [number, unknown][]) => keyOf(rounds.map(([, key]) => key));
+  const common = [...(a ?? [])].filter(([turn]) => b?.has(turn));
+  return common.length > 0 && common.every(([turn, rounds]) => keysIn(rounds) === keysIn(b?.get(turn) ?? []));
+}
+
+function pairedEffect(
+  a: Unit[],
+  b: Unit[],
+  unit: Effect["unit"],
+  pairedBy: Effect["pairedBy"],
+  firstStage: number | null = null,
+): Effect | null {
   const [left, right] = [a, b].map((units) => new Map(units.map(({ key, value }) => [key, value])));
   if (left?.size !== a.length || right?.size !== b.length) return null;
   const keys = [...left.keys()].filter((key) => right.has(key));
@@ -84,18 +113,21 @@ function pairedEffect(a: Unit[], b: Unit[], pairedBy: Effect["pairedBy"]): Effec
   const baseline = keys.map((key) => left.get(key) as number);
   const candidate = keys.map((key) => right.get(key) as number);
   const differences = candidate.map((value, index) => value - (baseline[index] as number));
-  const unit = pairedBy === "run" ? "run" : "round";
-  return { ...meanEstimate(differences), baseline, candidate, unit, pairedBy, startError: 0 };
+  return { ...meanEstimate(differences, firstStage), baseline, candidate, unit, pairedBy, startError: 0 };
 }
 
-function unpairedEffect(a: Unit[], b: Unit[], byRun: boolean): Effect {
+function unpairedEffect(
+  a: Unit[],
+  b: Unit[],
+  unit: Effect["unit"],
+  firstStages: (number | null)[] = [],
+): Effect {
   const [baseline, candidate] = [a, b].map((units) => units.map(({ value }) => value)) as [
     number[],
     number[],
   ];
-  const unit = byRun ? "run" : "round";
   const effect: Effect = {
-    ...welchEstimate(baseline, candidate),
+    ...welchEstimate(meanEstimate(baseline, firstStages[0]), meanEstimate(candidate, firstStages[1])),
     baseline,
     candidate,
     unit,
@@ -104,7 +136,7 @@ function unpairedEffect(a: Unit[], b: Unit[], byRun: boolean): Effect {
   };
   const several = baseline.length > 1 ? baseline : candidate;
   const { error, df } = meanEstimate(several);
-  if (effect.error !== null || !byRun || error === null) return effect;
+  if (effect.error !== null || unit !== "run" || error === null) return effect;
   // A lone run is taken to vary as the other side's runs do, which makes this a prediction interval.
   return { ...effect, error: error * Math.sqrt(several.length + 1), df };
 }
@@ -113,8 +145,11 @@ function unpairedEffect(a: Unit[], b: Unit[], byRun: boolean): Effect {
 const startOf = ({ run_id, settings, server }: SummarizedCell, { line }: MeasuredRound): string =>
   keyOf(run_id, line?.server_start_id ?? [settings.backend, server?.url], settings.model);
 
-/** How many start-to-start deviations stay in the difference of the two sides. Starts that they share cancel. */
-export function startImbalance(baseline: Cells, candidate: Cells): number {
+/**
+ * How many start-to-start deviations stay in the difference of the two sides. Starts that they share cancel.
+ * An interval `byStart` has measured those of a side whose server was started for each turn.
+ */
+export function startImbalance(baseline: Cells, candidate: Cells, byStart = false): number {
   const startsOf = (cell: SummarizedCell) => cell.rounds.map((round) => startOf(cell, round));
   // Where every round had a start of its own, the rounds' spread holds that variation.
   const isRestarted = (cell: SummarizedCell) =>
@@ -125,12 +160,15 @@ export function startImbalance(baseline: Cells, candidate: Cells): number {
     keyOf(cells.map(({ rounds }) => rounds.map(({ spans, seconds }) => [spans[0]?.start, seconds]))),
   );
   const inputOf = (cell: SummarizedCell) => own === others || cell.table === baseline[0].table;
+  const isMeasured = (cell: SummarizedCell) =>
+    byStart &&
+    unique(startsOf(cell)).length >= (unique(turnsOf(cell) ?? []).length || Number.POSITIVE_INFINITY);
   const weights = new Map<string, number>();
   for (const [cells, sign] of [
     [baseline, -1],
     [candidate, 1],
   ] as const) {
-    for (const cell of cells) {
+    for (const cell of cells.filter((each) => !isMeasured(each))) {
       for (const start of startsOf(cell)) {
         const key = keyOf(inputOf(cell), start);
         weights.set(key, (weights.get(key) ?? 0) + sign / cell.rounds.length / cells.length);

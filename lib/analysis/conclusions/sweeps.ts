@@ -86,7 +86,7 @@ function nameWithoutCap({ arm, settings }: SummarizedCell): string {
 
 const NEARLY = 0.95;
 
-function speedFigures({ speech, settings }: SummarizedCell): ComparedName[] {
+export function speedFigures({ speech, settings }: SummarizedCell): ComparedName[] {
   if (!isOpenLoop(settings)) return [speech ? "audio_s_per_s" : "output_tok_s"];
   if (speech) return ["rtf", "ttft_ms"];
   return settings.stream === false ? ["total_s"] : ["decode_tok_s", "ttft_ms"];

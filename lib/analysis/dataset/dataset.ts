@@ -42,13 +42,15 @@ export class Dataset implements ResultsSink {
   readonly cells = new Map<string, RawCell>();
   readonly gpus = new GpuSamples();
   readonly runs: RunFile[] = [];
+  /** The runs that a launch is working on just now. */
+  readonly live = new Set<RunFile>();
   readonly probes: ReadLine[] = [];
   /** By arm, the warm-up waves in which some stream succeeded. */
   readonly warmUps = new Map<string, Set<unknown>>();
   readonly chunkFiles: string[] = [];
   /** Lines among the streams that are marked as warm-ups or probes. */
   unmeasured = 0;
-  private readonly runPaths: string[] = [];
+  readonly runPaths: string[] = [];
   private readonly roundLines = new Map<string | null, Map<string, RoundLine>>();
   private readonly sources: { name: string; commits: boolean; firstRow: number }[] = [];
   private readonly lineNumbers = new Column(32);

@@ -26,6 +26,8 @@ const EVIDENCE: NumberField[] = [
   "context_tokens",
   "cacheable_tokens",
   "fill_ms",
+  "first_stage",
+  "start_turn",
 ];
 const STAMPS: NumberField[] = ["t_send", "t_first_token", "t_last_token"];
 const LENGTHS: NumberField[] = [
@@ -63,7 +65,7 @@ export class StreamTable {
   size = 0;
   /** A field that is not kept has no column. */
   readonly numbers = recordOf(
-    [...STAMPS, ...EVIDENCE, ...LENGTHS, ...OF_METRICS],
+    [...STAMPS, ...EVIDENCE, ...LENGTHS, ...OF_METRICS, "precision" as const],
     (name) => new Column(FLOATS.has(name) && !EVIDENCE.includes(name) ? 64 : 32),
   );
   readonly texts = recordOf(TEXTS, () => new TextColumn());

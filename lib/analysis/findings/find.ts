@@ -31,17 +31,18 @@ const CODES = Object.keys(AUDIO_CHECKS) as FindingCode[];
 type Seen = WideObservation & { ofOneCell?: true };
 
 /** Gives each cell its own findings, and returns them all with each cause told once. */
-export function findAll(cells: SummarizedCell[], runs: RunFile[]): Finding[] {
+export function findAll(cells: SummarizedCell[], runs: RunFile[], live = new Set<RunFile>()): Finding[] {
   const labels = new Labels(cells.map((cell) => cell.summary));
+  const isLive = (cell: SummarizedCell) => [...live].some(({ run_id }) => run_id === cell.run_id);
   const inCells = CODES.flatMap((code) =>
     cells.flatMap((cell): Seen[] => {
       const checks: CellChecks = cell.speech ? AUDIO_CHECKS : TEXT_CHECKS;
-      const seen = checks[code]?.(cell);
+      const seen = !(code === "incomplete" && isLive(cell)) && checks[code]?.(cell);
       return seen ? [{ ...seen, code, cells: [cell], ofOneCell: true }] : [];
     }),
   );
   const acrossCells = [...unevenCacheHits(cells, runs, labels), ...driftObservations(cells, labels)];
-  const own: Seen[] = [...runObservations(runs, cells), ...inCells, ...acrossCells];
+  const own: Seen[] = [...runObservations(runs, cells, live), ...inCells, ...acrossCells];
   tellCells(own);
   const unequal = unequalWork(cells, labels);
   tellCells(unequal);

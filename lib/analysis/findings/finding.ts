@@ -4,8 +4,8 @@ import type { CellRef } from "../labels.js";
 import { numeral } from "../words.js";
 import type { AUDIO_CHECKS } from "./find.js";
 
-/** A check's key in its table is its code. The other two come from a whole run. */
-export type FindingCode = keyof typeof AUDIO_CHECKS | "server_crashed" | "drift";
+/** A check's key in its table is its code. The others come from a whole run. */
+export type FindingCode = keyof typeof AUDIO_CHECKS | "server_crashed" | "drift" | "running";
 
 /** A reason to distrust a number, told once for all the cells that share it. */
 export interface Finding {

@@ -26,11 +26,18 @@ export function cutShort({ cutShort: spans, summary }: SummarizedCell): Observat
 }
 
 /** What `run.json` tells: crashes, work that was not done, and shards that are not here. */
-export function runObservations(files: RunFile[], cells: SummarizedCell[]): WideObservation[] {
+export function runObservations(
+  files: RunFile[],
+  cells: SummarizedCell[],
+  live: Set<RunFile>,
+): WideObservation[] {
   return groupBy(files, (file) => file.run_id).flatMap((copies) => {
     const shards = groupBy(copies, (file) => file.shard?.index).map(([file]) => file);
     const own = cells.filter((cell) => cell.run_id === copies[0].run_id);
-    return [crashes(shards, own), notRun(shards, own), missingShards(shards)].flatMap((seen) => seen ?? []);
+    const missing = copies.some((file) => live.has(file))
+      ? [running(shards, own)]
+      : [notRun(shards, own), missingShards(shards)];
+    return [crashes(shards, own), ...missing].flatMap((seen) => seen ?? []);
   });
 }
 
@@ -60,6 +67,21 @@ function crashes(shards: RunFile[], cells: SummarizedCell[]): WideObservation | 
   };
 }
 
+function running(shards: RunFile[], cells: SummarizedCell[]): WideObservation {
+  const done = sumOf(cells, (cell) => cell.summary.rounds);
+  const planned = plural(
+    sumOf(shards, (file) => file.planned.rounds),
+    "round",
+  );
+  return {
+    code: "running",
+    cells: [],
+    evidence: `The run is still running. These figures are those of the ${numeral(done)} that ${done === 1 ? "is" : "are"} done, of ${planned} planned so far.`,
+    remedy: "Summarize it again when it has ended. streambench status shows how far it is.",
+    weight: 1,
+  };
+}
+
 function notRun(shards: RunFile[], cells: SummarizedCell[]): WideObservation | null {
   const missing = shards.flatMap((file) => file.not_run);
   const unfinished = shards.find(({ status }) => status !== "complete");
@@ -74,7 +96,8 @@ function notRun(shards: RunFile[], cells: SummarizedCell[]): WideObservation | n
   // A runner that was killed outright could not list what it left.
   const planned = sumOf(shards, (file) => file.planned.rounds);
   const done = sumOf(cells, (cell) => cell.summary.rounds);
-  if (done >= planned) return null;
+  const isAsking = unfinished?.arms.some(({ settings }) => settings.search || settings.precision);
+  if (done >= planned && !isAsking) return null;
   const status = unfinished ? `, and its status is "${unfinished.status}"` : "";
   const evidence = `${shards[0]?.run_id} has ${numeral(done)} of ${plural(planned, "planned round")}${status}.`;
   return { ...seen, evidence, weight: planned - done };

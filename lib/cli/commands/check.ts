@@ -29,12 +29,18 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   });
 }
 
-function describe({ arms, problems, estimate }: CheckResult): string[] {
+function describe({ arms, problems, questions, estimate }: CheckResult): string[] {
   const lines = [...arms.map(({ arm, ok }) => `${ok ? "ok    " : "FAILS "} ${arm}`), ""];
   lines.push(problems.length > 0 ? `${plural(problems.length, "problem")}:` : "No problems.");
   lines.push(...problems.map((problem) => `- ${problem.replaceAll("\n", "\n  ")}`));
+  lines.push(...questions);
   if (!estimate) return lines;
   const [least, most] = [duration(estimate.least_s), duration(estimate.most_s)];
+  if (questions.length > 0)
+    return [
+      ...lines,
+      `Estimated time: about ${most} if every round is added that may be. Most runs need far fewer.`,
+    ];
   const range =
     least === most
       ? `about ${least}`

@@ -79,8 +79,8 @@ async function runShown(
     redoRounds: !printsLines,
     onLog: display.log,
     onProgress: display.update,
-    onLine: (_line, json) => {
-      display.countStream();
+    onLine: (line, json) => {
+      display.countStream(line);
       if (printsLines) stdout.append(json);
     },
   });

@@ -14,6 +14,8 @@ import { isOverSsh, lacksRights, rightsRemedy, withSudo } from "./rights.js";
 export interface GpuSetting {
   capW: number | null;
   clockMhz: number | null;
+  /** Other values may follow. */
+  isSearched?: boolean;
 }
 
 /** Another limiter, such as the server's BMC, holds the card under the cap. Lower caps can still be measured. */
@@ -26,6 +28,8 @@ export class CapOutranked extends UsageError {
   }
 }
 
+/** As sudoers matches them. A star would match further arguments too. */
+const ANY_NUMBER = [2, 3, 4].map((digits) => "[0-9]".repeat(digits));
 const READ_BACK_S = 2;
 /** A card runs at the nearest step of its clock. */
 const CLOCK_STEP_MHZ = 30;
@@ -71,9 +75,11 @@ export class GpuControl {
     if (caps.length > 0 && this.startW === null)
       return `${uuid} does not report a power limit, so a cap is not supported on it. Try clock_mhz.`;
     if (caps.length + clocks.length === 0) return null;
+    const orAny = (values: number[]) =>
+      values.length > 0 && planned.some(({ isSearched }) => isSearched) ? ANY_NUMBER : [];
     const changes = [
-      ...unique([...caps, this.startW ?? []].flat()).map((watts) => ["-pl", String(watts)]),
-      ...unique(clocks).map(lockArguments),
+      ...unique([...caps, this.startW ?? [], orAny(caps)].flat()).map((watts) => ["-pl", String(watts)]),
+      ...unique([...clocks, ...orAny(clocks)]).map(lockArguments),
       ...(clocks.length > 0 ? [lockArguments(null)] : []),
     ].map((args) => ["-i", uuid, ...args]);
     const refusal = (): Promise<string | null> =>
@@ -210,5 +216,5 @@ export class GpuControl {
 
 const isUnder = (watts: number, limit: number): boolean => watts < limit && !sameWatts(watts, limit);
 
-const lockArguments = (clockMhz: number | null): string[] =>
+const lockArguments = (clockMhz: number | string | null): string[] =>
   clockMhz === null ? ["-rgc"] : ["-lgc", `${clockMhz},${clockMhz}`];

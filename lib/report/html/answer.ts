@@ -1,5 +1,6 @@
 import type { SummarizedCell } from "../../analysis/cell-summary.js";
 import { type Ranking, rank } from "../../analysis/conclusions/leaders.js";
+import { outsideSearches } from "../../analysis/conclusions/searches.js";
 import { failuresOf } from "../../analysis/conclusions/work.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
 import { CHAR_NAMES, COMPARED_NAMES, metricOf } from "../../schema/metrics.js";
@@ -16,8 +17,12 @@ const MAX_NAMED = 3;
 
 /** The leaders by each figure under the main workload, and the summary's own answers. */
 export function answer(chosen: ChartedCells, all: SummarizedCell[]): Markup {
-  const main = new Set(mainWorkload(chosen.summary.cells));
-  const cells = all.filter(({ summary }) => main.has(summary));
+  const { summary } = chosen;
+  const unsearched = outsideSearches(summary.cells, summary.searches);
+  if (unsearched.length === 0 && summary.searches.length > 0)
+    return html`${sections(summarySections(summary))}`;
+  const main = new Set(mainWorkload(unsearched));
+  const cells = all.filter((cell) => main.has(cell.summary));
   const rankings = new Map(COMPARED_NAMES.map((name) => [name as string, rank(cells, name)]));
   const isBarred = (name: string, code: string) => {
     const { standings, barred } = rankings.get(name) as Ranking;
@@ -39,7 +44,7 @@ export function answer(chosen: ChartedCells, all: SummarizedCell[]): Markup {
   if (!cells[0] || tiles.length === 0)
     return html`<p class="notice">No stream succeeded, so there are no figures.</p>`;
   return html`<p class="lead">At ${chosen.workload(cells[0].summary) || "the one workload"}:</p>
-<div class="tiles">${tiles}</div>${sections(summarySections(chosen.summary))}`;
+<div class="tiles">${tiles}</div>${sections(summarySections(summary))}`;
 }
 
 function tile({ legend }: ChartedCells, ranking: Ranking, metric: ChartedMetric): Markup | null {

@@ -1,6 +1,7 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
 import { type Comparison, comparisonOf, DEFAULT_MARGINS } from "../../analysis/compare/comparison.js";
 import { pairArms } from "../../analysis/compare/pairs.js";
+import { outsideSearches } from "../../analysis/conclusions/searches.js";
 import { UsageError } from "../../util/errors.js";
 
 const NAMED_AS_BASELINE = /(^|[^a-z])(baseline|control)([^a-z]|$)/i;
@@ -18,8 +19,10 @@ export function comparisonFor(analysis: Analysis, named: string | undefined): Co
 }
 
 /** An arm that is named as one, or else the first. In a power sweep, the highest cap: the nearest to a stock card. */
-function defaultBaseline({ cells, sweeps }: Summary): string | undefined {
-  const arms = cells.filter(({ ok }) => ok > 0).map(({ arm }) => arm);
+function defaultBaseline({ cells, sweeps, searches }: Summary): string | undefined {
+  const arms = outsideSearches(cells, searches)
+    .filter(({ ok }) => ok > 0)
+    .map(({ arm }) => arm);
   const sweep = sweeps.find((each) => each.arms.includes(arms[0] as string));
   return arms.find((arm) => NAMED_AS_BASELINE.test(arm)) ?? sweep?.arms.at(-1) ?? arms[0];
 }

@@ -1,6 +1,5 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import type { SweepPoint } from "../../analysis/conclusions/sweeps.js";
 import { type ArmRef, armNames, keyOfArm, Labels } from "../../analysis/labels.js";
 import { ensure, groupBy, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
@@ -36,7 +35,7 @@ export class Legend {
   private readonly names = new Map<string, string>();
   private readonly byArm = new Map<string, Series>();
 
-  constructor({ cells, sweeps }: Summary) {
+  constructor({ cells, sweeps, searches }: Summary) {
     this.labels = new Labels(cells);
     const arms = groupBy(cells, keyOfArm).map(([cell]) => cell);
     const mixed = cells.some((cell) => !cell.simulated);
@@ -44,7 +43,9 @@ export class Legend {
     const [armName, seriesName] = [namer(), namer()];
     for (const arm of arms) this.names.set(keyOfArm(arm), armName(this.labels.arm(arm)) + mark(arm));
     this.grouped = arms.length > COLORS.length;
-    const families = familiesOf(this.grouped ? sweeps.map(({ points }) => points) : []);
+    const families = familiesOf(
+      this.grouped ? [...sweeps.map(({ points }) => points), ...searches.map(({ probes }) => probes)] : [],
+    );
     for (const [index, group] of groupBy(arms, (arm) => families.get(keyOfArm(arm)) ?? arm).entries()) {
       const page = Math.floor(index / COLORS.length);
       const series = {
@@ -74,13 +75,13 @@ export class Legend {
   private familyName(arms: CellSummary[]): string {
     const names = arms.map((arm) => this.labels.arm(arm));
     if (arms.length === 1) return names[0] as string;
-    const [common, ...others] = unique(names.map((name) => name.replace(/[-_ ]?[\d.]+ ?W\b/i, "")));
+    const [common, ...others] = unique(names.map((name) => name.replace(/[-_ ]?[\d.]+ ?(W|MHz)\b/i, "")));
     return common && others.length === 0 ? common : armNames(names);
   }
 }
 
 /** Gives the arms of one power sweep one token, whatever the workload. */
-function familiesOf(sweeps: SweepPoint[][]): Map<string, object> {
+function familiesOf(sweeps: ArmRef[][]): Map<string, object> {
   const families = new Map<string, object>();
   for (const keys of sweeps.toSorted((a, b) => b.length - a.length).map((points) => points.map(keyOfArm))) {
     const family = keys.map((key) => families.get(key)).find(Boolean) ?? {};

@@ -5,6 +5,7 @@ import { START_SPREAD } from "../../analysis/conclusions/effect.js";
 import { keyOfArm } from "../../analysis/labels.js";
 import { listed, numeral, percent } from "../../analysis/words.js";
 import type { MachineRecord, RunFile } from "../../schema/run-file.js";
+import { isLoad } from "../../schema/search.js";
 import { groupBy, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined } from "../text/layout.js";
@@ -76,6 +77,7 @@ export function methodsParagraph(analysis: Analysis, comparison: Comparison | nu
     ...setup(cells, runs),
     ...workload(cells),
     ...procedure(analysis),
+    ...searchMethods(summary),
     stamps(measured),
     ...definitions(cells),
     comparison !== null &&
@@ -151,6 +153,15 @@ function workload(cells: CellSummary[]): Sentence[] {
   ];
 }
 
+function searchMethods({ searches }: Analysis["summary"]): Sentence[] {
+  return [
+    searches.some(({ over }) => isLoad(over)) &&
+      "Loads were chosen by a search that doubled and then bisected them; the two ends that it reports were each tested on fresh rounds.",
+    searches.some(({ over }) => !isLoad(over)) &&
+      "Caps or clocks were chosen by a search that fitted a Gaussian process to shuffled blocks of rounds; the one that it reports was compared with the unrestricted card on fresh, paired rounds.",
+  ];
+}
+
 function stamps(cells: Analysis["cells"]): Sentence {
   const sources = unique(cells.flatMap(({ table, okRows }) => table.texts.stamp_source.among(okRows)));
   const subject = sources.length > 1 ? "Some times" : "Times";
@@ -188,7 +199,12 @@ function definitions(cells: CellSummary[]): Sentence[] {
       (list) => `Power readings were moved back by the sensor's lag of ${list} ms.`,
     ),
     cells.some(({ intervals }) => Object.values(intervals).some((interval) => interval?.low)) &&
-      "Quantiles are over successful streams; 95% intervals are t-intervals on the logarithms of one value a round.",
+      `Quantiles are over successful streams; 95% intervals are t-intervals on the logarithms of one value a ${valuesOf(cells, ({ sampling }) => (sampling.unit === "start" ? "server start" : "round")).join(" or ")}.`,
+    told(
+      valuesOf(cells, ({ sampling: { precision } }) => precision && `±${numeral(100 * precision)}%`),
+      (list) =>
+        `Rounds were added, up to a limit, to bring them within ${list}, by Stein's two-stage rule; an interval is the wider of those from the first stage's spread and from all rounds'.`,
+    ),
   ];
 }
 

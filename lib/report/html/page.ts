@@ -20,6 +20,7 @@ import { distributionCharts } from "./charts/distributions.js";
 import { lengthCharts, turnCharts } from "./charts/lengths.js";
 import { loadCharts } from "./charts/load.js";
 import { powerCharts } from "./charts/power.js";
+import { searchCharts } from "./charts/search.js";
 import { timelineCharts } from "./charts/timeline.js";
 import { draw, type Figure } from "./draw.js";
 import { folded, html, Markup } from "./markup.js";
@@ -85,6 +86,7 @@ async function compose(
 
   const methods = methodsParagraph(analysis, comparison);
   const parts: Part[] = [
+    ["Search", await shown(searchCharts(chosen))],
     ["Findings", findingsList(analysis.summary.findings)],
     ["Distributions", await shown(distributionCharts(chosen))],
     ["Load", await shown([...loadCharts(chosen), ...lengthCharts(chosen), ...turnCharts(chosen)])],

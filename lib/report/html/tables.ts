@@ -18,7 +18,7 @@ const MAX_TEXT_CHARS = 200;
 /** The tables that `summarize` prints. */
 export function summaryTables(summary: Summary): Markup {
   const grids = summaryGrids(summary, false).map(withHeadingColumn);
-  return html`${grids.map((grid) => table(grid, "summarize"))}<p class="remark">${legend(grids)} Click a heading to sort.</p>`;
+  return html`${grids.map((grid) => table(grid, "summarize"))}<p class="remark">${legend(grids, summary.cells)} Click a heading to sort.</p>`;
 }
 
 /** Rows can be sorted, so each needs the heading that it stood under. */

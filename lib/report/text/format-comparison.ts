@@ -40,7 +40,7 @@ function verdictText(
   if (doubt === null) return verdict;
   if (doubt === "no_interval") return `unclear: one ${unit} gives no interval`;
   if (doubt !== "noise") return `unclear: ${DOUBTS[doubt]}`;
-  const units = unit === "run" ? "runs" : "repeats";
+  const units = { run: "runs", start: "server starts", round: "repeats" }[unit];
   return `unclear: needs ${repeats_needed === null ? `over ${numeral(MAX_REPEATS)}` : `about ${repeats_needed}`} ${units}`;
 }
 

@@ -40,6 +40,7 @@ function rowOf(cell: CellSummary): CsvRow {
     backlog,
     delivery,
     by_turn,
+    sampling,
     ...plain
   } = cell;
   const isDistribution = (name: string) => DISTRIBUTIONS.has(name) || name.startsWith("header_");
@@ -65,6 +66,14 @@ function rowOf(cell: CellSummary): CsvRow {
     ),
     ["requests_skipped", delivery.requests_skipped],
     ...spread("sessions", delivery.sessions, ["started", "cut_short", "peak_requests"]),
+    ...spread("sampling", sampling, [
+      "rule",
+      "unit",
+      "units",
+      "precision",
+      "reached",
+      "ended_by_max_repeats",
+    ]),
     ["errors", failures.join(" ")],
     ["findings", findings.map(({ code }) => code).join(" ")],
   ]);
@@ -82,7 +91,7 @@ export const formatSummary = formatter((summary: Summary, layout) => {
       simulatedNotice(cells),
       cells.length > 0 ? workloadLine(cells) : "No stream was measured.",
     ),
-    layout.grids(grids, legend(grids)),
+    layout.grids(grids, legend(grids, cells)),
     ...summarySections(summary).map(layout.section),
     findings.length > 0 && layout.findings(findings),
   ];

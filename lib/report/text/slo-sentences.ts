@@ -1,6 +1,7 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { type CellSummary, isOverloaded } from "../../analysis/cell-summary.js";
 import type { Capacity, Goodput } from "../../analysis/conclusions/capacity.js";
+import { sloText } from "../../analysis/conclusions/search-words.js";
 import { type CellRef, keyOfArm, keyOfCell, type Labels } from "../../analysis/labels.js";
 import { isOpenLoop, LOAD_LEVELS, loadOf, workloadOf } from "../../analysis/settings.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
@@ -11,16 +12,7 @@ import { joined, type Section } from "./layout.js";
 export function sloSections({ goodput, cells }: Summary, labels: Labels): Section[] {
   if (!goodput) return [];
   const judged = cells.filter((cell) => cell.goodput);
-  const objectives = unique(
-    judged.map((cell) => {
-      const { ttft_ms, decode_tok_s } = cell.goodput?.slo ?? {};
-      const limits = [
-        ttft_ms && `${cell.speech ? "first audio" : "TTFT"} ≤ ${numeral(ttft_ms)} ms`,
-        decode_tok_s && `decode ≥ ${numeral(decode_tok_s)} tok/s`,
-      ];
-      return limits.filter(Boolean).join(" and ");
-    }),
-  );
+  const objectives = unique(judged.map((cell) => sloText(cell.goodput?.slo ?? {}, cell.speech)));
   const curves = groupMap(judged, (cell) => keyOf(keyOfArm(cell), workloadOf(cell, LOAD_LEVELS)));
   const varying = new Set<string>(labels.varying);
   const answers = goodput.capacity.map((arm) => {

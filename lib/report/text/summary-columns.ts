@@ -1,5 +1,6 @@
 import { type CellSummary, shownValue } from "../../analysis/cell-summary.js";
 import type { Distribution } from "../../analysis/distribution.js";
+import { halfWidthOf } from "../../analysis/sampling.js";
 import { figure, numeral, percent } from "../../analysis/words.js";
 import { type ComparedName, METRIC_NAMES, metricOf, type Quantile } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
@@ -38,9 +39,7 @@ function columnsOf(
 }
 
 function marginColumns(group: string, name: ComparedName): FigureColumn[] {
-  function margin({ intervals: { [name]: interval } }: CellSummary): number | null {
-    return interval?.low && interval.high ? Math.sqrt(interval.high / interval.low) - 1 : null;
-  }
+  const margin = ({ intervals }: CellSummary): number | null => halfWidthOf(intervals[name]);
   return columnsOf(group, "±", margin, (share) => (share < 1 ? percent(share) : ">99%"));
 }
 

@@ -8,6 +8,8 @@ import { plural } from "../../util/text.js";
 import { ESTIMATE_MARK } from "./delivery-grids.js";
 import type { Grid } from "./grid.js";
 import { joined, type Section } from "./layout.js";
+import { precisionSections } from "./precision-sentences.js";
+import { searchSections } from "./search-sentences.js";
 import { sloSections } from "./slo-sentences.js";
 import { STREAMS_NEEDED, THIN_MARK } from "./summary-columns.js";
 import { sweepSections } from "./sweep-sentences.js";
@@ -51,7 +53,11 @@ export function workloadLine(cells: CellSummary[]): string {
   return `Load: ${parts.filter(Boolean).join("; ")}.`;
 }
 
-export function legend(grids: Grid[]): string {
+/** What the cells' intervals take one value of. */
+export const unitsText = (cells: CellSummary[]): string =>
+  unique(cells.map(({ sampling }) => (sampling.unit === "start" ? "server starts" : "rounds"))).join(" or ");
+
+export function legend(grids: Grid[], cells: CellSummary[]): string {
   const texts = grids.flatMap(({ rows }) => rows.flatMap((row) => row.texts));
   const thin = texts.some((text) => /^[\d.,e-]+\*$/.test(text));
   const columns = grids.flatMap((grid) => grid.columns);
@@ -59,7 +65,7 @@ export function legend(grids: Grid[]): string {
   const keys = [
     thin && `${THIN_MARK} too few streams (p50 needs ${p50}, p90 ${p90}, p99 ${p99}).`,
     columns.some(({ group }) => group === "rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
-    columns.some(({ title }) => title === "±") && "± is the 95% interval over rounds.",
+    columns.some(({ title }) => title === "±") && `± is the 95% interval over ${unitsText(cells)}.`,
     columns.some(({ title }) => title === "most") &&
       "most is what the workload lets a cache serve, the chat template aside.",
     texts.some((text) => /^~[\d.]+%$/.test(text)) &&
@@ -81,7 +87,13 @@ export function summarySections(summary: Summary): Section[] {
     ...agreementSentences(probes.filter(speaks), "the probe prompt", labels, "audio"),
   ];
   const outputs = sentences.length > 0 ? [{ title: "Output", sentences }] : [];
-  return [...sweepSections(summary, labels), ...sloSections(summary, labels), ...outputs];
+  return [
+    ...searchSections(summary),
+    ...sweepSections(summary, labels),
+    ...sloSections(summary, labels),
+    ...precisionSections(summary, labels),
+    ...outputs,
+  ];
 }
 
 function agreementSentences(

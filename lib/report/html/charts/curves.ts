@@ -1,6 +1,7 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { figure } from "../../../analysis/words.js";
 import { unique } from "../../../util/collections.js";
+import { unitsText } from "../../text/summary-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
 import type { Series } from "../legend.js";
 import { axisTitle, boundsIn, type ChartedMetric, capitalized, valueLabel, withUnit } from "../metrics.js";
@@ -117,11 +118,14 @@ function withBarsCut(metric: ChartedMetric, rows: CurveRow[]): CurveRow[] {
   });
 }
 
-function barNote({ distribution, better }: ChartedMetric, rows: ChartRow[]): string | false {
+function barNote({ distribution, better }: ChartedMetric, rows: CurveRow[]): string | false {
   if (distribution)
     return `Points: median. Bars: ${better === "lower" ? "up to p90" : "down to the slowest stream"}.`;
   const cut = rows.some(({ look }) => look.cut) ? ", dashed where it goes further than drawn" : "";
-  return rows.some(({ look }) => look.to !== null) && `Bars: 95% interval over rounds${cut}.`;
+  return (
+    rows.some(({ look }) => look.to !== null) &&
+    `Bars: 95% interval over ${unitsText(rows.map(({ cell }) => cell))}${cut}.`
+  );
 }
 
 /** The y channel for any field of the rows. */

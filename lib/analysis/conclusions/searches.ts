@@ -1,0 +1,172 @@
+import type { RunFile } from "../../schema/run-file.js";
+import { type Decision, FATAL_CRASHES, isLoad, type SearchRecord } from "../../schema/search.js";
+import { groupBy, keyOf, sumOf } from "../../util/collections.js";
+import type { Backlog } from "../backlog.js";
+import type { SummarizedCell } from "../cell-summary.js";
+import { known } from "../distribution.js";
+import { type CellRef, keyOfCell } from "../labels.js";
+import { shareOf } from "../shares.js";
+import { judgedValue } from "./leaders.js";
+import { freeLevel, ladderOf, lastTried, type Trial, trialOf } from "./limit-trial.js";
+import { confirmedOutcome, type Probe, probesOf } from "./probes.js";
+import type { Outcome } from "./slo-test.js";
+import { energyFigure } from "./sweeps.js";
+
+export interface SearchProbe extends CellRef {
+  /** Null is the card as it was found. */
+  level: number | null;
+  rounds: number;
+  /** Those of them that were run to confirm. The next five figures are theirs, where there are any. */
+  fresh_rounds: number;
+  /** Under an SLO, and otherwise null: what fresh rounds showed, and whether it was met by the estimate. */
+  outcome: Outcome | null;
+  meets_slo: boolean | null;
+  share: number | null;
+  share_low: number | null;
+  trend: Backlog["trend"] | null;
+  crashes: number;
+}
+
+export type SearchStatus =
+  | "found"
+  | "unfinished"
+  | "unconfirmed"
+  | "nothing_passed"
+  // Of a load.
+  | "nothing_failed"
+  | "not_monotone"
+  // Of a cap or a clock.
+  | "borderline"
+  | "no_gain"
+  | "cannot_bind"
+  | "no_energy";
+
+interface Answer {
+  status: SearchStatus;
+  /** The highest load that is shown to meet the SLO, or the cap or clock to set. */
+  best: number | null;
+  /** Of a load: the lowest that is shown to miss it, and any above that one which met it. */
+  lowest_failed: number | null;
+  also_met: number[];
+  /** Of a cap or a clock: the most that the card reached by itself, and the last level that was held against that. */
+  free_level: number | null;
+  trial: Trial | null;
+}
+
+/** A search's question and its answer. `arm` and `cell` are those of its first probe. */
+export interface Search
+  extends CellRef,
+    Answer,
+    Pick<SearchRecord, "over" | "from" | "to" | "slo" | "max_slowdown"> {
+  rounds: number;
+  probes: SearchProbe[];
+  decisions: Decision[];
+}
+
+const NO_ANSWER = { best: null, lowest_failed: null, also_met: [], free_level: null, trial: null };
+
+/** Reads the cells' findings, so it comes after them. */
+export function searchesOf(runs: RunFile[], cells: SummarizedCell[]): Search[] {
+  const all = runs.flatMap((run) => (run.searches ?? []).map((search) => ({ run, search })));
+  // A copy of a run's folder tells of the same search again.
+  return groupBy(all, ({ run, search }) => keyOf(run.run_id, search.arm, search.cell)).map(
+    ([{ run, search }]) => {
+      const { arm, cell, over, from, to, slo, max_slowdown, decisions } = search;
+      const probes = probesOf(search, run, cells);
+      const isWhole = probes.every(
+        ({ asked, rounds, crashes }) => rounds.all.length >= asked.all || crashes >= FATAL_CRASHES,
+      );
+      const answer: Answer =
+        decisions.at(-1)?.stage === "done" && isWhole
+          ? (isLoad(over) ? loadAnswer : limitAnswer)(search, probes)
+          : { status: "unfinished", ...NO_ANSWER };
+      return {
+        run_id: run.run_id,
+        arm,
+        cell,
+        over,
+        ...answer,
+        from,
+        to,
+        slo,
+        max_slowdown,
+        rounds: sumOf(probes, ({ rounds }) => rounds.all.length),
+        probes: probes.map((probe) => probeSummary(probe, run.run_id)),
+        decisions,
+      };
+    },
+  );
+}
+
+/** A search has its own answer, and its probes are no grid: they were picked by how others came out. */
+export function outsideSearches<Cell extends CellRef>(cells: Cell[], searches: Search[]): Cell[] {
+  const probed = new Set(searches.flatMap(({ probes }) => probes.map(keyOfCell)));
+  return probed.size > 0 ? cells.filter((cell) => !probed.has(keyOfCell(cell))) : cells;
+}
+
+function probeSummary(probe: Probe, run_id: string): SearchProbe {
+  const { level, arm, key, rounds, tests, crashes } = probe;
+  const test = tests.confirm ?? tests.all;
+  return {
+    run_id,
+    arm,
+    cell: key,
+    level,
+    rounds: rounds.all.length,
+    fresh_rounds: rounds.confirm.length,
+    outcome: tests.confirm || crashes >= FATAL_CRASHES ? confirmedOutcome(probe) : null,
+    meets_slo: test?.meets ?? null,
+    share: known(test && shareOf(test.share)),
+    share_low: test?.shareLow ?? null,
+    trend: test?.trend ?? null,
+    crashes,
+  };
+}
+
+function loadAnswer({ from, to }: SearchRecord, probes: Probe[]): Answer {
+  const levels = (outcome: Outcome) =>
+    probes.filter((probe) => confirmedOutcome(probe) === outcome).map(({ level }) => level as number);
+  const [lowest_failed = null] = levels("fail");
+  const also_met = levels("pass").filter((level) => level > (lowest_failed ?? Number.POSITIVE_INFINITY));
+  const best = levels("pass").findLast((level) => !also_met.includes(level)) ?? null;
+  const statuses: [unknown, SearchStatus][] = [
+    [also_met.length > 0, "not_monotone"],
+    [best && lowest_failed, "found"],
+    [lowest_failed === from, "nothing_passed"],
+    [
+      best && (best === to || (probes.at(-1)?.level === to && probes.at(-1)?.tests.all?.meets)),
+      "nothing_failed",
+    ],
+  ];
+  return {
+    status: statuses.find(([holds]) => holds)?.[1] ?? "unconfirmed",
+    ...NO_ANSWER,
+    best,
+    lowest_failed,
+    also_met,
+  };
+}
+
+function limitAnswer(search: SearchRecord, probes: Probe[]): Answer {
+  const free = probes.at(-1) as Probe;
+  const free_level = freeLevel(search, free.cell);
+  const tried = lastTried(search, probes);
+  const trial = (tried && trialOf(search, tried, free)) ?? null;
+  const hasEnergy = free.cell && judgedValue(free.cell, energyFigure(free.cell.speech));
+  const isBroken = trial?.limits === "broken";
+  const isHighest = tried?.level === ladderOf(search, free_level).at(-1);
+  const statuses: [unknown, SearchStatus][] = [
+    [
+      tried ? isBroken && (isHighest || free.tests.confirm?.meets === false) : !!free.tests.all?.isGrossMiss,
+      "nothing_passed",
+    ],
+    [!tried && hasEnergy && free_level && ladderOf(search, free_level).length === 0, "cannot_bind"],
+    [!trial, "no_energy"],
+    [isBroken || trial?.obstacle, "unconfirmed"],
+    [trial && trial.saving.low <= 0, "no_gain"],
+    [trial?.limits === "unclear", "borderline"],
+  ];
+  const status = statuses.find(([holds]) => holds)?.[1] ?? "found";
+  const best = status === "found" || status === "borderline" ? (trial as Trial).level : null;
+  return { status, ...NO_ANSWER, best, free_level, trial };
+}

@@ -1,0 +1,139 @@
+import type { Summary } from "../../analysis/analyze.js";
+import type { CellSummary } from "../../analysis/cell-summary.js";
+import type { Fall, Trial } from "../../analysis/conclusions/limit-trial.js";
+import { levelText, limitsText } from "../../analysis/conclusions/search-words.js";
+import type { Search, SearchProbe } from "../../analysis/conclusions/searches.js";
+import { energyFigure } from "../../analysis/conclusions/sweeps.js";
+import { REQUIRED_SHARE } from "../../analysis/goodput.js";
+import { keyOfCell, Labels } from "../../analysis/labels.js";
+import { figure, listed, numeral, percent } from "../../analysis/words.js";
+import { metricOf } from "../../schema/metrics.js";
+import { isLoad } from "../../schema/search.js";
+import { groupBy } from "../../util/collections.js";
+import { plural } from "../../util/text.js";
+import { joined, type Section } from "./layout.js";
+
+const TITLES = {
+  rate: "The highest rate",
+  concurrency: "The highest concurrency",
+  power_cap_w: "The most efficient power cap",
+  clock_mhz: "The most efficient clock",
+};
+
+/** Each search with the cell that stands for its workload, and the words that tell it from the others. */
+export function namedSearches({
+  searches,
+  cells,
+}: Summary): { search: Search; cell?: CellSummary; name: string }[] {
+  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+  const firsts = searches.map((search) => {
+    const cell = search.probes.map((probe) => byKey.get(keyOfCell(probe))).find(Boolean);
+    return { search, cell, label: { ...cell, ...search, [search.over]: null } };
+  });
+  const labels = new Labels(firsts.map(({ label }) => label));
+  return firsts.map(({ search, cell, label }) => ({ search, cell, name: labels.cell(label) }));
+}
+
+/** A section for each question, with each arm's answer. */
+export function searchSections(summary: Summary): Section[] {
+  const answers = namedSearches(summary).map(({ search, cell, name }) => ({
+    title: `${TITLES[search.over]} ${limitsText(search, cell?.speech)}${search.slo ? `, asked of ${percent(REQUIRED_SHARE)} of streams` : ""}`,
+    sentence: `${name}: ${(search.status === "unfinished" ? unfinished : isLoad(search.over) ? loadAnswer : limitAnswer)(search, cell)}`,
+  }));
+  return groupBy(answers, ({ title }) => title).map((own) => ({
+    title: own[0].title,
+    sentences: own.map(({ sentence }) => sentence),
+  }));
+}
+
+function unfinished({ rounds, decisions }: Search): string {
+  const last = decisions.findLast(({ stage }) => stage !== "done");
+  return `the search has not ended, and has no answer after ${plural(rounds, "round")}. Its last step was to ${last?.stage}: ${last?.reason}.`;
+}
+
+const probeAt = ({ probes }: Search, level: number | null): SearchProbe | undefined =>
+  probes.find((probe) => probe.level === level);
+
+function missOf({ trend, outcome, share, crashes }: SearchProbe): string {
+  if (crashes > 1) return "crashes the server";
+  if (trend === "growing") return "overloads the server";
+  return `${outcome === "fail" ? "does not" : "may not"}, with ${percent(share ?? 0)} good streams`;
+}
+
+/** What a pass leaves open. */
+function doubtsOf(probe: SearchProbe | undefined, cell?: CellSummary): (string | false)[] {
+  const low = probe?.share_low ?? 1;
+  return [
+    low < REQUIRED_SHARE &&
+      `The streams there are too few to show more than that ${Math.floor(100 * low)}% would be good; longer rounds would.`,
+    probe?.trend === "unsure" &&
+      `Rounds of ${numeral(cell?.duration_s ?? 0)} s do not show that it keeps up for longer; raise duration_s for that.`,
+  ];
+}
+
+function loadAnswer(search: Search, cell?: CellSummary): string {
+  const { status, best, lowest_failed, also_met, over, to } = search;
+  const load = (level: number): string => levelText(over, level, cell?.by_turn ? "sessions" : "requests");
+  const failed =
+    lowest_failed !== null &&
+    `${load(lowest_failed)} ${missOf(probeAt(search, lowest_failed) as SearchProbe)}`;
+  const doubts = best === null ? [] : doubtsOf(probeAt(search, best), cell);
+  const met = best === null ? "no load is shown to meet it" : `${load(best)} meets it`;
+  const answers: Partial<Record<Search["status"], string>> = {
+    found:
+      over === "concurrency" && lowest_failed === (best ?? 0) + 1
+        ? `${met}, and ${failed}.`
+        : `${met}, and ${failed}, so the highest lies from ${numeral(best ?? 0)} to ${numeral(lowest_failed ?? 0)}.`,
+    nothing_passed: `nothing passed: even ${failed && failed.replace("does not", "misses it")}. ${search.from > 1 || over === "rate" ? "Lower search.from, or ease" : "Ease"} the slo.`,
+    nothing_failed: `nothing failed: ${met}, ${best === to ? "which is the upper bound" : `and ${load(to as number)}, the upper bound, may`}. The highest may lie beyond, so raise search.to.`,
+    not_monotone: `the results are not monotone: ${met}${best === null ? " below" : ","} and ${failed}, yet ${listed(also_met.map(load))} met it again. Look at the findings, and measure a list of loads.`,
+    unconfirmed: `${met}, and ${failed || "none is shown to miss it"}. The rounds ran out before both ends stood; raise max_repeats and resume, or use a longer duration_s.`,
+  };
+  return joined([answers[status] as string, ...doubts]);
+}
+
+const points = (share: number): string => (100 * share).toFixed(1);
+
+/** "4.4% less throughput (2.6 to 6.2%)". */
+function fallText({ estimate, low, high }: Fall, less: string, more: string): string {
+  const [from, to] = estimate < 0 ? [-high, -low] : [low, high];
+  return `${points(Math.abs(estimate))}% ${estimate < 0 ? more : less} (${points(from)} to ${points(to)}%)`;
+}
+
+function limitAnswer(search: Search, cell?: CellSummary): string {
+  const { status, over, from, free_level, trial, slo, max_slowdown } = search;
+  const [kind, speech] = [over === "power_cap_w" ? "cap" : "clock", cell?.speech === true];
+  const free = over === "power_cap_w" ? "without a cap" : "without a lock";
+  if (status === "cannot_bind")
+    return `no ${kind} can bind: the card reaches only ${levelText(over, Math.round(free_level as number))}, and the search begins at ${levelText(over, from)}. ${over === "power_cap_w" ? "Try search: clock_mhz, or more load." : "Lower search.from."}`;
+  if (status === "nothing_passed" && probeAt(search, null)?.meets_slo === false)
+    return `nothing passed: the SLO is missed even ${free}. Lower the load, or ease the slo.`;
+  if (!trial)
+    return `there is no answer, as ${search.decisions.at(-1)?.stage === "done" && search.probes.length === 1 ? search.decisions.at(-1)?.reason : "the fresh rounds give no sound energy figure"}. It needs power readings, and rounds of some seconds.`;
+
+  const { level, energy, saving, slowdown, obstacle }: Trial = trial;
+  const probe = probeAt(search, level) as SearchProbe;
+  const speed = metricOf(slowdown.figure, speech);
+  const measured =
+    `${levelText(over, level)} takes ${figure(energy)} ${metricOf(energyFigure(speech)).unit}, ${fallText(saving, "less", "more")} than ${free}, ` +
+    `and is ${fallText(slowdown, "slower", "faster")} in ${speed.label}${slo ? `, with ${percent(probe.share ?? 0)} good streams` : ""}`;
+  const isNearLimit = max_slowdown !== null && slowdown.high > max_slowdown;
+  const answers: Partial<Record<Search["status"], string>> = {
+    found: `${measured}.`,
+    borderline: joined([
+      `${measured}.`,
+      isNearLimit && `That is not shown to be within ${numeral(100 * (max_slowdown ?? 0))}%, nor beyond it.`,
+      !!slo &&
+        probe.outcome !== "pass" &&
+        "The rounds are too near the SLO to show that others would meet it.",
+      "More repeats or longer rounds would tell.",
+    ]),
+    no_gain: `no ${kind} is shown to save energy: ${measured}.`,
+    nothing_passed: `nothing passed: even ${measured}.`,
+    unconfirmed: obstacle
+      ? `no ${kind} is named, as ${levelText(over, level)} ${obstacle}.`
+      : `no ${kind} is named, as the last that was tried broke the limits: ${measured}.`,
+  };
+  const isNamed = search.best !== null && slo;
+  return joined([answers[status] as string, ...(isNamed ? doubtsOf(probe, cell) : [])]);
+}
