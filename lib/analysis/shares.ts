@@ -30,9 +30,9 @@ export function effectiveShare(rounds: Share[]): Share {
   return { count: share * total, total };
 }
 
-/** The least that the true share may be, with 95% confidence, by Clopper and Pearson. */
-export const leastShare = ({ count, total }: Share): number =>
-  count > 0 ? cephes().incbi(count, total - count + 1, ALPHA) : 0;
+/** The least that the true share may be, by default with 95% confidence, by Clopper and Pearson. */
+export const leastShare = ({ count, total }: Share, alpha = ALPHA): number =>
+  count > 0 ? cephes().incbi(count, total - count + 1, alpha) : 0;
 
 /** Fisher's exact test: how likely `higher` is to have this many or more, if both have one true share. */
 export function fisherP(lower: Share, higher: Share): number {

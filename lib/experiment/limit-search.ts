@@ -32,7 +32,7 @@ const [FREE_TRIES, TRIALS] = [2, 3];
 /** With less scatter than this, so many blocks are enough. */
 const [STEADY, STEADY_BLOCKS] = [0.005, 3];
 /** The fitted slowdown is off by about this share of a round's scatter. So much energy is given up to stay clear of that. */
-const [FIT_ERROR, SAFETY_ENERGY] = [0.6, Number(process.env.SE ?? 0.015)];
+const [FIT_ERROR, SAFETY_ENERGY] = [0.6, 0.01];
 
 export const mostLimitRounds = ({ repeats }: Pick<SearchRecord, "repeats">): number =>
   FREE_TRIES + SPREAD + sumOf(BLOCKS, ({ length }) => length + 1) + 2 * TRIALS * repeats;

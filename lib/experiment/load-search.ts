@@ -1,5 +1,6 @@
 import { shuffle } from "simple-statistics";
 import { confirmedOutcome, type Probe } from "../analysis/conclusions/probes.js";
+import type { SloTest } from "../analysis/conclusions/slo-test.js";
 import { REQUIRED_SHARE } from "../analysis/goodput.js";
 import { shareOf } from "../analysis/shares.js";
 import { figure, listed, numeral, percent } from "../analysis/words.js";
@@ -12,13 +13,17 @@ type Bounds = Pick<SearchRecord, "over" | "from" | "to" | "repeats" | "max_repea
 
 /** Loads closer than this are not told apart. */
 const RESOLUTION = 1.03;
+/** A load this near to one that has been tried is not worth rounds of its own. */
+const SAME = 1.01;
+/** A margin of so many reaches of its own interval is no matter of luck. */
+const CLEAR = 2;
 /** At the edge itself no number of rounds decides, so the ends lie this far from it, unless nearer ones are clear. */
-const [BELOW_EDGE, ABOVE_EDGE] = [Number(process.env.BE ?? 1.055), Number(process.env.AE ?? 1.1)];
+const [BELOW_EDGE, ABOVE_EDGE] = [1.05, 1.1];
 /** A load that meets the SLO this far above one that does not is no mere noise around the edge. */
 const BEYOND = 1.2;
 const EXPLORING_ROUNDS = 3;
 const CONFIRMING_LEVELS = 3;
-/** With so many rounds that fail outright, the runner would give the cell up. */
+/** A gross miss needs no more, and its rounds are the slowest. */
 const ROUNDS_TO_FAIL = 2;
 
 /** Bracketing takes a level for each doubling, and narrowing about eight. */
@@ -50,9 +55,9 @@ function levelNear({ over, from, to }: Bounds, value: number): number {
 
 const meets = ({ tests, crashes }: Load): boolean => crashes < FATAL_CRASHES && tests.all?.meets === true;
 
-/** The server was overloaded, crashed or refused streams, so more load would only be worse, and slow to drain. */
-const isBroken = ({ tests: { all }, crashes, cell }: Load): boolean =>
-  crashes > 0 || !all || all.trend === "growing" || all.trend === "doubtful" || !!cell?.summary.failed;
+/** The server was overloaded, or crashed, so more load would only be worse, and slow to drain. */
+const isBroken = ({ tests: { all }, crashes }: Load): boolean =>
+  crashes > 0 || !all || all.trend === "growing" || all.trend === "doubtful";
 
 /** Below 0 it meets the SLO. It is bounded, so that a cliff does not outweigh the levels around it. */
 function marginOf(load: Load): number {
@@ -167,6 +172,7 @@ function confirm(search: SearchRecord, loads: Load[], left: number, random: Rand
     const { all = 0, confirm = 0 } = load?.asked ?? {};
     const isSurelyOver =
       confirm === 0 &&
+      !(load && meets(load)) &&
       loads.some((each) => each.level > edge && each.level <= level && !!each.tests.all?.isGrossMiss);
     const count = Math.min(
       isSurelyOver ? ROUNDS_TO_FAIL : search.repeats - (confirm % search.repeats),
@@ -194,46 +200,54 @@ function confirm(search: SearchRecord, loads: Load[], left: number, random: Rand
   };
 }
 
+/** How far inside its limit (`side` -1) or outside it (1) a test lies, in reaches of its own interval. */
+const clearance = (test: SloTest | null, side: number): number =>
+  test?.reach == null ? 0 : (side * test.margin) / test.reach;
+
+/** Whether further fresh rounds at this load could make it, or make it surer as, the end on this side. */
+function isOpen(search: SearchRecord, load: Load, side: -1 | 1): boolean {
+  const [outcome, { confirm }] = [confirmedOutcome(load), load.tests];
+  if (load.asked.confirm >= search.max_repeats || (side < 0 && load.crashes > 0)) return false;
+  if (outcome !== "pass" || side > 0 || !confirm) return outcome === "undecided";
+  // A narrow pass at the first look is too often luck.
+  const isEarly = load.asked.confirm < 2 * search.repeats && clearance(confirm, side) < CLEAR;
+  return isEarly || (confirm.shareLow < REQUIRED_SHARE && shareOf(confirm.share) === 1);
+}
+
 /** The level that needs more fresh rounds to be the lower end (`side` -1) or the upper one (1). Null if that end stands. */
 function endOf(search: SearchRecord, loads: Load[], edge: number, side: -1 | 1): number | null {
   const wanted = side < 0 ? "pass" : "fail";
   /** How far out from `level` another lies, as a ratio. */
   const outward = (other: number, level: number): number => (other / level) ** side;
-  const isOpen = (load: Load): boolean => {
-    const [outcome, { confirm }] = [confirmedOutcome(load), load.tests];
-    const isFew = outcome === "pass" && side < 0 && (confirm?.shareLow ?? 0) < REQUIRED_SHARE;
-    return (
-      load.asked.confirm < search.max_repeats &&
-      (outcome === "undecided" || isFew) &&
-      (side > 0 || load.crashes === 0)
-    );
-  };
-  const stands = (load: Load): boolean => confirmedOutcome(load) === wanted && !isOpen(load);
-  const isClear = ({ tests: { all } }: Load): boolean =>
-    all?.outcome === wanted && (side * all.margin > 2 * (all.reach ?? 0) || all.isGrossMiss);
-
-  const gap = side < 0 ? BELOW_EDGE : ABOVE_EDGE;
+  const stands = (load: Load): boolean => confirmedOutcome(load) === wanted && !isOpen(search, load, side);
   const onSide = loads.filter(({ level }) => outward(level, edge) >= 1);
-  const clear = onSide.filter((load) => outward(load.level, edge) <= gap && isClear(load));
-  const whole = search.over === "rate" ? Number : side < 0 ? Math.ceil : Math.floor;
+
+  // The longer an end stays undecided, the further out it goes, so that the rounds do not run out first.
+  const inVain = sumOf(loads, (load) => (confirmedOutcome(load) === "undecided" ? load.asked.confirm : 0));
+  const widening = Math.max(0, inVain / search.max_repeats - 1) ** 2;
+  const gap = (side < 0 ? BELOW_EDGE : ABOVE_EDGE) * RESOLUTION ** widening;
+  const clear = onSide.filter(
+    ({ level, tests: { all } }) =>
+      outward(level, edge) <= gap && all?.outcome === wanted && clearance(all, side) > CLEAR,
+  );
+  const isRate = search.over === "rate";
+  const inward = isRate ? Number : side < 0 ? Math.ceil : Math.floor;
   let level =
     bestBy(clear, (load) => -outward(load.level, edge))?.level ??
-    levelNear(search, whole(edge * gap ** side));
+    levelNear(search, inward(edge * gap ** side));
   const isWithin = (load: Load, inner: number, outer: number): boolean =>
     outward(level, load.level) <= inner && outward(load.level, level) <= outer;
-  const isSpent = (load: Load): boolean => !isOpen(load) && !stands(load) && isWithin(load, SAME, BEYOND);
+  const isSpent = (load: Load): boolean =>
+    !isOpen(search, load, side) && !stands(load) && isWithin(load, SAME, BEYOND);
   while (outward(level, edge) < 1 || loads.some(isSpent)) {
-    const further = levelNear(
-      search,
-      level + side * Math.max(search.over === "rate" ? 0 : 1, (RESOLUTION - 1) * level),
-    );
+    const further = levelNear(search, level + side * Math.max(isRate ? 0 : 1, (RESOLUTION - 1) * level));
     if (further === level) return null;
     level = further;
   }
   if (loads.some((load) => stands(load) && isWithin(load, BEYOND, side < 0 ? SAME : RESOLUTION))) return null;
   // The edge moves a little with each round, and rounds that are spread over many levels decide none.
-  const begun = loads.filter((load) => isOpen(load) && load.asked.confirm > 0 && isWithin(load, NE, NE));
+  const begun = loads.filter(
+    (load) => isOpen(search, load, side) && load.asked.confirm > 0 && isWithin(load, RESOLUTION, RESOLUTION),
+  );
   return bestBy(begun, ({ asked }) => asked.confirm)?.level ?? level;
 }
-const SAME = Number(process.env.SL ?? 1.015),
-  NE = Number(process.env.NE ?? 1.03);

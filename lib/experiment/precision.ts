@@ -1,6 +1,6 @@
 import type { SummarizedCell } from "../analysis/cell-summary.js";
 import { unitsNeeded } from "../analysis/sampling.js";
-import { percent } from "../analysis/words.js";
+import { numeral, percent } from "../analysis/words.js";
 import type { Cell } from "../plan/cell.js";
 import type { Ledger } from "../run/schedule.js";
 import { metricOf } from "../schema/metrics.js";
@@ -50,5 +50,8 @@ function moreRepeats({ settings }: Cell, had: number, { summary: { sampling }, s
   const perUnit = unit === "start" ? Math.ceil(first / starts) : 1;
   const repeats = Math.min(had + (needed - units) * perUnit, max_repeats as number);
   const spread = `${metricOf(widest, speech).label} is ±${percent(half_width as number)} after ${plural(units, unit)}`;
-  return { repeats, reason: `${spread}, and ±${percent(precision as number)} takes about ${needed}` };
+  return {
+    repeats,
+    reason: `${spread}, and ±${numeral(100 * (precision as number))}% takes about ${needed}`,
+  };
 }

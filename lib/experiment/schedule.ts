@@ -1,5 +1,5 @@
 import type { SummarizedCell } from "../analysis/cell-summary.js";
-import { percent } from "../analysis/words.js";
+import { numeral } from "../analysis/words.js";
 import { type Cell, cellId, idOf } from "../plan/cell.js";
 import { blocksOf, orderRounds, type PlannedRound, serverGroups } from "../plan/order.js";
 import type { Ledger, Schedule, ScheduleOf } from "../run/schedule.js";
@@ -92,7 +92,7 @@ export class PlanSchedule implements Schedule {
     return [
       ...precise.map(
         ({ length, 0: { settings } }) =>
-          `Precision ±${percent(settings.precision as number)} may add rounds to ${plural(length, "cell")}, up to ${settings.max_repeats} a cell.`,
+          `Precision ±${numeral(100 * (settings.precision as number))}% may add rounds to ${plural(length, "cell")}, up to ${settings.max_repeats} a cell.`,
       ),
       ...open.flatMap((cell) => {
         const asked = this.searches.get(cell)?.describe(wattsOf);

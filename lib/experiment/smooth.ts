@@ -20,6 +20,8 @@ const BENDS = [0.125, 0.25, 0.5, 1, 2, 8];
 const NOISES = [0.001, 0.003, 0.007, 0.014, 0.028, 0.056, 0.11, 0.22, 0.45];
 const BLOCK_NOISES = [0, 0.03, 0.3];
 const LENGTH = 2;
+/** Power curves are smooth but for one knee, which must not make the whole fit follow the noise. A cost is a log-likelihood. */
+const [USUAL_BEND, BEND_COST] = [0.5, 10];
 
 /** Matérn's kernel of order 3/2, whose curves may have a knee. */
 function likeness(a: number, b: number): number {
@@ -43,7 +45,10 @@ export function smooth(observations: Observation[]): Curve {
         const factors = new CholeskyDecomposition(new Matrix(covariance));
         const weights = factors.solve(Matrix.columnVector(values)).to1DArray();
         const misfit = sum(weights.map((weight, at) => weight * (values[at] as number)));
-        const likelihood = -misfit / 2 - sumOf(factors.lowerTriangularMatrix.diag(), Math.log);
+        const likelihood =
+          -misfit / 2 -
+          sumOf(factors.lowerTriangularMatrix.diag(), Math.log) -
+          BEND_COST * Math.max(0, Math.log2(bend / USUAL_BEND));
         const at = (x: number): number =>
           centre + sum(observations.map((each, index) => prior(x, each.x) * (weights[index] as number)));
         return { at, noise, likelihood };

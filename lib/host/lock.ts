@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { mkdirSync, readFileSync, realpathSync, rmSync, statSync } from "node:fs";
 import { rm, utimes } from "node:fs/promises";
 import { hostname } from "node:os";
 import { basename, join } from "node:path";
@@ -20,6 +20,8 @@ export interface Holder {
   runner: ProcessId;
   /** Keeps the lock while it cleans up after a dead runner. */
   guard?: ProcessId;
+  /** The locked folder, by which a claim that was copied with it can be told. */
+  folder?: { path: string; inode: string };
 }
 
 interface Contender {
@@ -46,7 +48,12 @@ export async function acquireLock(
   mkdirSync(folder, { recursive: true });
   await sweepDeadFiles(folder);
   const path = join(folder, `.${name}.${randomId("claim")}.lock`);
-  const holder: Holder = { host: hostname(), runner: identify(process.pid), guard };
+  const holder: Holder = {
+    host: hostname(),
+    runner: identify(process.pid),
+    guard,
+    folder: identityOf(folder),
+  };
   const firstBeats = new Map<string, number>();
   for (let refusals = 0; ; await sleep(0.02 + Math.random() / 10, signal)) {
     replaceFile(path, [JSON.stringify(holder)], { durable: false });
@@ -98,7 +105,18 @@ const ageMs = (path: string): number =>
 export const RUNNER = "runner";
 
 /** The process that is working on a run's folder, if one is. It only looks. */
-export const runnerOf = (folder: string): Holder | undefined => liveClaims(folder, RUNNER)[0];
+export function runnerOf(folder: string): Holder | undefined {
+  const { path, inode } = identityOf(folder);
+  return liveClaims(folder, RUNNER).find(
+    (claim) => claim.folder?.path === path || claim.folder?.inode === inode,
+  );
+}
+
+// Another host may see either one differently.
+const identityOf = (folder: string): { path: string; inode: string } => ({
+  path: realpathSync(folder),
+  inode: String(statSync(folder, { bigint: true }).ino),
+});
 
 function liveClaims(folder: string, name: string): Claim[] {
   return entriesOf(folder)
@@ -109,8 +127,8 @@ function liveClaims(folder: string, name: string): Claim[] {
 
 const readClaim = (path: string): Claim | undefined =>
   unlessThrown(() => {
-    const { host, runner, guard } = JSON.parse(readFileSync(path, "utf8"));
-    return runner && { host, runner, guard, path, beat: statSync(path).mtimeMs };
+    const { host, runner, guard, folder } = JSON.parse(readFileSync(path, "utf8"));
+    return runner && { host, runner, guard, folder, path, beat: statSync(path).mtimeMs };
   });
 
 function isLive({ host, runner, guard, beat }: Claim): boolean {

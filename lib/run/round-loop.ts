@@ -4,6 +4,7 @@ import { type Cell, idOf, isManaged } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import type { RoundLine } from "../schema/round-line.js";
+import { isLoad } from "../schema/search.js";
 import { blamesServer, GiveUp, ServerLost } from "../send/failures.js";
 import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
@@ -118,6 +119,12 @@ export class RoundLoop {
       this.lostRound = line.round_id;
       throw new ServerLost(error);
     }
+    // Once a load has been served, one that is not is what the search is looking for.
+    if (
+      isLoad(cell.settings.search?.over) &&
+      this.store.rounds.some(({ arm, ok }) => arm === line.arm && ok > 0)
+    )
+      return;
     // What the server does wrong, it will do to every cell of the arm. A refusal may be this cell's alone.
     const inArm = countInARow(this.failedInArm, line.arm, line.ok === 0 && blamesServer(lastFailure ?? {}));
     const inCell = countInARow(this.failedInCell, idOf(cell), line.ok === 0);

@@ -4,7 +4,8 @@ import { mappingIn, share, watts } from "./values.js";
 const LOADS = ["rate", "concurrency"] as const;
 const over = z.enum([...LOADS, "power_cap_w", "clock_mhz"]);
 export type Searched = z.infer<typeof over>;
-export const isLoad = (name: string): name is (typeof LOADS)[number] => LOADS.some((load) => load === name);
+export const isLoad = (name: string | undefined): name is (typeof LOADS)[number] =>
+  LOADS.some((load) => load === name);
 
 export const UNITS = { rate: "requests/s", concurrency: "streams", power_cap_w: "W", clock_mhz: "MHz" };
 

@@ -123,7 +123,6 @@ export const addedFields = {
     "The most prompt tokens that the workload lets a cache serve; null if unknown",
   ).nullable(),
   fill_ms: float("Under context_depth, how long the server took to read that context").nullable(),
-  ...addedSettingFields,
   precision: float(
     "The share within which rounds were added to bring the intervals; null for fixed repeats",
   ).nullable(),
@@ -131,6 +130,7 @@ export const addedFields = {
     "Under precision, the first rounds, or starts, whose spread sets the interval",
   ).nullable(),
   start_turn: integer("Under server_starts, counts the server's turns from 0; otherwise null").nullable(),
+  ...addedSettingFields,
 };
 
 /** A line of `streams.jsonl`, `warmup.jsonl` or `abandoned.jsonl`. */

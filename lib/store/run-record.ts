@@ -79,7 +79,7 @@ export function runRecord(selection: Selection, history: History, launch: Launch
     arms,
     files: {},
     altered: earlier?.altered ?? [],
-    ...(searches.length > 0 && { searches }),
+    searches,
   };
 }
 

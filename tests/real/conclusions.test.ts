@@ -4,9 +4,9 @@ import { compare } from "../../lib/api/compare.js";
 import { readAndAnalyze, summarize } from "../../lib/api/summarize.js";
 import { normal, seededRandom } from "../../lib/util/random.js";
 import { batchedCell, capacityOf } from "../helpers/batching.js";
+import { expectRate, TRIALS } from "./support/rates.js";
 
 // Seeded experiments on the simulator's batching model. TRIALS=400 gives the rates in docs/conclusions.md.
-const TRIALS = Number(process.env.TRIALS ?? 60);
 const NOISE = 0.02;
 
 const SERVER = { tokens: 48, decode_tok_s: 60, batch_slowdown: 0.08, slots: 24, prefill_tok_s: 5000 };
@@ -32,17 +32,6 @@ function arms(random, load, paces, fields = () => ({})) {
       server: { ...load.server, pace },
       schedule: (repeat) => seededRandom(seed, repeat),
     }),
-  );
-}
-
-/** The share of trials in which `happens`. Few trials cannot show a rate, so they get two standard errors of room. */
-async function expectRate(name, most, happens, trials = TRIALS) {
-  const random = seededRandom(name);
-  let count = 0;
-  for (let trial = 0; trial < trials; trial++) count += Number(await happens(random));
-  if (process.env.TRIALS) console.log(`${name}: ${((100 * count) / trials).toFixed(1)}%`);
-  expect(count / trials).toBeLessThanOrEqual(
-    most + (trials < 400 ? 2 * Math.sqrt((most * (1 - most)) / trials) : 0),
   );
 }
 

@@ -224,3 +224,16 @@ test.each(["ollama", "llamacpp"])(
     expect((await report(depth.out)).figures.map(({ id }) => id)).toContain("ttft_ms-by-context_depth");
   },
 );
+
+test("a rate search on llama-server ends with a rate that it serves, below one that it does not", async () => {
+  const { llamacpp } = await managedArms(1);
+  const config = { ...GENERATED, ...llamacpp, max_tokens: 64, probe: false, duration_s: 1, max_repeats: 4 };
+  const search = { over: "rate", from: 2, to: 400 };
+  const { out, result } = await runBriefly({ ...config, search, slo: { ttft_ms: 500 }, load: "constant" });
+  const [{ best, probes, decisions }] = (await summarize(out)).searches;
+  expect([result.status, decisions.at(-1).stage]).toEqual(["complete", "done"]);
+  expect(probes[0]).toMatchObject({ level: 2, meets_slo: true });
+  expect(probes.at(-1).meets_slo).toBe(false);
+  // A shared machine may leave an end unconfirmed.
+  expect(best ?? 0).toBeLessThan(probes.at(-1).level);
+});

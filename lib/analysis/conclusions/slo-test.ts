@@ -32,6 +32,8 @@ export interface SloTest {
 
 /** A stream that failed counts as this many times over the limit, and none counts as worse. */
 const WORST = 100;
+/** The count only backs the test of the percentile. Held to 5% as well, it pushes a search's answer too far down. */
+const COUNT_ALPHA = 0.15;
 /** The normal quantile of the required share. */
 export const REQUIRED_Z = 1.645;
 
@@ -50,7 +52,7 @@ export const marginsOf = (cell: MeasuredCell, rounds: MeasuredRound[], slo: Slo)
 
 /**
  * Streams of a round are not independent, so the round is the unit. To pass, the pooled percentile must clear the
- * limit by more than the rounds' own differ. If any stream missed, the count must prove the share too. Only a gross
+ * limit by more than the rounds' own differ. If any stream missed, their count must bear that out. Only a gross
  * miss is told from fewer than `leastRounds`.
  */
 export function testSlo(cell: MeasuredCell, rounds: MeasuredRound[], slo: Slo, leastRounds: number): SloTest {
@@ -70,7 +72,7 @@ export function testSlo(cell: MeasuredCell, rounds: MeasuredRound[], slo: Slo, l
     (backlog?.trend === "growing" && backlog.growth_per_s > 0.1 * (cell.settings.rate ?? 0));
   const meets = shareOf(share) >= REQUIRED_SHARE && trend !== "growing" && trend !== "doubtful";
   const shareLow = leastShare(effective);
-  const isCounted = shareLow >= REQUIRED_SHARE || share.count === share.total;
+  const isCounted = leastShare(effective, COUNT_ALPHA) >= REQUIRED_SHARE || share.count === share.total;
   const passes = meets && isCounted && reach !== null && margin + reach <= 0;
   const missed = { count: effective.total - effective.count, total: effective.total };
   const misses =

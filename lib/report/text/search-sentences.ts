@@ -54,10 +54,10 @@ function unfinished({ rounds, decisions }: Search): string {
 const probeAt = ({ probes }: Search, level: number | null): SearchProbe | undefined =>
   probes.find((probe) => probe.level === level);
 
-function missOf({ trend, outcome, share, crashes }: SearchProbe): string {
+function missOf({ trend, share, crashes }: SearchProbe, misses = "does not"): string {
   if (crashes > 1) return "crashes the server";
   if (trend === "growing") return "overloads the server";
-  return `${outcome === "fail" ? "does not" : "may not"}, with ${percent(share ?? 0)} good streams`;
+  return `${misses}, with ${percent(share ?? 0)} good streams`;
 }
 
 /** What a pass leaves open. */
@@ -65,6 +65,7 @@ function doubtsOf(probe: SearchProbe | undefined, cell?: CellSummary): (string |
   const low = probe?.share_low ?? 1;
   return [
     low < REQUIRED_SHARE &&
+      probe?.share === 1 &&
       `The streams there are too few to show more than that ${Math.floor(100 * low)}% would be good; longer rounds would.`,
     probe?.trend === "unsure" &&
       `Rounds of ${numeral(cell?.duration_s ?? 0)} s do not show that it keeps up for longer; raise duration_s for that.`,
@@ -74,9 +75,10 @@ function doubtsOf(probe: SearchProbe | undefined, cell?: CellSummary): (string |
 function loadAnswer(search: Search, cell?: CellSummary): string {
   const { status, best, lowest_failed, also_met, over, to } = search;
   const load = (level: number): string => levelText(over, level, cell?.by_turn ? "sessions" : "requests");
-  const failed =
+  const failedAs = (misses?: string): string | false =>
     lowest_failed !== null &&
-    `${load(lowest_failed)} ${missOf(probeAt(search, lowest_failed) as SearchProbe)}`;
+    `${load(lowest_failed)} ${missOf(probeAt(search, lowest_failed) as SearchProbe, misses)}`;
+  const failed = failedAs(best === null ? "misses it" : undefined);
   const doubts = best === null ? [] : doubtsOf(probeAt(search, best), cell);
   const met = best === null ? "no load is shown to meet it" : `${load(best)} meets it`;
   const answers: Partial<Record<Search["status"], string>> = {
@@ -84,7 +86,7 @@ function loadAnswer(search: Search, cell?: CellSummary): string {
       over === "concurrency" && lowest_failed === (best ?? 0) + 1
         ? `${met}, and ${failed}.`
         : `${met}, and ${failed}, so the highest lies from ${numeral(best ?? 0)} to ${numeral(lowest_failed ?? 0)}.`,
-    nothing_passed: `nothing passed: even ${failed && failed.replace("does not", "misses it")}. ${search.from > 1 || over === "rate" ? "Lower search.from, or ease" : "Ease"} the slo.`,
+    nothing_passed: `nothing passed: even ${failedAs("misses it")}. ${search.from > 1 || over === "rate" ? "Lower search.from, or ease" : "Ease"} the slo.`,
     nothing_failed: `nothing failed: ${met}, ${best === to ? "which is the upper bound" : `and ${load(to as number)}, the upper bound, may`}. The highest may lie beyond, so raise search.to.`,
     not_monotone: `the results are not monotone: ${met}${best === null ? " below" : ","} and ${failed}, yet ${listed(also_met.map(load))} met it again. Look at the findings, and measure a list of loads.`,
     unconfirmed: `${met}, and ${failed || "none is shown to miss it"}. The rounds ran out before both ends stood; raise max_repeats and resume, or use a longer duration_s.`,

@@ -1,0 +1,140 @@
+import { expect, test } from "vitest";
+import { searchSections } from "../../lib/report/text/search-sentences.js";
+import { seededRandom } from "../../lib/util/random.js";
+import { simulateRun } from "../helpers/experiments.js";
+import { failure } from "../helpers/results.js";
+
+// A wave's streams beyond the slots wait a second for their first token.
+const SERVER = { tokens: 100, decode_tok_s: 100, batch_slowdown: 0, prompt: 8 };
+
+async function searched(config, serverFor, seed = 1) {
+  const all = { search: "concurrency", slo: { ttft_ms: 500 }, ...config };
+  const run = await simulateRun(seededRandom(seed), all, ({ cell }) => ({
+    ...SERVER,
+    ...serverFor(cell.settings),
+  }));
+  const [search] = run.searches;
+  expect(run.rounds.length).toBeLessThanOrEqual(run.most);
+  expect(new Set(run.rounds.map(({ cell, repeat }) => cell + repeat)).size).toBe(run.rounds.length);
+  const [{ sentences }] = searchSections({
+    searches: run.searches,
+    cells: run.cells.map(({ summary }) => summary),
+  });
+  return { ...search, sentence: sentences[0] };
+}
+
+test.each([1, 2, 3, 4, 7, 8, 13, 18])(
+  "a server with %i slots is found to take that concurrency",
+  async (slots) => {
+    expect(await searched({}, () => ({ slots }))).toMatchObject({
+      status: "found",
+      best: slots,
+      lowest_failed: slots + 1,
+    });
+  },
+);
+
+test("the answer is one sentence, and rests on fresh rounds at both ends", async () => {
+  const { sentence, probes, decisions } = await searched({}, () => ({ slots: 13 }));
+  expect(sentence).toBe("sim: concurrency 13 meets it, and concurrency 14 does not, with 93% good streams.");
+  expect(probes.filter(({ fresh_rounds }) => fresh_rounds > 0).map(({ level }) => level)).toEqual([13, 14]);
+  expect([...new Set(decisions.map(({ stage }) => stage))]).toEqual(["bracket", "narrow", "confirm", "done"]);
+  expect(decisions[1]).toEqual({
+    stage: "bracket",
+    reason: "1 had 100% good streams, so the load is doubled",
+    rounds: [{ level: 2, repeat: 0 }],
+  });
+});
+
+test("a pass on too few streams to prove the share says so", async () => {
+  expect((await searched({}, () => ({ slots: 1 }))).sentence).toMatch(
+    /too few to show more than that 90% would be good/,
+  );
+  expect((await searched({}, () => ({ slots: 4 }))).sentence).not.toMatch(/too few/);
+});
+
+test("it says when nothing passed", async () => {
+  const { status, best, sentence, rounds } = await searched({}, () => ({ ttft_ms: 900 }));
+  expect([status, best]).toEqual(["nothing_passed", null]);
+  expect(sentence).toBe(
+    "sim: nothing passed: even concurrency 1 misses it, with 0% good streams. Ease the slo.",
+  );
+  expect(rounds).toBeLessThan(10);
+});
+
+test("it says when nothing failed, and stays within its bounds", async () => {
+  const { status, best, sentence, probes } = await searched(
+    { search: { over: "concurrency", from: 3, to: 20 } },
+    () => ({}),
+  );
+  expect([status, best, probes.map(({ level }) => level)]).toEqual(["nothing_failed", 20, [3, 6, 12, 20]]);
+  expect(sentence).toMatch(/nothing failed: concurrency 20 meets it, which is the upper bound/);
+});
+
+test("it says when the results are not monotone, and names no load beyond the first miss", async () => {
+  const { status, best, lowest_failed, also_met, sentence } = await searched({}, ({ concurrency }) => ({
+    slots: 16,
+    ttft_ms: concurrency === 4 ? 900 : 10,
+  }));
+  expect([status, best, lowest_failed, also_met]).toEqual(["not_monotone", 3, 4, [12]]);
+  expect(sentence).toMatch(/not monotone/);
+});
+
+test("one unlucky round does not end the search", async () => {
+  let isFirst = true;
+  const server = ({ concurrency }) => {
+    const isUnlucky = concurrency === 2 && isFirst;
+    isFirst &&= !isUnlucky;
+    return { slots: 12, ttft_ms: isUnlucky ? 900 : 10 };
+  };
+  expect(await searched({}, server)).toMatchObject({ best: 12, lowest_failed: 13, also_met: [] });
+});
+
+test("streams that fail are misses, however fast the rest are", async () => {
+  const refusing = (lines) =>
+    lines.map((line, at) => (at < 6 ? line : { ...line, ...failure("http", "503") }));
+  expect(await searched({}, () => ({ lines: refusing }))).toMatchObject({
+    status: "found",
+    best: 6,
+    lowest_failed: 7,
+  });
+});
+
+test("a load that crashes the server twice has failed", async () => {
+  const { best, lowest_failed, sentence } = await searched({}, ({ concurrency }) => ({
+    crashes: concurrency > 10,
+  }));
+  expect([best, lowest_failed]).toEqual([10, 11]);
+  expect(sentence).toMatch(/concurrency 11 crashes the server/);
+});
+
+test("an overloaded rate fails under an SLO that its streams meet", async () => {
+  const config = { search: "rate", load: "constant", duration_s: 30, slo: { ttft_ms: 600_000 } };
+  // Four slots, each taken for a second.
+  const { status, best, lowest_failed, sentence } = await searched(config, () => ({ slots: 4 }));
+  expect(status).toBe("found");
+  expect(best).toSatisfy((rate) => rate > 3.6 && rate <= 4);
+  expect(lowest_failed).toSatisfy((rate) => rate > 3.9 && rate < 4.6);
+  expect(sentence).toMatch(/requests\/s overloads the server/);
+});
+
+test("a start that is too high is halved", async () => {
+  const { best, decisions } = await searched({ concurrency: 40 }, () => ({ slots: 6 }));
+  expect([best, decisions[0].rounds[0].level]).toEqual([6, 40]);
+});
+
+test.each([1, 2, 3, 4, 5, 6])(
+  "whatever a server does (seed %i), the search ends, within its bounds and rounds",
+  async (seed) => {
+    const random = seededRandom("erratic", seed);
+    const config = { search: { over: "concurrency", from: 2, to: 50 }, max_repeats: 6 };
+    const { status, probes, sentence } = await searched(
+      config,
+      () => ({ ttft_ms: random() < 0.3 ? 900 : 10 }),
+      seed,
+    );
+    expect(status).not.toBe("unfinished");
+    expect(probes.filter(({ level }) => level < 2 || level > 50)).toEqual([]);
+    expect(sentence).not.toMatch(/undefined|null|NaN|false/);
+  },
+);

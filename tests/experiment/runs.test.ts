@@ -1,0 +1,125 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { check, dryRun, formatSummary, report, summarize, verify } from "../../lib/index.js";
+import { tempFolder } from "../helpers/cli.js";
+import { cardsIn, managedServer } from "../helpers/managed.js";
+import { BRIEF, runBriefly, simulator, useStateIn } from "../helpers/runs.js";
+
+// A stream that has to wait for a slot waits 0.4 s.
+const SLOTS = { slots: 3, ttft_ms: 1, decode_tok_s: 20 };
+const SEARCH = {
+  backend: "sim",
+  search: "concurrency",
+  slo: { ttft_ms: 300 },
+  max_tokens: 9,
+  max_repeats: 3,
+};
+const idsOf = (rounds) => rounds.map(({ arm, cell, repeat }) => `${arm} ${cell} ${repeat}`);
+
+function stoppingAfter(count) {
+  const stopper = new AbortController();
+  let rounds = 0;
+  return {
+    signal: stopper.signal,
+    onProgress: ({ step }) => step === "measuring" && ++rounds > count && stopper.abort(),
+  };
+}
+
+test("a search that is stopped again and again ends in its answer, with each decision written down", async () => {
+  const [folder, { url }] = [tempFolder(), await simulator(SLOTS)];
+  const first = await runBriefly({ ...SEARCH, url }, { folder, ...stoppingAfter(3) });
+  expect(first.result.not_run).toHaveLength(1);
+  const midway = await summarize(first.out);
+  expect(midway.searches).toMatchObject([{ status: "unfinished", best: null }]);
+  expect(midway.findings.map(({ code }) => code)).toContain("incomplete");
+  await expect(runBriefly({ ...SEARCH, url, slo: { ttft_ms: 900 } }, { folder })).rejects.toThrow(
+    /search was .*"ttft_ms":300/,
+  );
+  await runBriefly({ ...SEARCH, url }, { folder, ...stoppingAfter(7) });
+
+  const { out, result, rounds, run } = await runBriefly({ ...SEARCH, url }, { folder });
+  expect(result).toMatchObject({ status: "complete", not_run: [] });
+  expect(new Set(idsOf(rounds)).size).toBe(rounds.length);
+  expect(rounds.every(({ reason }) => /^(bracket|narrow|confirm): \w/.test(reason))).toBe(true);
+  expect(run.searches[0].decisions.flatMap((decision) => decision.rounds)).toHaveLength(rounds.length);
+  expect(await verify(out)).toMatchObject([{ problems: [] }]);
+  const summary = await summarize(out);
+  expect(summary.searches).toMatchObject([
+    { arm: "sim", over: "concurrency", best: 3, lowest_failed: 4, status: "found" },
+  ]);
+  expect(summary.goodput).toBeNull();
+  expect(summary.findings.map(({ code }) => code)).not.toContain("incomplete");
+  const { figures, html } = await report(out);
+  expect(figures[0].id).toBe("search-1-ttft_p95_ms");
+  expect(html).toContain("concurrency 3 meets it");
+
+  // Nothing is left to do, and a round that is deleted is all that is redone.
+  expect((await runBriefly({ ...SEARCH, url }, { folder })).rounds).toEqual(rounds);
+  const path = join(out, "rounds.jsonl");
+  writeFileSync(path, readFileSync(path, "utf8").replace(/.*\n$/, ""));
+  expect(idsOf((await runBriefly({ ...SEARCH, url }, { folder })).rounds)).toEqual(idsOf(rounds));
+  expect(await verify(out)).toMatchObject([{ problems: [] }]);
+});
+
+test("a cap search that none can win sets no cap, and bounds outside the card's are refused first", async () => {
+  const folder = tempFolder();
+  const cards = await cardsIn(folder, { limit_w: 150 });
+  const config = {
+    ...(await managedServer({ decode_tok_s: 100 }, cards.folder)),
+    ...{ backend: "vllm", nvidia_smi: cards.nvidia_smi, telemetry_hz: 10, settle_s: 0, max_tokens: 80 },
+  };
+  await expect(
+    runBriefly({ ...config, search: { over: "power_cap_w", from: 50 } }, { folder }),
+  ).rejects.toThrow(/Use 100 to 450 W/);
+  const { out, rounds } = await runBriefly(
+    { ...config, search: { over: "power_cap_w", from: "50%" } },
+    { folder },
+  );
+  expect(rounds.map(({ power_cap_w }) => power_cap_w)).toEqual([null, null]);
+  expect((await summarize(out)).searches).toMatchObject([
+    { from: 225, status: expect.stringMatching(/cannot_bind|no_energy/) },
+  ]);
+  expect(await cards.limits()).toEqual([150]);
+});
+
+test("max_repeats ends a precision that cannot be had, says so, and can be raised", async () => {
+  const [folder, { url }] = [tempFolder(), await simulator()];
+  const config = { backend: "sim", url, precision: "0.001%", max_repeats: 6 };
+  await runBriefly(config, { folder, ...stoppingAfter(4) });
+  const { out, rounds, streams } = await runBriefly(config, { folder });
+  expect(rounds.map(({ repeat, reason }) => [repeat, reason !== null])).toEqual(
+    [0, 1, 2, 3, 4, 5].map((at) => [at, at > 2]),
+  );
+  expect(streams.at(-1)).toMatchObject({ precision: 0.00001, first_stage: 3, start_turn: null });
+  expect(formatSummary(await summarize(out))).toMatch(/max_repeats ended sim at 6 rounds: .* is ±/);
+  expect((await runBriefly({ ...config, max_repeats: 8 }, { folder })).rounds).toHaveLength(8);
+  expect(await verify(out)).toMatchObject([{ problems: [] }]);
+});
+
+test("server_starts starts each server anew for each of its turns", async () => {
+  const arms = ["a", "b"].map((arm, seed) => ({ arm, sim: { seed, ttft_ms: 1 } }));
+  const { rounds, streams, out } = await runBriefly({ backend: "sim", server_starts: 3, repeats: 4, arms });
+  expect(rounds.map(({ arm }) => arm).join("")).toBe("aabbbaab");
+  expect(streams.map(({ start_turn }) => start_turn).join("")).toBe("00001122");
+  expect(new Set(rounds.map(({ server_start_id }) => server_start_id)).size).toBe(6);
+  expect((await report(out)).methods).toMatch(/3 server starts.*one value a server start/);
+});
+
+test("the dry run and check give a search's bounds and its most rounds", async () => {
+  useStateIn(tempFolder());
+  const caps = { ...BRIEF, backend: "sim", telemetry_hz: 10, repeats: 5, search: "power_cap_w" };
+  expect((await dryRun(caps)).join("\n")).toContain(
+    "from the card's least limit to what the card reaches when left alone, in at most 56 rounds",
+  );
+  const { questions, problems, estimate } = await check(caps, { out: tempFolder() });
+  expect([problems, questions]).toEqual([[], [expect.stringContaining("5% slowdown, from 100 W to")]]);
+  expect(estimate.most_s).toBeGreaterThan(estimate.least_s);
+  const loads = await dryRun({ ...BRIEF, ...SEARCH, search: { over: "concurrency", to: 64 } });
+  expect(loads).toContain(
+    "Search of sim: the highest concurrency with TTFT ≤ 300 ms, from concurrency 1 to concurrency 64, in at most 39 rounds.",
+  );
+  expect(await dryRun({ ...BRIEF, backend: "sim", precision: 0.02 })).toContain(
+    "Precision ±2% may add rounds to 1 cell, up to 30 a cell.",
+  );
+});
