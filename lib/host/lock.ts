@@ -21,7 +21,7 @@ export interface Holder {
   /** Keeps the lock while it cleans up after a dead runner. */
   guard?: ProcessId;
   /** The locked folder, by which a claim that was copied with it can be told. */
-  folder?: { path: string; inode: string };
+  locked?: { path: string; inode: string };
 }
 
 interface Contender {
@@ -108,7 +108,7 @@ export const RUNNER = "runner";
 export function runnerOf(folder: string): Holder | undefined {
   const { path, inode } = identityOf(folder);
   return liveClaims(folder, RUNNER).find(
-    (claim) => claim.folder?.path === path || claim.folder?.inode === inode,
+    (claim) => claim.locked?.path === path || claim.locked?.inode === inode,
   );
 }
 
@@ -127,8 +127,8 @@ function liveClaims(folder: string, name: string): Claim[] {
 
 const readClaim = (path: string): Claim | undefined =>
   unlessThrown(() => {
-    const { host, runner, guard, folder } = JSON.parse(readFileSync(path, "utf8"));
-    return runner && { host, runner, guard, folder, path, beat: statSync(path).mtimeMs };
+    const { host, runner, guard, locked } = JSON.parse(readFileSync(path, "utf8"));
+    return runner && { host, runner, guard, locked, path, beat: statSync(path).mtimeMs };
   });
 
 function isLive({ host, runner, guard, beat }: Claim): boolean {

@@ -34,7 +34,7 @@ test("a run is shown alive, then dead, and once resumed, complete", async () => 
   expect([shown.exitCode, shown.stdout]).toEqual([
     0,
     expect.stringMatching(
-      /^run is running.*\n\d+ of 5,000 rounds are done. ETA \d.*\n.*measuring: sim[\s\S]*TTFT/,
+      /^run is running.*\nRounds done: \d+ of 5000. ETA \d.*\n.*measuring: sim[\s\S]*TTFT/,
     ),
   ]);
 

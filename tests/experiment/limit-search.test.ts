@@ -12,7 +12,7 @@ const onCurve = ({ power_cap_w, clock_mhz }) => {
 
 async function searched(config, serverFor = onCurve, noise = 0.001) {
   const run = await simulateRun(
-    seededRandom("limits"),
+    seededRandom("limits", noise),
     { search: "power_cap_w", ...config },
     ({ cell, repeat }) => ({
       tokens: 512,

@@ -4,7 +4,6 @@ import { type RunStatus, type Status, status } from "../../api/status.js";
 import { formatSummary } from "../../api/summarize.js";
 import { unlessThrown } from "../../util/errors.js";
 import { wrap } from "../../util/terminal.js";
-import { plural } from "../../util/text.js";
 import { sleep } from "../../util/wait.js";
 import { EXIT, printResult } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
@@ -68,9 +67,8 @@ function describe({ runs, summary }: Status): string {
 
 function linesOf(run: RunStatus, simulated: boolean): string[] {
   const { folder, state, process: runner, rounds_done, rounds_planned, most_rounds, step, watts } = run;
-  const most =
-    most_rounds !== null && most_rounds > rounds_planned ? ` planned so far, of at most ${most_rounds},` : "";
-  const done = `${rounds_done} of ${plural(rounds_planned, "round")}${most} ${rounds_done === 1 && !most ? "is" : "are"} done`;
+  const mayGrow = most_rounds !== null && most_rounds > rounds_planned;
+  const done = `Rounds done: ${rounds_done} of ${rounds_planned}${mayGrow ? ` planned so far, and ${most_rounds} at most` : ""}`;
   const doing = step && `${step.step}: ${step.arm}  ${shortCell(step.cell)}  repeat ${step.repeat}`;
   const since = step && duration(Math.max(0, Date.now() - Date.parse(step.since)) / 1000);
   if (runner)
