@@ -52,7 +52,7 @@ export async function acquireLock(
     host: hostname(),
     runner: identify(process.pid),
     guard,
-    folder: identityOf(folder),
+    locked: identityOf(folder),
   };
   const firstBeats = new Map<string, number>();
   for (let refusals = 0; ; await sleep(0.02 + Math.random() / 10, signal)) {

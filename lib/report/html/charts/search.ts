@@ -124,7 +124,7 @@ function rowOf(
       share,
       best,
     },
-    look: { x, y, kind, size: 30 + 25 * Math.sqrt(rounds) },
+    look: { x, y, kind, size: 40 * Math.sqrt(rounds) },
     tip: [
       level === null
         ? `left alone: up to ${levelText(search.over, Math.round(x))}`
@@ -194,7 +194,7 @@ function chartOf(
         ...TIP,
       },
     },
-    { ...ofBest, mark: { type: "point", size: 330, color: INK, strokeWidth: 1.1, opacity: 1, aria: false } },
+    { ...ofBest, mark: { type: "point", size: 420, color: INK, strokeWidth: 1.1, opacity: 1, aria: false } },
   ];
   return {
     title: `Search of ${who}: ${shown.label}`,
