@@ -28,6 +28,7 @@ import {
 import { type Power, powerOf } from "./power.js";
 import { estimateOver, type Sampling, samplingOf } from "./sampling.js";
 import { sendingWindow } from "./sending.js";
+import { type Memory, memoryOf, type ServerView, serverViewOf } from "./server-view.js";
 import { type CellSettings, isInWaves } from "./settings.js";
 import { pooled } from "./shares.js";
 
@@ -58,6 +59,8 @@ interface CellFigures {
   delivery: Delivery;
   by_turn: TurnSummary[] | null;
   sampling: Sampling;
+  memory: Memory;
+  server: ServerView | null;
   [name: `header_${string}`]: Distribution;
 }
 
@@ -118,6 +121,8 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
     delivery: deliveryOf(cell),
     by_turn: byTurn(cell),
     sampling: samplingOf(cell, intervals),
+    memory: memoryOf(cell),
+    server: serverViewOf(cell),
   };
   return { ...cell, summary, roundValues, judgedValues, windowedRounds: countOf(windows, Boolean) };
 }

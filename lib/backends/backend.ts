@@ -30,7 +30,9 @@ export interface StreamEvent {
   cachedTokens?: number;
   /** Proposed by speculation, whether accepted or not. */
   draftTokens?: number;
+  acceptedDraftTokens?: number;
   model?: string;
+  queueMs?: number;
   loadMs?: number;
   prefillMs?: number;
   decodeMs?: number;
@@ -42,6 +44,10 @@ export interface ServerFacts {
   /** The models that it lists. */
   models?: string[];
   modelDigest?: string;
+  /** The size of its weights. */
+  modelBytes?: number;
+  /** Where it differs from the backend's usual one. */
+  metricsPath?: string;
   quantization?: string;
   /** The most tokens that one request can hold. */
   contextLimit?: number;
@@ -75,6 +81,8 @@ export interface Backend extends BackendTraits {
   healthPath?: string;
   /** The one to ask where that gives a 404. */
   olderHealthPath?: string;
+  /** Its page in Prometheus's format. */
+  metricsPath?: string;
   /** The server answers only for the models that it lists. */
   listsEveryModel?: boolean;
   /** The server closes the connection after a stream, whatever its headers promise. */

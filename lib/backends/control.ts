@@ -68,8 +68,8 @@ export class Control {
   ) {}
 
   /** For calls outside the timed path. */
-  static for(address: Address, settings: Limits, signal: AbortSignal): Control {
-    const timeoutS = Math.max(2, Math.min(CONTROL_TIMEOUT_S, settings.idle_timeout_s, settings.timeout_s));
+  static for(address: Address, settings: Limits, signal: AbortSignal, mostS = CONTROL_TIMEOUT_S): Control {
+    const timeoutS = Math.max(2, Math.min(mostS, settings.idle_timeout_s, settings.timeout_s));
     const ask: Ask = async (url, question) => {
       signal.throwIfAborted();
       const stopper = new AbortController();
@@ -114,14 +114,22 @@ export class Control {
     return this.json(path, { headers: this.address.headers });
   }
 
+  text(path: string): Promise<string> {
+    return this.answer(path, { headers: this.address.headers });
+  }
+
   post(path: string, body: Record<string, unknown>): Promise<unknown> {
     const headers = { "content-type": "application/json", ...this.address.headers };
     return this.json(path, { method: "POST", headers, body: JSON.stringify(body) });
   }
 
   private async json(path: string, question: Question): Promise<unknown> {
+    return parseJson(await this.answer(path, question));
+  }
+
+  private async answer(path: string, question: Question): Promise<string> {
     const { status, text } = await this.ask(urlOf(this.address, path), question);
-    if (status < 300) return parseJson(text);
+    if (status < 300) return text;
     throw new Error(`HTTP ${status}: ${errorText(parseJson(text) ?? clip(text, 200))}`);
   }
 }

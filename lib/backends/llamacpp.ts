@@ -26,13 +26,16 @@ export const llamacpp: Backend = {
   ...openai,
   defaultUrl: () => "http://127.0.0.1:8080",
   healthPath: "/health",
+  metricsPath: "/metrics",
   closesAfterStream: true,
   processName: /llama/i,
   request: (settings, prompt) => compatibleRequest(settings, prompt, selfHostedFields(settings)),
   release,
   inspect: async (control, settings) => {
     let props = await propsOf(control);
+    let metricsPath: string | undefined;
     if (props.role === "router" && settings.model) {
+      metricsPath = `/metrics?model=${encodeURIComponent(settings.model)}&autoload=false`;
       // Asking loads the model, which a cold round must be the first to do.
       const autoload = settings.warm_state === "cold" ? "&autoload=false" : "";
       props = {
@@ -42,6 +45,7 @@ export const llamacpp: Backend = {
     }
     return {
       ...(await listModels(control, settings)),
+      metricsPath,
       version: text(props.build_info),
       slots: count(props.total_slots),
       contextLimit: count(record(props.default_generation_settings).n_ctx) || undefined,

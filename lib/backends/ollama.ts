@@ -77,6 +77,7 @@ async function inspect(control: Control, settings: Settings): Promise<ServerFact
     // It knows a model under more names than it lists.
     models: entry || shown.details ? [String(settings.model)] : Array.isArray(tags) ? names : undefined,
     modelDigest: text(entry?.digest),
+    modelBytes: count(entry?.size),
     quantization:
       text(record(shown.details ?? entry?.details).quantization_level)?.replace(/^unknown$/, "") || undefined,
     systemPrompt: text(shown.system),

@@ -74,6 +74,7 @@ function decode(payload: Record<string, unknown>): StreamEvent {
     mayBeRunning: choices.length > 0,
   };
   if (payload.timings) readTimings(record(payload.timings), event);
+  if (payload.metrics) readMetrics(record(payload.metrics), event);
   if (payload.usage) readUsage(record(payload.usage), event);
   return event;
 }
@@ -104,8 +105,19 @@ function readTimings(timings: Record<string, unknown>, event: StreamEvent): void
   event.promptTokens = fresh === undefined ? undefined : fresh + (event.cachedTokens ?? 0);
   event.completionTokens = count(timings.predicted_n);
   event.draftTokens = count(timings.draft_n);
+  event.acceptedDraftTokens = count(timings.draft_n_accepted);
   event.prefillMs = amount(timings.prompt_ms);
   event.decodeMs = amount(timings.predicted_ms);
+}
+
+/** vLLM's, under --enable-per-request-metrics. Its time to the first token starts when the queue ends. */
+function readMetrics(metrics: Record<string, unknown>, event: StreamEvent): void {
+  const speculation = record(metrics.speculative_decoding);
+  event.queueMs = amount(metrics.queue_time_ms);
+  event.prefillMs ??= amount(metrics.time_to_first_token_ms);
+  event.decodeMs ??= amount(metrics.generation_time_ms);
+  event.draftTokens ??= count(speculation.num_draft_tokens);
+  event.acceptedDraftTokens ??= count(speculation.num_accepted_draft_tokens);
 }
 
 function readUsage(usage: Record<string, unknown>, event: StreamEvent): void {
@@ -135,6 +147,8 @@ export function factsOf(listed: Record<string, unknown>[], { model }: Settings):
   const models = listed.flatMap((entry) => nameToSend(entry) ?? []);
   return {
     models: models.length > 0 ? models : undefined,
+    // A llama-server with one model answers with it under any name.
+    modelBytes: count(record((own ?? (listed.length === 1 ? listed[0] : undefined))?.meta).size),
     contextLimit: count(own?.max_model_len ?? base?.max_model_len),
     modelProblem:
       misnamed &&

@@ -6,6 +6,7 @@ import { compatibleRequest, listModels, openai, selfHostedFields } from "./opena
 export const vllm: Backend = {
   ...openai,
   healthPath: "/health",
+  metricsPath: "/metrics",
   listsEveryModel: true,
   processName: /vllm/i,
   // A running count tells how many tokens the first read held.

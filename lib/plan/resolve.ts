@@ -122,6 +122,8 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   // Editors differ in how they store an accent, which must not make a second arm.
   settings.arm = define("arm", name.normalize());
   settings.server = given.server ? fillServer(given.server, scope) : null;
+  if (typeof given.server_metrics === "string")
+    settings.server_metrics = fillPage(given.server_metrics, scope);
   settings.hooks = fillHooks(given.hooks ?? {}, scope);
   settings.meter = given.meter ? fillMeter(given.meter, scope) : null;
   settings.cap_commands = given.cap_commands ? fillCapCommands(given.cap_commands, scope) : null;
@@ -159,6 +161,12 @@ function scopeOf(settings: Settings, given: Choices): Scope {
     scope.set(name, value);
   }
   return scope;
+}
+
+function fillPage(written: string, scope: Scope): string {
+  const url = fillText("server_metrics", written, scope);
+  if (URL.canParse(url)) return url;
+  throw new SettingError("server_metrics", "server_metrics is no valid URL. Check its host and port.");
 }
 
 function textValues(values: unknown): Record<string, string> {

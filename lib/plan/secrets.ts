@@ -65,11 +65,11 @@ function mapLeaves(value: unknown, name: string, map: LeafMapper): unknown {
 }
 
 function mapSecretPlaces(settings: Settings, map: LeafMapper): Record<string, unknown> {
-  const { url, server, hooks, nvidia_smi, meter, cap_commands, extra_body, vars } = settings;
+  const { url, server, hooks, nvidia_smi, meter, cap_commands, extra_body, vars, server_metrics } = settings;
   return {
     ...settings,
     ...(mapLeaves(
-      { url, server, hooks, nvidia_smi, meter, cap_commands, extra_body, vars },
+      { url, server, hooks, nvidia_smi, meter, cap_commands, extra_body, vars, server_metrics },
       "",
       map,
     ) as object),

@@ -204,6 +204,7 @@ export class Executor {
       },
       meter: server.isRemote ? null : cell.settings.meter,
       server: process?.group && isWorthSampling ? { id: process.id, group: process.group } : null,
+      page: (await server.page())?.place,
     });
     if (activity) this.listeners.onActivity?.(activity);
     return { cell, server, client };

@@ -10,6 +10,7 @@ import type { Client } from "../send/client.js";
 import { GiveUp, ServerLost, whileBusy } from "../send/failures.js";
 import { LineFormat } from "../send/lines.js";
 import { Round, type RoundOutcome, type RoundSetup } from "../send/round.js";
+import { figuresBetween } from "../server/metrics-page.js";
 import type { Server } from "../server/server.js";
 import { sizePrompts } from "../server/sizing.js";
 import type { RunStore } from "../store/run-store.js";
@@ -118,6 +119,7 @@ export class SendSteps {
     const round_id = randomId("round");
     store.log.subject.round_id = round_id;
     const { process } = server;
+    const page = await (await server.page())?.from();
     const hostLoad = machine.hostLoad.from(
       server.isRemote ? null : client.settings.url,
       process?.group,
@@ -129,8 +131,9 @@ export class SendSteps {
       start_turn: turn,
     };
     const labels = { round_id, repeat, ...design };
-    const { counts, clientFigures, lastFailure, pause } = await this.send(ready, workload, labels);
+    const { counts, clientFigures, lastFailure, pause, tokens } = await this.send(ready, workload, labels);
     const hostFigures = hostLoad();
+    const pageFigures = (!counts.server_lost && (await page?.(tokens))) || figuresBetween(null, null);
 
     const { gpus } = machine.demandOf(cell.settings);
     const loaded = counts.server_lost ? undefined : await server.loadedModel();
@@ -165,6 +168,7 @@ export class SendSteps {
       rest_s: machine.restOf(cell.settings),
       meter_scope: server.isRemote ? null : (cell.settings.meter?.scope ?? null),
       reason: reason ?? null,
+      ...pageFigures,
     };
     return { line, lastFailure, pause };
   }
@@ -206,17 +210,18 @@ export class SendSteps {
     return outcome;
   }
 
-  private send(
+  private async send(
     { cell, server, client }: ReadyCell,
     workload: Workload,
     labels: Omit<RoundSetup["labels"], "cell" | "simulated">,
-  ): Promise<RoundOutcome> {
+  ): Promise<RoundOutcome & { tokens: number }> {
     const { store, format } = this;
     const isMeasured = workload.purpose === "measured";
     const { gpus } = this.machine.demandOf(cell.settings);
     const simulated = isSimulated(cell.settings) || gpus.some(({ record }) => record.simulated);
     const details = DETAIL_NAMES.filter((name) => isMeasured && cell.settings[DETAILS[name]]);
-    return new Round({
+    let tokens = 0;
+    const outcome = await new Round({
       client,
       workload,
       format,
@@ -226,6 +231,7 @@ export class SendSteps {
       onLine: (line, stream) => {
         const text = format.text(line);
         server.hasServed ||= line.ok;
+        tokens += (line.ok && line.completion_tokens) || 0;
         if (line.purpose === "probe" && line.prompt_tokens)
           this.probeExcess.set(line.arm, Math.max(0, line.prompt_tokens - 2 * (line.prompt_words ?? 0)));
         store.append(isMeasured ? "streams" : "warmup", text);
@@ -233,5 +239,6 @@ export class SendSteps {
         if (isMeasured) this.onLine?.(line, text);
       },
     }).run();
+    return { ...outcome, tokens };
   }
 }

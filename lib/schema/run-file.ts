@@ -31,6 +31,7 @@ const serverSchema = z.object({
   version: maybeText,
   model: maybeText,
   model_digest: maybeText,
+  model_mib: z.number().nullish().describe("The size of the weights, where the server tells"),
   quantization: maybeText,
   context_length: count.nullable().describe("The context that the server really holds"),
   slots: count.nullable(),

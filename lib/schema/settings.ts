@@ -325,6 +325,12 @@ const RUN = inGroup("run", {
 export const ORIGINAL_SETTINGS = { ...ARM, ...WORKLOAD, ...RUN };
 
 /** New settings go here. At its default, one leaves no mark on a cell key, an arm name or a fingerprint. */
+const pageOrTruth = {
+  schema: z.union([z.boolean(), z.string().regex(/^https?:\/\/[^\s/]+\/\S+$/)]),
+  expects: "true, false, or a page's URL, such as http://127.0.0.1:8000/metrics",
+  coerce: truth.coerce,
+};
+
 export const ADDED_SETTINGS = {
   ...inGroup("arm", {
     stamps: one(
@@ -351,6 +357,11 @@ export const ADDED_SETTINGS = {
       otherwise: "/v1, unless url has its own",
       keeps: ["resume"],
     }),
+    server_metrics: one(
+      pageOrTruth,
+      "Read the server's metrics page, where its backend has one; or the page's URL",
+      { default: true, notExported: true, keeps: ["warm-up", "resume", "turns"] },
+    ),
   }),
   ...inGroup("workload", {
     turns: swept(turns, "Turns a session, or all for a file's own", {

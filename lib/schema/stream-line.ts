@@ -130,6 +130,8 @@ export const addedFields = {
     "Under precision, the first rounds, or starts, whose spread sets the interval",
   ).nullable(),
   start_turn: integer("Under server_starts, counts the server's turns from 0; otherwise null").nullable(),
+  server_queue_ms: float("The server's own time before it scheduled the request, where it tells").nullable(),
+  accepted_draft_tokens: integer("The part of draft_tokens that was kept").nullable(),
   ...addedSettingFields,
 };
 

@@ -5,8 +5,8 @@ import { flag, float, integer, launchFields, text } from "./fields.js";
 export const telemetryLineSchema = z.object({
   ...launchFields,
   kind: z
-    .enum(["gpu", "process", "meter"])
-    .meta({ description: "A GPU, a managed server's processes, or the meter" }),
+    .enum(["gpu", "process", "meter", "server"])
+    .meta({ description: "A GPU, a managed server's processes, the meter, or the server's metrics page" }),
   t: float("Monotonic seconds, on the streams' clock: the middle of the query"),
   gpu_uuid: text("The GPU").nullable(),
   idle: flag("Part of an idle baseline: the model is loaded and no stream is open"),
@@ -37,5 +37,10 @@ export const telemetryLineSchema = z.object({
   blur_ms: float("How much time power_w mixes: the sensor's window and refresh period").nullish(),
   energy_j: float("NVML's energy counter").nullish(),
   scope: text("What the meter measures").nullish(),
+  requests_running: float("Requests that the server is working on").nullish(),
+  requests_waiting: float("Requests in its queue").nullish(),
+  kv_usage: float("The share of its KV cache in use, 0 to 1").nullish(),
+  generated_tokens: float("Its counter of output tokens").nullish(),
+  preemptions: float("Its counter of preemptions").nullish(),
 });
 export type TelemetryLine = z.infer<typeof telemetryLineSchema>;

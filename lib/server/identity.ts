@@ -8,6 +8,7 @@ import type { Client } from "../send/client.js";
 import { GiveUp } from "../send/failures.js";
 import { unique } from "../util/collections.js";
 import type { Log } from "../util/log.js";
+import { MIB } from "../util/text.js";
 import { isOnThisMachine, showUrl } from "../util/url.js";
 import { generatedContext } from "../workload/context.js";
 
@@ -89,6 +90,7 @@ export function serverRecord({ settings, backend }: Client, facts: ServerFacts, 
     version: facts.version ?? null,
     model: settings.model,
     model_digest: facts.modelDigest ?? null,
+    model_mib: facts.modelBytes && !facts.isRemote ? facts.modelBytes / MIB : null,
     quantization: facts.quantization ?? null,
     context_length: backend.setsContext ? context_length : (facts.contextLimit ?? null),
     slots: facts.slots ?? null,

@@ -7,12 +7,14 @@ import type { Cell, Settings } from "../plan/cell.js";
 import type { ServerRecord } from "../schema/run-file.js";
 import { Client } from "../send/client.js";
 import { GiveUp, ServerLost } from "../send/failures.js";
+import { keyOf } from "../util/collections.js";
 import { describeError } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { showUrl } from "../util/url.js";
 import { waitUntil } from "../util/wait.js";
 import { cannotGenerate, isHealthy } from "./health.js";
 import { modelList, reconcile, sameServer, serverRecord } from "./identity.js";
+import { MetricsPage, pageOf } from "./metrics-page.js";
 import { type ProcessSetup, ServerProcess } from "./process.js";
 
 /** Long enough for a dying server to finish dying, and for a busy one to answer. */
@@ -29,6 +31,8 @@ export class Server {
   /** By arm. */
   private readonly facts = new Map<string, ServerFacts>();
   private current: { cell: Cell | null; client: Client; facts: ServerFacts } | null = null;
+  /** By their place. */
+  private readonly pages = new Map<string, MetricsPage | null>();
   private wasLoaded = false;
   private needsV1: boolean | undefined;
 
@@ -68,6 +72,7 @@ export class Server {
   /** After a hook, which may have restarted it, or put another in its place. */
   async awaitReturn(patienceS: number): Promise<void> {
     this.facts.clear();
+    this.pages.clear();
     if (this.current) this.current.cell = null;
     const isBack = await waitUntil(() => !!this.process?.death || this.isUp(), patienceS, this.signal);
     if (!isBack || this.process?.death) throw new ServerLost("the server did not come back after a hook");
@@ -78,6 +83,7 @@ export class Server {
     this.closeConnections();
     this.process = this.current = null;
     this.facts.clear();
+    this.pages.clear();
     await process?.stop();
   }
 
@@ -110,6 +116,18 @@ export class Server {
   describe(client: Client, { gpus }: Assignment, earlier: ServerRecord | null): ServerRecord {
     const record = serverRecord(client, this.current?.facts ?? {}, gpus);
     return earlier ? sameServer(client.settings.arm, earlier, record, this.log) : record;
+  }
+
+  /** The current cell's metrics page, if it has one that answers. */
+  async page(): Promise<MetricsPage | null> {
+    const { current } = this;
+    const place = current && pageOf(current.client, current.facts);
+    if (!place) return null;
+    const isNamed = typeof current.client.settings.server_metrics === "string";
+    const key = keyOf(place, isNamed);
+    if (!this.pages.has(key))
+      this.pages.set(key, await MetricsPage.find(place, isNamed, this.log, this.signal));
+    return this.pages.get(key) ?? null;
   }
 
   /** `inDepth` also asks whether it still generates, which only a server that has served can have stopped doing. */

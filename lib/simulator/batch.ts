@@ -1,3 +1,4 @@
+import { countOf } from "../util/collections.js";
 import type { SimOptions } from "./options.js";
 
 /** A request in the batch. */
@@ -93,6 +94,17 @@ export class Batch {
         }
       },
     };
+  }
+
+  /** Null where the KV cache has no limit. */
+  get kvUsage(): number | null {
+    const { kv_tokens } = this.options;
+    return kv_tokens && Math.min(1, this.held() / kv_tokens);
+  }
+
+  /** Requests that have had a turn, and wait for another. */
+  get preempted(): number {
+    return countOf(this.waiting, ({ cached }) => cached !== null);
   }
 
   /** With room for each one's next token. */

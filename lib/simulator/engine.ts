@@ -1,4 +1,5 @@
 import { now } from "../util/clock.js";
+import { countOf, sumOf } from "../util/collections.js";
 import { normal } from "../util/random.js";
 import { mixedHash } from "./answer.js";
 import { Batch, type Sequence } from "./batch.js";
@@ -21,6 +22,8 @@ export class Engine {
   private readonly batch: Batch | null;
   private readonly sequences = new Map<Generation, Sequence>();
   private isStepping = false;
+  /** Of the requests that have ended. */
+  private readonly totals = { tokens: 0, preemptions: 0, queueS: 0, requests: 0 };
 
   constructor(
     readonly options: SimOptions,
@@ -34,6 +37,25 @@ export class Engine {
 
   get busy(): boolean {
     return this.running.size > 0;
+  }
+
+  metrics() {
+    const { totals, batch } = this;
+    const running = [...this.running];
+    const preempted = batch?.preempted ?? 0;
+    return {
+      ...totals,
+      running: running.length - preempted,
+      waiting: countOf([...this.queued], (each) => now() > this.dueAt(each)) + preempted,
+      kvUsage: batch?.kvUsage ?? null,
+      tokens: totals.tokens + sumOf(running, ({ tokens }) => tokens),
+      preemptions: totals.preemptions + sumOf(running, ({ preemptions }) => preemptions),
+    };
+  }
+
+  /** When it would start, if nothing were in its way. */
+  private dueAt({ job: { received, model } }: Generation): number {
+    return Math.max(received, model.readyAt) + (this.batch ? this.options.ttft_ms / 1000 : 0);
   }
 
   submit(job: Job, reply: Reply): void {
@@ -68,6 +90,10 @@ export class Engine {
     if (sequence) this.batch?.remove(sequence);
     this.sequences.delete(generation);
     if (!this.running.delete(generation)) return;
+    this.totals.tokens += generation.tokens;
+    this.totals.preemptions += generation.preemptions;
+    this.totals.queueS += Math.max(0, (generation.started as number) - this.dueAt(generation));
+    this.totals.requests++;
     const [next] = this.queued;
     if (this.batch) this.wake(this.batch);
     else if (next) this.start(next, now());
@@ -121,7 +147,7 @@ export class Engine {
   }
 
   private enterBatch(generation: Generation, batch: Batch): void {
-    const { received, model, prompt } = generation.job;
+    const { prompt } = generation.job;
     const sequence: Sequence = {
       promptTokens: prompt.tokens,
       outputTokens: generation.goal,
@@ -133,7 +159,7 @@ export class Engine {
       onPreempted: () => generation.preemptions++,
     };
     this.queued.add(generation);
-    this.timeline.at(Math.max(received, model.readyAt) + this.options.ttft_ms / 1000, () => {
+    this.timeline.at(this.dueAt(generation), () => {
       if (generation.outcome) return;
       this.sequences.set(generation, sequence);
       batch.add(sequence);

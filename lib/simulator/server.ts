@@ -12,6 +12,7 @@ import { openHardware } from "./hardware.js";
 import { Models } from "./models.js";
 import { parseOptions, type SimOptionsInput, simOptionsSchema } from "./options.js";
 import { HttpError, type Reply } from "./reply.js";
+import { METRICS_ROUTES } from "./routes/metrics.js";
 import { OLLAMA_ROUTES } from "./routes/ollama.js";
 import { ollamaError } from "./routes/ollama-format.js";
 import { OPENAI_ROUTES } from "./routes/openai.js";
@@ -108,7 +109,7 @@ export async function serveUntilStopped(
   return exitCode;
 }
 
-const ROUTES: Routes = { ...OPENAI_ROUTES, ...SPEECH_ROUTES, ...OLLAMA_ROUTES };
+const ROUTES: Routes = { ...OPENAI_ROUTES, ...METRICS_ROUTES, ...SPEECH_ROUTES, ...OLLAMA_ROUTES };
 
 /** Hands a request to its route, and words any refusal in the protocol that the path belongs to. */
 export function route(call: RouteCall): void {

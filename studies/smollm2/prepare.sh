@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Makes SmolLM2-135M-Instruct ready for vLLM, llama-server and Ollama, from the one set of weights.
 #
-#   studies/smollm2/prepare.sh [FOLDER]      default: models/ beside this script (1 GB)
+#   studies/smollm2/prepare.sh [FOLDER]      default: models/ beside this script (1.3 GB)
 #
 # Needs curl, ollama and llama-quantize (from llama.cpp) on PATH. It leaves in FOLDER:
 #   hf/                             the original weights, for `vllm serve`
-#   q8_0.gguf, q4_K_M.gguf          for `llama-server -m`
-#   ollama/                         those same two files as smollm2:q8_0 and smollm2:q4_K_M, for OLLAMA_MODELS
+#   {f16,q8_0,q4_K_M}.gguf          for `llama-server -m`
+#   ollama/                         those same files as smollm2:f16 and so on, for OLLAMA_MODELS
 set -euo pipefail
 
 source_url=${HF_ENDPOINT:-https://huggingface.co}/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main
@@ -40,7 +40,7 @@ echo "FROM \"$PWD/hf\"" >"$scratch/Modelfile"
 ollama create smollm2:unquantized --file "$scratch/Modelfile"
 unquantized=$(ollama show --modelfile smollm2:unquantized | sed -n 's/^FROM //p')
 
-for quantization in q8_0 q4_K_M; do
+for quantization in f16 q8_0 q4_K_M; do
   # The importer does not know this tokenizer's way of splitting text, so name it.
   llama-quantize --override-kv tokenizer.ggml.pre=str:smollm "$unquantized" "$quantization.gguf" "$quantization" \
     >"$scratch/quantize.log" 2>&1 || { cat "$scratch/quantize.log" >&2; exit 1; }

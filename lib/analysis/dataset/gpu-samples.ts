@@ -25,10 +25,20 @@ type Card = ServerRecord["gpus"][number];
 /** A meter's samples are kept as those of a GPU with this name. */
 export const meterId = (scope: string): string => `meter ${scope}`;
 
+/** So are those of a managed server's processes, and of the metrics page of whichever server is in use. */
+export const processId = (start: string | null | undefined): string => `process ${start}`;
+export const PAGE_ID = "metrics page";
+
+function idOf(line: TelemetryLine): string | null {
+  if (line.kind === "meter") return meterId(line.scope ?? "");
+  if (line.kind === "process") return processId(line.server_start_id);
+  return line.kind === "server" ? PAGE_ID : line.gpu_uuid;
+}
+
 // Idle samples further apart than this belong to different baselines.
 const BASELINE_GAP_S = 2;
 
-/** GPU telemetry, one row a sample, looked up by launch, GPU and time. */
+/** Telemetry, one row a sample, looked up by launch, GPU and time. */
 export class GpuSamples {
   readonly columns = recordOf(FIELDS, () => new Column());
   private readonly series = new Map<string, SampleRows>();
@@ -40,8 +50,8 @@ export class GpuSamples {
   private size = 0;
 
   add(line: TelemetryLine): void {
-    const uuid = line.kind === "meter" ? meterId(line.scope ?? "") : line.gpu_uuid;
-    if (line.kind === "process" || !uuid) return;
+    const uuid = idOf(line);
+    if (!uuid) return;
     const row = this.size++;
     let position = 0;
     for (const name in line) {

@@ -40,6 +40,8 @@ const LENGTHS: NumberField[] = [
   "first_read_tokens",
   "repeat_period",
   "draft_tokens",
+  "accepted_draft_tokens",
+  "server_queue_ms",
 ];
 const OF_METRICS = METRIC_NAMES.flatMap<string>((name) => metricOf(name).fields ?? name).filter(
   (name): name is NumberField => name in streamLineSchema.shape,

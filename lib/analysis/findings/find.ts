@@ -8,6 +8,7 @@ import type { CellChecks, Finding, FindingCode, WideObservation } from "./findin
 import { GPU_CHECKS } from "./gpu.js";
 import { MACHINE_CHECKS } from "./machine.js";
 import { cutShort, runObservations } from "./missing-work.js";
+import { SERVER_VIEW_CHECKS } from "./server-view.js";
 import { SERVING_CHECKS } from "./serving.js";
 import { SPEECH_CHECKS } from "./speech.js";
 import { TOKEN_CHECKS } from "./tokens.js";
@@ -17,6 +18,7 @@ import { unevenCacheHits, WORKLOAD_CHECKS } from "./workload.js";
 const TEXT_CHECKS = {
   incomplete: cutShort,
   ...SERVING_CHECKS,
+  ...SERVER_VIEW_CHECKS,
   ...WORKLOAD_CHECKS,
   ...TOKEN_CHECKS,
   ...MACHINE_CHECKS,

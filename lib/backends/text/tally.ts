@@ -85,6 +85,8 @@ export class Tally {
     told.totalTokens = event.totalTokens ?? told.totalTokens;
     told.cachedTokens = event.cachedTokens ?? told.cachedTokens;
     told.draftTokens = event.draftTokens ?? told.draftTokens;
+    told.acceptedDraftTokens = event.acceptedDraftTokens ?? told.acceptedDraftTokens;
+    told.queueMs = event.queueMs ?? told.queueMs;
     told.loadMs = event.loadMs ?? told.loadMs;
     told.prefillMs = event.prefillMs ?? told.prefillMs;
     told.decodeMs = event.decodeMs ?? told.decodeMs;
@@ -121,6 +123,8 @@ export class Tally {
       chunks: times.length,
       reads: arrivals.reads,
       draft_tokens: told.draftTokens,
+      accepted_draft_tokens: told.acceptedDraftTokens,
+      server_queue_ms: told.queueMs,
       cached_tokens: told.cachedTokens,
       finish_reason: told.finishReason,
       text_sha256: answer.sha256,

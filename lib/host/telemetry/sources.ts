@@ -2,6 +2,7 @@ import type { MeterSettings } from "../../plan/cell.js";
 import type { TelemetryLine } from "../../schema/telemetry-line.js";
 import { gpuSource } from "./gpu-samples.js";
 import { MeterSource } from "./meter-samples.js";
+import { pageSource } from "./page-samples.js";
 import { serverSource } from "./process-samples.js";
 
 export type Sample = Partial<TelemetryLine>;
@@ -18,6 +19,7 @@ export interface Source {
 export const SOURCES = {
   gpus: gpuSource,
   server: serverSource,
+  page: pageSource,
   meter: (meter: MeterSettings): Source => new MeterSource(meter),
 };
 

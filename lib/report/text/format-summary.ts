@@ -41,6 +41,8 @@ function rowOf(cell: CellSummary): CsvRow {
     delivery,
     by_turn,
     sampling,
+    memory,
+    server,
     ...plain
   } = cell;
   const isDistribution = (name: string) => DISTRIBUTIONS.has(name) || name.startsWith("header_");
@@ -73,6 +75,14 @@ function rowOf(cell: CellSummary): CsvRow {
       "precision",
       "reached",
       "ended_by_max_repeats",
+    ]),
+    ...spread("memory", memory, ["gpu_mib", "server_mib", "model_mib"]),
+    ...spread("server", server, [
+      "queue_ms",
+      "waiting_max",
+      "kv_usage_max",
+      "preemptions",
+      "draft_acceptance",
     ]),
     ["errors", failures.join(" ")],
     ["findings", findings.map(({ code }) => code).join(" ")],

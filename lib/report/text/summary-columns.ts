@@ -1,6 +1,7 @@
 import { type CellSummary, shownValue } from "../../analysis/cell-summary.js";
 import type { Distribution } from "../../analysis/distribution.js";
 import { halfWidthOf } from "../../analysis/sampling.js";
+import type { ServerView } from "../../analysis/server-view.js";
 import { figure, numeral, percent } from "../../analysis/words.js";
 import { type ComparedName, METRIC_NAMES, metricOf, type Quantile } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
@@ -84,6 +85,24 @@ export function extraColumns(cells: CellSummary[], speech: boolean): FigureColum
     ...columnsOf("within the SLO", "req/s", (cell) => cell.goodput?.requests_per_s),
     ...columnsOf("within the SLO", "tok/s", (cell) => cell.goodput?.output_tok_s),
     ...headers.flatMap((name) => columnsOf(titleOf(name), ["p50", "p90"], (cell) => cell[name])),
+  ];
+}
+
+/** A count is worth a column once some cell has one above 0. */
+export function serverColumns(cells: CellSummary[]): FigureColumn[] {
+  const ofServer = (title: string, name: keyof ServerView, show: typeof figure, least = 0) =>
+    cells.some(({ server }) => (server?.[name] ?? 0) > least)
+      ? columnsOf("the server's view", title, (cell) => cell.server?.[name], show)
+      : [];
+  return [
+    ...columnsOf("memory MiB", "GPU", (cell) => cell.memory?.gpu_mib),
+    ...columnsOf("memory MiB", "server", (cell) => cell.memory?.server_mib),
+    ...columnsOf("memory MiB", "model", (cell) => cell.memory?.model_mib),
+    ...ofServer("queue ms", "queue_ms", figure, 1),
+    ...ofServer("waiting", "waiting_max", numeral),
+    ...ofServer("KV", "kv_usage_max", percent),
+    ...ofServer("preempted", "preemptions", numeral),
+    ...ofServer("drafts kept", "draft_acceptance", percent),
   ];
 }
 

@@ -14,6 +14,7 @@ import {
   metricColumns,
   OK_COLUMN,
   SETTING_TITLES,
+  serverColumns,
   settingText,
   THIN_MARK,
 } from "./summary-columns.js";
@@ -63,6 +64,7 @@ function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow:
       true,
     ),
     ...grids(extraColumns(own, own[0].speech), [], false),
+    ...grids(serverColumns(own), [], false),
     ...grids(DELIVERY_COLUMNS, [], false),
     ...turnGrids(own, labels),
   ];

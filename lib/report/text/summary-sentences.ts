@@ -68,6 +68,8 @@ export function legend(grids: Grid[], cells: CellSummary[]): string {
     columns.some(({ title }) => title === "±") && `± is the 95% interval over ${unitsText(cells)}.`,
     columns.some(({ title }) => title === "most") &&
       "most is what the workload lets a cache serve, the chat template aside.",
+    columns.some(({ title }) => ["waiting", "KV"].includes(title)) &&
+      "waiting and KV are the most that a sample showed; queue ms is a mean.",
     texts.some((text) => /^~[\d.]+%$/.test(text)) &&
       `${ESTIMATE_MARK} is estimated from prefill times, and reads low.`,
   ];

@@ -1,9 +1,11 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
+import { PAGE_ID } from "../../../analysis/dataset/gpu-samples.js";
 import { known } from "../../../analysis/distribution.js";
 import { cellRef } from "../../../analysis/labels.js";
 import type { MeasuredRound, Span } from "../../../analysis/rounds.js";
+import { pagedRounds, samplesIn } from "../../../analysis/server-view.js";
 import { isInWaves } from "../../../analysis/settings.js";
-import { figure, numeral } from "../../../analysis/words.js";
+import { figure, numeral, percent } from "../../../analysis/words.js";
 import { bestBy, unique } from "../../../util/collections.js";
 import { type ChartedCells, mainWorkload } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
@@ -57,8 +59,15 @@ function chartOf(chosen: ChartedCells, excerpt: Excerpt, frame: Frame): Omit<Cha
       scale: { domain: [0, seconds], nice: false },
       axis: { title: titled ? "Time since the first send (s)" : null, labels: titled, tickCount: width / 80 },
     });
-  const bars = barsView(excerpt, streams, time(power.length === 0), chosen.legend.series(cell).color);
-  const views = power.length > 0 ? [bars, powerView(time(true), watts)] : [bars];
+  const server = serverRows(excerpt);
+  const has = (field: string) => server.some(({ data }) => data[field] !== null);
+  const panels = [
+    (x: Spec) => barsView(excerpt, streams, x, chosen.legend.series(cell).color),
+    (has("running") || has("waiting")) && requestsView,
+    has("kv_usage") && kvView,
+    power.length > 0 && ((x: Spec) => powerView(x, watts)),
+  ].filter((panel) => panel !== false);
+  const views = panels.map((panel, at) => panel(time(at === panels.length - 1)));
   const part = `${numeral(shown.length)} of ${numeral(span.rows.length)} streams`;
   return {
     title: `One round of ${chosen.legend.name(cell)}`,
@@ -69,10 +78,11 @@ function chartOf(chosen: ChartedCells, excerpt: Excerpt, frame: Frame): Omit<Cha
       streams.some(({ data }) => data.kind === "stalled") && "Chosen among the rounds with a stall.",
       `A bar a stream, in order of ${isWave ? `first ${cell.speech ? "audio" : "token"}` : "sending"}.`,
       shown.length < span.rows.length && (isWave ? `${part}, at even steps.` : `The first ${part}.`),
+      has("running") && "Requests, by the server's samples: solid are running, dotted are waiting.",
       power.some(({ data }) => data.limit_w !== null) && "Dashed: the power limit.",
     ],
     width: width + 40,
-    rows: [...streams, ...power],
+    rows: [...streams, ...server, ...power],
     view: { vconcat: views.map((view) => ({ width, ...view })), spacing: 10 },
   };
 }
@@ -105,12 +115,38 @@ function barsView({ shown }: Excerpt, rows: ChartRow[], x: Spec, decoding: strin
     encoding: { x: { ...x, field: "end_s" } },
   };
   return {
-    transform: [{ filter: "datum.kind !== 'power'" }],
+    transform: [{ filter: "datum.place" }],
     height: Math.min(340, 40 + 16 * shown.length),
     encoding: { y, ...TIP },
     layer: [{ mark: "bar", encoding: { x, x2: { field: "end_s" }, color } }, cross],
   };
 }
+
+/** A gauge is known only at its samples, so each has a dot. */
+function gaugeView(x: Spec, y: Spec, lines: Record<string, Spec>): Spec {
+  const layer = Object.entries(lines).flatMap(([field, look]) => [
+    { mark: { type: "line", strokeWidth: 1.4, ...look, aria: false }, encoding: { y: quantity(field, y) } },
+    {
+      mark: { type: "circle", color: look.color, size: 14, opacity: 1 },
+      encoding: { y: quantity(field, y), ...TIP },
+    },
+  ]);
+  return { transform: [{ filter: { field: "kind", equal: "server" } }], height: 60, encoding: { x }, layer };
+}
+
+const requestsView = (x: Spec): Spec =>
+  gaugeView(
+    x,
+    { axis: { title: "Requests", tickCount: 3, tickMinStep: 1, format: "d" } },
+    { running: { color: INK }, waiting: { color: ALARM, strokeDash: [2, 2] } },
+  );
+
+const kvView = (x: Spec): Spec =>
+  gaugeView(
+    x,
+    { scale: { domain: [0, 1] }, axis: { title: "KV cache", values: [0, 0.5, 1], format: "%" } },
+    { kv_usage: { color: INK } },
+  );
 
 function powerView(x: Spec, watts: number): Spec {
   const y = (field: string) =>
@@ -209,6 +245,31 @@ function streamRows(excerpt: Excerpt): ChartRow[] {
       look: { place: place + 1 },
       tip: kind === "stalled" ? [...tip, `stalled for ${figure(1000 * (to - from))} ms`] : tip,
     }));
+  });
+}
+
+/** The samples of the server's metrics page. */
+function serverRows(excerpt: Excerpt): ChartRow[] {
+  const { cell, round, span, seconds } = excerpt;
+  const { t, requests_running, requests_waiting, kv_usage } = cell.samples.columns;
+  const inside = (pagedRounds(cell).includes(round) ? samplesIn(cell, round, PAGE_ID) : []).filter(
+    (row) => t.at(row) >= span.start && t.at(row) <= span.start + seconds,
+  );
+  return thinned(inside.length > 1 ? inside : [], MAX_READINGS).map((row) => {
+    const start_s = t.at(row) - span.start;
+    const [running = null, waiting = null, kv = null] = [requests_running, requests_waiting, kv_usage].map(
+      (column) => known(column.at(row)),
+    );
+    return {
+      data: { kind: "server", ...identity(excerpt), start_s, running, waiting, kv_usage: kv },
+      look: {},
+      tip: [
+        ...(running === null ? [] : [`${numeral(running)} running`]),
+        ...(waiting === null ? [] : [`${numeral(waiting)} waiting`]),
+        ...(kv === null ? [] : [`KV cache ${percent(kv)} full`]),
+        `at ${figure(start_s)} s`,
+      ],
+    };
   });
 }
 
