@@ -120,7 +120,7 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
     cache_hit_share: cacheHitShare(cell),
     delivery: deliveryOf(cell),
     by_turn: byTurn(cell),
-    sampling: samplingOf(cell, intervals),
+    sampling: samplingOf(cell, intervals, roundValues),
     memory: memoryOf(cell),
     server: serverViewOf(cell),
   };

@@ -5,6 +5,7 @@ import type { MeasuredCell } from "./cell.js";
 import { UNKNOWN } from "./dataset/column.js";
 import { known } from "./distribution.js";
 import { type Interval, type LogEstimate, meanEstimate } from "./intervals.js";
+import type { RoundValues } from "./metric-values.js";
 
 /** How a cell came by its rounds, which its intervals have to allow for. */
 export interface Sampling {
@@ -84,10 +85,16 @@ export function unitsNeeded(
   return Math.ceil(units * Math.max(1, Math.log1p(half_width) / Math.log1p(precision)) ** 2);
 }
 
-export function samplingOf(cell: MeasuredCell, intervals: Record<ComparedName, Interval | null>): Sampling {
+export function samplingOf(
+  cell: MeasuredCell,
+  intervals: Record<ComparedName, Interval | null>,
+  values: RoundValues,
+): Sampling {
   const [turns, precision] = [turnsOf(cell), latest(cell, "precision")];
   const units = turns ? unique(turns).length : cell.rounds.length;
-  const widest = bestBy(HEADLINE_NAMES, (name) => halfWidthOf(intervals[name])) ?? null;
+  // A round at 0 leaves its figure without an interval, however narrow the others are.
+  const unbounded = HEADLINE_NAMES.find((name) => values[name].includes(0));
+  const widest = unbounded ?? bestBy(HEADLINE_NAMES, (name) => halfWidthOf(intervals[name])) ?? null;
   const half_width = widest && halfWidthOf(intervals[widest]);
   const units_needed = precision && unitsNeeded({ units, half_width }, precision);
   const reached = precision === null ? null : units_needed === units;

@@ -107,6 +107,11 @@ export class RoundLoop {
   private async keep(cell: Cell, { line, lastFailure, pause }: SentRound): Promise<void> {
     const pauses = countInARow(this.pausedInCell, idOf(cell), pause !== null && !line.server_lost);
     if (pauses > 0) return this.setAside(cell, line, `${line.arm}, repeat ${line.repeat}: ${pause}`, pauses);
+    // Once a load has been served, one that is not is what the search is looking for.
+    const seeksFailure =
+      isLoad(cell.settings.search?.over) &&
+      this.store.rounds.some(({ arm, ok }) => arm === line.arm && ok > 0);
+    if (seeksFailure && line.failed > 0 && !line.server_lost) await this.requireServing(cell);
     const isRedone = line.server_lost && this.options.redoRounds !== false && this.mayRestart(cell);
     if (!isRedone) {
       await this.store.commit(line);
@@ -119,18 +124,25 @@ export class RoundLoop {
       this.lostRound = line.round_id;
       throw new ServerLost(error);
     }
-    // Once a load has been served, one that is not is what the search is looking for.
-    if (
-      isLoad(cell.settings.search?.over) &&
-      this.store.rounds.some(({ arm, ok }) => arm === line.arm && ok > 0)
-    )
-      return;
+    if (seeksFailure) return;
     // What the server does wrong, it will do to every cell of the arm. A refusal may be this cell's alone.
     const inArm = countInARow(this.failedInArm, line.arm, line.ok === 0 && blamesServer(lastFailure ?? {}));
     const inCell = countInARow(this.failedInCell, idOf(cell), line.ok === 0);
     if (Math.max(inArm, inCell) < HOPELESS_ROUNDS) return;
     const reason = `no stream succeeded in ${HOPELESS_ROUNDS} rounds in a row. The last error: ${error}`;
     throw new GiveUp(inArm >= HOPELESS_ROUNDS ? "arm" : "cell", reason, false);
+  }
+
+  /** Failures that outlast the load, as when a quota runs out, say nothing of it, so their round is not kept. */
+  private async requireServing(cell: Cell): Promise<void> {
+    const refusal = await this.executor.serverOf(cell).refusalAtRest();
+    if (!refusal) return;
+    await this.store.abandon();
+    throw new GiveUp(
+      "arm",
+      `it no longer serves even one request: ${refusal}. Mend that, then resume.`,
+      false,
+    );
   }
 
   /** A paused round is redone, or else committed with its mark, which keeps it out of every figure. */

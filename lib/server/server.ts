@@ -6,12 +6,13 @@ import { freePort, isListening } from "../host/ports.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import type { ServerRecord } from "../schema/run-file.js";
 import { Client } from "../send/client.js";
-import { GiveUp, ServerLost } from "../send/failures.js";
+import { GiveUp, ServerLost, whileBusy } from "../send/failures.js";
 import { keyOf } from "../util/collections.js";
 import { describeError } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { showUrl } from "../util/url.js";
 import { waitUntil } from "../util/wait.js";
+import { probeRequest } from "../workload/workload.js";
 import { cannotGenerate, isHealthy } from "./health.js";
 import { modelList, reconcile, sameServer, serverRecord } from "./identity.js";
 import { MetricsPage, pageOf } from "./metrics-page.js";
@@ -19,6 +20,7 @@ import { type ProcessSetup, ServerProcess } from "./process.js";
 
 /** Long enough for a dying server to finish dying, and for a busy one to answer. */
 const GRACE_S = 2;
+const LONE_TRIES = 5;
 
 /** One server, over all its starts in a launch: is it up, is it the same, does it still hold its model. */
 export class Server {
@@ -134,6 +136,20 @@ export class Server {
   async isLost(inDepth = false): Promise<boolean> {
     if (this.process?.death || !(await waitUntil(this.isUp, GRACE_S, this.signal))) return true;
     return inDepth && this.hasServed && !!this.current && cannotGenerate(this.current.client);
+  }
+
+  /** The error with which it meets a few lone requests in a row. Null once it serves one. */
+  async refusalAtRest(): Promise<string | null> {
+    const client = this.current?.client;
+    for (let tries = 1; client; tries++) {
+      const { ok, error, error_kind } = await whileBusy(
+        () => client.ask(probeRequest(client.settings)),
+        this.signal,
+      );
+      if (ok || error_kind === "empty") break;
+      if (tries === LONE_TRIES) return error ?? "no answer";
+    }
+    return null;
   }
 
   /** Undefined where the server cannot tell. */

@@ -101,6 +101,14 @@ export function refuseChanges(
       (name) => `arm ${before.arm}: ${describeChange(name, settingOf(before, name), settingOf(after, name))}`,
     );
   });
+  for (const { arm, cell, over, probes } of earlier.searches ?? []) {
+    const level = probes[0]?.level ?? null;
+    const isMoved = ({ key, settings, probeAt }: Cell): boolean =>
+      settings.arm === arm && settings.search?.over === over && key !== cell && probeAt?.(level).key === cell;
+    const moved = measured.has(arm) && cells.find(isMoved);
+    if (moved)
+      changes.push(`arm ${arm}: the search's first ${describeChange(over, level, moved.settings[over])}`);
+  }
   if (order !== earlier.order) changes.unshift(describeChange("order", earlier.order, order));
   if (planSeed !== null && planSeed !== earlier.plan_seed)
     changes.unshift(describeChange("plan_seed", earlier.plan_seed, planSeed));

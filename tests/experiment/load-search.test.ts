@@ -138,3 +138,18 @@ test.each([1, 2, 3, 4, 5, 6])(
     expect(sentence).not.toMatch(/undefined|null|NaN|false/);
   },
 );
+
+test("crashes that higher loads got through are not put down to the load", async () => {
+  let rounds = 0;
+  const { status, sentence } = await searched({ search: { over: "concurrency", to: 8 } }, () => ({
+    crashes: ++rounds > 4,
+  }));
+  expect(status).toBe("unstable");
+  expect(sentence).toMatch(/the load may not be the cause/);
+});
+
+test("an easier slo is not advised where the streams fail", async () => {
+  const lines = (own) => own.map((line) => ({ ...line, ...failure() }));
+  const { status, sentence } = await searched({}, () => ({ lines }));
+  expect([status, sentence]).toEqual(["nothing_passed", expect.stringMatching(/streams failed there/)]);
+});

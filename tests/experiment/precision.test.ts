@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { compare, formatSummary, summarize } from "../../lib/index.js";
 import { seededRandom } from "../../lib/util/random.js";
 import { simulateRun } from "../helpers/experiments.js";
-import { waves, writeRun } from "../helpers/results.js";
+import { failure, waves, writeRun } from "../helpers/results.js";
 
 /** t for four degrees of freedom. */
 const T4 = 2.7764451;
@@ -115,4 +115,15 @@ test("with both, precision adds whole starts", async () => {
     rounds: 18,
     sampling: { unit: "start", units: 9, first_stage: 3, reached: true },
   });
+});
+
+test("a precision is not reached while a headline figure has no interval", async () => {
+  const lines = withSpeeds([50, 50, 50, 50, 50], TWO_STAGE);
+  const summary = await summarize(lines.with(2, { ...lines[2], ...failure() }));
+  expect(summary.cells[0].sampling).toMatchObject({
+    reached: false,
+    widest: "output_tok_s",
+    half_width: null,
+  });
+  expect(formatSummary(summary)).toMatch(/has no interval/);
 });

@@ -1,9 +1,10 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { check, dryRun, formatSummary, report, summarize, verify } from "../../lib/index.js";
+import { check, compare, dryRun, formatSummary, report, summarize, verify } from "../../lib/index.js";
 import { tempFolder } from "../helpers/cli.js";
 import { cardsIn, managedServer } from "../helpers/managed.js";
+import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
 import { BRIEF, runBriefly, simulator, useStateIn } from "../helpers/runs.js";
 
 // A stream that has to wait for a slot waits 0.4 s.
@@ -122,4 +123,41 @@ test("the dry run and check give a search's bounds and its most rounds", async (
   expect(await dryRun({ ...BRIEF, backend: "sim", precision: 0.02 })).toContain(
     "Precision ±2% may add rounds to 1 cell, up to 30 a cell.",
   );
+});
+
+test("a server that stops serving altogether leaves a search unfinished, and spoils none of its rounds", async () => {
+  let quota = 12;
+  const { url } = await mockServer((reply) =>
+    quota-- > 0 ? reply.end(WHOLE_STREAM) : reply.writeHead(402).end("quota exceeded"),
+  );
+  const [folder, search] = [tempFolder(), { over: "concurrency", to: 8 }];
+  const config = { ...SEARCH, backend: "openai", url, model: "m", search, slo: { ttft_ms: 5000 } };
+  const { result, out, streams } = await runBriefly(config, { folder });
+  expect(result.not_run).toMatchObject([
+    { reason: expect.stringMatching(/no longer serves.*quota exceeded/) },
+  ]);
+  expect(streams.map(({ ok }) => ok)).toEqual(new Array(7).fill(true));
+  expect((await summarize(out)).searches).toMatchObject([{ status: "unfinished" }]);
+  quota = Number.POSITIVE_INFINITY;
+  await runBriefly(config, { folder });
+  expect((await summarize(out)).searches).toMatchObject([{ status: "nothing_failed", best: 8 }]);
+});
+
+test("a search that has begun cannot be resumed from another first load", async () => {
+  const [folder, { url }] = [tempFolder(), await simulator()];
+  await runBriefly({ ...SEARCH, url }, { folder, ...stoppingAfter(3) });
+  for (const concurrency of [2, 3])
+    await expect(runBriefly({ ...SEARCH, url, concurrency }, { folder })).rejects.toThrow(
+      `the search's first concurrency was 1, and is now ${concurrency}`,
+    );
+});
+
+test("compare says when the sides' starts did not take turns", async () => {
+  const arms = ["a", "b"].map((arm, seed) => ({ arm, sim: { seed, ttft_ms: 1 } }));
+  const config = { backend: "sim", server_starts: 2, repeats: 2, arms };
+  const notesOf = async ({ out }) => JSON.stringify((await compare(out, { baseline: "a" })).cells[0].notes);
+  expect(await notesOf(await runBriefly(config))).not.toContain("not_in_turns");
+  const folder = tempFolder();
+  await runBriefly(config, { folder, only: "a" });
+  expect(await notesOf(await runBriefly(config, { folder, only: "b" }))).toContain("not_in_turns");
 });

@@ -24,6 +24,8 @@ const MESSAGES = {
   one_round: "A side has only one round, which gives no interval. Run with repeats: 5 or more.",
   one_start: "A side has had only one of its server_starts, which gives no interval. Resume the run.",
   start_to_start: `The sides come from different runs, server starts or model loads, and have too few to show how those vary. The intervals allow ${percent(START_SPREAD)} a start, and ${percent(TAIL_START_SPREAD)} for tails. To measure it, set server_starts: 3 on servers that streambench starts, or make four runs a side.`,
+  not_in_turns:
+    "The sides' starts ran in separate launches, not in turns, so a drift of the machine between them would pass for an effect.",
   unknown_starts:
     "The lines do not tell whether both sides ran on one start of a server, and the intervals leave out start-to-start variation.",
   one_run: "One side has a single run, which is taken to vary as the other side's runs do.",
@@ -47,6 +49,7 @@ export function notesOf(pair: Pair, metrics: MetricComparison[], effects: Effect
   const hasFloor = effects.some(({ startError }) => startError > 0);
   const byRun = effects[0]?.unit === "run";
   const byStart = effects[0]?.unit === "start";
+  const launches = sides.map((cells) => cells.flatMap(({ rounds }) => rounds.map(({ launch }) => launch)));
   const doubts = metrics.map(({ unclear_because }) => unclear_because);
   const applies: Record<keyof typeof MESSAGES, boolean> = {
     ...losses,
@@ -59,6 +62,7 @@ export function notesOf(pair: Pair, metrics: MetricComparison[], effects: Effect
     one_round: metrics.length > 0 && !hasInterval && !byStart,
     one_start: metrics.length > 0 && !hasInterval && byStart,
     start_to_start: hasFloor,
+    not_in_turns: byStart && !launches[0]?.some((launch) => launches[1]?.includes(launch)),
     unknown_starts:
       hasInterval && !hasFloor && !byRun && !byStart && sides.flat().some(({ run_id }) => run_id === null),
     one_run: hasInterval && byRun && sides.some(({ length }) => length === 1),

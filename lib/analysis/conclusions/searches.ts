@@ -35,6 +35,7 @@ export type SearchStatus =
   // Of a load.
   | "nothing_failed"
   | "not_monotone"
+  | "unstable"
   // Of a cap or a clock.
   | "borderline"
   | "no_gain"
@@ -129,7 +130,12 @@ function loadAnswer({ from, to }: SearchRecord, probes: Probe[]): Answer {
   const [lowest_failed = null] = levels("fail");
   const also_met = levels("pass").filter((level) => level > (lowest_failed ?? Number.POSITIVE_INFINITY));
   const best = levels("pass").findLast((level) => !also_met.includes(level)) ?? null;
+  const failedAt = probes.findIndex(({ level }) => level === lowest_failed);
+  const isUnstable =
+    (probes[failedAt]?.crashes ?? 0) >= FATAL_CRASHES &&
+    probes.slice(failedAt + 1).some(({ rounds }) => rounds.all.some(({ okRows }) => okRows.length > 0));
   const statuses: [unknown, SearchStatus][] = [
+    [isUnstable, "unstable"],
     [also_met.length > 0, "not_monotone"],
     [best && lowest_failed, "found"],
     [lowest_failed === from, "nothing_passed"],

@@ -44,6 +44,6 @@ function shortfall(cell: CellSummary, labels: Labels): string {
   const width =
     widest && half_width !== null
       ? `${metricOf(widest, cell.speech).label} is ±${percent(half_width)}, and would need about ${plural(units_needed ?? 0, unit)}`
-      : "it has no interval";
+      : `${widest ? metricOf(widest, cell.speech).label : "it"} has no interval${widest ? ", as it was 0 in a round" : ""}`;
   return `${lead} ${plural(cell.rounds, "round")}: ${width}.`;
 }

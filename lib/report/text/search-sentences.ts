@@ -38,7 +38,7 @@ export function namedSearches({
 export function searchSections(summary: Summary): Section[] {
   const answers = namedSearches(summary).map(({ search, cell, name }) => ({
     title: `${TITLES[search.over]} ${limitsText(search, cell?.speech)}${search.slo ? `, asked of ${percent(REQUIRED_SHARE)} of streams` : ""}`,
-    sentence: `${name}: ${(search.status === "unfinished" ? unfinished : isLoad(search.over) ? loadAnswer : limitAnswer)(search, cell)}`,
+    sentence: `${name}: ${(search.status === "unfinished" ? unfinished : isLoad(search.over) ? loadAnswer : limitAnswer)(search, cell, summary.cells)}`,
   }));
   return groupBy(answers, ({ title }) => title).map((own) => ({
     title: own[0].title,
@@ -72,7 +72,15 @@ function doubtsOf(probe: SearchProbe | undefined, cell?: CellSummary): (string |
   ];
 }
 
-function loadAnswer(search: Search, cell?: CellSummary): string {
+/** An easier SLO does nothing for streams that fail. */
+function remedyAtLeast({ from, over, probes: [least] }: Search, cells: CellSummary[]): string {
+  const cell = least && cells.find((each) => keyOfCell(each) === keyOfCell(least));
+  if (least?.crashes || (cell && cell.failed > (1 - REQUIRED_SHARE) * cell.streams))
+    return "Its streams failed there: see the findings.";
+  return `${from > 1 || over === "rate" ? "Lower search.from, or ease" : "Ease"} the slo.`;
+}
+
+function loadAnswer(search: Search, cell: CellSummary | undefined, cells: CellSummary[]): string {
   const { status, best, lowest_failed, also_met, over, to } = search;
   const load = (level: number): string => levelText(over, level, cell?.by_turn ? "sessions" : "requests");
   const failedAs = (misses?: string): string | false =>
@@ -86,8 +94,9 @@ function loadAnswer(search: Search, cell?: CellSummary): string {
       over === "concurrency" && lowest_failed === (best ?? 0) + 1
         ? `${met}, and ${failed}.`
         : `${met}, and ${failed}, so the highest lies from ${numeral(best ?? 0)} to ${numeral(lowest_failed ?? 0)}.`,
-    nothing_passed: `nothing passed: even ${failedAs("misses it")}. ${search.from > 1 || over === "rate" ? "Lower search.from, or ease" : "Ease"} the slo.`,
-    nothing_failed: `nothing failed: ${met}, ${best === to ? "which is the upper bound" : `and ${load(to as number)}, the upper bound, may`}. The highest may lie beyond, so raise search.to.`,
+    nothing_passed: `nothing passed: even ${failedAs("misses it")}. ${remedyAtLeast(search, cells)}`,
+    unstable: `the server is unstable: ${met}. It crashed twice under ${load(lowest_failed ?? 0)}, yet got through higher loads, so the load may not be the cause. See its output in servers/.`,
+    nothing_failed: `nothing failed: ${met}, ${best === to ? "which is the upper bound" : `and ${load(to as number)}, the upper bound, may`}. The highest may lie beyond, so raise search.to in a new run.`,
     not_monotone: `the results are not monotone: ${met}${best === null ? " below" : ","} and ${failed}, yet ${listed(also_met.map(load))} met it again. Look at the findings, and measure a list of loads.`,
     unconfirmed: `${met}, and ${failed || "none is shown to miss it"}. The rounds ran out before both ends stood; raise max_repeats and resume, or use a longer duration_s.`,
   };
@@ -128,7 +137,7 @@ function limitAnswer(search: Search, cell?: CellSummary): string {
       !!slo &&
         probe.outcome !== "pass" &&
         "The rounds are too near the SLO to show that others would meet it.",
-      "More repeats or longer rounds would tell.",
+      "A new run with more repeats or longer rounds would tell.",
     ]),
     no_gain: `no ${kind} is shown to save energy: ${measured}.`,
     nothing_passed: `nothing passed: even ${measured}.`,
