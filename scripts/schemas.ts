@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { BACKENDS } from "../lib/backends/index.js";
+import { fidelityLineSchema } from "../lib/schema/fidelity.js";
 import { FILES } from "../lib/schema/files.js";
 import { roundLineSchema } from "../lib/schema/round-line.js";
 import { runFileSchema } from "../lib/schema/run-file.js";
@@ -64,6 +65,7 @@ export function recordSchemas(): Record<string, JsonSchema> {
     round: titled(`A line of ${FILES.rounds}`, roundLineSchema),
     chunk: titled(`A line of ${FILES.chunks}`, chunkLineSchema),
     text: titled(`A line of ${FILES.texts}`, textLineSchema),
+    fidelity: titled(`A line of ${FILES.fidelity}`, fidelityLineSchema),
     telemetry: titled(`A line of ${FILES.telemetry}`, telemetryLineSchema),
     run: titled(FILES.run, runFileSchema),
   };

@@ -11,6 +11,7 @@ import { type Goodput, goodputAnswers } from "./conclusions/capacity.js";
 import { outsideSearches, type Search, searchesOf } from "./conclusions/searches.js";
 import { type Sweep, sweepsOf } from "./conclusions/sweeps.js";
 import type { Dataset } from "./dataset/dataset.js";
+import { type Fidelity, fidelityOf } from "./fidelity.js";
 import { findAll } from "./findings/find.js";
 import type { Finding } from "./findings/finding.js";
 import type { Slo } from "./goodput.js";
@@ -25,6 +26,7 @@ export interface Summary {
   goodput: Goodput | null;
   outputs: Outputs;
   searches: Search[];
+  fidelity: Fidelity[];
 }
 
 /** The summary with all that lies behind it, for comparisons and charts. */
@@ -56,6 +58,7 @@ export function analyze(dataset: Dataset, bare: MeasuredCell[], slo?: Slo | null
     goodput: goodputAnswers(slo ? cells : gridded),
     outputs: { probes: agreementOf(probes), measured: agreementOf(measuredAnswers(cells)) },
     searches,
+    fidelity: fidelityOf(runs, dataset.scored, gridded),
   };
   return { summary, cells, runs, probes, warmUps: dataset.warmUps, warnings: warningsOf(dataset, cells) };
 }

@@ -8,7 +8,7 @@ import {
   type NameOfShape,
   namesOfShape,
 } from "../schema/metrics.js";
-import { countOf, recordOf, sumOf, tally } from "../util/collections.js";
+import { bestBy, countOf, groupBy, maxOf, recordOf, sumOf, tally } from "../util/collections.js";
 import { type Backlog, backlogOf } from "./backlog.js";
 import type { MeasuredCell } from "./cell.js";
 import { NOT_NUMERIC } from "./dataset/stream-table.js";
@@ -29,7 +29,7 @@ import { type Power, powerOf } from "./power.js";
 import { estimateOver, type Sampling, samplingOf } from "./sampling.js";
 import { sendingWindow } from "./sending.js";
 import { type Memory, memoryOf, type ServerView, serverViewOf } from "./server-view.js";
-import { type CellSettings, isInWaves } from "./settings.js";
+import { type CellSettings, isInWaves, loadOf } from "./settings.js";
 import { pooled } from "./shares.js";
 
 interface CellFigures {
@@ -166,4 +166,17 @@ export function shownValue(cell: CellSummary, name: MetricName): Distribution | 
   if (shape === "power") return cell.power?.[name as NameOfShape<"power">] ?? null;
   if (shape === "tail") return cell.intervals[name as ComparedName]?.estimate ?? null;
   return cell[name as Exclude<MetricName, NameOfShape<"power" | "tail">>];
+}
+
+/** The cells of the workload that speaks for a run: the heaviest of those that most arms completed, warm if it can be. */
+export function mainWorkload(cells: CellSummary[]): CellSummary[] {
+  const workloads = groupBy(cells, ({ cell }) => cell);
+  const answered = (group: CellSummary[]) => group.filter(({ ok }) => ok > 0).length;
+  const most = maxOf(workloads, answered);
+  const common = workloads.filter((group) => answered(group) === most);
+  const streamedFirst = common.toSorted(
+    ([a], [b]) => Number(a.stream === false) - Number(b.stream === false),
+  );
+  const warm = streamedFirst.filter(([{ warm_state }]) => warm_state !== "cold");
+  return bestBy(warm.length > 0 ? warm : common, ([cell]) => loadOf(cell)) ?? [];
 }

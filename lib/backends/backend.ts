@@ -3,6 +3,7 @@ import type { BackendTraits } from "../plan/resolve.js";
 import type { Outgoing } from "../wire/link.js";
 import type { Prompt } from "../workload/prompt.js";
 import type { Control } from "./control.js";
+import type { Logprobs } from "./logprobs.js";
 import type { Meter } from "./meter.js";
 
 export interface BackendRequest {
@@ -81,6 +82,8 @@ export interface Backend extends BackendTraits {
   healthPath?: string;
   /** The one to ask where that gives a 404. */
   olderHealthPath?: string;
+  /** For `fidelity`. */
+  logprobs?: Logprobs;
   /** Its page in Prometheus's format. */
   metricsPath?: string;
   /** The server answers only for the models that it lists. */

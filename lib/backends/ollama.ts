@@ -5,6 +5,7 @@ import { waitUntil } from "../util/wait.js";
 import { type Prompt, promptText } from "../workload/prompt.js";
 import type { Backend, BackendRequest, LoadedModel, ServerFacts, StreamEvent } from "./backend.js";
 import { type Control, optional } from "./control.js";
+import { listedTokens, TOP_TOKENS } from "./logprobs.js";
 import { amount, count, errorText, isFilled, record, records, text } from "./loose.js";
 
 const USUAL_URL = "http://127.0.0.1:11434";
@@ -134,6 +135,15 @@ export const ollama: Backend = {
   recognize,
   request,
   decode,
+  logprobs: {
+    // Under a model's own penalties it might end the text, and then it lists nothing.
+    fields: {
+      logprobs: true,
+      top_logprobs: TOP_TOKENS,
+      options: { repeat_penalty: 1, presence_penalty: 0, frequency_penalty: 0 },
+    },
+    read: ({ logprobs }) => listedTokens(logprobs),
+  },
   inspect,
   loaded,
   unload,

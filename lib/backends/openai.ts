@@ -3,6 +3,7 @@ import type { Settings } from "../plan/cell.js";
 import { type Prompt, promptText } from "../workload/prompt.js";
 import type { Backend, BackendRequest, ServerFacts, StreamEvent } from "./backend.js";
 import { type Control, optional } from "./control.js";
+import { completionLogprobs } from "./logprobs.js";
 import { amount, count, errorText, isFilled, record, records, text } from "./loose.js";
 
 const CHAT_PATH = "/v1/chat/completions";
@@ -171,6 +172,7 @@ export const openai: Backend = {
             : "none",
     }),
   decode,
+  logprobs: completionLogprobs,
   inspect: listModels,
   viaSdk: ({ openai: client }, { path, body }) =>
     path === CHAT_PATH

@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import {
+  isPlain,
   isSettingName,
   MAX_CELLS,
   SETTING_NAMES,
@@ -82,12 +83,23 @@ function readLevel(
       const value = checkValue(name, written, backends, (message, below = []) =>
         complain(message, [key, ...below]),
       );
-      own.values[name] =
-        SETTINGS[name].isPath && typeof value === "string" ? resolve(source.folder, value) : value;
+      own.values[name] = withPathsFrom(source.folder, name, value);
       own.places[name] = () => source.locate([...path, key]);
     }
   }
   return { own, arms };
+}
+
+/** A key within a setting, such as fidelity's prompts_file, is a path if the setting of its name is. */
+function withPathsFrom(folder: string, name: SettingName, value: unknown): unknown {
+  if (typeof value === "string") return SETTINGS[name].isPath ? resolve(folder, value) : value;
+  if (!isPlain(name) || !isRecord(value)) return value;
+  return Object.fromEntries(
+    Object.entries(value).map(([key, each]) => [
+      key,
+      isSettingName(key) ? withPathsFrom(folder, key, each) : each,
+    ]),
+  );
 }
 
 function inherit(above: Leaf, own: Leaf): Leaf {

@@ -4,6 +4,7 @@ import { UsageError } from "../util/errors.js";
 import { onDemand } from "../util/on-demand.js";
 import type { Cell, Settings } from "./cell.js";
 import { expandCells } from "./expand.js";
+import { type FidelityPlan, fidelityOf } from "./fidelity.js";
 import { readLeaves } from "./levels.js";
 import { type Order, serverGroups } from "./order.js";
 import type { BackendTraits } from "./resolve.js";
@@ -15,6 +16,7 @@ export interface Plan {
   /** Null leaves the choice to the run. */
   planSeed: number | null;
   slo: RunFile["slo"];
+  fidelity: FidelityPlan | null;
   cells: Cell[];
   /** Settings that were given, and apply to no cell. */
   unused: SettingName[];
@@ -43,6 +45,7 @@ export function makePlan(
     order: top.order ?? ORIGINAL_SETTINGS.order.default,
     planSeed: top.plan_seed ?? null,
     slo: top.slo ?? null,
+    fidelity: fidelityOf(top.fidelity, cells),
     cells,
     unused: SETTING_NAMES.filter(isUnused),
   };

@@ -8,7 +8,7 @@ import { type ReadOptions, STDIN } from "./read-json.js";
 /** The files of one run or shard. A bare file has only `streams`. */
 export type ResultFiles = Partial<Record<(typeof PARTS)[number], string>>;
 
-const PARTS = ["streams", "rounds", "warmup", "abandoned", "telemetry", "chunks", "run"] as const;
+const PARTS = ["streams", "rounds", "warmup", "abandoned", "telemetry", "chunks", "fidelity", "run"] as const;
 const LOOSE_FILE = /\.(jsonl|ndjson)(\.gz)?$/i;
 const OWN_NAMES = new Set<string>(Object.values(FILES));
 // A folder of runs, each of shards, inside a folder for the study.

@@ -1,4 +1,5 @@
 import type { z } from "zod";
+import { type FidelityLine, fidelityLineSchema } from "../schema/fidelity.js";
 import { type RoundLine, roundLineSchema } from "../schema/round-line.js";
 import { type RunFile, runFileSchema } from "../schema/run-file.js";
 import { type TelemetryLine, telemetryLineSchema } from "../schema/telemetry-line.js";
@@ -20,6 +21,7 @@ export interface ResultsSink {
   warmup(line: ReadLine): void;
   round(line: RoundLine): void;
   telemetry(line: TelemetryLine): void;
+  fidelity(line: FidelityLine): void;
   run(file: RunFile, path: string): void;
   /** A `chunks.jsonl`, which is left unread: it is too large to hold, so its streams must be sorted first. */
   chunks(path: string): void;
@@ -27,6 +29,15 @@ export interface ResultsSink {
 
 const checkRound = checker(roundLineSchema, ["round_id", "streams"]);
 const checkSample = checker(telemetryLineSchema, ["launch_id", "t"]);
+
+const checkScored = (name: string) =>
+  located(name, (value: JsonObject) => {
+    const { data, error } = fidelityLineSchema.safeParse(value);
+    if (data) return data;
+    throw new LineError(
+      `${error.issues[0]?.path.join(".")}: ${error.issues[0]?.message}. Mend or delete the line.`,
+    );
+  });
 
 /** Reads every file of the results into `sink`, and resolves to the names of the sources. */
 export async function readResults(
@@ -83,6 +94,7 @@ async function readFiles(files: ResultFiles, sink: ResultsSink, options: ReadOpt
   await each(files.abandoned, streamChecker, (line) => sink.abandoned(line));
   await each(files.warmup, streamChecker, (line) => sink.warmup(line));
   await each(files.telemetry, checkSample, (line) => sink.telemetry(line));
+  await each(files.fidelity, checkScored, (line) => sink.fidelity(line));
   if (files.chunks) sink.chunks(files.chunks);
 }
 

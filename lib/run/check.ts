@@ -18,6 +18,7 @@ import { stoppable } from "./launch.js";
 import { checkApiKeys, type LoadedPlan, loadPlan } from "./load-plan.js";
 import type { CheckOptions, RunConfig } from "./options.js";
 import type { Schedule, ScheduleOf } from "./schedule.js";
+import type { OwedPass } from "./score-step.js";
 import { openingSteps, plannedSteps, stepsToStop, stepsToTry, stepsToUnload } from "./steps.js";
 
 export interface CheckResult {
@@ -59,6 +60,7 @@ class Check {
   private readonly problems = new Map<string, Set<string>>();
   private readonly seconds = new Map<string, number>();
   private readonly triedArms = new Set<string>();
+  private readonly passes: OwedPass[];
   private readonly deadServers = new Map<string, string>();
 
   constructor(
@@ -66,7 +68,9 @@ class Check {
     private readonly schedule: Schedule,
     private readonly executor: Executor,
     private readonly signal: AbortSignal,
-  ) {}
+  ) {
+    this.passes = [...executor.state.unscored];
+  }
 
   async run({ out = "out", onArm }: CheckOptions): Promise<CheckResult> {
     const cells = withBounds(this.plan.cells);
@@ -108,7 +112,7 @@ class Check {
       }),
     );
     const [least, most] = [pending, [...pending, ...added]].map((rounds) =>
-      estimate(plannedSteps(rounds, this.plan.backendOf), this.seconds, this.plan),
+      estimate(plannedSteps(rounds, this.plan.backendOf, this.passes), this.seconds, this.plan),
     );
     return least && most ? { least_s: least.least_s, most_s: most.most_s } : null;
   }

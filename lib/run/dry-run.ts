@@ -10,6 +10,7 @@ import { showUrl } from "../util/url.js";
 import { loadPlan } from "./load-plan.js";
 import type { PlanOptions, RunConfig } from "./options.js";
 import type { ScheduleOf } from "./schedule.js";
+import { owedPasses } from "./score-step.js";
 import { cellsOf, plannedSteps, type Step } from "./steps.js";
 
 /** A label, and words or a command. */
@@ -27,7 +28,7 @@ export async function dryRun(
   const { pending, total, further } = schedule;
   const lines: string[] = [];
   let [rounds, starts] = [0, 0];
-  for (const step of plannedSteps(pending, loaded.backendOf)) {
+  for (const step of plannedSteps(pending, loaded.backendOf, owedPasses(loaded, history))) {
     if (step.kind === "measure") rounds++;
     if (step.kind === "start" && isManaged(step.cell.settings)) starts++;
     for (const [label, what] of describe(step, rounds)) {
@@ -106,6 +107,12 @@ function describe(step: Step, roundNumber: number): Said[] {
         ["idle", `sample the draw of ${arm}, if it has a GPU`],
         ...(settings.meter ? [["meter", settings.meter.command] as Said] : []),
       ];
+    case "score":
+    case "tryScore": {
+      const { isReference, requests } = step.pass;
+      const role = isReference ? "as the reference for fidelity, twice" : "for fidelity";
+      return [["score", `${arm} ${role}: ${plural(requests, "request")} of one token`]];
+    }
     case "cool":
       return [["cool", `to ${settings.cooldown_c} °C`]];
     case "warm":

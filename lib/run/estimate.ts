@@ -1,9 +1,11 @@
 import { mean } from "simple-statistics";
 import type { Settings } from "../plan/cell.js";
+import { passKey } from "../plan/fidelity.js";
 import { requestKey, serverKey, sizingKey } from "../plan/keys.js";
 import { type Chat, turnsOf } from "../workload/prompt-record.js";
 import type { Sources } from "../workload/sources.js";
 import { PROBE_TOKENS } from "../workload/workload.js";
+import { TRIAL_REQUESTS } from "./score-step.js";
 import { PROBES } from "./send-steps.js";
 import type { Step } from "./steps.js";
 
@@ -15,6 +17,7 @@ export interface Estimate {
 /** Steps with one key take the same time, so `check` need time only one of them. */
 export function timingKey({ kind, cell: { settings } }: Step): string {
   if (kind === "start") return kind + serverKey(settings);
+  if (kind === "tryScore") return kind + passKey(settings);
   return kind + (kind === "size" ? sizingKey(settings) : requestKey(settings));
 }
 
@@ -45,6 +48,10 @@ export function estimate(
     if (step.kind === "measure") add(sendingS, turns * streamS, concurrency ?? 1);
     else if (step.kind === "warm") add(0, warmup * streamS, concurrency ?? 1);
     else if (step.kind === "probe") add(PROBES * streamS * Math.min(1, PROBE_TOKENS / (max_tokens ?? 1)));
+    else if (step.kind === "score")
+      add(
+        ((seconds.get(timingKey({ ...step, kind: "tryScore" })) ?? 0) * step.pass.requests) / TRIAL_REQUESTS,
+      );
     else if (step.kind === "cap") add(settle_s);
     // Sizing sent the first request, so its time holds the model's load.
     else if (step.kind === "unload") add(step.isForColdRound ? (timeOf("size") ?? 0) : 0);

@@ -20,6 +20,7 @@ import { sleep } from "../util/wait.js";
 import { probeRequest } from "../workload/workload.js";
 import type { LoadedPlan } from "./load-plan.js";
 import type { RunOptions } from "./options.js";
+import { owedPasses, runPass, tryPass } from "./score-step.js";
 import { type ReadyCell, SendSteps, type SentRound } from "./send-steps.js";
 import { AT_REST, after, type State } from "./state.js";
 import { closingSteps, type Step } from "./steps.js";
@@ -28,8 +29,8 @@ import { closingSteps, type Step } from "./steps.js";
 const MIN_REST_S = 1.5;
 /** In a longer rest, a server may close a connection that is kept. */
 export const KEPT_CONNECTION_S = 2;
-/** These count even when they fail: what was entered is owed its leaving, and nothing is left twice. */
-const COUNTS_ONCE_BEGUN: Step["kind"][] = ["before", "after", "stop", "unload", "cap"];
+/** These count even when they fail: what was entered is owed its leaving, and nothing is left or scored twice. */
+const COUNTS_ONCE_BEGUN: Step["kind"][] = ["before", "after", "stop", "unload", "cap", "score", "tryScore"];
 
 export interface Listeners extends Pick<RunOptions, "onLine"> {
   /** Hears what is happening, such as "warming up". */
@@ -40,7 +41,7 @@ export interface Listeners extends Pick<RunOptions, "onLine"> {
 
 /** Carries out steps, and keeps the state that they lead to. */
 export class Executor {
-  state: State = AT_REST;
+  state: State;
   readonly machine: Machine;
   readonly sending: SendSteps;
   private readonly servers = new Map<string, Server>();
@@ -61,6 +62,7 @@ export class Executor {
     private readonly signal: AbortSignal,
     private readonly listeners: Listeners = {},
   ) {
+    this.state = { ...AT_REST, unscored: owedPasses(plan, store.history) };
     const telemetry = { path: join(store.path, FILES.telemetry), ...store.ids };
     this.machine = new Machine(withBounds(plan.cells), telemetry, store.log, signal);
     this.sending = new SendSteps(plan, store, this.machine, listeners.onLine);
@@ -146,6 +148,12 @@ export class Executor {
         await sending.tryOne(await this.ready(cell));
         await this.findServingCard(await this.ready(cell));
         return settings.meter && this.takeBaseline();
+      case "score":
+        return runPass(this.plan, store, await this.ready(cell), step.pass, (activity) =>
+          this.listeners.onActivity?.(activity),
+        );
+      case "tryScore":
+        return tryPass(this.plan, await this.ready(cell));
       case "idle":
         return this.sampleIdle(await this.ready(cell));
       case "warm":

@@ -73,7 +73,7 @@ async function begin(
 ): Promise<void> {
   if (store.history.earlier)
     store.log.warn(`Resuming ${store.path}: ${total - pending.length} of ${total} rounds are done.`);
-  const cells = withBounds(cellsOf(pending));
+  const cells = withBounds(cellsOf([...pending, ...executor.state.unscored]));
   await executor.machine.requireGpus(cells);
   await executor.machine.takeGpus(cells);
   const fileLimit = fileLimitProblem(cells);

@@ -2,6 +2,7 @@ import type { Backend } from "../backends/backend.js";
 import { addressOf } from "../backends/control.js";
 import { BACKENDS } from "../backends/index.js";
 import type { Cell, Settings } from "../plan/cell.js";
+import { referenceFirst } from "../plan/fidelity.js";
 import { makePlan, parseShard, selectCells } from "../plan/plan.js";
 import { Secrets } from "../plan/secrets.js";
 import { fileSource, flagSource, objectSource } from "../plan/source.js";
@@ -12,6 +13,7 @@ import { locateFolder, readRunFile } from "../store/locate.js";
 import { groupBy, keyOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { setDefaultContexts } from "../workload/context.js";
+import { fidelityPrompts } from "../workload/fidelity-prompts.js";
 import { readPromptsFile } from "../workload/prompts-file.js";
 import { promptsHash, readSources } from "../workload/sources.js";
 import { isTable } from "../workload/table-file.js";
@@ -32,6 +34,10 @@ export async function loadPlan(config: RunConfig, options: PlanOptions): Promise
   const plan = makePlan(hasOnlyFlags ? flagSource({}) : source, flags, backends);
   const shard = options.shard === undefined ? null : parseShard(options.shard);
   if (shard && !options.out) throw new UsageError("--shard needs --out DIR, the same for every shard.");
+  if (shard && plan.fidelity)
+    throw new UsageError(
+      "fidelity cannot go with --shard, as every arm needs the reference's text. Score it in a run of its own.",
+    );
 
   const warn = (text: string): void => options.onLog?.("warn", text);
   for (const name of plan.unused)
@@ -51,7 +57,8 @@ export async function loadPlan(config: RunConfig, options: PlanOptions): Promise
   setDefaultContexts(settingContext, sources);
   return {
     plan,
-    cells: selectCells(plan.cells, [options.only ?? []].flat(), shard),
+    cells: referenceFirst(selectCells(plan.cells, [options.only ?? []].flat(), shard), plan.fidelity),
+    fidelityPrompts: plan.fidelity ? await fidelityPrompts(plan.fidelity, warn) : [],
     shard,
     secrets: new Secrets(plan.cells.map((cell) => cell.settings)),
     backendOf,

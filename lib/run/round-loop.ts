@@ -6,6 +6,7 @@ import type { PlannedRound } from "../plan/order.js";
 import type { RoundLine } from "../schema/round-line.js";
 import { isLoad } from "../schema/search.js";
 import { blamesServer, GiveUp, ServerLost } from "../send/failures.js";
+import { passOf } from "../store/passes.js";
 import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
 import { Executor, KEPT_CONNECTION_S } from "./executor.js";
@@ -14,7 +15,8 @@ import type { RunOptions } from "./options.js";
 import { ProgressMeter } from "./progress.js";
 import type { Schedule } from "./schedule.js";
 import type { SentRound } from "./send-steps.js";
-import { cellsOf, stepsFor, stepsToLeaveRound, stepsToStop } from "./steps.js";
+import type { State } from "./state.js";
+import { cellsOf, type Step, stepsFor, stepsToLeaveRound, stepsToScore, stepsToStop } from "./steps.js";
 
 const DEFAULT_MAX_RESTARTS = 3;
 /** So many rounds in a row without one success show that more would only burn through the plan. */
@@ -35,6 +37,8 @@ export class RoundLoop {
   private readonly failedInArm = new Map<string, number>();
   private readonly failedInCell = new Map<string, number>();
   private readonly pausedInCell = new Map<string, number>();
+  /** Of the current round's time, what later rounds will not take again. */
+  private scoringS = 0;
   private lostRound: string | null = null;
 
   constructor(
@@ -69,8 +73,16 @@ export class RoundLoop {
       const { cell } = round;
       const [started, committed] = [now(), store.rounds.length];
       this.current = round;
-      await this.attempt(round).catch((error) => this.giveUp(cell, error));
-      if (store.rounds.length > committed) this.progress.finished(cell, now() - started);
+      this.scoringS = 0;
+      await this.attempt(cell, (state) => stepsFor(state, round, this.plan.backendOf));
+      if (store.rounds.length > committed) this.progress.finished(cell, now() - started - this.scoringS);
+    }
+    for (const { cell, isReference } of this.executor.state.unscored) {
+      const { fidelity } = store.run;
+      if (this.givenUp.has(idOf(cell)) || !(isReference || passOf(fidelity, fidelity?.reference ?? "")))
+        continue;
+      this.current = { cell, repeat: 0, interleaveId: null, turn: null };
+      await this.attempt(cell, (state) => stepsToScore(state, cell, this.plan.backendOf));
     }
   }
 
@@ -89,17 +101,25 @@ export class RoundLoop {
     return round;
   }
 
-  private async attempt(round: PlannedRound): Promise<void> {
+  private attempt(cell: Cell, stepsFrom: (state: State) => Step[]): Promise<void> {
+    return this.carryOut(cell, stepsFrom).catch((error) => this.giveUp(cell, error));
+  }
+
+  private async carryOut(cell: Cell, stepsFrom: (state: State) => Step[]): Promise<void> {
     const { executor } = this;
     this.lostRound = null;
-    await executor.machine.requireGpus([round.cell]);
+    await executor.machine.requireGpus([cell]);
     try {
-      await executor.execute(stepsFor(executor.state, round, this.plan.backendOf));
+      for (const step of stepsFrom(executor.state)) {
+        const started = now();
+        await executor.execute([step]);
+        if (step.kind === "score") this.scoringS += now() - started;
+      }
     } catch (error) {
       await executor.execute(stepsToLeaveRound(executor.state));
       this.signal.throwIfAborted();
       if (!(error instanceof ServerLost)) throw error;
-      await this.recover(round.cell, error);
+      await this.recover(cell, error);
     }
   }
 

@@ -2,6 +2,7 @@ import type { HookScope } from "../host/hooks.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import { sizingKey } from "../plan/keys.js";
 import { afterOtherPrompts, afterServing, COLD, type Warmth } from "../server/warmth.js";
+import type { OwedPass } from "./score-step.js";
 import type { Step } from "./steps.js";
 
 /** What a launch has set up so far. It is a value, so a dry run and an estimate can follow it without acting. */
@@ -25,6 +26,7 @@ export interface State {
   readonly sized: ReadonlySet<string>;
   /** Arms that have had their probes and their idle baseline. */
   readonly introduced: ReadonlySet<string>;
+  readonly unscored: readonly OwedPass[];
 }
 
 export const AT_REST: State = {
@@ -38,12 +40,13 @@ export const AT_REST: State = {
   mayHaveLostCap: false,
   sized: new Set(),
   introduced: new Set(),
+  unscored: [],
 };
 
 export const after = (state: State, step: Step): State => ({ ...state, ...changeOf(state, step) });
 
 function changeOf(
-  { scopes, turn, warmth, mayHaveRestarted, sized, introduced }: State,
+  { scopes, turn, warmth, mayHaveRestarted, sized, introduced, unscored }: State,
   step: Step,
 ): Partial<State> {
   const { cell } = step;
@@ -73,6 +76,12 @@ function changeOf(
     case "probe":
     case "try":
       return { warmth: afterOtherPrompts(warmth, settings) };
+    case "score":
+    case "tryScore":
+      return {
+        warmth: afterOtherPrompts(warmth, settings),
+        unscored: unscored.filter((pass) => pass !== step.pass),
+      };
     case "idle":
       return { introduced: new Set(introduced).add(settings.arm) };
     case "warm":

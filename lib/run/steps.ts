@@ -1,11 +1,13 @@
 import type { Backend } from "../backends/backend.js";
 import type { HookScope } from "../host/hooks.js";
 import { type Cell, countsWords, isManaged, type Settings } from "../plan/cell.js";
+import { passKey } from "../plan/fidelity.js";
 import { serverKey, sizingKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import { isWarm } from "../server/warmth.js";
 import { groupBy, unique } from "../util/collections.js";
 import { canonicalJson } from "../util/text.js";
+import type { OwedPass } from "./score-step.js";
 import { AT_REST, after, type State } from "./state.js";
 
 /** One thing that a launch does. `run` and `check` execute steps, the dry run prints them, the estimate prices them. */
@@ -16,6 +18,7 @@ export type Step = { cell: Cell } & (
   | { kind: "unload"; isForColdRound: boolean }
   | { kind: "cap"; from: Settings | null; mayBeLost: boolean }
   | { kind: "size" | "probe" | "idle" | "warm" | "cool" | "try" | "restore" }
+  | { kind: "score" | "tryScore"; pass: OwedPass }
   | ({ kind: "measure" } & PlannedRound)
 );
 
@@ -74,6 +77,14 @@ class StepList {
     if (setsGpu(settings) ? !isSet : from && setsGpu(from)) this.add({ kind: "cap", cell, from, mayBeLost });
   }
 
+  /** The others wait for the reference, whose text they are asked about. */
+  score(cell: Cell, kind: "score" | "tryScore" = "score"): void {
+    const { unscored } = this.state;
+    const pass = unscored.find((owed) => passKey(owed.cell.settings) === passKey(cell.settings));
+    const mustWait = kind === "score" && unscored.some((owed) => owed.isReference && owed !== pass);
+    if (pass && !mustWait) this.add({ kind, cell, pass });
+  }
+
   size(cell: Cell): void {
     const { settings } = cell;
     const isGenerated =
@@ -104,6 +115,7 @@ export const stepsFor = (state: State, round: PlannedRound, backendOf: BackendOf
     }
     list.arrive(cell, backendOf);
     list.size(cell);
+    list.score(cell);
     if (!list.state.introduced.has(settings.arm)) {
       if (settings.probe) list.add({ kind: "probe", cell });
       list.add({ kind: "idle", cell });
@@ -123,9 +135,18 @@ export const stepsFor = (state: State, round: PlannedRound, backendOf: BackendOf
 export const stepsToTry = (state: State, cell: Cell, isTried: boolean, backendOf: BackendOf): Step[] =>
   listed(state, (list) => {
     list.arrive(cell, backendOf);
-    if (isTried) return;
-    list.size(cell);
-    list.add({ kind: "try", cell });
+    if (!isTried) {
+      list.size(cell);
+      list.add({ kind: "try", cell });
+    }
+    list.score(cell, "tryScore");
+  });
+
+/** For a model whose rounds did not bring it its pass, as when `fidelity` is added to a finished run. */
+export const stepsToScore = (state: State, cell: Cell, backendOf: BackendOf): Step[] =>
+  listed(state, (list) => {
+    list.arrive(cell, backendOf);
+    list.score(cell);
   });
 
 export const stepsToUnload = (state: State, backendOf: BackendOf): Step[] =>
@@ -156,16 +177,21 @@ export const closingSteps = (state: State, cells: Cell[]): Step[] =>
   });
 
 /** The steps of a launch in which nothing goes wrong. */
-export function* plannedSteps(rounds: PlannedRound[], backendOf: BackendOf): Generator<Step> {
-  const cells = cellsOf(rounds);
-  let state = AT_REST;
+export function* plannedSteps(
+  rounds: PlannedRound[],
+  backendOf: BackendOf,
+  unscored: OwedPass[] = [],
+): Generator<Step> {
+  const cells = cellsOf([...rounds, ...unscored]);
+  let state: State = { ...AT_REST, unscored };
   function* follow(steps: Step[]): Generator<Step> {
     state = steps.reduce(after, state);
     yield* steps;
   }
   yield* follow(openingSteps(cells));
   for (const round of rounds) yield* follow(stepsFor(state, round, backendOf));
+  for (const { cell } of state.unscored) yield* follow(stepsToScore(state, cell, backendOf));
   yield* closingSteps(state, cells);
 }
 
-export const cellsOf = (rounds: PlannedRound[]): Cell[] => unique(rounds.map(({ cell }) => cell));
+export const cellsOf = (rounds: readonly { cell: Cell }[]): Cell[] => unique(rounds.map(({ cell }) => cell));

@@ -8,6 +8,7 @@ export const FILES = {
   texts: "texts.jsonl",
   abandoned_chunks: "abandoned-chunks.jsonl",
   abandoned_texts: "abandoned-texts.jsonl",
+  fidelity: "fidelity.jsonl",
   telemetry: "telemetry.jsonl",
   run: "run.json",
   progress: "progress.json",

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { fidelityRecordSchema } from "./fidelity.js";
 import { searchRecordSchema, sloSchema } from "./search.js";
 
 const maybeText = z.string().nullable();
@@ -93,6 +94,7 @@ export const runFileSchema = z.object({
   files: z.record(z.string(), z.object({ bytes: count, sha256: z.string() })),
   altered: z.array(z.string()).optional().describe("Files that a launch found changed since the one before"),
   searches: z.array(searchRecordSchema).optional(),
+  fidelity: fidelityRecordSchema.nullish(),
 });
 
 export type RunFile = z.infer<typeof runFileSchema>;

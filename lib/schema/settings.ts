@@ -2,6 +2,7 @@ import { basename } from "node:path";
 import { z } from "zod";
 import { simOptionsSchema } from "../simulator/options.js";
 import { canonicalJson } from "../util/text.js";
+import { fidelityValue } from "./fidelity.js";
 import { flag, float, integer, text } from "./fields.js";
 import { MAX_TOKENS, outputLengths, promptLengths } from "./lengths.js";
 import { searchValue } from "./search.js";
@@ -439,6 +440,11 @@ export const ADDED_SETTINGS = {
       searchValue,
       "What to search for: rate, concurrency, power_cap_w or clock_mhz; or {over, from, to, max_slowdown}",
       { notExported: true, keeps: ["warm-up"] },
+    ),
+    fidelity: one(
+      fidelityValue,
+      "The arm whose next-token probabilities the others are held against; or {reference, prompts_file, positions}",
+      { runWide: true, notExported: true, asWritten: true },
     ),
     server_starts: one(
       whole(1, 1000),

@@ -95,7 +95,13 @@ export const shareOf = (written: string | number): number =>
 /** The entries of a mapping, which a flag gives as text. Undefined for any other value. */
 export function mappingIn(written: unknown): [string, unknown][] | undefined {
   const inner = typeof written === "string" ? /^\s*\{(.*)\}\s*$/.exec(written)?.[1] : undefined;
-  const pairs = inner?.split(",").map((pair) => pair.replace(/["'\s]/g, "").split(/[:=]/));
+  const pairs = inner?.split(",").map(
+    (pair) =>
+      /^([^:=]*)[:=]?(.*)/s
+        .exec(pair)
+        ?.slice(1)
+        .map((part) => part.replace(/["']/g, "").trim()) ?? [],
+  );
   const entries = pairs ?? (isRecord(written) ? Object.entries(written) : undefined);
   return entries?.map(([key, value]) => [snakeCase(String(key)), value]);
 }

@@ -15,6 +15,10 @@ export function mixedHash(seed: number, index: number): number {
   return (hash ^ (hash >>> 16)) >>> 0;
 }
 
+/** The words that may begin the text that `seed` stands for, from the one that does at rank 0. */
+export const wordAfter = (seed: number, rank: number): string =>
+  WORDS[(mixedHash(seed, 0) + rank) % WORDS.length] as string;
+
 /** Tokens `from` up to `to` of the endless text that `seed` stands for. It needs no escaping in JSON. */
 export function answerText(seed: number, from: number, to: number): string {
   let text = "";

@@ -112,6 +112,12 @@ export const simOptionsSchema = z.strictObject({
     .max(4)
     .default(0)
     .describe("How much that length differs from prompt to prompt: the deviation of its logarithm"),
+  divergence: z
+    .number()
+    .min(0)
+    .max(1)
+    .default(0)
+    .describe("Share of prompts after which its logprobs swap the two likeliest tokens, each a KL of 0.173"),
   tokens_per_chunk: positiveCount.default(1).describe("Tokens in each streamed event"),
   fault: unset(z.enum(FAULTS), "How requests go wrong"),
   fault_rate: z.number().min(0).max(1).default(1).describe("Share of requests that get the fault"),

@@ -3,6 +3,7 @@ import { existsSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { type Cell, cellId, idOf } from "../plan/cell.js";
 import type { Shard } from "../plan/plan.js";
+import type { FidelityRecord } from "../schema/fidelity.js";
 import { FILES } from "../schema/files.js";
 import { isSpoilt, type RoundLine } from "../schema/round-line.js";
 import type { RunFile } from "../schema/run-file.js";
@@ -12,6 +13,7 @@ import { randomId, seedOf } from "../util/random.js";
 import { type Recordable, refuseChanges } from "./arm-records.js";
 import { type Audit, auditRounds } from "./integrity.js";
 import { idOfShards, readRunFile } from "./locate.js";
+import { fidelityRecord } from "./passes.js";
 import { owedRepeats, probeIds } from "./run-record.js";
 
 /** A plan, and the part of it that one launch is to run. */
@@ -19,6 +21,8 @@ export interface Selection extends Recordable {
   /** The cells that this process is to run. */
   cells: Cell[];
   shard: Shard | null;
+  /** Empty without `fidelity`. */
+  fidelityPrompts: string[];
 }
 
 /** What a folder holds of a run. */
@@ -31,6 +35,7 @@ export interface History extends Pick<RunFile, "run_id" | "plan_seed"> {
   edited: Audit["edited"];
   /** The files of details that finished rounds wrote to, and that were then deleted. */
   removed: DetailName[];
+  fidelity: FidelityRecord | null;
 }
 
 /** Reads a folder without changing it, and refuses one that this plan cannot go on with. */
@@ -61,6 +66,7 @@ export function readHistory(folder: string, selection: Selection): History {
     short,
     edited,
     removed: removed.filter((name) => committed.some((round) => round[`${name}_sha256`])),
+    fidelity: fidelityRecord(folder, selection, earlier, committed),
   };
 }
 
@@ -73,7 +79,7 @@ function refuseUnreadable(folder: string, earlier: RunFile | null): void {
     );
   }
   // Its rounds would pass for lost, and be measured again.
-  const packed = [FILES.streams, FILES.rounds, FILES.chunks, FILES.texts].find(
+  const packed = [FILES.streams, FILES.rounds, FILES.chunks, FILES.texts, FILES.fidelity].find(
     (name) => has(`${name}.gz`) && !has(name),
   );
   if (packed)

@@ -80,6 +80,7 @@ export function runRecord(selection: Selection, history: History, launch: Launch
     files: {},
     altered: earlier?.altered ?? [],
     searches,
+    fidelity: structuredClone(history.fidelity),
   };
 }
 

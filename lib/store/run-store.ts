@@ -4,6 +4,7 @@ import { acquireLock, RUNNER, waitForLock } from "../host/lock.js";
 import { describeLaunch } from "../host/provenance.js";
 import { type Cell, cellId, idOf } from "../plan/cell.js";
 import { mendTail } from "../records/own-lines.js";
+import type { FidelityLine, FidelityRecord, Pass } from "../schema/fidelity.js";
 import { floatFields, formatLine } from "../schema/fields.js";
 import { FILES, slug } from "../schema/files.js";
 import { type RoundLine, roundLineSchema } from "../schema/round-line.js";
@@ -27,6 +28,7 @@ import {
   digestWithLine,
   roundDigest,
 } from "./integrity.js";
+import { dropStrayLines } from "./passes.js";
 import { type OnLog, RunLog } from "./run-log.js";
 import { actualCounts, hasDroppedRounds, notRun, plannedCounts, repeatsIn, runRecord } from "./run-record.js";
 
@@ -194,6 +196,17 @@ export class RunStore {
     this.save();
   }
 
+  /** A pass counts only once its lines are on the disk. It takes the place of one that failed. */
+  async addPass(pass: Pass, lines: FidelityLine[]): Promise<void> {
+    const record = this.run.fidelity as FidelityRecord;
+    this.requireInPlace();
+    const appender = Appender.open(join(this.path, FILES.fidelity), this.options.onFailure);
+    for (const line of lines) appender.append(`${JSON.stringify(line)}\n`);
+    await appender.sync().finally(() => appender.close());
+    record.passes = [...record.passes.filter(({ arms }) => !arms.includes(pass.arm)), pass];
+    this.save();
+  }
+
   /** For `status`. It is no result, so a failure to write it stops nothing. */
   tell(progress: object): void {
     if (!this.isInPlace) return;
@@ -256,6 +269,8 @@ export class RunStore {
       : [];
     vouchedFor.push(...DETAIL_NAMES.map((name) => FILES[name]));
     const changes = earlier ? [...(await changedFiles(this.path, earlier))] : [];
+    // Without it, every arm is scored anew.
+    if (!existsSync(join(this.path, FILES.fidelity))) vouchedFor.push(FILES.fidelity);
     const altered = changes.filter(([name]) => !vouchedFor.includes(name));
     for (const name of removed.filter((each) => !this.run.altered?.includes(FILES[each])))
       altered.push([FILES[name], "is missing"]);
@@ -265,6 +280,7 @@ export class RunStore {
     // Without digests while the files are rewritten, and then with them, in case this launch is killed.
     this.save();
     const abandoned = abandonAllBut(this.path, this.rounds);
+    dropStrayLines(this.path, this.history.fidelity);
     if (earlier) {
       this.run.files = await digestFiles(this.path);
       this.save();

@@ -1,6 +1,7 @@
 import { ByPosition } from "../../records/by-position.js";
 import type { ReadLine } from "../../records/check-stream.js";
 import type { ResultsSink } from "../../records/read-results.js";
+import type { FidelityLine } from "../../schema/fidelity.js";
 import type { RoundLine } from "../../schema/round-line.js";
 import type { RunFile } from "../../schema/run-file.js";
 import type { TelemetryLine } from "../../schema/telemetry-line.js";
@@ -47,6 +48,7 @@ export class Dataset implements ResultsSink {
   readonly probes: ReadLine[] = [];
   /** By arm, the warm-up waves in which some stream succeeded. */
   readonly warmUps = new Map<string, Set<unknown>>();
+  readonly scored: FidelityLine[] = [];
   readonly chunkFiles: string[] = [];
   /** Lines among the streams that are marked as warm-ups or probes. */
   unmeasured = 0;
@@ -93,6 +95,10 @@ export class Dataset implements ResultsSink {
 
   telemetry(line: TelemetryLine): void {
     this.gpus.add(line);
+  }
+
+  fidelity(line: FidelityLine): void {
+    this.scored.push(line);
   }
 
   chunks(path: string): void {

@@ -1,4 +1,4 @@
-import type { SummarizedCell } from "../../analysis/cell-summary.js";
+import { mainWorkload, type SummarizedCell } from "../../analysis/cell-summary.js";
 import { type Ranking, rank } from "../../analysis/conclusions/leaders.js";
 import { outsideSearches } from "../../analysis/conclusions/searches.js";
 import { failuresOf } from "../../analysis/conclusions/work.js";
@@ -8,7 +8,7 @@ import { sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined, type Section } from "../text/layout.js";
 import { summarySections } from "../text/summary-sentences.js";
-import { type ChartedCells, mainWorkload } from "./charted-cells.js";
+import type { ChartedCells } from "./charted-cells.js";
 import { folded, html, type Markup } from "./markup.js";
 import { CHARTED_METRICS, type ChartedMetric, capitalized, valueLabel } from "./metrics.js";
 

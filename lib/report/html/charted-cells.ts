@@ -1,9 +1,9 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
 import type { CellSummary, SummarizedCell } from "../../analysis/cell-summary.js";
 import { type CellRef, keyOfArm, keyOfCell } from "../../analysis/labels.js";
-import { LOAD_LEVELS, loadOf, type SettingKey } from "../../analysis/settings.js";
+import { LOAD_LEVELS, type SettingKey } from "../../analysis/settings.js";
 import { numeral } from "../../analysis/words.js";
-import { bestBy, groupBy, maxOf, unique } from "../../util/collections.js";
+import { unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 import { clip, plural } from "../../util/text.js";
 import { settingText } from "../text/summary-columns.js";
@@ -85,17 +85,4 @@ export class ChartedCells {
       unique(cell.findings.map(({ code }) => code)).join(", "),
     ].filter(Boolean);
   }
-}
-
-/** The cells of the workload that speaks for a run: the heaviest of those that most arms completed, warm if it can be. */
-export function mainWorkload(cells: CellSummary[]): CellSummary[] {
-  const workloads = groupBy(cells, ({ cell }) => cell);
-  const answered = (group: CellSummary[]) => group.filter(({ ok }) => ok > 0).length;
-  const most = maxOf(workloads, answered);
-  const common = workloads.filter((group) => answered(group) === most);
-  const streamedFirst = common.toSorted(
-    ([a], [b]) => Number(a.stream === false) - Number(b.stream === false),
-  );
-  const warm = streamedFirst.filter(([{ warm_state }]) => warm_state !== "cold");
-  return bestBy(warm.length > 0 ? warm : common, ([cell]) => loadOf(cell)) ?? [];
 }

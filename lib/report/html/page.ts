@@ -17,6 +17,7 @@ import { ChartedCells } from "./charted-cells.js";
 import type { Chart } from "./charts/chart.js";
 import { comparisonCharts } from "./charts/comparison.js";
 import { distributionCharts } from "./charts/distributions.js";
+import { fidelityCharts } from "./charts/fidelity.js";
 import { lengthCharts, turnCharts } from "./charts/lengths.js";
 import { loadCharts } from "./charts/load.js";
 import { powerCharts } from "./charts/power.js";
@@ -87,6 +88,7 @@ async function compose(
   const methods = methodsParagraph(analysis, comparison);
   const parts: Part[] = [
     ["Search", await shown(searchCharts(chosen))],
+    ["Fidelity", await shown(fidelityCharts(chosen))],
     ["Findings", findingsList(analysis.summary.findings)],
     ["Distributions", await shown(distributionCharts(chosen))],
     ["Load", await shown([...loadCharts(chosen), ...lengthCharts(chosen), ...turnCharts(chosen)])],

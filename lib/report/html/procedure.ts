@@ -17,7 +17,7 @@ function ranged(counts: number[], noun: string): string {
 }
 
 /** How the rounds were run, by what the files show of it rather than by what the plan asked for. */
-export function procedure({ cells, runs, warmUps }: Analysis): Sentence[] {
+export function procedure({ cells, runs, warmUps, summary }: Analysis): Sentence[] {
   const total = (
     name:
       | "streams"
@@ -27,7 +27,7 @@ export function procedure({ cells, runs, warmUps }: Analysis): Sentence[] {
       | "crashes"
       | "streams_in_crashes"
       | "failed_in_crashes",
-  ) => sumOf(cells, ({ summary }) => summary[name]);
+  ) => sumOf(cells, (cell) => cell.summary[name]);
   const arms = groupBy(cells, keyOfArm);
   const redone = sumOf(cells, ({ crashedRounds }) => crashedRounds.length);
   const failed = total("failed") + total("failed_in_crashes");
@@ -59,6 +59,14 @@ export function procedure({ cells, runs, warmUps }: Analysis): Sentence[] {
     total("rounds_abandoned") > redone &&
       `Interrupted rounds were set aside (${numeral(total("rounds_abandoned") - redone)}).`,
     unfinished.length > 0 && `The run did not finish (status: ${listed(unfinished)}).`,
+    ...unique(
+      summary.fidelity.flatMap(({ is_reference, reference, positions, prompts }) =>
+        is_reference && positions && prompts
+          ? `Outside the timed rounds, ${reference} continued ${plural(prompts, "raw prompt")} greedily, and at ${plural(positions, "position")} each model was asked for its 20 likeliest next tokens. ` +
+            "The KL divergence from the reference is a lower bound, as all tokens that are not in both lists count as one outcome. Its intervals, and those of top-1 agreement, are over prompts."
+          : [],
+      ),
+    ),
   ];
 }
 

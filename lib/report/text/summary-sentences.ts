@@ -6,6 +6,7 @@ import { numeral } from "../../analysis/words.js";
 import { groupBy, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { ESTIMATE_MARK } from "./delivery-grids.js";
+import { fidelitySections } from "./fidelity-sentences.js";
 import type { Grid } from "./grid.js";
 import { joined, type Section } from "./layout.js";
 import { precisionSections } from "./precision-sentences.js";
@@ -81,7 +82,12 @@ export function summarySections(summary: Summary): Section[] {
   const labels = new Labels(summary.cells);
   const speakers = new Set(summary.cells.filter((cell) => cell.speech).map(keyOfArm));
   const speaks = (arm: ArmRef) => speakers.has(keyOfArm(arm));
-  const writing = (arms: ArmAgreement[]) => arms.filter((arm) => !speaks(arm));
+  // That two texts differ says little once it is known by how much the models do.
+  const scored = new Set(summary.fidelity?.filter(({ reason }) => reason === null).map(keyOfArm));
+  const writing = (arms: ArmAgreement[]) => {
+    const writers = arms.filter((arm) => !speaks(arm));
+    return writers.every((arm) => scored.has(keyOfArm(arm))) ? [] : writers;
+  };
   const { probes, measured } = summary.outputs;
   const sentences = [
     ...agreementSentences(writing(probes), "the probe prompt", labels),
@@ -91,6 +97,7 @@ export function summarySections(summary: Summary): Section[] {
   const outputs = sentences.length > 0 ? [{ title: "Output", sentences }] : [];
   return [
     ...searchSections(summary),
+    ...fidelitySections(summary, labels),
     ...sweepSections(summary, labels),
     ...sloSections(summary, labels),
     ...precisionSections(summary, labels),

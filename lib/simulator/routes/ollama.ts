@@ -2,6 +2,7 @@ import { z } from "zod";
 import { sha256 } from "../../util/text.js";
 import { VERSION } from "../../util/version.js";
 import { planOutput } from "../job.js";
+import { topTokens, withTopTokens } from "../logprobs.js";
 import type { SimOptions } from "../options.js";
 import { HttpError } from "../reply.js";
 import { type SimPrompt, tokenize, tokenizeChat } from "../tokenizer.js";
@@ -14,6 +15,8 @@ const commonSchema = z.object({
   stream: flag,
   truncate: flag,
   shift: flag,
+  logprobs: flag,
+  top_logprobs: z.int().min(0).nullish(),
   think: z.union([z.boolean(), z.string()]).nullish(),
   keep_alive: z.union([z.number(), z.string()]).nullish(),
   options: z.object({ num_predict: z.int().nullish(), num_ctx: z.int().min(1).nullish() }).nullish(),
@@ -39,6 +42,11 @@ function serve(call: RouteCall, body: OllamaBody, whole: SimPrompt | undefined):
   if (whole) {
     const work = workOf(options, body, whole, contextLength);
     const format = new OllamaFormat(reply.id, body.model, chat);
+    if (body.logprobs) {
+      const top = topTokens(options, whole, body.top_logprobs || 1);
+      const top_logprobs = top.map((each) => ({ ...each, bytes: [...Buffer.from(each.token)] }));
+      withTopTokens(format, top, (reply) => ({ ...reply, logprobs: [{ ...top_logprobs[0], top_logprobs }] }));
+    }
     submit(call, { ...work, model: load(), stream: body.stream !== false, format, onEnd });
     return;
   }

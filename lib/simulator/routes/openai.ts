@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { VERSION } from "../../util/version.js";
 import { planOutput } from "../job.js";
+import { topTokens, withTopTokens } from "../logprobs.js";
 import { HttpError } from "../reply.js";
 import { type SimPrompt, tokenize, tokenizeChat, tokenizeIds } from "../tokenizer.js";
 import { OpenAiFormat } from "./openai-format.js";
@@ -27,6 +28,7 @@ const chatSchema = commonSchema.extend({
   chat_template_kwargs: z.object({ enable_thinking: flag, thinking: flag }).nullish(),
 });
 const completionSchema = commonSchema.extend({
+  logprobs: z.int().min(0).nullish(),
   prompt: z.union([
     z.string(),
     tokenIds,
@@ -43,7 +45,13 @@ export function modelName({ models }: RouteCall, asked: string | null | undefine
   throw new HttpError(404, `The model \`${name}\` does not exist.`);
 }
 
-function generate(call: RouteCall, body: OpenAiBody, prompt: SimPrompt, thinking: boolean): void {
+function generate(
+  call: RouteCall,
+  body: OpenAiBody,
+  prompt: SimPrompt,
+  thinking: boolean,
+  logprobs = 0,
+): void {
   const { options, models, reply, received } = call;
   const chat = "messages" in body;
   const name = modelName(call, body.model);
@@ -63,6 +71,14 @@ function generate(call: RouteCall, body: OpenAiBody, prompt: SimPrompt, thinking
   const { include_usage, continuous_usage_stats } = body.stream_options ?? {};
   const counts = include_usage ? (continuous_usage_stats ? "continuous" : "final") : "none";
   const format = new OpenAiFormat(reply.id, name, chat, counts);
+  if (logprobs > 0) {
+    const top = topTokens(options, prompt, logprobs);
+    const top_logprobs = [Object.fromEntries(top.map(({ token, logprob }) => [token, logprob]))];
+    withTopTokens(format, top, (whole) => ({
+      ...whole,
+      choices: (whole.choices as object[]).map((choice) => ({ ...choice, logprobs: { top_logprobs } })),
+    }));
+  }
   submit(call, { model: models.load(name, received), prompt, output, stream: body.stream === true, format });
 }
 
@@ -77,7 +93,7 @@ export const OPENAI_ROUTES: Routes = {
   "POST /v1/completions"(call) {
     const body = readBody(call, completionSchema);
     const prompt = typeof body.prompt === "string" ? tokenize(body.prompt) : tokenizeIds(body.prompt);
-    generate(call, body, prompt, false);
+    generate(call, body, prompt, false, body.logprobs ?? 0);
   },
   "POST /tokenize"(call) {
     const { prompt, messages } = readBody(call, tokenizeSchema);

@@ -1,11 +1,11 @@
-import type { CellSummary } from "../../../analysis/cell-summary.js";
+import { type CellSummary, mainWorkload } from "../../../analysis/cell-summary.js";
 import type { CellComparison, Comparison } from "../../../analysis/compare/comparison.js";
 import { numeral, ratioText } from "../../../analysis/words.js";
 import { groupBy, unique } from "../../../util/collections.js";
 import { printable } from "../../../util/terminal.js";
 import { clip } from "../../../util/text.js";
 import { intervalText } from "../../text/comparison-sentences.js";
-import { type ChartedCells, mainWorkload } from "../charted-cells.js";
+import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric, capitalized, comparedIn, withUnit } from "../metrics.js";
 import { logarithmic, quantity, rowAxis, rowStep, seriesChannel, spansOver } from "./channels.js";
 import { type Chart, type ChartRow, daggers, failureNote, MUTED, type Spec, TIP } from "./chart.js";

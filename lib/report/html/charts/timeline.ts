@@ -1,4 +1,4 @@
-import type { SummarizedCell } from "../../../analysis/cell-summary.js";
+import { mainWorkload, type SummarizedCell } from "../../../analysis/cell-summary.js";
 import { PAGE_ID } from "../../../analysis/dataset/gpu-samples.js";
 import { known } from "../../../analysis/distribution.js";
 import { cellRef } from "../../../analysis/labels.js";
@@ -7,7 +7,7 @@ import { pagedRounds, samplesIn } from "../../../analysis/server-view.js";
 import { isInWaves } from "../../../analysis/settings.js";
 import { figure, numeral, percent } from "../../../analysis/words.js";
 import { bestBy, unique } from "../../../util/collections.js";
-import { type ChartedCells, mainWorkload } from "../charted-cells.js";
+import type { ChartedCells } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
 import { extentOf, quantity } from "./channels.js";
 import { ALARM, type Chart, type ChartRow, INK, MUTED, type Spec, TIP } from "./chart.js";

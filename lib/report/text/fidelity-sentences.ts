@@ -1,0 +1,104 @@
+import type { Summary } from "../../analysis/analyze.js";
+import type { Ratio } from "../../analysis/conclusions/trade.js";
+import type { Bounded } from "../../analysis/divergence.js";
+import type { Fidelity } from "../../analysis/fidelity.js";
+import { keyOfCell, type Labels } from "../../analysis/labels.js";
+import { figure, percent } from "../../analysis/words.js";
+import { bestBy, groupBy, keyOf } from "../../util/collections.js";
+import { plural } from "../../util/text.js";
+import { joined, type Section } from "./layout.js";
+
+const MEMORY_WORDS = {
+  gpu_mib: (share: string) => `in ${share} of the GPU memory`,
+  server_mib: (share: string) => `in ${share} of the resident memory`,
+  model_mib: (share: string) => `with weights ${share} the size`,
+};
+const CONTEXT_CHARS = 50;
+
+const withBounds = ({ estimate, low, high }: Bounded, show: (value: number) => string, after = ""): string =>
+  `${show(estimate)}${after} (${low === null || high === null ? "no interval" : `${show(low)} to ${show(high)}`})`;
+
+const times = (ratio: number): string => (ratio >= 0.1 && ratio < 10 ? ratio.toFixed(2) : figure(ratio));
+/** Rounded down, so that only full agreement reads as 100%. */
+export const agreementText = (share: number): string => `${Math.floor(1000 * share + 1e-9) / 10}%`;
+export const klText = (nats: number): string =>
+  nats === 0 ? "0" : nats < 1e-4 ? nats.toExponential(0) : nats.toPrecision(2);
+
+/** For each run with `fidelity`: a sentence for each model's trade, and the noise floor. */
+export function fidelitySections({ fidelity = [], cells }: Summary, labels: Labels): Section[] {
+  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+  const cellOf = ({ run_id, arm, cell }: Fidelity) => byKey.get(keyOfCell({ run_id, arm, cell: cell ?? "" }));
+  return groupBy(fidelity, ({ run_id }) => run_id).map((entries) => {
+    const reference = entries.find(({ arm, reference }) => arm === reference) ?? entries[0];
+    // Of a model's caps, the one that the reference has too.
+    const models = groupBy(
+      entries.filter(({ top1_agreement, is_reference }) => top1_agreement !== null && !is_reference),
+      ({ scored_as }) => scored_as,
+    ).map((own) => own.find(({ trade }) => trade?.against === reference.arm) ?? own[0]);
+    const unscored = groupBy(
+      entries.filter(({ reason }) => reason !== null),
+      ({ reason }) => keyOf(reason),
+    );
+    const cell = cellOf(reference);
+    const workload = cell && models.length > 0 && labels.workload(cell);
+    const spansBackends = models.some((each) => (cellOf(each) ?? cell)?.backend !== cell?.backend);
+    return {
+      title: `Fidelity to ${labels.arm(reference)}${workload ? `, with speed at ${workload}` : ""}`,
+      sentences: [
+        ...models.map((each) => tradeSentence(each, labels)),
+        ...unscored.map((own) => `No fidelity for ${labels.arms(own)}: ${own[0].reason}.`),
+        floorSentence(reference, labels, spansBackends),
+        ...models.map((each) => partingSentence(each, labels)),
+      ].filter((sentence) => sentence !== false),
+    };
+  });
+}
+
+function speedClause(speed: Ratio | null | undefined, against: string): string | false {
+  if (!speed || speed.obstacle) return false;
+  return speed.low !== null && speed.low <= 1 && (speed.high as number) >= 1
+    ? `cannot be told from ${against} in decode speed (${times(speed.low)} to ${times(speed.high as number)} times)`
+    : `decodes ${withBounds(speed, times, ` times as fast as ${against}`)}`;
+}
+
+function tradeSentence(entry: Fidelity, labels: Labels): string {
+  const { trade, reference } = entry;
+  const intervals = entry.intervals as NonNullable<Fidelity["intervals"]>;
+  const against = trade?.against ?? reference;
+  const speed = speedClause(trade?.decode_tok_s, against);
+  const energy = trade?.j_per_token;
+  const savings = [
+    trade?.memory && MEMORY_WORDS[trade.memory.of](percent(trade.memory.ratio)),
+    energy && !energy.obstacle && `on ${withBounds(energy, percent, " of the energy a token")}`,
+  ].filter(Boolean);
+  const gain = joined([speed || (savings.length > 0 && "runs"), savings.join(" and ")]);
+  const agreement = withBounds(intervals.top1_agreement, agreementText, " of the time");
+  const obstacle = trade?.decode_tok_s?.obstacle;
+  return joined([
+    `${labels.arm(entry)} ${gain && `${gain}, and `}picks the same token ${speed ? "" : `as ${against} `}${agreement}.`,
+    `Its KL divergence is at least ${withBounds(intervals.kl_lower_bound, klText)}.`,
+    !!obstacle && `Their speeds do not compare, as ${obstacle}.`,
+  ]);
+}
+
+function floorSentence(reference: Fidelity, labels: Labels, spansBackends: boolean): string | false {
+  const { noise_floor: floor, positions, prompts } = reference;
+  if (!floor) return false;
+  return joined([
+    `Noise floor: asked again, ${labels.arm(reference)} picks the same token ${agreementText(floor.top1_agreement)} of the time,`,
+    `with a KL of ${klText(floor.kl_lower_bound)}.`,
+    `All is over ${plural(positions ?? 0, "position")} in ${plural(prompts ?? 0, "prompt")}, with 95% intervals.`,
+    spansBackends && "Across backends, the engine's arithmetic counts too.",
+  ]);
+}
+
+function partingSentence(entry: Fidelity, labels: Labels): string | false {
+  const { partings, prompts, reference } = entry;
+  const first = bestBy(partings ?? [], ({ shared }) => -shared.length);
+  if (!first || !partings) return false;
+  const before = [...(first.prompt + first.shared)];
+  const context = `${before.length > CONTEXT_CHARS ? "…" : ""}${before.slice(-CONTEXT_CHARS).join("")}`;
+  const [place, theirs] = [context, first.reference_token].map((text) => JSON.stringify(text));
+  const own = first.token === null ? "the end, or part of a character" : JSON.stringify(first.token);
+  return `The answers of ${labels.arm(entry)} part from the reference's in ${partings.length} of ${plural(prompts ?? 0, "prompt")}. Soonest after ${place}, where ${reference} has ${theirs} and it has ${own}.`;
+}
