@@ -225,7 +225,10 @@ function endOf(search: SearchRecord, loads: Load[], edge: number, side: -1 | 1):
   // The longer an end stays undecided, the further out it goes, so that the rounds do not run out first.
   const inVain = sumOf(loads, (load) => (confirmedOutcome(load) === "undecided" ? load.asked.confirm : 0));
   const widening = Math.max(0, inVain / search.max_repeats - 1) ** 2;
-  const gap = (side < 0 ? BELOW_EDGE : ABOVE_EDGE) * RESOLUTION ** widening;
+  // Where only overload makes the edge, it is already placed low, and a load just under it is soon decided.
+  const beyond = loads.find(({ level }) => level > edge)?.tests.all;
+  const below = beyond && beyond.margin < -1 ? SAME : BELOW_EDGE;
+  const gap = (side < 0 ? below : ABOVE_EDGE) * RESOLUTION ** widening;
   const clear = onSide.filter(
     ({ level, tests: { all } }) =>
       outward(level, edge) <= gap && all?.outcome === wanted && clearance(all, side) > CLEAR,

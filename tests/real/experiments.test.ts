@@ -13,7 +13,7 @@ import { simulateRun } from "../helpers/experiments.js";
 import { writeRun } from "../helpers/results.js";
 import { expectRate, expectShare, TRIALS, trialsOf } from "./support/rates.js";
 
-// Seeded experiments on the batching model, with 2% noise. TRIALS=400 gives the rates in docs/questions.md.
+// Seeded experiments on the batching model, with 2% noise. TRIALS=200 gives the rates in docs/questions.md.
 
 const SERVER = { tokens: 48, decode_tok_s: 60, batch_slowdown: 0.08, slots: 24, prefill_tok_s: 5000 };
 const MIXED = { ...SERVER, spread: 0.5 };
@@ -146,11 +146,11 @@ test.each(
       0.1,
       searches.map(({ best }) => best > truth || best < 0.9 * truth),
     );
-    // Just under its capacity, a server is taken to be overloaded.
+    // Just under its capacity, a server is taken to be overloaded, as the answer says.
     expectShare(
       `${name}: outside the ends`,
       0.05,
-      searches.map(({ best, lowest_failed }) => best > truth || lowest_failed < 0.96 * truth),
+      searches.map(({ best, lowest_failed }) => best > truth || lowest_failed < (slo.ttft_ms > 10_000 ? 0.9 : 1) * truth),
     );
     tell(
       `${name}: rounds`,

@@ -100,7 +100,13 @@ function loadAnswer(search: Search, cell: CellSummary | undefined, cells: CellSu
     not_monotone: `the results are not monotone: ${met}${best === null ? " below" : ","} and ${failed}, yet ${listed(also_met.map(load))} met it again. Look at the findings, and measure a list of loads.`,
     unconfirmed: `${met}, and ${failed || "none is shown to miss it"}. The rounds ran out before both ends stood; raise max_repeats and resume, or use a longer duration_s.`,
   };
-  return joined([answers[status] as string, ...doubts]);
+  const { trend, share } = probeAt(search, lowest_failed) ?? {};
+  const mayYetSettle =
+    status === "found" &&
+    trend === "growing" &&
+    (share ?? 0) >= REQUIRED_SHARE &&
+    "A batch that is slow to settle looks like that too, so it may lie up to a tenth higher; a longer duration_s would tell.";
+  return joined([answers[status] as string, mayYetSettle, ...doubts]);
 }
 
 const points = (share: number): string => (100 * share).toFixed(1);
