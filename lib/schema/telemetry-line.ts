@@ -7,7 +7,9 @@ export const telemetryLineSchema = z.object({
   kind: z
     .enum(["gpu", "process", "meter", "server"])
     .meta({ description: "A GPU, a managed server's processes, the meter, or the server's metrics page" }),
-  t: float("Monotonic seconds, on the streams' clock: the middle of the query"),
+  t: float(
+    "Monotonic seconds, on the streams' clock: the middle of the query, or for a metrics page its end",
+  ),
   gpu_uuid: text("The GPU").nullable(),
   idle: flag("Part of an idle baseline: the model is loaded and no stream is open"),
   power_w: float("The board's draw, or the meter's").nullable(),

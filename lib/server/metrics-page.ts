@@ -13,7 +13,8 @@ type ServerFigures = Pick<RoundLine, Extract<keyof RoundLine, `page_${string}`>>
 
 /** A server may count a request a moment after its last token. */
 const [SETTLING_READS, SETTLING_S] = [3, 0.1];
-const MAX_FAILURES = 2;
+/** The next round waits for it. */
+const [TIMEOUT_S, MAX_FAILURES] = [2, 2];
 
 /** Where the arm's page is, if it is to be read. Its key goes only to the server that it is for. */
 export function pageOf({ settings, backend, address }: Client, facts: ServerFacts): PageWatch | null {
@@ -40,7 +41,7 @@ export class MetricsPage {
   static async find(place: PageWatch, isNamed: boolean, log: Log, signal: AbortSignal) {
     const page = new MetricsPage(place, log, signal);
     try {
-      await readPage(pageControl(place, signal), place.path);
+      await readPage(pageControl(place, TIMEOUT_S, signal), place.path);
       return page;
     } catch (error) {
       signal.throwIfAborted();
@@ -70,7 +71,7 @@ export class MetricsPage {
     if (this.failures >= MAX_FAILURES) return null;
     try {
       for (let reads = 1; ; reads++) {
-        const reading = await readPage(pageControl(this.place, this.signal), this.place.path);
+        const reading = await readPage(pageControl(this.place, TIMEOUT_S, this.signal), this.place.path);
         this.failures = 0;
         if (reads === SETTLING_READS || isSettled(reading)) return reading;
         await sleep(SETTLING_S, this.signal);

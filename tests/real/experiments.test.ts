@@ -150,7 +150,9 @@ test.each(
     expectShare(
       `${name}: outside the ends`,
       0.05,
-      searches.map(({ best, lowest_failed }) => best > truth || lowest_failed < (slo.ttft_ms > 10_000 ? 0.9 : 1) * truth),
+      searches.map(
+        ({ best, lowest_failed }) => best > truth || lowest_failed < (slo.ttft_ms > 10_000 ? 0.9 : 1) * truth,
+      ),
     );
     tell(
       `${name}: rounds`,

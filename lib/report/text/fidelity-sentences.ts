@@ -69,7 +69,10 @@ function tradeSentence(entry: Fidelity, labels: Labels): string {
   const energy = trade?.j_per_token;
   const savings = [
     trade?.memory && MEMORY_WORDS[trade.memory.of](percent(trade.memory.ratio)),
-    energy && !energy.obstacle && `on ${withBounds(energy, percent, " of the energy a token")}`,
+    energy &&
+      !energy.obstacle &&
+      !trade?.decode_tok_s?.obstacle &&
+      `on ${withBounds(energy, percent, " of the energy a token")}`,
   ].filter(Boolean);
   const gain = joined([speed || (savings.length > 0 && "runs"), savings.join(" and ")]);
   const agreement = withBounds(intervals.top1_agreement, agreementText, " of the time");
