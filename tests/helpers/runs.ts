@@ -64,3 +64,17 @@ export function processesIn(cwd) {
 }
 
 export const keyOf = (line) => `${line.arm} ${line.cell} ${line.repeat} ${line.stream_index}`;
+
+/** Does `work` while a second client keeps asking the server for completions. */
+export async function besideAnotherClient(url, work) {
+  const body = JSON.stringify({ prompt: "Hi", max_tokens: 10, ignore_eos: true });
+  const request = { method: "POST", headers: { "content-type": "application/json" }, body };
+  let isOn = true;
+  const other = (async () => {
+    while (isOn) await (await fetch(`${url}/v1/completions`, request)).text();
+  })();
+  return work().finally(() => {
+    isOn = false;
+    return other;
+  });
+}

@@ -6,7 +6,16 @@ import { report } from "../../lib/api/report.js";
 import { summarize } from "../../lib/api/summarize.js";
 import { groupMembers } from "../../lib/host/processes.js";
 import { streambench, tempFolder } from "../helpers/cli.js";
-import { eventually, keyOf, processesIn, readRun, runBriefly, startRun } from "../helpers/runs.js";
+import { findingCodes } from "../helpers/results.js";
+import {
+  besideAnotherClient,
+  eventually,
+  keyOf,
+  processesIn,
+  readRun,
+  runBriefly,
+  startRun,
+} from "../helpers/runs.js";
 import {
   freePort,
   llamaServer,
@@ -236,4 +245,22 @@ test("a rate search on llama-server ends with a rate that it serves, below one t
   expect(probes.at(-1).meets_slo).toBe(false);
   // A shared machine may leave an end unconfirmed.
   expect(best ?? 0).toBeLessThan(probes.at(-1).level);
+});
+
+test("llama-server's page counts our tokens, and shows a second client", async () => {
+  const { url } = await running(startLlamaServer, { model });
+  const config = {
+    backend: "llamacpp",
+    url,
+    concurrency: 2,
+    max_tokens: 200,
+    repeats: 2,
+    warmup: 1,
+    telemetry_hz: 10,
+  };
+  const alone = await runBriefly(config);
+  expect(alone.rounds.map(({ page_tokens }) => page_tokens)).toEqual([400, 400]);
+  expect(await findingCodes(alone.out)).not.toContain("foreign_traffic");
+  const { out } = await besideAnotherClient(url, () => runBriefly(config));
+  expect(await findingCodes(out)).toContain("foreign_traffic");
 });

@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
-import { runBriefly } from "../helpers/runs.js";
+import { findingCodes } from "../helpers/results.js";
+import { besideAnotherClient, runBriefly } from "../helpers/runs.js";
 import { startVllm, VLLM_MODEL, VLLM_WANTED } from "./support/vllm.js";
 
 test.runIf(VLLM_WANTED)(
@@ -30,6 +31,13 @@ test.runIf(VLLM_WANTED)(
         token_source: "usage",
       });
     expect((await generated()) - before).toBe(16 * 24);
+
+    const watched = { ...arm, max_tokens: 60, warmup: 1, telemetry_hz: 10 };
+    const alone = await runBriefly(watched);
+    expect(alone.rounds).toMatchObject([{ page_tokens: 120, page_requests: 2, page_preemptions: 0 }]);
+    expect(await findingCodes(alone.out)).not.toContain("foreign_traffic");
+    const beside = await besideAnotherClient(url, () => runBriefly(watched));
+    expect(await findingCodes(beside.out)).toContain("foreign_traffic");
 
     const sized = await runBriefly({ ...arm, prompt: null, prompt_length: [64, 1000, 4000] });
     for (const line of sized.streams)

@@ -15,7 +15,7 @@ import {
   waves,
   writeRun,
 } from "../helpers/results.js";
-import { runBriefly, simulator } from "../helpers/runs.js";
+import { besideAnotherClient, runBriefly, simulator } from "../helpers/runs.js";
 
 const WATCHED = { backend: "sim", telemetry_hz: 10 };
 
@@ -50,14 +50,9 @@ test("a full KV cache shows in the cell, the findings and the timeline, as the s
 
 test("a second client raises foreign_traffic", async () => {
   const { url } = await simulator();
-  const body = JSON.stringify({ prompt: "Hi", max_tokens: 50 });
-  let isOn = true;
-  const other = (async () => {
-    while (isOn) await (await fetch(`${url}/v1/completions`, { method: "POST", body })).text();
-  })();
-  const { out } = await runBriefly({ ...WATCHED, url, max_tokens: 200, repeats: 2 });
-  isOn = false;
-  await other;
+  const { out } = await besideAnotherClient(url, () =>
+    runBriefly({ ...WATCHED, url, max_tokens: 200, repeats: 2 }),
+  );
   const { findings } = await summarize(out);
   expect(findings.find(({ code }) => code === "foreign_traffic").evidence).toMatch(
     /2 of 2 rounds.*our streams got 400\./,

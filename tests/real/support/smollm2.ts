@@ -1,0 +1,44 @@
+import { writeFileSync } from "node:fs";
+import { delimiter, dirname, join } from "node:path";
+import { execa } from "execa";
+import { ROOT } from "../../helpers/cli.js";
+import { CACHE, findLlamaServer, findOllama, installOnce } from "./programs.js";
+
+/** The folder that the study's script fills: SmolLM2-135M-Instruct as GGUF files, and as Ollama's models. */
+export function findSmolLm2() {
+  return installOnce(join(CACHE, "smollm2"), "SmolLM2 as f16, q8_0 and q4_K_M", async (folder) => {
+    const bins = [await findOllama(), await findLlamaServer()].map(dirname);
+    const env = { PATH: [process.env.PATH, ...bins].join(delimiter) };
+    await execa(join(ROOT, "studies/smollm2/prepare.sh"), [folder], { env });
+  });
+}
+
+/** llama-perplexity's mean KL from f16, by quantization, on the texts of a fidelity.jsonl that was written under save_text. */
+export async function perplexityKl(lines, models, quantizations, folder) {
+  const texts = new Map(lines.filter(({ prompt }) => prompt).map((line) => [line.prompt_index, line]));
+  const file = join(folder, "texts.txt");
+  writeFileSync(
+    file,
+    [...texts.values()].map(({ prompt, continuation }) => prompt + continuation).join("\n\n"),
+  );
+  const program = join(dirname(await findLlamaServer()), "llama-perplexity");
+  const common = [
+    "-f",
+    file,
+    "-c",
+    "32",
+    "-b",
+    "32",
+    "-t",
+    "1",
+    "--kl-divergence-base",
+    join(folder, "f16.logits"),
+  ];
+  const runOn = (name, ...args) =>
+    execa(program, ["-m", join(models, `${name}.gguf`), ...common, ...args], { all: true });
+  await runOn("f16");
+  const means = {};
+  for (const name of quantizations)
+    means[name] = Number(/Mean +KLD: +(\S+)/.exec((await runOn(name, "--kl-divergence")).all)[1]);
+  return means;
+}
