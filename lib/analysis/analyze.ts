@@ -11,10 +11,11 @@ import { type Goodput, goodputAnswers } from "./conclusions/capacity.js";
 import { outsideSearches, type Search, searchesOf } from "./conclusions/searches.js";
 import { type Sweep, sweepsOf } from "./conclusions/sweeps.js";
 import type { Dataset } from "./dataset/dataset.js";
-import { type Fidelity, fidelityOf } from "./fidelity.js";
+import { type Fidelity, scoreFidelity, withStandings } from "./fidelity.js";
 import { findAll } from "./findings/find.js";
 import type { Finding } from "./findings/finding.js";
 import type { Slo } from "./goodput.js";
+import { markLatePages } from "./server-view.js";
 
 export interface Summary {
   schema: 1;
@@ -43,6 +44,8 @@ export interface Analysis {
 export function analyze(dataset: Dataset, bare: MeasuredCell[], slo?: Slo | null): Analysis {
   const { runs } = dataset;
   markRepeatedPrompts(bare);
+  markLatePages(bare);
+  const scores = scoreFidelity(runs, dataset.scored, bare);
   const cells = bare.map((cell) => summarizeCell(cell, sloFor(cell, runs, slo)));
   const findings = findAll(cells, runs, dataset.live);
   const summaries = cells.map((cell) => cell.summary);
@@ -58,7 +61,7 @@ export function analyze(dataset: Dataset, bare: MeasuredCell[], slo?: Slo | null
     goodput: goodputAnswers(slo ? cells : gridded),
     outputs: { probes: agreementOf(probes), measured: agreementOf(measuredAnswers(cells)) },
     searches,
-    fidelity: fidelityOf(runs, dataset.scored, gridded),
+    fidelity: withStandings(scores, gridded),
   };
   return { summary, cells, runs, probes, warmUps: dataset.warmUps, warnings: warningsOf(dataset, cells) };
 }

@@ -19,6 +19,10 @@ export interface MeasuredCell extends Omit<RawCell, "groups">, CellRounds {
   okRows: number[];
   /** Ok streams whose prompt the same model also got at another time in the run. */
   repeatedPrompts: number;
+  /** Its server's metrics page lacked some of our tokens after a round, here or in another cell. */
+  hasLatePage: boolean;
+  /** Shared by the cells that `fidelity` has shown to have one tokenizer. */
+  tokenizer: string | null;
   distinctTexts: number;
   /** A stream's output tokens, for totals. Unknown throughout where the server miscounts more than the odd stream. */
   tokensOf(row: number): number;
@@ -119,6 +123,8 @@ function cellFrom(raw: RawCell, dataset: Dataset): MeasuredCell {
     okRows,
     distinctTexts,
     repeatedPrompts: 0,
+    hasLatePage: false,
+    tokenizer: null,
     chunks: null,
   };
 }

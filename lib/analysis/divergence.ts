@@ -57,6 +57,9 @@ export function listsProblem(lines: FidelityLine[]): string | null {
   const shareOf = (test: (line: FidelityLine) => boolean): number => countOf(listed, test) / listed.length;
   const isMisspelt = ({ tokens, text }: FidelityLine): boolean =>
     tokens[0] !== null && !tokens.includes(text) && !tokens.includes(` ${text}`);
+  // An empty list stands for the end of the text, but no model that works ends it so often.
+  if (listed.length < (1 - 2 * MAX_LEFT_OUT) * lines.length)
+    return `it gave no logprobs at ${percent(1 - listed.length / lines.length)} of the positions`;
   if (shareOf(({ logprobs }) => sumOf(logprobs, Math.exp) > 1.01) > MAX_LEFT_OUT)
     return "its logprobs add up to more than 1, so they are not the logarithms of probabilities";
   if (shareOf(({ logprobs: [, second = -99] }) => second < -50) > 0.9)

@@ -2,6 +2,7 @@ import type { FidelityLine, FidelityRecord, Pass } from "../schema/fidelity.js";
 import { FILES } from "../schema/files.js";
 import type { RunFile } from "../schema/run-file.js";
 import { ensure, groupBy, keyOf } from "../util/collections.js";
+import type { MeasuredCell } from "./cell.js";
 import type { SummarizedCell } from "./cell-summary.js";
 import { type Standing, standingsOf } from "./conclusions/trade.js";
 import {
@@ -12,7 +13,7 @@ import {
   type Pairs,
   pairedLines,
 } from "./divergence.js";
-import type { ArmRef } from "./labels.js";
+import { type ArmRef, keyOfArm } from "./labels.js";
 
 /** Where an arm's greedy answer to a prompt first leaves the reference's. */
 export interface Parting {
@@ -50,22 +51,31 @@ const NO_FIGURES: Figures = {
   top1_missing: null,
 };
 
-/** Reads the cells' findings, so it comes after them. */
-export function fidelityOf(runs: RunFile[], lines: FidelityLine[], cells: SummarizedCell[]): Fidelity[] {
+type Score = Omit<Fidelity, keyof Standing>;
+
+/** Also sets the `tokenizer` of the cells whose arm has been shown to read text as its reference does. */
+export function scoreFidelity(runs: RunFile[], lines: FidelityLine[], cells: MeasuredCell[]): Score[] {
   // A copy of a run's folder brings all of it a second time.
   const once = groupBy(lines, (line) =>
     keyOf(line.pass_id, line.again, line.prompt_index, line.position),
   ).map(([line]) => line);
-  return groupBy(runs, ({ run_id }) => run_id).flatMap(([{ run_id, fidelity: record }]) => {
-    if (!record) return [];
-    const entries = scoresOf(record, once).map((entry) => ({ run_id, ...entry }));
-    const standings = standingsOf(
-      entries,
-      cells.filter((cell) => cell.run_id === run_id),
-    );
-    return entries.map((entry, at) => ({ ...entry, ...(standings[at] as Standing) }));
-  });
+  const scores = groupBy(runs, ({ run_id }) => run_id).flatMap(([{ run_id, fidelity: record }]) =>
+    record ? scoresOf(record, once).map((score) => ({ run_id, ...score })) : [],
+  );
+  const alike = new Set(scores.filter(({ reason }) => reason === null).map(keyOfArm));
+  for (const cell of cells) if (alike.has(keyOfArm(cell))) cell.tokenizer = cell.run_id;
+  return scores;
 }
+
+/** Reads the cells' findings, so it comes after them. */
+export const withStandings = (scores: Score[], cells: SummarizedCell[]): Fidelity[] =>
+  groupBy(scores, ({ run_id }) => run_id).flatMap((own) => {
+    const standings = standingsOf(
+      own,
+      cells.filter(({ run_id }) => run_id === own[0].run_id),
+    );
+    return own.map((score, at) => ({ ...score, ...(standings[at] as Standing) }));
+  });
 
 function scoresOf({ reference, arms, passes }: FidelityRecord, all: FidelityLine[]) {
   const passOf = (arm: string): Pass | undefined => passes.find((pass) => pass.arms.includes(arm));

@@ -1,5 +1,5 @@
 import type { RoundLine } from "../schema/round-line.js";
-import { bestBy, sumOf } from "../util/collections.js";
+import { bestBy, groupBy, keyOf, sumOf } from "../util/collections.js";
 import { isRecord } from "../util/text.js";
 import type { MeasuredCell } from "./cell.js";
 import { PAGE_ID, processId } from "./dataset/gpu-samples.js";
@@ -27,9 +27,8 @@ export interface Memory {
   model_mib: number | null;
 }
 
-/** The group of such a command holds only a client, and the server runs elsewhere. */
-const LAUNCHER =
-  /(^|[\s/"'])(docker(-compose)?|podman|nerdctl|kubectl|ssh|srun|systemctl|systemd-run|wsl)(\s|$)/;
+/** Such a command may listen itself, only to pass requests on. */
+const TUNNEL = /(^|[\s/"'])(ssh|kubectl|socat)(\s|$)/;
 /** Servers differ in whether they count a stream's first token, and its end. */
 const UNSURE_TOKENS_A_STREAM = 2;
 
@@ -52,6 +51,16 @@ export function ownTokens({ table, settings }: MeasuredCell, round: MeasuredRoun
 /** A page that counted fewer tokens than our streams got is not, or not all, of the server that made them. */
 const missesOurs = (cell: MeasuredCell, round: MeasuredRound): boolean =>
   round.line?.page_tokens != null && round.line.page_tokens < 0.9 * ownTokens(cell, round)[0];
+
+/** Sets each cell's `hasLatePage`. What a page counts late may land in any other cell's round. */
+export function markLatePages(cells: MeasuredCell[]): void {
+  const isShort = (cell: MeasuredCell): boolean =>
+    cell.rounds.some(
+      (round) => round.line?.page_tokens != null && round.line.page_tokens < ownTokens(cell, round)[0],
+    );
+  for (const own of groupBy(cells, ({ run_id, arm, server }) => keyOf(run_id, server?.url ?? arm)))
+    if (own.some(isShort)) for (const cell of own) cell.hasLatePage = true;
+}
 
 /** The rounds whose metrics page may be believed. */
 export const pagedRounds = (cell: MeasuredCell): MeasuredRound[] =>
@@ -88,7 +97,11 @@ export function serverViewOf(cell: MeasuredCell): ServerView | null {
       ),
     waiting_max: peakOf(sampled.map(requests_waiting.read)),
     kv_usage_max: peakOf(sampled.map(kv_usage.read)),
-    preemptions: known(totalOf((line) => line.page_preemptions)),
+    // A count over some of the rounds would pass for that of all.
+    preemptions:
+      rounds.length === cell.rounds.length
+        ? known(totalOf((line) => line.page_preemptions ?? Number.NaN))
+        : null,
     draft_acceptance:
       known(
         ofReplies(drafting(numbers.accepted_draft_tokens.read)) /
@@ -107,10 +120,10 @@ export function memoryOf(cell: MeasuredCell): Memory {
     .filter(({ gpus }) => gpus.length > 0)
     .map((round) => sumOf(round.gpus, ({ uuid }) => peakIn(round, uuid, memory_used_mib.read)));
   const server = cell.record?.settings.server;
-  const isOwnGroup = isRecord(server) && !server.stop && !LAUNCHER.test([server.command].flat().join(" "));
-  const resident = (isOwnGroup ? cell.rounds : []).map((round) =>
-    peakIn(round, processId(round.line?.server_start_id), rss_mib.read),
-  );
+  const isOwnGroup = isRecord(server) && !TUNNEL.test([server.command].flat().join(" "));
+  const resident = cell.rounds
+    .filter(({ line }) => isOwnGroup && line?.server_in_group)
+    .map((round) => peakIn(round, processId(round.line?.server_start_id), rss_mib.read));
   return {
     gpu_mib: peakOf(onCards),
     server_mib: peakOf(resident),

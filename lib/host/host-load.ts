@@ -67,6 +67,13 @@ export class HostLoad {
     };
   }
 
+  /** False where a process outside the group answers at `url`, as for a server in a container. Null if unknown. */
+  isServedBy(url: string, group: number | undefined): boolean | null {
+    if (group === undefined || !readProc("stat")) return null;
+    const listener = isOnThisMachine(url) ? this.listenerAt(portOf(new URL(url))) : null;
+    return listener !== null && Number(statOf(listener)?.[GROUP]) === group;
+  }
+
   private listenerAt(port: number): number | null {
     if (statOf(this.listeners.get(port) ?? 0) === null && this.listeners.get(port))
       this.listeners.delete(port);

@@ -1,6 +1,6 @@
 import { DEFAULT_POSITIONS } from "../schema/fidelity.js";
 import type { Choices } from "../schema/settings.js";
-import { unique } from "../util/collections.js";
+import { keyOf, unique } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import type { Cell, Settings } from "./cell.js";
 import { serverKey, turnsKey } from "./keys.js";
@@ -11,8 +11,22 @@ export interface FidelityPlan {
   positions: number;
 }
 
-/** Arms with one key differ only in such things as their cap, so one pass scores them all. */
-export const passKey = (settings: Settings): string => serverKey(settings) + turnsKey(settings);
+/**
+ * Arms with one key differ only in their cap or clock, so one pass scores them all. Their names must show that, as a
+ * hook, or the user between two launches, may put another model behind the same settings.
+ */
+export const passKey = (settings: Settings): string =>
+  keyOf(serverKey(settings), turnsKey(settings), nameWithoutLimits(settings));
+
+function nameWithoutLimits({ arm, power_cap_w, clock_mhz }: Settings): string {
+  const limits = [power_cap_w, clock_mhz].flatMap((limit) =>
+    limit === null ? [] : String(limit).replace("%", ""),
+  );
+  return limits.reduce(
+    (name, limit) => name.replace(new RegExp(`[-_@ ]?(?<![\\d.])${limit}(W|MHz|pct|%)?(?!\\d)`, "i"), ""),
+    arm,
+  );
+}
 
 export const writesText = ({ settings }: Cell): boolean => settings.backend !== "speech";
 

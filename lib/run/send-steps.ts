@@ -168,6 +168,7 @@ export class SendSteps {
       rest_s: machine.restOf(cell.settings),
       meter_scope: server.isRemote ? null : (cell.settings.meter?.scope ?? null),
       reason: reason ?? null,
+      server_in_group: machine.hostLoad.isServedBy(client.settings.url, process?.group),
       ...pageFigures,
     };
     return { line, lastFailure, pause };

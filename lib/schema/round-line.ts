@@ -63,6 +63,9 @@ export const roundLineSchema = z.object({
   power_cap_w: float("The proven cap, which a resumed run must have too; null without one").nullish(),
   meter_scope: text("What the arm's meter measures; null without one").nullish(),
   reason: text("Why a search, or precision, asked for the round; null for one of the plan's own").nullish(),
+  server_in_group: flag(
+    "A managed server listens from the process group that is sampled; null for another server, or if unknown",
+  ).nullish(),
   page_tokens: integer(
     "Output tokens by the server's metrics page, for any client; the page fields are null without one",
   ).nullish(),

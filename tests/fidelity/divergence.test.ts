@@ -70,6 +70,7 @@ test.each([
   ["a start token", (at) => ({ prompt_tokens: 6 + at }), /1 token longer.*start token/],
   ["no counts", () => ({ prompt_tokens: null }), /does not count/],
   ["lists that are missing", (at) => at % 4 === 0 && { tokens: [], logprobs: [] }, /no logprobs at 25%/],
+  ["replies without text or list", () => ({ text: "", tokens: [], logprobs: [] }), /no logprobs at 100%/],
   ["tokens without their space", () => ({ tokens: ["t0", "t1", "t2"], text: "t0" }), /leading space/],
   ["a vocabulary's own spelling", () => ({ tokens: ["▁t0", " t1", "▁t2"] }), /spell tokens otherwise/],
   ["probabilities after sampling", () => ({ logprobs: [0, -9999, -9999] }), /after sampling/],

@@ -174,3 +174,33 @@ test.each([
     message,
   );
 });
+
+test.each([
+  [[{ arm: "f16" }, { arm: "q4" }], 2],
+  [
+    [
+      { arm: "f16", power_cap_w: 200 },
+      { arm: "q4", power_cap_w: 300 },
+    ],
+    2,
+  ],
+  [[{ quantization: "f16", power_cap_w: [null, 200, "70%", "auto"], clock_mhz: [null, 1200] }], 1],
+  [[{ arm: "f16@{power_cap_w}", quantization: "f16", power_cap_w: [200, 287.5] }], 1],
+])(
+  "arms share a pass only if their names differ in no more than a cap or a clock: %j",
+  async (arms, passes) => {
+    const steps = await dryRun({ backend: "sim", fidelity, arms });
+    expect(steps.filter((step) => step.startsWith("score"))).toHaveLength(passes);
+  },
+);
+
+test("the trade is told at a cap that both models have", async () => {
+  const arms = [
+    { quantization: "f16", power_cap_w: [200, 300], sim: { ttft_ms: 1 } },
+    { quantization: "q4", power_cap_w: [150, 300], sim: { ttft_ms: 2 } },
+  ];
+  const { out } = await runBriefly({ backend: "sim", settle_s: 0, arms, fidelity });
+  expect(formatSummary(await summarize(out)).replace(/\s+/g, " ")).toMatch(
+    /sim-q4-300W decodes \S+ times as fast as sim-f16-300W/,
+  );
+});

@@ -5,7 +5,7 @@ import { armRecord, failure, gpuSamples, roundLines, runFile, waves, writeRun } 
 const POSITIONS = 400;
 
 /** Each arm has a speed, the positions in 20 at which it picks another token, and its memory. The first is the reference. */
-async function summaryOf(arms, roundFields = {}) {
+async function summaryOf(arms, roundFields = () => ({})) {
   const streams = Object.entries(arms).flatMap(([arm, { speed, each = () => ({}) }], at) =>
     waves({
       arm,
@@ -14,7 +14,7 @@ async function summaryOf(arms, roundFields = {}) {
       each: (index, repeat) => ({ speed: speed * (1 + repeat / 500), ...each(index) }),
     }),
   );
-  const rounds = roundLines(streams, () => ({ gpu_uuids: "GPU-0", ...roundFields }));
+  const rounds = roundLines(streams, (line) => ({ gpu_uuids: "GPU-0", ...roundFields(line) }));
   const names = Object.keys(arms);
   const { run_id, launch_id } = streams[0];
   const linesOf = (arm, again) =>
@@ -70,6 +70,15 @@ test("an arm is beaten only by one that is shown to be better in both", async ()
   expect(fidelity.filter(({ unbeaten }) => !unbeaten.decode_tok_s).map(({ arm }) => arm)).toEqual(["poor"]);
 });
 
+test("arms that were shown to have one tokenizer compare, whatever words they chose", async () => {
+  const [f16, q4] = [400, 500].map((text_chars) => () => ({ text_chars }));
+  const { fidelity } = await summaryOf({
+    f16: { ...F16, each: f16 },
+    q4: { speed: 80, misses: 2, each: q4 },
+  });
+  expect(fidelity[1].trade.decode_tok_s).toMatchObject({ estimate: expect.closeTo(1.6), obstacle: null });
+});
+
 test("no gain is claimed within the noise, or for an arm whose streams failed", async () => {
   expect(textOf(await summaryOf({ f16: F16, q8: { speed: 50.1, misses: 1 } }))).toMatch(
     /q8 cannot be told from f16/,
@@ -82,6 +91,14 @@ test("no gain is claimed within the noise, or for an arm whose streams failed", 
 
 test("on a card that others use too, the weights' size stands in for its memory", async () => {
   const arms = { f16: F16, q4: { speed: 80, misses: 2, mib: 9000 } };
-  const { fidelity } = await summaryOf(arms, { gpu_other_processes: "python" });
+  const { fidelity } = await summaryOf(arms, () => ({ gpu_other_processes: "python" }));
   expect(fidelity[1].trade.memory).toEqual({ of: "model_mib", ratio: 0.25 });
+});
+
+test("no arm is called faster than one whose server had other work", async () => {
+  const arms = { f16: F16, q4: { speed: 80, misses: 2 } };
+  const summary = await summaryOf(arms, ({ arm }) => ({ page_tokens: arm === "f16" ? 2000 : 404 }));
+  expect(textOf(summary)).toMatch(
+    /speeds do not compare, as q4 is held against an arm that has foreign_traffic/,
+  );
 });

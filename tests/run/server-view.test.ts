@@ -138,30 +138,38 @@ test("queue time is the mean over all the page's requests, and late counts are n
 });
 
 test.each([
-  [["llama-server"], 300],
-  [["sudo", "docker", "run", "vllm"], null],
-])("memory is the peak within the rounds, over all the arm's cards: %j", async (command, server_mib) => {
-  const streams = waves({ repeats: 2, concurrency: 1 });
-  const rounds = roundLines(streams, () => ({ gpu_uuids: "GPU-0,GPU-1", server_start_id: "s" }));
-  const resident = (t, rss_mib) => ({
-    launch_id: rounds[0].launch_id,
-    kind: "process",
-    server_start_id: "s",
-    t,
-    rss_mib,
-  });
-  const telemetry = [
-    ...gpuSamples(rounds, (_, { repeat }) => ({ memory_used_mib: 1000 + repeat })),
-    ...[
-      resident(rounds[0].t_start + 1, 300),
-      resident(rounds[1].t_start + 1, 200),
-      resident(rounds[1].t_end + 5, 900),
-    ],
-  ];
-  const run = runFile({ arms: [armRecord("a", { model_mib: 50 }, { server: { command } })] });
-  const { cells } = await summarize(writeRun({ streams, rounds, telemetry, run }));
-  expect(cells[0].memory).toEqual({ gpu_mib: 2002, server_mib, model_mib: 50 });
-});
+  [["llama-server"], true, 300],
+  [["./start-container.sh"], false, null],
+  [["ssh", "-L", "8000:localhost:8000", "box", "vllm"], true, null],
+])(
+  "memory is the peak within the rounds, over all the arm's cards: %j",
+  async (command, server_in_group, server_mib) => {
+    const streams = waves({ repeats: 2, concurrency: 1 });
+    const rounds = roundLines(streams, () => ({
+      gpu_uuids: "GPU-0,GPU-1",
+      server_start_id: "s",
+      server_in_group,
+    }));
+    const resident = (t, rss_mib) => ({
+      launch_id: rounds[0].launch_id,
+      kind: "process",
+      server_start_id: "s",
+      t,
+      rss_mib,
+    });
+    const telemetry = [
+      ...gpuSamples(rounds, (_, { repeat }) => ({ memory_used_mib: 1000 + repeat })),
+      ...[
+        resident(rounds[0].t_start + 1, 300),
+        resident(rounds[1].t_start + 1, 200),
+        resident(rounds[1].t_end + 5, 900),
+      ],
+    ];
+    const run = runFile({ arms: [armRecord("a", { model_mib: 50 }, { server: { command } })] });
+    const { cells } = await summarize(writeRun({ streams, rounds, telemetry, run }));
+    expect(cells[0].memory).toEqual({ gpu_mib: 2002, server_mib, model_mib: 50 });
+  },
+);
 
 test("a managed server's resident memory, and the size that it states, are reported", async () => {
   const server = await managedServer({ decode_tok_s: 100 });
@@ -176,4 +184,22 @@ test("a managed server's resident memory, and the size that it states, are repor
   const [{ memory }] = (await summarize(out)).cells;
   expect(memory.model_mib).toBe(4096);
   expect(memory.server_mib).toBeGreaterThan(20);
+});
+
+test("a page that lags in one cell raises nothing in another, and a count that misses a round is not the cell's", async () => {
+  const fields = { repeats: 2, token_source: "usage", max_tokens: 101 };
+  const streams = [
+    ...waves({ ...fields, concurrency: 1 }),
+    ...waves({ ...fields, concurrency: 8, at: 2000 }),
+  ];
+  const rounds = roundLines(streams, ({ concurrency, repeat }) => ({
+    page_tokens: concurrency === 1 ? 400 : 500,
+    page_preemptions: repeat === 0 ? 3 : null,
+  }));
+  const { cells, findings } = await summarize(writeRun({ streams, rounds }));
+  expect(findings.map(({ code }) => code)).not.toContain("foreign_traffic");
+  expect(cells[0].server?.preemptions ?? null).toBeNull();
+  expect(findings.find(({ code }) => code === "preempted").evidence).toMatch(
+    /3 preemptions during 1 stream\b/,
+  );
 });

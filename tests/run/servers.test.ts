@@ -29,9 +29,9 @@ test("arms with one server share one start, which is sampled, logged and stopped
     false,
     false,
   ]);
-  expect(telemetry.at(-1)).toMatchObject({ kind: "process", server_start_id: rounds[0].server_start_id });
-  for (const field of ["cpu_s", "rss_mib", "page_faults_minor"])
-    expect(telemetry.at(-1)[field]).toBeGreaterThan(0);
+  const latest = telemetry.findLast(({ kind }) => kind === "process");
+  expect(latest).toMatchObject({ server_start_id: rounds[0].server_start_id });
+  for (const field of ["cpu_s", "rss_mib", "page_faults_minor"]) expect(latest[field]).toBeGreaterThan(0);
   expect(readFileSync(join(out, "servers/vllm.log"), "utf8")).toContain(managed.url);
   expect(await isListening(managed.url)).toBe(false);
 });

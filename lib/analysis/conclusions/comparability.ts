@@ -73,6 +73,7 @@ function fallsShort(less: Work, more: Work, amount: Amount, margin = WORK_MARGIN
 }
 
 export function tokensDiffer(a: Work, b: Work): boolean {
+  if (a.tokenizer !== null && a.tokenizer === b.tokenizer) return false;
   const margin = a.model !== null && a.model === b.model ? SAME_MODEL_TOKEN_MARGIN : WORK_MARGIN;
   return fallsShort(a, b, "tokenSize", margin) || fallsShort(b, a, "tokenSize", margin);
 }
@@ -104,6 +105,14 @@ export const RULES: Rule[] = [
     code: "bad_figures",
     bearsOn: isEnergy,
     test: (leader, other) => onlyIn(leader, other, ["gpu_idle"], (codes) => `has ${codes}`),
+  },
+  {
+    code: "bad_figures",
+    isPartial: true,
+    test: (_, other) =>
+      other.findings.includes("foreign_traffic") && {
+        reason: "is held against an arm that has foreign_traffic",
+      },
   },
   {
     code: "more_failures",
@@ -276,6 +285,7 @@ export function kindsOfWork(cells: SummarizedCell[]): Work[] {
         work.gpu,
         work.energyScope,
         work.model,
+        work.tokenizer,
         work.findings,
       ],
       [work.cells[0].settings.load, work.cells[0].settings.warm_state, work.cells[0].settings.prefix_cache],

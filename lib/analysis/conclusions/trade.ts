@@ -20,6 +20,7 @@ export interface Ratio extends Bounded {
 /** What an arm gains on the reference: on its arm with the same cap and clock, where there is one. */
 export interface Trade extends Record<Traded, Ratio | null> {
   against: string;
+  same_limits: boolean;
   memory: { of: keyof Memory; ratio: number } | null;
 }
 
@@ -57,7 +58,10 @@ export function standingsOf(scores: Score[], cells: SummarizedCell[]): Standing[
     );
     return {
       cell: cell?.cell ?? null,
-      trade: cell && against && !is_reference ? tradeOf(against, cell) : null,
+      trade:
+        cell && against && !is_reference
+          ? { ...tradeOf(against, cell), same_limits: isSetAlike(against) }
+          : null,
       unbeaten: recordOf(TRADED, (name) =>
         cell?.summary.intervals[name] && agreement
           ? !asFaithful.some((other) => other.cell && other.cell !== cell && isAhead(other.cell, cell, name))
@@ -87,7 +91,7 @@ function isAhead(cell: SummarizedCell, other: SummarizedCell, name: Traded): boo
   return !obstacle && (metricOf(name).better === "higher" ? (low ?? 0) > 1 : (high ?? 1) < 1);
 }
 
-function tradeOf(reference: SummarizedCell, cell: SummarizedCell): Trade {
+function tradeOf(reference: SummarizedCell, cell: SummarizedCell): Omit<Trade, "same_limits"> {
   const both = [reference, cell];
   const isAllOnCard = ({ summary: { memory }, rounds }: SummarizedCell): boolean =>
     (memory.gpu_mib ?? 0) > Math.max(LEAST_MODEL_MIB, (memory.model_mib ?? 0) / 2) &&

@@ -43,6 +43,7 @@ export interface Work extends Record<Amount, Mean> {
   /** The share of its rounds in which a closed loop sent more than its opening burst, for half its time. */
   windowedShare: number;
   model: string | null;
+  tokenizer: string | null;
   /** The kinds of card; empty where unknown. */
   gpu: string;
   /** What its energy is that of. */
@@ -110,6 +111,7 @@ function measureWork(cells: Cells): Work {
     windowedShare:
       sumOf(cells, ({ windowedRounds }) => windowedRounds) / sumOf(cells, ({ rounds }) => rounds.length) || 0,
     model: settings.model,
+    tokenizer: cells.length === 1 ? cells[0].tokenizer : null,
     gpu: unique(cells.flatMap(({ server }) => server?.gpus.flatMap(({ name }) => name ?? []) ?? []))
       .sort()
       .join(" and "),

@@ -9,17 +9,13 @@ import { type CellChecks, type Observation, remedyFor } from "./finding.js";
 const FOREIGN_SHARE = 0.02;
 
 function foreignTraffic(cell: SummarizedCell): Observation | null {
-  const rounds = pagedRounds(cell).flatMap((round) => {
-    const made = round.line?.page_tokens;
-    const [least, most] = ownTokens(cell, round);
-    return made == null || !Number.isFinite(most) ? [] : [{ round, made, least, most }];
-  });
-  // Tokens that one round lacks were counted late, and may be another's excess.
-  const late = sumOf(rounds, ({ made, least }) => Math.max(0, least - made));
-  const crowded = rounds.filter(({ made, most }) => made > (1 + FOREIGN_SHARE) * most);
-  if (sumOf(crowded, ({ made, most }) => made - most) <= late) return null;
-  const made = sumOf(crowded, (each) => each.made);
-  const ours = sumOf(crowded, ({ round }) => sumOf(round.rows, (row) => cell.tokensOf(row) || 0));
+  const crowded = cell.rounds.filter(
+    (round) =>
+      round.line?.page_tokens && round.line.page_tokens > (1 + FOREIGN_SHARE) * ownTokens(cell, round)[1],
+  );
+  if (crowded.length === 0 || cell.hasLatePage) return null;
+  const made = sumOf(crowded, ({ line }) => line?.page_tokens ?? 0);
+  const ours = sumOf(crowded, ({ rows }) => sumOf(rows, (row) => cell.tokensOf(row) || 0));
   return {
     evidence:
       `In ${numeral(crowded.length)} of ${plural(cell.rounds.length, "round")}, the server made ${plural(made, "token")} ` +
@@ -30,15 +26,15 @@ function foreignTraffic(cell: SummarizedCell): Observation | null {
 }
 
 function preempted(cell: SummarizedCell): Observation | null {
-  const { server, streams } = cell.summary;
-  if (!server?.preemptions) return null;
-  const full =
-    server.kv_usage_max === null
-      ? ""
-      : `, and samples showed its KV cache up to ${percent(server.kv_usage_max)} full`;
+  const counted = pagedRounds(cell).filter(({ line }) => line?.page_preemptions != null);
+  const count = sumOf(counted, ({ line }) => line?.page_preemptions ?? 0);
+  if (count === 0) return null;
+  const streams = sumOf(counted, ({ rows }) => rows.length);
+  const peak = cell.summary.server?.kv_usage_max ?? null;
+  const full = peak === null ? "" : `, and samples showed its KV cache up to ${percent(peak)} full`;
   return {
     evidence:
-      `The server counted ${plural(server.preemptions, "preemption")} during ${plural(streams, "stream")}${full}. ` +
+      `The server counted ${plural(count, "preemption")} during ${plural(streams, "stream")}${full}. ` +
       "A preempted stream stands still, and is then computed again.",
     remedy: remedyFor(cell, {
       vllm: "Give the KV cache more room (--gpu-memory-utilization), or lower --max-num-seqs or the load.",
@@ -46,7 +42,7 @@ function preempted(cell: SummarizedCell): Observation | null {
         "Give the KV cache more room (--mem-fraction-static), or lower --max-running-requests or the load.",
       other: "Give the KV cache more room, or lower the load or the lengths.",
     }),
-    weight: server.preemptions / streams,
+    weight: count / streams,
   };
 }
 

@@ -34,7 +34,12 @@ export function fidelitySections({ fidelity = [], cells }: Summary, labels: Labe
     const models = groupBy(
       entries.filter(({ top1_agreement, is_reference }) => top1_agreement !== null && !is_reference),
       ({ scored_as }) => scored_as,
-    ).map((own) => own.find(({ trade }) => trade?.against === reference.arm) ?? own[0]);
+    ).map(
+      (own) =>
+        bestBy(own, ({ trade }) =>
+          trade ? 2 * Number(trade.same_limits) + Number(trade.against === reference.arm) : -1,
+        ) ?? own[0],
+    );
     const unscored = groupBy(
       entries.filter(({ reason }) => reason !== null),
       ({ reason }) => keyOf(reason),
@@ -80,6 +85,7 @@ function tradeSentence(entry: Fidelity, labels: Labels): string {
   return joined([
     `${labels.arm(entry)} ${gain && `${gain}, and `}picks the same token ${speed ? "" : `as ${against} `}${agreement}.`,
     `Its KL divergence is at least ${withBounds(intervals.kl_lower_bound, klText)}.`,
+    trade?.same_limits === false && "The two ran under different caps or clocks.",
     !!obstacle && `Their speeds do not compare, as ${obstacle}.`,
   ]);
 }
