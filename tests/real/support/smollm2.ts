@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import { ROOT } from "../../helpers/cli.js";
 import { CACHE, findLlamaServer, findOllama, installOnce } from "./programs.js";
 
 /** The folder that the study's script fills: SmolLM2-135M-Instruct as GGUF files, and as Ollama's models. */
@@ -9,7 +9,9 @@ export function findSmolLm2() {
   return installOnce(join(CACHE, "smollm2"), "SmolLM2 as f16, q8_0 and q4_K_M", async (folder) => {
     const bins = [await findOllama(), await findLlamaServer()].map(dirname);
     const env = { PATH: [process.env.PATH, ...bins].join(delimiter) };
-    await execa(join(ROOT, "studies/smollm2/prepare.sh"), [folder], { env });
+    await execa(fileURLToPath(new URL("../../../studies/smollm2/prepare.sh", import.meta.url)), [folder], {
+      env,
+    });
   });
 }
 
