@@ -88,8 +88,8 @@ ${who}${named.length < leaders.length && html`<div class="who">and ${leaders.len
 /** Titled lists of sentences, which are folded when they would push all else off the screen. */
 export function sections(all: Section[]): Markup[] {
   const long = sumOf(all, ({ sentences }) => sentences.length) > MAX_OPEN_SENTENCES;
-  return all.map(({ title, sentences }) => {
+  return all.map(({ title, sentences, staysOpen }) => {
     const list = html`<ul>${sentences.map((sentence) => html`<li>${sentence}</li>`)}</ul>`;
-    return long && sentences.length > 1 ? folded(title, list) : html`<h3>${title}</h3>${list}`;
+    return long && !staysOpen && sentences.length > 1 ? folded(title, list) : html`<h3>${title}</h3>${list}`;
   });
 }

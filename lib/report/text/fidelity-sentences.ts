@@ -28,7 +28,7 @@ export const klText = (nats: number): string =>
 export function fidelitySections({ fidelity = [], cells }: Summary, labels: Labels): Section[] {
   const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
   const cellOf = ({ run_id, arm, cell }: Fidelity) => byKey.get(keyOfCell({ run_id, arm, cell: cell ?? "" }));
-  return groupBy(fidelity, ({ run_id }) => run_id).map((entries) => {
+  return groupBy(fidelity, ({ run_id }) => run_id).flatMap((entries) => {
     const reference = entries.find(({ arm, reference }) => arm === reference) ?? entries[0];
     // Of a model's caps, the one that the reference has too.
     const models = groupBy(
@@ -47,15 +47,19 @@ export function fidelitySections({ fidelity = [], cells }: Summary, labels: Labe
     const cell = cellOf(reference);
     const workload = cell && models.length > 0 && labels.workload(cell);
     const spansBackends = models.some((each) => (cellOf(each) ?? cell)?.backend !== cell?.backend);
-    return {
+    const partings = models.flatMap((each) => partingSentence(each, labels) || []);
+    const trades: Section = {
+      staysOpen: true,
       title: `Fidelity to ${labels.arm(reference)}${workload ? `, with speed at ${workload}` : ""}`,
       sentences: [
         ...models.map((each) => tradeSentence(each, labels)),
         ...unscored.map((own) => `No fidelity for ${labels.arms(own)}: ${own[0].reason}.`),
         floorSentence(reference, labels, spansBackends),
-        ...models.map((each) => partingSentence(each, labels)),
       ].filter((sentence) => sentence !== false),
     };
+    return partings.length > 0
+      ? [trades, { title: "Where answers first part", sentences: partings }]
+      : [trades];
   });
 }
 

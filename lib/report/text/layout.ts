@@ -6,6 +6,8 @@ import { drawGrid, type Grid } from "./grid.js";
 export interface Section {
   title: string;
   sentences: string[];
+  /** A page never folds it. */
+  staysOpen?: true;
 }
 
 /** How the parts of a result are spelled in one format. Each gives a block of text. */

@@ -82,14 +82,13 @@ function chartOf(
       quantity(field, { axis: { title: `${capitalized(label)} (${unit})` } });
     const at = { x: x("top1_agreement"), y: y("value") };
     const bar = { type: "rule", strokeWidth: 1.2, opacity: 0.7, aria: false };
-    const plain = { ...color, legend: null };
     return {
       transform: [{ filter: { field: "metric", equal: name } }],
       width,
       height: 260,
       layer: [
-        { mark: bar, encoding: { ...at, x: x("top1_low"), x2: { field: "top1_high" }, stroke: plain } },
-        { mark: bar, encoding: { ...at, y: y("low"), y2: { field: "high" }, stroke: plain } },
+        { mark: bar, encoding: { ...at, x: x("top1_low"), x2: { field: "top1_high" }, color } },
+        { mark: bar, encoding: { ...at, y: y("low"), y2: { field: "high" }, color } },
         {
           mark: { type: "point", filled: true, size: 60, opacity: 1 },
           encoding: { ...at, color, shape, ...TIP },
@@ -107,7 +106,7 @@ function chartOf(
     title: `${capitalized(listed(names.map((name) => metricOf(name).label)))} against fidelity to ${chosen.legend.name({ ...entries[0], arm: entries[0].reference })}`,
     notes: [
       `${capitalized(cells[0] ? chosen.workload(cells[0]) : "")}.`,
-      "Ring: no other arm is shown to be better in both.",
+      "Ring: not shown to be beaten in both by another arm, nor by another cap of its own model.",
       "Bars: 95% intervals, over prompts across and over rounds upward. The reference stands at its own noise floor.",
       failureNote(cells),
     ],

@@ -30,7 +30,7 @@ interface Frame {
 export function timelineCharts(chosen: ChartedCells): Chart[] {
   const excerpts = chosenCells(chosen).map(excerptOf);
   const seconds = Math.max(...excerpts.map((excerpt) => excerpt.seconds));
-  const width = excerpts.length === 1 ? 1000 : excerpts.length === 3 ? 265 : 450;
+  const width = excerpts.length === 1 ? 1000 : excerpts.length === 3 ? 255 : 438;
   const readings = excerpts.flatMap(powerRows).flatMap(({ data }) => [data.power_w, data.limit_w]);
   const watts = 1.1 * extentOf([1, ...readings] as (number | null)[])[1];
   return excerpts.map((excerpt, index) => ({
