@@ -124,7 +124,10 @@ async function measureLevel(concurrency: number, setup: AccuracySetup): Promise<
     const sim = { ttft_ms: 100, decode_tok_s: decodeTokS, prefix_cache: false, log };
     const max_tokens = Math.max(2, Math.round(decodeTokS * SECONDS_A_STREAM));
     const workload = { concurrency, prompt_length: 128, max_tokens };
-    await run({ backend: "sim", sim, client, ...workload, repeats: 3, probe: false }, { out, signal });
+    await run(
+      { backend: "sim", sim, client, ...workload, repeats: 3, probe: false, server_metrics: false },
+      { out, signal },
+    );
     signal?.throwIfAborted();
     const read = <Line>(path: string): Line[] => Array.from(ownLines(path), ({ value }) => value as Line);
     const chunks = read<ChunkLine>(join(out, FILES.chunks));
