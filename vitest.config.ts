@@ -1,5 +1,8 @@
 import { defineConfig } from "vitest/config";
 
+/** Long, but they start no server and read no clock, so they can run side by side. */
+const SEEDED = ["tests/real/{conclusions,experiments,statistics}.test.ts"];
+
 export default defineConfig({
   test: {
     projects: [
@@ -23,11 +26,15 @@ export default defineConfig({
         test: {
           name: "real",
           include: ["tests/real/**/*.test.ts"],
+          exclude: SEEDED,
           // Real servers compete for cores, which would change what the tests observe.
           fileParallelism: false,
           testTimeout: 300_000,
           hookTimeout: 600_000,
         },
+      },
+      {
+        test: { name: "seeded", include: SEEDED, maxWorkers: 2, testTimeout: 600_000, hookTimeout: 600_000 },
       },
     ],
   },

@@ -25,7 +25,7 @@ async function runWithNvml(fault, context, settings = () => ({})) {
   const { out, telemetry } = await runBriefly(config);
   const queries = readFileSync(join(cards.folder, "calls"), "utf8").match(/clocks.mem/g).length;
   return {
-    telemetry,
+    telemetry: telemetry.filter(({ kind }) => kind === "gpu"),
     queries,
     log: readFileSync(join(out, "log.jsonl"), "utf8"),
     cell: (await summarize(out)).cells[0],

@@ -29,7 +29,8 @@ async function open(results, options = {}) {
   return { page, troubles, show, bytes: statSync(join(cwd, "page.html")).size };
 }
 
-const columnOf = (page, index) => page.locator(`#table tbody td:nth-child(${index})`).allTextContents();
+const columnOf = (page, index) =>
+  page.locator("#table table").first().locator(`tbody td:nth-child(${index})`).allTextContents();
 
 /** The texts of the figures that lie over each other, or beyond the figure's edge. */
 function misplacedTexts() {
