@@ -48,23 +48,20 @@ export function ownTokens({ table, settings }: MeasuredCell, round: MeasuredRoun
   return [counted - slack, counted + uncounted + slack];
 }
 
-/** A page that counted fewer tokens than our streams got is not, or not all, of the server that made them. */
-const missesOurs = (cell: MeasuredCell, round: MeasuredRound): boolean =>
-  round.line?.page_tokens != null && round.line.page_tokens < 0.9 * ownTokens(cell, round)[0];
+/** The page counted less than this share of the tokens that our streams got. */
+const fallsShort = (cell: MeasuredCell, round: MeasuredRound, share: number): boolean =>
+  round.line?.page_tokens != null && round.line.page_tokens < share * ownTokens(cell, round)[0];
 
 /** Sets each cell's `hasLatePage`. What a page counts late may land in any other cell's round. */
 export function markLatePages(cells: MeasuredCell[]): void {
-  const isShort = (cell: MeasuredCell): boolean =>
-    cell.rounds.some(
-      (round) => round.line?.page_tokens != null && round.line.page_tokens < ownTokens(cell, round)[0],
-    );
+  const isShort = (cell: MeasuredCell): boolean => cell.rounds.some((round) => fallsShort(cell, round, 1));
   for (const own of groupBy(cells, ({ run_id, arm, server }) => keyOf(run_id, server?.url ?? arm)))
     if (own.some(isShort)) for (const cell of own) cell.hasLatePage = true;
 }
 
-/** The rounds whose metrics page may be believed. */
+/** The rounds whose page may be believed. One that lacks many of our tokens is not, or not all, of their server. */
 export const pagedRounds = (cell: MeasuredCell): MeasuredRound[] =>
-  cell.rounds.filter((round) => round.line && !missesOurs(cell, round));
+  cell.rounds.filter((round) => round.line && !fallsShort(cell, round, 0.9));
 
 export const samplesIn = (
   { samples }: MeasuredCell,
