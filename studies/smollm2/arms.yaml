@@ -1,14 +1,16 @@
 # SmolLM2-135M-Instruct on one CPU thread. Run it from this folder, after ./prepare.sh.
 name: smollm2
 concurrency: [1, 4, 8]
-prompt_length: 128
-max_tokens: 48
-repeats: 5
+prompt_length: 64
+max_tokens: 32
+repeats: 3
+server_starts: 3
+fidelity: ollama-f16
 arms:
   - arm: "ollama-{quantization}"
     backend: ollama
     url: 127.0.0.1:11435
-    quantization: [q8_0, q4_K_M]
+    quantization: [f16, q8_0, q4_K_M]
     model: "smollm2:{quantization}"
     extra_body: { options: { num_thread: 1 } }
     server:
@@ -17,12 +19,12 @@ arms:
   - arm: "llamacpp-{quantization}"
     backend: llamacpp
     url: 127.0.0.1:8081
-    quantization: [q8_0, q4_K_M]
+    quantization: [f16, q8_0, q4_K_M]
     model: smollm2
     server:
       command: >-
         llama-server -m models/{quantization}.gguf --alias {model} --host 127.0.0.1 --port 8081
-        -np 8 -c 4096 -t 1 -tb 1 --offline --no-webui
+        -np 8 -c 4096 -t 1 -tb 1 --offline --no-webui --metrics
   - arm: "vllm-{quantization}"
     backend: vllm
     url: 127.0.0.1:8001
