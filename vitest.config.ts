@@ -1,7 +1,7 @@
 import { defineConfig } from "vitest/config";
 
-/** Long, but they start no server and read no clock, so they can run side by side. */
-const SEEDED = ["tests/real/{conclusions,experiments,statistics}.test.ts"];
+/** Long, but nothing that they assert depends on having the cores to themselves. */
+const PARALLEL = ["tests/real/{conclusions,experiments,install,kills,statistics}.test.ts"];
 
 export default defineConfig({
   test: {
@@ -26,7 +26,7 @@ export default defineConfig({
         test: {
           name: "real",
           include: ["tests/real/**/*.test.ts"],
-          exclude: SEEDED,
+          exclude: PARALLEL,
           // Real servers compete for cores, which would change what the tests observe.
           fileParallelism: false,
           testTimeout: 300_000,
@@ -34,7 +34,13 @@ export default defineConfig({
         },
       },
       {
-        test: { name: "seeded", include: SEEDED, maxWorkers: 2, testTimeout: 600_000, hookTimeout: 600_000 },
+        test: {
+          name: "parallel",
+          include: PARALLEL,
+          maxWorkers: 3,
+          testTimeout: 600_000,
+          hookTimeout: 600_000,
+        },
       },
     ],
   },

@@ -1,6 +1,7 @@
 export type { CellSummary } from "./analysis/cell-summary.js";
 export type { CellComparison } from "./analysis/compare/comparison.js";
 export type { MetricComparison, Verdict } from "./analysis/compare/verdict.js";
+export type { Headline } from "./analysis/conclusions/headline.js";
 export type { Search } from "./analysis/conclusions/searches.js";
 export type { Sweep } from "./analysis/conclusions/sweeps.js";
 export type { Distribution } from "./analysis/distribution.js";

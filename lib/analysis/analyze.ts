@@ -8,6 +8,7 @@ import type { MeasuredCell } from "./cell.js";
 import { type CellSummary, type SummarizedCell, summarizeCell } from "./cell-summary.js";
 import { wholeChunkFigures } from "./chunk-figures.js";
 import { type Goodput, goodputAnswers } from "./conclusions/capacity.js";
+import { type Headline, headlinesOf } from "./conclusions/headline.js";
 import { outsideSearches, type Search, searchesOf } from "./conclusions/searches.js";
 import { type Sweep, sweepsOf } from "./conclusions/sweeps.js";
 import type { Dataset } from "./dataset/dataset.js";
@@ -16,6 +17,7 @@ import { findAll } from "./findings/find.js";
 import type { Finding } from "./findings/finding.js";
 import type { Slo } from "./goodput.js";
 import { markLatePages } from "./server-view.js";
+import { type Setup, setupOf } from "./setup.js";
 
 export interface Summary {
   schema: 1;
@@ -28,6 +30,8 @@ export interface Summary {
   outputs: Outputs;
   searches: Search[];
   fidelity: Fidelity[];
+  headlines: Headline[];
+  setup: Setup;
 }
 
 /** The summary with all that lies behind it, for comparisons and charts. */
@@ -62,6 +66,8 @@ export function analyze(dataset: Dataset, bare: MeasuredCell[], slo?: Slo | null
     outputs: { probes: agreementOf(probes), measured: agreementOf(measuredAnswers(cells)) },
     searches,
     fidelity: withStandings(scores, gridded),
+    headlines: headlinesOf(gridded),
+    setup: setupOf(cells),
   };
   return { summary, cells, runs, probes, warmUps: dataset.warmUps, warnings: warningsOf(dataset, cells) };
 }

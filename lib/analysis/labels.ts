@@ -1,5 +1,6 @@
 import { groupBy, keyOf, sumOf, unique } from "../util/collections.js";
 import { plural } from "../util/text.js";
+import { armLabels } from "./arm-labels.js";
 import { type CellSettings, type SettingKey, WORKLOAD_NAMES } from "./settings.js";
 import { listed } from "./words.js";
 
@@ -17,6 +18,12 @@ export const keyOfArm = ({ run_id, arm }: { run_id?: string | null; arm: string 
   keyOf(run_id, arm);
 export const keyOfCell = ({ run_id, arm, cell }: CellRef): string => keyOf(run_id, arm, cell);
 
+/** Looks up cells that are known to be among `cells`. */
+export function cellFinder<Cell extends CellRef>(cells: Cell[]): (ref: CellRef) => Cell {
+  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+  return (ref) => byKey.get(keyOfCell(ref)) as Cell;
+}
+
 type Labelled = CellRef & Partial<CellSettings>;
 
 /** Names cells by what tells them apart, and no more. */
@@ -24,22 +31,39 @@ export class Labels {
   /** The workload settings that differ among the cells. */
   readonly varying: SettingKey[];
   private readonly severalRuns: boolean;
+  private readonly short: Map<string, string>;
 
-  constructor(cells: Labelled[]) {
+  /** An arm's label tells it from the arms of `all`. */
+  constructor(cells: Labelled[], all = cells) {
+    const arms = groupBy(all, keyOfArm).map(([cell]) => cell);
+    this.short = new Map(armLabels(arms).map((label, at) => [keyOfArm(arms[at] as ArmRef), label]));
     this.varying = WORKLOAD_NAMES.filter(
       (name) => unique(cells.map((cell) => cell[name] ?? null)).length > 1,
     );
     this.severalRuns = unique(cells.map(keyOfArm)).length > unique(cells.map(({ arm }) => arm)).length;
   }
 
-  /** The arm, with its run where that name is in several. */
-  arm({ run_id, arm }: ArmRef): string {
-    return this.severalRuns && run_id !== null ? `${arm} (${run_id})` : arm;
+  /** The arm's label alone, as where all its runs are meant. */
+  bare(ref: ArmRef): string {
+    return this.short.get(keyOfArm(ref)) ?? ref.arm;
+  }
+
+  /** The arm's label, with its run where that name is in several. */
+  arm(ref: ArmRef): string {
+    return this.severalRuns && ref.run_id !== null ? `${this.bare(ref)} (${ref.run_id})` : this.bare(ref);
   }
 
   arms(arms: ArmRef[]): string {
     const names = unique(arms.map((arm) => this.arm(arm)));
     return this.severalRuns ? listed(names, 2) : armNames(names);
+  }
+
+  /** Arms that differ only in their cap or clock, by what their labels have in common. */
+  family(arms: ArmRef[]): string {
+    const names = arms.map((arm) => this.arm(arm));
+    if (arms.length === 1) return names[0] as string;
+    const [common, ...others] = unique(names.map((name) => name.replace(/[-_ ]?[\d.]+ ?(W|MHz)\b/i, "")));
+    return common && others.length === 0 ? common : armNames(names);
   }
 
   workload(cell: Partial<CellSettings>, names: readonly SettingKey[] = this.varying): string {

@@ -19,6 +19,13 @@ export function percent(share: number): string {
   return `${(100 * share).toFixed(rough ? 0 : 1)}%`;
 }
 
+/** From here on an interval is too lopsided to be told as ± a share, and is told as a factor. */
+export const WIDE_MARGIN = 0.5;
+export const factorText = (halfWidth: number): string =>
+  halfWidth < 8.95 ? (1 + halfWidth).toFixed(1) : numeral(Math.round(1 + halfWidth));
+export const marginText = (halfWidth: number): string =>
+  halfWidth < WIDE_MARGIN ? `±${percent(halfWidth)}` : `within a factor of ${factorText(halfWidth)}`;
+
 export const ratioText = (ratio: number): string =>
   ratio < 10 && ratio >= 0.1 ? ratio.toFixed(3) : figure(ratio);
 

@@ -1,6 +1,6 @@
 import { type Comparison, comparisonOf, DEFAULT_MARGINS } from "../analysis/compare/comparison.js";
 import type { Margins } from "../analysis/compare/judge-pair.js";
-import { pairArms, pairBySetting, pairRuns } from "../analysis/compare/pairs.js";
+import { armNamed, pairArms, pairBySetting, pairRuns } from "../analysis/compare/pairs.js";
 import { recordOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { type ResultsInput, readAndAnalyze, type SummarizeOptions } from "./summarize.js";
@@ -43,8 +43,9 @@ export async function compare(
   if (typeof baseline !== "string") throw new UsageError("Name a baseline arm, or give old and new results.");
   const margins = marginsOf(second);
   const analysis = await readAndAnalyze(first, second);
-  const pairing = by === undefined ? pairArms(analysis, baseline) : pairBySetting(analysis, by, baseline);
-  return comparisonOf(pairing, baseline, margins);
+  if (by !== undefined) return comparisonOf(pairBySetting(analysis, by, baseline), baseline, margins);
+  const arm = armNamed(analysis, baseline);
+  return comparisonOf(pairArms(analysis, arm), arm, margins);
 }
 
 const isInput = (value: string | object): value is ResultsInput =>

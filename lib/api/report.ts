@@ -1,6 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Analysis } from "../analysis/analyze.js";
+import { figureFiles } from "../report/html/figure-files.js";
 import type { Page } from "../report/html/page.js";
 import { FILES } from "../schema/files.js";
 import { describeError, UsageError } from "../util/errors.js";
@@ -13,10 +14,14 @@ export type { Figure } from "../report/html/draw.js";
 export interface ReportOptions extends SummarizeOptions {
   /** The HTML file to write, or an existing folder for `report.html`. Without it, the page is only returned. */
   out?: string;
-  /** A folder for each chart as SVG, CSV and a Vega-Lite spec. */
+  /** A folder for each chart as SVG, CSV and a Vega-Lite spec, and for the main table as LaTeX. */
   figures?: string;
   /** The arm to compare the others with. By default the first, or the highest cap of its power sweep. */
   baseline?: string;
+  /** Draws `figures` for one column of a paper, 3.33 inches wide, or for two, 7 inches. */
+  columns?: 1 | 2;
+  /** Leaves the titles and notes of `figures` to caption files. */
+  captions?: boolean;
 }
 
 export interface Report extends Page {
@@ -26,7 +31,7 @@ export interface Report extends Page {
 
 /** Makes one self-contained HTML page of the results. */
 export async function report(input: ResultsInput, options: ReportOptions = {}): Promise<Report> {
-  checkPlaces(options);
+  checkOptions(options);
   return reportOn(await readAndAnalyze(input, options), options);
 }
 
@@ -39,16 +44,15 @@ export async function reportOn(analysis: Analysis, options: ReportOptions): Prom
   const path = out === undefined ? null : isFolder(out) ? join(out, FILES.report) : out;
   if (path !== null) save(path, page.html);
   if (figures !== undefined) {
-    for (const { id, svg, csv, spec } of page.figures) {
-      save(join(figures, `${id}.svg`), `${svg}\n`);
-      save(join(figures, `${id}.csv`), csv);
-      save(join(figures, `${id}.vl.json`), `${JSON.stringify(spec, null, 1)}\n`);
-    }
+    for (const [name, text] of figureFiles(analysis.summary, page.figures, options.captions === true))
+      save(join(figures, name), text);
   }
   return { ...page, path };
 }
 
-function checkPlaces({ out, figures }: ReportOptions): void {
+function checkOptions({ out, figures, columns }: ReportOptions): void {
+  if (![undefined, 1, 2].includes(columns))
+    throw new UsageError(`columns is 1 or 2, not ${JSON.stringify(columns)}.`);
   // The ending keeps a slip such as `--out streams.jsonl` from replacing the results.
   if (out !== undefined && !/\.html?$/i.test(out) && !isFolder(out)) {
     throw new UsageError(

@@ -5,6 +5,11 @@ import { TEXT_FLAG } from "./flags.js";
 
 export const FORMAT_FLAG = { ...TEXT_FLAG, choices: FORMATS, default: "table" } as const;
 
+export const ALL_FLAG = {
+  type: "boolean",
+  describe: "Print every table and answer, not only the main ones",
+} as const;
+
 /** Adds `--format`, and lets paths stand among the flags: yargs would drop a declared positional that is `-`. */
 export function analysisOptions(yargs: Argv): Argv {
   const format = { ...FORMAT_FLAG, alias: "f", describe: "How to print the result" };

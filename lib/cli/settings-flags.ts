@@ -54,7 +54,7 @@ export function planArguments(
       throw new UsageError(`${name} is a mapping, so it has no flag. Put it in an arms file.`);
     if (!known.includes(name)) {
       throw new UsageError(
-        `Unknown flag --${flag}. ${suggest(name, known).replace(/(mean|is) (\w+)/, (_all, lead, near) => `${lead} --${flagName(near)}`)}`,
+        `Unknown flag --${flag}. ${suggest(name, known, "--help lists the flags.").replace(/(?<=mean )\w+/, (near) => `--${flagName(near)}`)}`,
       );
     }
     // yargs gives a flag under both its spellings.

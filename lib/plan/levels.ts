@@ -73,7 +73,10 @@ function readLevel(
       if (Array.isArray(written) && written.length > 0) arms = written;
       else complain('arms must be a list of at least one arm, each starting with "- ".', [key]);
     } else if (!isSettingName(name)) {
-      complain(`unknown key "${clip(key, 60)}". ${suggest(name, [...SETTING_NAMES, "arms"])}`, [key]);
+      complain(
+        `unknown key "${clip(key, 60)}". ${suggest(name, [...SETTING_NAMES, "arms"], "docs/reference.md lists the settings.")}`,
+        [key],
+      );
     } else if (name in own.values) {
       complain(`${name} is given twice. Keep one.`, [key]);
     } else if (path.length > 0 && SETTINGS[name].runWide) {

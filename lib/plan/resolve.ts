@@ -6,6 +6,7 @@ import {
   isOriginal,
   isPlain,
   isSettingName,
+  namePart,
   SETTINGS,
   type SettingName,
   settingsWhere,
@@ -223,10 +224,9 @@ function fillHooks(written: NonNullable<Choices["hooks"]>, scope: Scope): Hooks 
 
 /** From the arm's own settings alone, so that adding an arm renames no other. */
 function defaultName(settings: Settings & SettingValues): string {
-  const parts = IN_NAME.filter((name) => !isDefault(name, settings[name])).map((name) => {
-    const [, form = String] = SETTINGS[name].inName ?? [0, (value) => `${name}=${value}`];
-    return form(settings[name] as never);
-  });
+  const parts = IN_NAME.filter((name) => !isDefault(name, settings[name])).map((name) =>
+    namePart(name, settings[name]),
+  );
   const vars = Object.keys(settings.vars).filter(
     (name) => !isSecretName(name) && settings.vars[name] !== null,
   );

@@ -21,17 +21,25 @@ const SYNONYMS = new Map(
   }),
 );
 
-/** "Did you mean …?" where a valid spelling is near; else the list of them, if it is short. */
-export function suggest(written: string, valid: readonly string[]): string {
-  if (valid.length === 0) return "";
+/** A valid spelling that is a slip or two away, or that begins with the word. */
+export function nearSpelling(word: string, valid: readonly string[]): string | undefined {
+  const nearest = closest(word, valid) as string | undefined;
+  // Two letters that changed places are one slip, but count as two edits.
+  const isSwap = nearest && [...word].sort().join() === [...nearest].sort().join();
+  const most = word.length > 5 || isSwap ? Math.max(2, word.length / 4) : 1;
+  if (nearest && distance(word, nearest) <= most) return nearest;
+  return valid.find((name) => word.length > 2 && name.startsWith(word));
+}
+
+/** "Did you mean …?" where a valid spelling is near; else the list of them, if it is short; else `otherwise`. */
+export function suggest(written: string, valid: readonly string[], otherwise = ""): string {
+  if (valid.length === 0) return otherwise;
   const word = written.slice(0, 64).toLowerCase();
   const synonym = SYNONYMS.get(word);
   if (synonym && valid.includes(synonym)) return `Did you mean ${synonym}?`;
-  const nearest = closest(word, valid);
-  if (distance(word, nearest) <= Math.max(2, word.length / 3)) return `Did you mean ${nearest}?`;
-  const longer = valid.find((name) => word.length > 2 && name.startsWith(word));
-  if (longer) return `Did you mean ${longer}?`;
-  return valid.length <= 12 ? `Use one of ${valid.join(", ")}.` : `The nearest is ${nearest}.`;
+  const near = nearSpelling(word, valid);
+  if (near) return `Did you mean ${near}?`;
+  return valid.length <= 12 ? `Use one of ${valid.join(", ")}.` : otherwise;
 }
 
 /** `max-tokens`, `maxTokens` and `Max_Tokens` all mean `max_tokens`. */

@@ -9,6 +9,8 @@ test.each([
     "backend: sim\narms:\n  - concurency: 4",
     /^arms.yaml:3: unknown key "concurency". Did you mean concurrency\?/,
   ],
+  ["backend: sim\nusers: 4", /unknown key "users". docs\/reference.md lists the settings/],
+  ["backend: sim\nrun: 4", /unknown key "run". docs/],
   ["backend: olama", /^arms.yaml:1: backend must be one of .* Did you mean ollama\?/],
   [
     "backend: sim\nserver:\n  command: x\n  evn: {}",

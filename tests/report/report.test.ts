@@ -7,6 +7,7 @@ import { readAndAnalyze, summarize } from "../../lib/api/summarize.js";
 import { comparisonFor } from "../../lib/report/html/baseline.js";
 import { toSvg } from "../../lib/report/html/draw.js";
 import { needSharedData, SHARED_DATA, tempFolder } from "../helpers/cli.js";
+import { figureIn, rowsOf, sectionOf, textsOf } from "../helpers/figures.js";
 import {
   bare,
   failure,
@@ -20,10 +21,6 @@ import {
 import { studyLines, writeStudy } from "../helpers/study.js";
 
 const idsOf = ({ figures }) => figures.map(({ id }) => id);
-const figureIn = ({ figures }, id) => figures.find((figure) => figure.id === id);
-const rowsOf = (made, id) => figureIn(made, id).spec.data.values;
-const textsOf = ({ svg }) => [...svg.matchAll(/>([^<]+)<\/(?:text|tspan)>/g)].map(([, text]) => text);
-const sectionOf = ({ html }, id) => html.split(`<section id="${id}">`)[1].split("</section>")[0];
 const baselineOf = async (lines) => comparisonFor(await readAndAnalyze(lines), undefined).baseline;
 const twoArms = (fields = {}) => [...waves({ arm: "a" }), ...waves({ arm: "b", speed: 60, ...fields })];
 

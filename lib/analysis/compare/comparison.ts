@@ -5,6 +5,7 @@ import { FAILURE_MARGIN } from "../conclusions/comparability.js";
 import { type Effect, unitOf } from "../conclusions/effect.js";
 import { known } from "../distribution.js";
 import { keyOfArm, Labels } from "../labels.js";
+import { type Setup, setupOf } from "../setup.js";
 import { type Difference, differencesOf } from "./differences.js";
 import { adjustedP, type Evidence, evidenceOf, judgePair, type Margins } from "./judge-pair.js";
 import type { Note } from "./notes.js";
@@ -25,6 +26,8 @@ interface SideSummary {
   /** The codes of its findings, which `summarize` spells out. */
   findings: string[];
   crashes: number;
+  /** The arm as tables name it: without what all arms share. */
+  label: string;
 }
 
 export interface CellComparison {
@@ -70,6 +73,7 @@ export interface Comparison {
   gross: number;
   /** Cells in which a gross one cannot be excluded, and those that only the old results have. */
   inconclusive: number;
+  setup: Setup;
 }
 
 export const DEFAULT_MARGINS: Margins = { threshold: 0.02, failureMargin: FAILURE_MARGIN };
@@ -85,7 +89,13 @@ export function comparisonOf(pairing: Pairing, baseline: string | null, margins:
     evidenceOf(pair, margins, failuresOfArm.get(pair.candidate.cells[0].arm) ?? null),
   );
   const acrossCells = adjustedP(evidence.flatMap(({ tests }) => [...tests.values()]));
-  const labels = new Labels(pairs.map(({ candidate }) => candidate.cells[0].summary));
+  const analyses = unique(
+    pairs.flatMap(({ baseline, candidate }) => [baseline.analysis, candidate.analysis]),
+  );
+  const labels = new Labels(
+    pairs.map(({ candidate }) => candidate.cells[0].summary),
+    analyses.flatMap(({ summary }) => summary.cells),
+  );
   const gross = Math.max(GROSS, 2 * margins.threshold);
   const cells = pairs.map((pair, index): CellComparison => {
     const { metrics, shares, notes, ...outcome } = judgePair(
@@ -102,8 +112,8 @@ export function comparisonOf(pairing: Pairing, baseline: string | null, margins:
       workload: labels.workload(settings),
       simulated: [...pair.baseline.cells, ...pair.candidate.cells].some((each) => each.simulated),
       speech,
-      baseline: sideSummary(pair.baseline),
-      candidate: sideSummary(pair.candidate),
+      baseline: sideSummary(pair.baseline, labels),
+      candidate: sideSummary(pair.candidate, labels),
       unit: unitOf(pair.baseline.cells, pair.candidate.cells),
       metrics,
       same_output: sameProbeText(pair),
@@ -129,10 +139,11 @@ export function comparisonOf(pairing: Pairing, baseline: string | null, margins:
     failure_margin: margins.failureMargin,
     gross,
     inconclusive: countOf(cells, (cell) => cell.inconclusive) + dropped,
+    setup: setupOf(analyses.flatMap((analysis) => analysis.cells)),
   };
 }
 
-function sideSummary({ cells }: Side): SideSummary {
+function sideSummary({ cells }: Side, labels: Labels): SideSummary {
   const total = (name: "rounds" | "streams" | "ok") => sumOf(cells, (cell) => cell.summary[name]);
   const played = cells.map((cell) => cell.summary).filter(({ underruns }) => underruns);
   const verdicts = cells.flatMap((cell) => cell.summary.audio_verdicts ?? []);
@@ -149,6 +160,7 @@ function sideSummary({ cells }: Side): SideSummary {
     bad_audio: verdicts.length > 0 ? sumOf(verdicts, ({ fail }) => fail) : null,
     findings: unique(cells.flatMap((cell) => cell.summary.findings.map(({ code }) => code))),
     crashes: sumOf(cells, (cell) => cell.crashes),
+    label: labels.bare(cells[0]),
   };
 }
 

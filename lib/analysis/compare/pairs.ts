@@ -1,8 +1,9 @@
-import { distance } from "fastest-levenshtein";
-import { bestBy, groupBy, groupMap, keyOf, unique } from "../../util/collections.js";
+import { groupBy, groupMap, keyOf, unique } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
+import { nearSpelling } from "../../util/spelling.js";
 import type { Analysis } from "../analyze.js";
 import type { Cells } from "../conclusions/effect.js";
+import { Labels } from "../labels.js";
 import { settingEntries } from "../settings.js";
 import { listed, quoted, quotedList } from "../words.js";
 
@@ -30,14 +31,22 @@ const sidesOf = (analysis: Analysis): Side[] =>
 const armOf = (side: Side): string => side.cells[0].arm;
 const armsOf = (sides: Side[]): string[] => unique(sides.map(armOf));
 
+/** The stored name of the arm that is meant: a user may well type the label that a table gave it. */
+export function armNamed({ summary: { cells } }: Analysis, name: string): string {
+  const labels = new Labels(cells);
+  return (
+    (cells.find(({ arm }) => arm === name) ?? cells.find((cell) => labels.bare(cell) === name))?.arm ?? name
+  );
+}
+
 /** Every other arm against the arm named `baseline`. */
 export function pairArms(analysis: Analysis, baseline: string): Pairing {
   const sides = sidesOf(analysis);
   const arms = armsOf(sides);
   if (!arms.includes(baseline)) {
-    const nearest = bestBy(arms, (arm) => -distance(arm, baseline.slice(0, 200)));
+    const nearest = nearSpelling(baseline.slice(0, 200), arms);
     const names = quotedList(arms, 12) || "none";
-    const hint = arms.length > 1 ? ` Did you mean ${quoted(nearest as string)}?` : "";
+    const hint = nearest && arms.length > 1 ? ` Did you mean ${quoted(nearest)}?` : "";
     throw new UsageError(`There is no arm ${quoted(baseline)}.${hint} The arms are: ${names}.`);
   }
   if (arms.length === 1) {

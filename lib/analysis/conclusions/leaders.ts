@@ -81,11 +81,12 @@ export function rank(cells: SummarizedCell[], metric: ComparedName): Ranking {
   };
 }
 
-function sortOut(cells: SummarizedCell[], metric: ComparedName) {
+/** Parts the cells that compare in a figure from those that a rule bars. */
+export function sortOut(cells: SummarizedCell[], metric: ComparedName, rules = RULES) {
   let rivals = cells;
   let kinds = kindsOfWork(rivals);
   const barred: Ranking["barred"] = [];
-  for (const rule of RULES.filter(({ isPartial }) => !isPartial)) {
+  for (const rule of rules.filter(({ isPartial }) => !isPartial)) {
     const out = rivals.flatMap((cell) => {
       const [obstacle] = kinds.flatMap((other) => obstacleBy(rule, workOf([cell]), other, metric) ?? []);
       return obstacle ? { cell, obstacle, isMutual: rule.isMutual === true } : [];

@@ -24,14 +24,23 @@ export function builder(yargs: Argv): Argv {
         describe: `The page; - prints it (default: ${FILES.report} in the folder given, or here)`,
       },
       slo: SLO_FLAG,
-      figures: { ...TEXT_FLAG, describe: "A folder for each chart as SVG, CSV and Vega-Lite" },
+      figures: { ...TEXT_FLAG, describe: "A folder for each chart as SVG, CSV and Vega-Lite, and table.tex" },
+      columns: {
+        ...TEXT_FLAG,
+        choices: ["1", "2"],
+        describe: "Size the figures for one column of a paper, or for two",
+      },
+      captions: { type: "boolean", describe: "Leave the figures' titles and notes to caption files" },
       baseline: {
         ...TEXT_FLAG,
         describe: "The arm to compare with (default: the first, at its highest cap)",
       },
     })
     .example("$0 report out/my-run", `Write out/my-run/${FILES.report}`)
-    .example("$0 report out/my-run --figures paper/figs", "Also write the charts, for a paper")
+    .example(
+      "$0 report out/my-run --figures figs --columns 1 --captions",
+      "Also write the charts, for a paper",
+    )
     .example("$0 report a.jsonl b.jsonl --out both.html", "Several results on one page");
 }
 
@@ -41,18 +50,25 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   if (first === undefined) {
     throw new UsageError("Name the results: a JSONL file, a run's folder, a folder of runs, or - for stdin.");
   }
-  const { figures, baseline, out: given } = args as Partial<Record<string, string>>;
+  const { figures, baseline, columns, out: given } = args as Partial<Record<string, string>>;
+  if (figures === undefined && (columns || args.captions))
+    throw new UsageError(
+      "--columns and --captions shape the files of --figures. Add it, as in --figures figs.",
+    );
   const usual = paths.length === 1 && first !== STDIN && isFolder(first) ? first : FILES.report;
   const out = given === "-" ? undefined : (given ?? usual);
   const made = await report(paths, {
     out,
     figures,
     baseline,
+    columns: columns ? (Number(columns) as 1 | 2) : undefined,
+    captions: !!args.captions,
     slo: parseSlo(args.slo),
     onWarning: printWarning,
   });
   if (made.path === null) await printResult(made.html);
   else printNote(`Wrote ${made.path}`);
-  if (figures !== undefined) printNote(`Wrote ${plural(made.figures.length, "figure")} to ${figures}`);
+  if (figures !== undefined)
+    printNote(`Wrote ${plural(made.figures.length, "figure")} and table.tex to ${figures}`);
   return EXIT.done;
 }

@@ -5,7 +5,7 @@ import { FILES } from "../../schema/files.js";
 import { Appender } from "../../util/appender.js";
 import { describeError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
-import { FORMAT_FLAG, SLO_FLAG } from "../analysis-flags.js";
+import { ALL_FLAG, FORMAT_FLAG, SLO_FLAG } from "../analysis-flags.js";
 import { EXIT, printLines, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 import { type Display, shortCell } from "../progress.js";
@@ -19,6 +19,7 @@ const OWN_FLAGS = {
   shard: { ...TEXT_FLAG, describe: "I/N: run one share of the servers, from 0; needs --out" },
   slo: { ...SLO_FLAG, defaultDescription: "the arms file's" },
   format: { ...FORMAT_FLAG, describe: "How to print the summary" },
+  all: ALL_FLAG,
   report: { type: "boolean", default: true, describe: `Write ${FILES.report}; --no-report skips it` },
   quiet: { type: "boolean", describe: "Show no progress" },
   verbose: { type: "boolean", describe: "Show the whole log" },
@@ -53,7 +54,8 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     const analysis = isSummarized
       ? await readAndAnalyze(result.folder, { onWarning: display.say })
       : undefined;
-    if (analysis) await printResult(formatSummary(analysis.summary, args.format as Format));
+    if (analysis)
+      await printResult(formatSummary(analysis.summary, args.format as Format, { brief: !args.all }));
     tellOutcome(result, display, !!options.shard);
     if (hasResults && args.report) await writeReport(result, analysis, display, signal);
     const isClean = result.status === "complete" && result.failed === 0 && !result.cleanup_failed;

@@ -61,7 +61,8 @@ function describe({ runs, summary }: Status): string {
     .flatMap((line) => wrap(line, "  ", ""));
   // The lines above have said so, and the table numbers the findings.
   const findings = summary.findings.filter(({ code }) => code !== "running" && code !== "incomplete");
-  const figures = summary.cells.length > 0 ? `\n${formatSummary({ ...summary, findings })}` : "";
+  const figures =
+    summary.cells.length > 0 ? `\n${formatSummary({ ...summary, findings }, "table", { brief: true })}` : "";
   return `${lines.join("\n")}\n${figures}`;
 }
 

@@ -1,7 +1,7 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { type Format, formatSummary, STDIN, summarize } from "../../api/summarize.js";
 import { UsageError } from "../../util/errors.js";
-import { analysisOptions, parseSlo, SLO_FLAG } from "../analysis-flags.js";
+import { ALL_FLAG, analysisOptions, parseSlo, SLO_FLAG } from "../analysis-flags.js";
 import { EXIT, printResult, printWarning } from "../command.js";
 
 export function builder(yargs: Argv): Argv {
@@ -10,8 +10,8 @@ export function builder(yargs: Argv): Argv {
       "$0 summarize [PATH…|-]\n\nReduce stream lines to figures and findings. PATH is a JSONL file (also gzipped), " +
         "a run's folder or a folder of runs; - is stdin.",
     )
-    .option("slo", SLO_FLAG)
-    .example("$0 summarize out/my-run", "Print the table and the findings")
+    .options({ slo: SLO_FLAG, all: ALL_FLAG })
+    .example("$0 summarize out/my-run", "Print the answer, the main table and the findings")
     .example("$0 summarize out -f csv > cells.csv", "One row a cell, of every run in out/")
     .example("$0 summarize out/my-run --slo ttft_ms=500", "Add goodput")
     .example("$0 summarize - -f json < streams.jsonl", "Read stdin");
@@ -24,6 +24,6 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   }
   const options = { slo: parseSlo(args.slo), onWarning: printWarning };
   const summary = await summarize(paths.length > 0 ? paths : STDIN, options);
-  await printResult(formatSummary(summary, args.format as Format));
+  await printResult(formatSummary(summary, args.format as Format, { brief: !args.all }));
   return EXIT.done;
 }

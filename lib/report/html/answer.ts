@@ -1,95 +1,64 @@
-import { mainWorkload, type SummarizedCell } from "../../analysis/cell-summary.js";
-import { type Ranking, rank } from "../../analysis/conclusions/leaders.js";
-import { outsideSearches } from "../../analysis/conclusions/searches.js";
-import { failuresOf } from "../../analysis/conclusions/work.js";
-import { figure, listed, numeral, percent } from "../../analysis/words.js";
-import { CHAR_NAMES, COMPARED_NAMES, metricOf } from "../../schema/metrics.js";
-import { sumOf, unique } from "../../util/collections.js";
-import { plural } from "../../util/text.js";
+import type { Headline } from "../../analysis/conclusions/headline.js";
+import { cellFinder } from "../../analysis/labels.js";
+import { figure, marginText } from "../../analysis/words.js";
+import { metricOf } from "../../schema/metrics.js";
 import { joined, type Section } from "../text/layout.js";
+import { cautionOf, leadOf } from "../text/lead.js";
+import { figureName, isDecisive, superlative, troubleOf } from "../text/leader-sentences.js";
 import { summarySections } from "../text/summary-sentences.js";
 import type { ChartedCells } from "./charted-cells.js";
 import { folded, html, type Markup } from "./markup.js";
-import { CHARTED_METRICS, type ChartedMetric, capitalized, valueLabel } from "./metrics.js";
+import { capitalized } from "./metrics.js";
 
-const MAX_OPEN_SENTENCES = 10;
-const MAX_NAMED = 3;
-
-/** The leaders by each figure under the main workload, and the summary's own answers. */
-export function answer(chosen: ChartedCells, all: SummarizedCell[]): Markup {
+/** The answer in words, what to distrust, and a tile for each figure in which some arms stand out. */
+export function answer(chosen: ChartedCells): Markup {
   const { summary } = chosen;
-  const unsearched = outsideSearches(summary.cells, summary.searches);
-  if (unsearched.length === 0 && summary.searches.length > 0)
-    return html`${sections(summarySections(summary))}`;
-  const main = new Set(mainWorkload(unsearched));
-  const cells = all.filter((cell) => main.has(cell.summary));
-  const rankings = new Map(COMPARED_NAMES.map((name) => [name as string, rank(cells, name)]));
-  const isBarred = (name: string, code: string) => {
-    const { standings, barred } = rankings.get(name) as Ranking;
-    return standings.length === 0 && barred.some(({ obstacle }) => obstacle.code === code);
-  };
-  // Where tokens differ, no arm leads in them, and characters take their place.
-  const replaced = COMPARED_NAMES.filter((name) => {
-    const { inChars } = metricOf(name);
-    return inChars && isBarred(name, "unequal_work") && !isBarred(inChars, "unequal_work");
-  });
-  const tiles = CHARTED_METRICS.flatMap((metric) => {
-    const name = metric.headline;
-    if (!name || replaced.includes(name) || isBarred(name, "offered_load")) return [];
-    if (CHAR_NAMES.includes(name) && !replaced.some((each) => metricOf(each).inChars === name)) return [];
-    return cells[0]?.speech === metric.speech
-      ? (tile(chosen, rankings.get(name) as Ranking, metric) ?? [])
-      : [];
-  });
-  if (!cells[0] || tiles.length === 0)
-    return html`<p class="notice">No stream succeeded, so there are no figures.</p>`;
-  return html`<p class="lead">At ${chosen.workload(cells[0].summary) || "the one workload"}:</p>
-<div class="tiles">${tiles}</div>${sections(summarySections(summary))}`;
+  const caution = cautionOf(summary);
+  const headlines = summary.headlines.filter(isDecisive);
+  const cell = headlines[0]?.leaders.map(cellFinder(summary.cells))[0];
+  const isClear = summary.cells.some(({ ok }) => ok > 0) && !caution;
+  return html`${leadOf(summary).map((text) => html`<p class="lead">${text}</p>`)}
+${caution && html`<p class="caution"><a href="#findings">${caution}</a></p>`}${isClear && html`<p class="remark">No check found a reason to distrust these figures.</p>`}
+${
+  cell &&
+  html`<p class="remark">At ${chosen.workload(cell) || "the one workload"}, with 95% intervals:</p>
+<div class="tiles">${headlines.map((headline) => tile(chosen, headline))}</div>`
+}`;
 }
 
-function tile({ legend }: ChartedCells, ranking: Ranking, metric: ChartedMetric): Markup | null {
-  const { standings, leaders, barred, hasIntervals } = ranking;
-  const [best] = standings;
-  const label = valueLabel(metric);
-  const leftOut = barred.map(({ cell, obstacle }) =>
-    obstacle.code === "simulated" ? legend.name(cell) : `${legend.name(cell)} ${obstacle.reason}`,
-  );
-  if (!best) {
-    if (!leftOut[0]) return null;
-    return html`<div class="tile"><div class="what">${capitalized(label)}</div>
-<div class="value">No leader</div><div class="remark">${leftOut[0]}. See <a href="#findings">the findings</a>.</div></div>`;
-  }
-  const { summary, judgedValues, roundValues } = best.cell;
-  const isContest = standings.length > 1;
-  const failures = failuresOf(best.cell);
-  const isWhileSending = judgedValues !== roundValues;
+/** The answers that the lead gives only in part, or not at all. */
+export function furtherAnswers({ summary }: ChartedCells): Markup | false {
+  const rest = summarySections(summary).filter(({ isInLead }) => !isInLead);
+  return rest.length > 0 && html`${sections(rest)}`;
+}
+
+function tile({ legend, summary }: ChartedCells, headline: Headline): Markup {
+  const { metric, rivals, value, half_width, has_intervals, while_sending, left_out } = headline;
+  const leaders = headline.leaders.map(cellFinder(summary.cells));
+  const [best] = leaders as [(typeof leaders)[number]];
+  const what = joined([rivals > 1 && superlative(headline), figureName(headline, best.speech)]);
   const remarks = [
     leaders.length > 1 && "These cannot be told apart.",
-    isContest && !hasIntervals && "Not every arm has an interval, so the lead may be chance.",
-    isWhileSending && "Without the opening burst and the drain.",
-    failures.count > 0 &&
-      `${numeral(failures.count)} of ${leaders.length > 1 ? "the first one's" : "its"} ${plural(failures.total, "stream")} failed.`,
-    !!summary.stalled_share && `${percent(summary.stalled_share)} of its streams stalled.`,
-    leftOut.length > 0 && `Left out: ${listed(leftOut, 2)}.`,
+    rivals > 1 && !has_intervals && "Not every arm has an interval, so the lead may be chance.",
+    while_sending && "Without the opening burst and the drain.",
+    troubleOf(best, leaders.length > 1 ? "The first" : "It"),
+    left_out[0] &&
+      `Left out: ${legend.name(left_out[0])} ${left_out[0].reason}${left_out.length > 1 ? `, and ${left_out.length - 1} more` : ""}.`,
   ];
-  const superlative = isContest ? `${metric.better === "higher" ? "highest" : "lowest"} ` : "";
-  const codes = unique(summary.findings.map(({ code }) => code));
-  const named = leaders.slice(0, leaders.length > MAX_NAMED + 1 ? MAX_NAMED : undefined);
-  const who = named.map(
+  const who = leaders.map(
     (cell) =>
       html`<div class="who"><i style="background:${legend.series(cell).color}"></i>${legend.name(cell)}</div>`,
   );
-  return html`<div class="tile"><div class="what">${capitalized(superlative + label)}</div>
-<div class="value">${figure(isWhileSending ? best.value : (metric.value(summary) ?? best.value))} <small>${metric.unit}</small></div>
-${who}${named.length < leaders.length && html`<div class="who">and ${leaders.length - named.length} more</div>`}
-<div class="remark">${joined(remarks)}${codes.length > 0 && html` See <a href="#findings">${codes.join(", ")}</a>.`}</div></div>`;
+  return html`<div class="tile"><div class="what">${capitalized(what)}</div>
+<div class="value">${figure(value as number)} <small>${metricOf(metric).unit}</small> <small>${half_width === null ? "no interval" : marginText(half_width)}</small></div>
+${who}<div class="remark">${joined(remarks.map((remark) => remark ?? false))}</div></div>`;
 }
 
-/** Titled lists of sentences, which are folded when they would push all else off the screen. */
-export function sections(all: Section[]): Markup[] {
-  const long = sumOf(all, ({ sentences }) => sentences.length) > MAX_OPEN_SENTENCES;
-  return all.map(({ title, sentences, staysOpen }) => {
+const MAX_OPEN_SENTENCES = 10;
+
+/** Titled lists of sentences. Only a long one is folded. */
+export const sections = (all: Section[]): Markup[] =>
+  all.map(({ title, sentences }) => {
     const list = html`<ul>${sentences.map((sentence) => html`<li>${sentence}</li>`)}</ul>`;
-    return long && !staysOpen && sentences.length > 1 ? folded(title, list) : html`<h3>${title}</h3>${list}`;
+    return sentences.length > MAX_OPEN_SENTENCES ? folded(title, list) : html`<h3>${title}</h3>${list}`;
   });
-}

@@ -12,13 +12,16 @@ ul, ol { margin: 4px 0; padding-left: 24px; }
 a { color: #0b62a4; }
 code { font: 0.92em ui-monospace, Menlo, Consolas, monospace; }
 nav { display: flex; flex-wrap: wrap; gap: 2px 18px; font-size: 14px; }
-header p { margin: 6px 0; color: var(--muted); }
+.setup { margin: 6px 0; color: var(--muted); font-size: 14px; }
 .notice { max-width: none; margin: 14px 0; padding: 8px 14px; border-left: 4px solid #e69f00; background: #fff6e0; }
-.lead { margin: 22px 0 8px; font-weight: 600; }
+.lead { margin: 12px 0; font-size: 18px; line-height: 1.4; }
+.caution { margin: 10px 0; font-weight: 600; }
+.caution a { color: #8a5300; }
+#answer > .remark { margin: 6px 0; }
 .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(210px, 1fr)); gap: 12px; margin-bottom: 16px; }
 .tile { padding: 12px 16px; border: 1px solid var(--rule); border-radius: 6px; }
 .value { font-size: 28px; font-weight: 600; line-height: 1.3; }
-.value small { font-size: 14px; font-weight: 400; }
+.value small { font-size: 14px; font-weight: 400; white-space: nowrap; }
 .what, .remark, .remedy { color: var(--muted); }
 .what, .who, .remark { font-size: 13px; }
 .who i { display: inline-block; width: 10px; height: 10px; margin-right: 6px; border-radius: 2px; }
@@ -27,6 +30,7 @@ header p { margin: 6px 0; color: var(--muted); }
 .figures { display: flex; flex-wrap: wrap; gap: 20px 28px; align-items: flex-start; }
 figure { margin: 0; max-width: 100%; break-inside: avoid; }
 figure svg { display: block; max-width: 100%; height: auto; }
+figure svg + svg { display: none; }
 .table { max-height: 80vh; margin: 12px 0; overflow: auto; }
 table { width: 100%; border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 thead { position: sticky; top: 0; background: white; box-shadow: 0 1px var(--ink); }
@@ -42,6 +46,20 @@ th button { padding: 0; border: 0; background: none; color: inherit; font: inher
 #tip { position: fixed; max-width: 380px; padding: 6px 10px; border-radius: 5px; background: var(--ink); color: white;
   font-size: 12.5px; white-space: pre-line; pointer-events: none; }
 #tip::first-line { font-weight: 600; }
+@media screen and (max-width: 860px) {
+  figure svg { display: none; }
+  figure svg + svg { display: block; }
+}
+@media screen and (max-width: 480px) {
+  body { padding: 16px 14px 48px; }
+  h1 { font-size: 22px; }
+  .lead { font-size: 16px; }
+  .notice { margin: 8px 0; padding: 4px 10px; font-size: 13px; }
+  .tiles { grid-template-columns: 1fr 1fr; gap: 8px; }
+  .tile { padding: 8px 10px; }
+  .value { font-size: 22px; }
+  figure, figure svg { width: 100%; }
+}
 @media print { nav { display: none; } .table { max-height: none; overflow: visible; } h2 { break-after: avoid; } }
 `;
 

@@ -1,6 +1,6 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
 import { type Comparison, comparisonOf, DEFAULT_MARGINS } from "../../analysis/compare/comparison.js";
-import { pairArms } from "../../analysis/compare/pairs.js";
+import { armNamed, pairArms } from "../../analysis/compare/pairs.js";
 import { outsideSearches } from "../../analysis/conclusions/searches.js";
 import { UsageError } from "../../util/errors.js";
 
@@ -8,7 +8,7 @@ const NAMED_AS_BASELINE = /(^|[^a-z])(baseline|control)([^a-z]|$)/i;
 
 /** Every other arm against the baseline. Null when none was named and the arms cannot be compared. */
 export function comparisonFor(analysis: Analysis, named: string | undefined): Comparison | null {
-  const baseline = named ?? defaultBaseline(analysis.summary);
+  const baseline = named === undefined ? defaultBaseline(analysis.summary) : armNamed(analysis, named);
   if (baseline === undefined) return null;
   try {
     return comparisonOf(pairArms(analysis, baseline), baseline, DEFAULT_MARGINS);

@@ -6,6 +6,7 @@ import { numeral } from "../../analysis/words.js";
 import { unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 import { clip, plural } from "../../util/text.js";
+import { joined } from "../text/layout.js";
 import { settingText } from "../text/summary-columns.js";
 import { Legend } from "./legend.js";
 
@@ -37,7 +38,12 @@ export class ChartedCells {
   readonly omission: string | null;
   private readonly byId: Map<string, SummarizedCell>;
 
-  constructor({ summary, cells }: Analysis, maxCells: number) {
+  constructor(
+    { summary, cells }: Analysis,
+    maxCells: number,
+    /** The pixels that a figure may take across. */
+    readonly room: number,
+  ) {
     this.summary = summary;
     this.legend = new Legend(summary);
     const arms = unique(cells.map(keyOfArm)).slice(0, MAX_ARMS);
@@ -59,10 +65,10 @@ export class ChartedCells {
   }
 
   /** What tells this workload from the others, in words. Where all are alike, its load. */
-  workload(cell: CellSummary, except?: SettingKey): string {
+  workload(cell: CellSummary, except: readonly SettingKey[] = []): string {
     const { varying } = this.legend.labels;
     return unique<SettingKey>([...LOAD_LEVELS, ...varying])
-      .filter((name) => name !== except && cell[name] != null)
+      .filter((name) => !except.includes(name) && cell[name] != null)
       .map((name) => {
         const value = clip(printable(settingText(cell[name])), 24);
         return WORDS[name]?.(value) ?? `${name} ${value}`;
@@ -74,6 +80,13 @@ export class ChartedCells {
   colorGroup(cell: CellSummary): string | false {
     const paged = this.cells.some((each) => this.legend.series(each).page > 0);
     return paged && `group ${this.legend.series(cell).page + 1}`;
+  }
+
+  /** For curves over the settings in `except`: no two of a panel may look alike. */
+  panel(cell: CellSummary, except: readonly SettingKey[]): string {
+    const byCap = this.legend.grouped && this.cells.some(({ settings }) => settings.power_cap_w !== null);
+    const cap = cell.power_cap_w === null ? "no cap" : `${numeral(cell.power_cap_w)} W cap`;
+    return joined([this.workload(cell, except), byCap && cap, this.colorGroup(cell)], ", ");
   }
 
   /** The first lines of a tooltip. */

@@ -1,9 +1,9 @@
-import stringWidth from "string-width";
 import * as vega from "vega";
 import { compile, type TopLevelSpec } from "vega-lite";
 import { printable } from "../../util/terminal.js";
 import { toCsv } from "../text/csv.js";
 import { type Chart, INK, MUTED, type Spec } from "./charts/chart.js";
+import { pixelsOf, TEXT_SIZE, wrapped } from "./text-width.js";
 
 /** A chart that has been drawn. */
 export interface Figure {
@@ -14,10 +14,12 @@ export interface Figure {
   csv: string;
   /** A Vega-Lite spec that holds its data. */
   spec: Spec;
+  /** Its title, and the notes on how to read it. */
+  caption: string;
 }
 
-const NOTE_SIZE = 11;
-const LABELS = { labelColor: INK, labelFontSize: 11 };
+const TITLE_SIZE = 14;
+const LABELS = { labelColor: INK, labelFontSize: TEXT_SIZE };
 const THEME = {
   font: "Helvetica, Arial, 'Liberation Sans', sans-serif",
   background: "white",
@@ -26,10 +28,10 @@ const THEME = {
   title: {
     anchor: "start",
     color: INK,
-    fontSize: 14,
+    fontSize: TITLE_SIZE,
     offset: 12,
     subtitleColor: MUTED,
-    subtitleFontSize: NOTE_SIZE,
+    subtitleFontSize: TEXT_SIZE,
     subtitleLineHeight: 14,
     subtitlePadding: 6,
   },
@@ -62,9 +64,20 @@ const THEME = {
   facet: { spacing: 18 },
 };
 
-export async function draw(chart: Chart): Promise<Figure> {
-  const title = chart.rows.some(({ data }) => data.simulated) ? `SIMULATED: ${chart.title}` : chart.title;
+/** How a figure goes into a paper. */
+export interface Print {
+  /** Its title and notes are left to a caption. */
+  captioned?: boolean;
+  inches?: number;
+}
+
+export async function draw(chart: Chart, { captioned = false, inches }: Print = {}): Promise<Figure> {
+  const isSimulated = chart.rows.some(({ data }) => data.simulated);
+  const title = isSimulated ? `SIMULATED: ${chart.title}` : chart.title;
   const notes = chart.notes.filter(Boolean).join(" ");
+  const caption = `${title}. ${notes}`;
+  const lines = wrapped(title, chart.width, TITLE_SIZE, true);
+  const heading = { text: lines.length > 1 ? lines : title, subtitle: wrapped(notes, chart.width) };
   const values = chart.rows.map(({ data, look, tip }) => ({
     ...data,
     ...look,
@@ -72,15 +85,24 @@ export async function draw(chart: Chart): Promise<Figure> {
   }));
   const spec = {
     $schema: "https://vega.github.io/schema/vega-lite/v6.json",
-    description: `${title}. ${notes}`,
-    title: { text: title, subtitle: wrapped(notes, chart.width) },
+    description: caption,
+    // A figure can be parted from its caption, so the mark stays in it.
+    title: captioned ? (isSimulated ? { text: "SIMULATED", fontSize: TEXT_SIZE } : undefined) : heading,
     ...chart.view,
     config: THEME,
     data: { values },
   };
   const csv = toCsv(chart.rows.map(({ data }) => data));
-  return { id: chart.id, title, svg: await toSvg(spec), csv, spec };
+  const svg = await toSvg(spec);
+  return { id: chart.id, title, svg: inches ? sized(svg, inches) : svg, csv, spec, caption };
 }
+
+/** The view box scales the drawing to the size that the root element is given. */
+const sized = (svg: string, inches: number): string =>
+  svg.replace(
+    / width="([\d.]+)" height="([\d.]+)"/,
+    (_, width, height) => ` width="${inches}in" height="${((inches * height) / width).toFixed(3)}in"`,
+  );
 
 /** Draws a Vega-Lite spec. Vega would print its complaints and go on, leaving a chart that lacks data. */
 export async function toSvg(spec: Spec): Promise<string> {
@@ -116,36 +138,11 @@ let drawing = 0;
 
 async function withTextWidths<Result>(work: () => Promise<Result>): Promise<Result> {
   drawing++;
-  textMetrics.width = ({ fontSize = 11, fontWeight }, text) =>
-    pixelsOf(String(text ?? ""), fontSize) * (fontWeight === "bold" ? 1.08 : 1);
+  textMetrics.width = ({ fontSize, fontWeight }, text) =>
+    pixelsOf(String(text ?? ""), fontSize, fontWeight === "bold");
   try {
     return await work();
   } finally {
     if (--drawing === 0) textMetrics.width = vegasWidth;
   }
-}
-
-const EMS: [RegExp, number][] = [
-  [/[ijlftI.,:;!|/'[\] ]/, 0.29],
-  [/[r(){}-]/, 0.35],
-  [/[mwMW%@…]/, 0.92],
-  [/[A-Z&]/, 0.73],
-  [/[ -~]/, 0.57],
-];
-
-/** A little more than the text takes in Helvetica. */
-function pixelsOf(text: string, fontSize: number): number {
-  let ems = 0;
-  for (const char of text) ems += EMS.find(([chars]) => chars.test(char))?.[1] ?? 0.65 * stringWidth(char);
-  return ems * fontSize;
-}
-
-function wrapped(text: string, width: number): string[] {
-  const lines: string[] = [];
-  for (const word of text.split(" ")) {
-    const longer = `${lines.at(-1)} ${word}`;
-    if (lines.length > 0 && pixelsOf(longer, NOTE_SIZE) <= width) lines[lines.length - 1] = longer;
-    else lines.push(word);
-  }
-  return lines;
 }

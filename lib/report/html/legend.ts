@@ -1,7 +1,8 @@
 import type { Summary } from "../../analysis/analyze.js";
+import { armSettings } from "../../analysis/arm-labels.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
-import { type ArmRef, armNames, keyOfArm, Labels } from "../../analysis/labels.js";
-import { ensure, groupBy, unique } from "../../util/collections.js";
+import { type ArmRef, keyOfArm, Labels } from "../../analysis/labels.js";
+import { ensure, groupBy, keyOf, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 
 // Okabe and Ito's colours, with wine for the yellow that vanishes on white.
@@ -16,6 +17,7 @@ const SHAPES = [
   "triangle-right",
   "triangle-left",
 ];
+export const DASHES = [[], [6, 3], [2, 2], [8, 2, 2, 2], [12, 3], [4, 5]];
 const MAX_NAME_CHARS = 52;
 
 /** The arms that share a colour and a shape: one arm, or in a large report those that differ only in their cap. */
@@ -23,7 +25,9 @@ export interface Series {
   name: string;
   color: string;
   shape: string;
-  /** Series on one page have different colours, so they can share a panel. */
+  /** Its line's place in `DASHES`. */
+  dash: number;
+  /** Series on one page differ in colour or marker, so they can share a panel. */
   page: number;
 }
 
@@ -46,12 +50,16 @@ export class Legend {
     const families = familiesOf(
       this.grouped ? [...sweeps.map(({ points }) => points), ...searches.map(({ probes }) => probes)] : [],
     );
-    for (const [index, group] of groupBy(arms, (arm) => families.get(keyOfArm(arm)) ?? arm).entries()) {
-      const page = Math.floor(index / COLORS.length);
+    const groups = groupBy(arms, (arm) => families.get(keyOfArm(arm)) ?? arm);
+    const factors = factorsOf(groups);
+    for (const [index, group] of groups.entries()) {
+      const page = factors ? 0 : Math.floor(index / COLORS.length);
+      const [color, marker] = factors?.[index] ?? [index % COLORS.length, (index + page) % SHAPES.length];
       const series = {
-        name: seriesName(this.familyName(group)) + mark(group[0]),
-        color: COLORS[index % COLORS.length] as string,
-        shape: SHAPES[(index + page) % SHAPES.length] as string,
+        name: seriesName(this.labels.family(group)) + mark(group[0]),
+        color: COLORS[color] as string,
+        shape: SHAPES[marker] as string,
+        dash: factors ? marker % DASHES.length : 0,
         page,
       };
       for (const arm of group) this.byArm.set(keyOfArm(arm), series);
@@ -71,13 +79,37 @@ export class Legend {
     const wanted = new Set(arms.map((arm) => this.series(arm)));
     return unique(this.byArm.values()).filter((series) => wanted.has(series));
   }
+}
 
-  private familyName(arms: CellSummary[]): string {
-    const names = arms.map((arm) => this.labels.arm(arm));
-    if (arms.length === 1) return names[0] as string;
-    const [common, ...others] = unique(names.map((name) => name.replace(/[-_ ]?[\d.]+ ?(W|MHz)\b/i, "")));
-    return common && others.length === 0 ? common : armNames(names);
+const FIRST_FACTORS = ["backend", "model", "quantization"];
+
+/** Where the series cross two settings, each one's place in the first, for its colour, and in the second, for its marker. */
+function factorsOf(groups: CellSummary[][]): [number, number][] | null {
+  // A cap that varies within a series is not its own.
+  const settings = groups.map((group) => {
+    const [first, ...others] = group.map(armSettings);
+    return new Map(
+      [...(first ?? [])].filter(([name, value]) => others.every((own) => own.get(name) === value)),
+    );
+  });
+  const names = unique([...FIRST_FACTORS, ...settings.flatMap((own) => [...own.keys()])]);
+  function placesIn(some: string[]): number[] {
+    const values = settings.map((own) => keyOf(some.map((name) => own.get(name) ?? null)));
+    const distinct = unique(values);
+    return values.map((value) => distinct.indexOf(value));
   }
+  for (const name of names) {
+    const colors = placesIn([name]);
+    const count = unique(colors).length;
+    if (count === 1 || count === groups.length || count > COLORS.length) continue;
+    const others = names.filter((other) => other !== name);
+    for (const markers of [...others.map((other) => placesIn([other])), placesIn(others)]) {
+      const pairs = colors.map((color, at): [number, number] => [color, markers[at] as number]);
+      if (Math.max(...markers) < SHAPES.length && unique(pairs.map(String)).length === groups.length)
+        return pairs;
+    }
+  }
+  return null;
 }
 
 /** Gives the arms of one power sweep one token, whatever the workload. */

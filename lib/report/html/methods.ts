@@ -9,6 +9,7 @@ import { isLoad } from "../../schema/search.js";
 import { groupBy, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined } from "../text/layout.js";
+import { BACKEND_NAMES } from "../text/setup-line.js";
 import { capitalized } from "./metrics.js";
 import { procedure, type Sentence } from "./procedure.js";
 
@@ -36,16 +37,6 @@ const BASES = [
     "Closed loops were judged up to their last send, and without the waits of their opening burst.",
   ],
 ] as const;
-
-const BACKENDS = new Map([
-  ["ollama", "Ollama"],
-  ["vllm", "vLLM"],
-  ["llamacpp", "llama.cpp"],
-  ["sglang", "SGLang"],
-  ["openai", "an OpenAI-compatible server"],
-  ["speech", "a speech server"],
-  ["sim", "streambench's simulated server"],
-]);
 
 /** The distinct known values, with numbers in ascending order. */
 function valuesOf<Item>(items: Item[], read: (item: Item) => unknown): string[] {
@@ -224,7 +215,7 @@ function setup(cells: CellSummary[], runs: RunFile[]): Sentence[] {
     const [{ backend }] = own;
     if (!backend) return [];
     return joined([
-      BACKENDS.get(backend) ?? backend,
+      BACKEND_NAMES.get(backend) ?? backend,
       told(valuesOf(own, (cell) => records.get(keyOfArm(cell))?.version)),
       told(settingValues(own, "model"), (models) => `serving ${models}`),
       told(settingValues(own, "quantization"), (kinds) => `(${kinds})`),

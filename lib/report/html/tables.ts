@@ -21,8 +21,8 @@ export function summaryTables(summary: Summary): Markup {
   return html`${grids.map((grid) => table(grid, "summarize"))}<p class="remark">${legend(grids, summary.cells)} Click a heading to sort.</p>`;
 }
 
-/** Rows can be sorted, so each needs the heading that it stood under. */
-function withHeadingColumn({ columns, rows }: Grid): Grid {
+/** Where rows can be sorted, or must all be alike, each needs the heading that it stood under. */
+export function withHeadingColumn({ columns, rows }: Grid): Grid {
   if (rows.every(({ heading }) => heading === undefined)) return { columns, rows };
   let latest = "";
   const named = rows.map(({ heading, texts }) => {

@@ -1,21 +1,28 @@
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
+import { SHARE_NAMES, SHARES } from "../../analysis/compare/share-tests.js";
 import type { MetricComparison, Verdict } from "../../analysis/compare/verdict.js";
 import { armNames } from "../../analysis/labels.js";
 import { listed, numeral, percent, ratioText } from "../../analysis/words.js";
+import { COMPARED_NAMES, HEADLINE_NAMES, metricOf } from "../../schema/metrics.js";
 import { countOf, groupBy, keyOf, tally, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { Section } from "./layout.js";
 
 const VERDICT_ORDER: Verdict[] = ["better", "worse", "equivalent", "unclear"];
 
-export const cellTitle = ({ arm, workload }: CellComparison): string =>
-  workload ? `${arm} at ${workload}` : arm;
+/** A comparison that an earlier release saved has no labels. */
+export const labelOf = ({ label, arm }: CellComparison["baseline"]): string => label ?? arm;
+const candidateOf = ({ candidate }: CellComparison): string => labelOf(candidate);
+
+export const cellTitle = (cell: CellComparison): string =>
+  cell.workload ? `${candidateOf(cell)} at ${cell.workload}` : candidateOf(cell);
 
 export const intervalText = ({ low, high }: MetricComparison): string | null =>
   low === null || high === null ? null : `${ratioText(low)} to ${ratioText(high)}`;
 
-export function preamble({ baseline, by, threshold }: Comparison): string {
-  const against = by === null ? baseline : `its like with ${by} ${baseline}`;
+export function preamble({ baseline, by, threshold, cells }: Comparison): string {
+  const against =
+    by === null ? (cells[0] ? labelOf(cells[0].baseline) : baseline) : `its like with ${by} ${baseline}`;
   const sides = baseline === null ? "New results against old" : `Each arm against ${against}`;
   return `${sides}. Differences under ${numeral(100 * threshold)}% do not count.`;
 }
@@ -26,6 +33,37 @@ export const verdictsOf = (cells: CellComparison[]): Verdict[] =>
     ...notes.filter(({ code }) => code === "crashed").map((): Verdict => "worse"),
   ]);
 
+const MAX_TOLD_CELLS = 4;
+
+/** A few cells are told one by one, by the figures in which they differ. Of more, only the tally. */
+export function comparisonLead(comparison: Comparison): string[] {
+  const { cells } = comparison;
+  if (cells.length === 0 || cells.length > MAX_TOLD_CELLS) return [conclusion(comparison)];
+  return cells.map((cell) => {
+    const figures = [
+      ...COMPARED_NAMES.flatMap((name) => {
+        const [own, label] = [cell.metrics[name], metricOf(name, cell.speech).compared as string];
+        if (!own || (!HEADLINE_NAMES.includes(name) && !isDifferent(own.verdict))) return [];
+        const ratio = ` (${ratioText(own.ratio)} times; ${intervalText(own)})`;
+        return { verdict: own.verdict, text: label + (isDifferent(own.verdict) ? ratio : "") };
+      }),
+      ...SHARE_NAMES.flatMap((name) => {
+        const verdict = cell.shares[name]?.verdict;
+        return verdict && isDifferent(verdict) ? { verdict, text: `streams (${SHARES[name].label})` } : [];
+      }),
+      ...cell.notes.flatMap(({ code }) => (code === "crashed" ? { verdict: "worse", text: "crashes" } : [])),
+    ];
+    const told = VERDICT_ORDER.flatMap((verdict) => {
+      const texts = figures.filter((each) => each.verdict === verdict).map(({ text }) => text);
+      return texts.length > 0 ? `${verdict} in ${listed(texts, texts.length)}` : [];
+    });
+    const against = cell.arm === cell.baseline.arm ? "its old results" : labelOf(cell.baseline);
+    return `${cellTitle(cell)} against ${against}: ${told.join("; ") || "no figure can be compared"}.`;
+  });
+}
+
+export const isDifferent = (verdict: unknown): boolean => verdict === "better" || verdict === "worse";
+
 /** The tally, and what the regression gate makes of it. */
 export function conclusion({ cells, cells_judged, regressions, inconclusive, gross }: Comparison): string {
   const verdicts = verdictsOf(cells);
@@ -35,7 +73,7 @@ export function conclusion({ cells, cells_judged, regressions, inconclusive, gro
   if (cells_judged === 0) return `${counts}No cell could be judged.`;
   const regressed = cells.filter((cell) => cell.regression);
   if (regressions > 0)
-    return `${counts}Regression in ${numeral(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(({ arm }) => arm)) : listed(regressed.map(cellTitle))}.`;
+    return `${counts}Regression in ${numeral(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(candidateOf)) : listed(regressed.map(cellTitle))}.`;
   const open = cells.filter((cell) => cell.inconclusive);
   const where =
     open.length === inconclusive && open.length <= 2
@@ -91,8 +129,8 @@ function outputSentence({ same_output, speech }: CellComparison): string[] {
 }
 
 function placesOf(concerned: CellComparison[], all: CellComparison[]): string {
-  const arms = unique(concerned.map(({ arm }) => arm));
-  const wholeArms = countOf(all, ({ arm }) => arms.includes(arm)) === concerned.length;
+  const arms = unique(concerned.map(candidateOf));
+  const wholeArms = countOf(all, (cell) => arms.includes(candidateOf(cell))) === concerned.length;
   if (wholeArms) return armNames(arms);
   return concerned.length > 2 ? `some cells of ${armNames(arms)}` : listed(concerned.map(cellTitle));
 }

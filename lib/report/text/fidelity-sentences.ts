@@ -24,11 +24,9 @@ export const agreementText = (share: number): string => `${Math.floor(1000 * sha
 export const klText = (nats: number): string =>
   nats === 0 ? "0" : nats < 1e-4 ? nats.toExponential(0) : nats.toPrecision(2);
 
-/** For each run with `fidelity`: a sentence for each model's trade, and the noise floor. */
-export function fidelitySections({ fidelity = [], cells }: Summary, labels: Labels): Section[] {
-  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
-  const cellOf = ({ run_id, arm, cell }: Fidelity) => byKey.get(keyOfCell({ run_id, arm, cell: cell ?? "" }));
-  return groupBy(fidelity, ({ run_id }) => run_id).flatMap((entries) => {
+/** Each run with `fidelity`: its reference, one entry for each other model, and the arms without figures. */
+function runsOf({ fidelity = [] }: Summary, labels: Labels) {
+  return groupBy(fidelity, ({ run_id }) => run_id).map((entries) => {
     const reference = entries.find(({ arm, reference }) => arm === reference) ?? entries[0];
     // Of a model's caps, the one that the reference has too.
     const models = groupBy(
@@ -44,16 +42,48 @@ export function fidelitySections({ fidelity = [], cells }: Summary, labels: Labe
       entries.filter(({ reason }) => reason !== null),
       ({ reason }) => keyOf(reason),
     );
-    const cell = cellOf(reference);
+    const excuses = unscored.map((own) => `No fidelity for ${labels.arms(own)}: ${own[0].reason}.`);
+    return { reference, models, excuses };
+  });
+}
+
+const cellIn = ({ cells }: Summary, { run_id, arm, cell }: Fidelity) =>
+  cells.find((each) => keyOfCell(each) === keyOfCell({ run_id, arm, cell: cell ?? "" }));
+
+const MAX_TOLD_TRADES = 2;
+
+/** The trade of one or two models. Of more, the range of their agreement. */
+export function fidelityLead(summary: Summary, labels: Labels): string[] {
+  return runsOf(summary, labels).flatMap(({ reference, models, excuses }) => {
+    const cell = cellIn(summary, reference);
+    const workload = cell && labels.workload(cell);
+    const told = models.map(
+      (each) => `${workload ? `At ${workload}, ` : ""}${tradeSentence(each, labels, true)}`,
+    );
+    const [least, most] = [-1, 1].map((sign) => {
+      const entry = bestBy(models, ({ top1_agreement }) => sign * (top1_agreement as number));
+      return (
+        entry?.intervals &&
+        `${withBounds(entry.intervals.top1_agreement, agreementText)} for ${labels.arm(entry)}`
+      );
+    });
+    const range = `The share of tokens on which a model agrees with ${labels.arm(reference)} runs from ${least} to ${most}.`;
+    return [...(models.length > MAX_TOLD_TRADES ? [range] : told), ...excuses];
+  });
+}
+
+/** For each run with `fidelity`: a sentence for each model's trade, and the noise floor. */
+export function fidelitySections(summary: Summary, labels: Labels): Section[] {
+  return runsOf(summary, labels).flatMap(({ reference, models, excuses }) => {
+    const cell = cellIn(summary, reference);
     const workload = cell && models.length > 0 && labels.workload(cell);
-    const spansBackends = models.some((each) => (cellOf(each) ?? cell)?.backend !== cell?.backend);
+    const spansBackends = models.some((each) => (cellIn(summary, each) ?? cell)?.backend !== cell?.backend);
     const partings = models.flatMap((each) => partingSentence(each, labels) || []);
     const trades: Section = {
-      staysOpen: true,
       title: `Fidelity to ${labels.arm(reference)}${workload ? `, with speed at ${workload}` : ""}`,
       sentences: [
         ...models.map((each) => tradeSentence(each, labels)),
-        ...unscored.map((own) => `No fidelity for ${labels.arms(own)}: ${own[0].reason}.`),
+        ...excuses,
         floorSentence(reference, labels, spansBackends),
       ].filter((sentence) => sentence !== false),
     };
@@ -70,10 +100,10 @@ function speedClause(speed: Ratio | null | undefined, against: string): string |
     : `decodes ${withBounds(speed, times, ` times as fast as ${against}`)}`;
 }
 
-function tradeSentence(entry: Fidelity, labels: Labels): string {
+function tradeSentence(entry: Fidelity, labels: Labels, brief = false): string {
   const { trade, reference } = entry;
   const intervals = entry.intervals as NonNullable<Fidelity["intervals"]>;
-  const against = trade?.against ?? reference;
+  const against = labels.bare({ ...entry, arm: trade?.against ?? reference });
   const speed = speedClause(trade?.decode_tok_s, against);
   const energy = trade?.j_per_token;
   const savings = [
@@ -88,7 +118,7 @@ function tradeSentence(entry: Fidelity, labels: Labels): string {
   const obstacle = trade?.decode_tok_s?.obstacle;
   return joined([
     `${labels.arm(entry)} ${gain && `${gain}, and `}picks the same token ${speed ? "" : `as ${against} `}${agreement}.`,
-    `Its KL divergence is at least ${withBounds(intervals.kl_lower_bound, klText)}.`,
+    !brief && `Its KL divergence is at least ${withBounds(intervals.kl_lower_bound, klText)}.`,
     trade?.same_limits === false && "The two ran under different caps or clocks.",
     !!obstacle && `Their speeds do not compare, as ${obstacle}.`,
   ]);
@@ -113,5 +143,5 @@ function partingSentence(entry: Fidelity, labels: Labels): string | false {
   const context = `${before.length > CONTEXT_CHARS ? "…" : ""}${before.slice(-CONTEXT_CHARS).join("")}`;
   const [place, theirs] = [context, first.reference_token].map((text) => JSON.stringify(text));
   const own = first.token === null ? "the end, or part of a character" : JSON.stringify(first.token);
-  return `The answers of ${labels.arm(entry)} part from the reference's in ${partings.length} of ${plural(prompts ?? 0, "prompt")}. Soonest after ${place}, where ${reference} has ${theirs} and it has ${own}.`;
+  return `The answers of ${labels.arm(entry)} part from the reference's in ${partings.length} of ${plural(prompts ?? 0, "prompt")}. Soonest after ${place}, where ${labels.bare({ ...entry, arm: reference })} has ${theirs} and it has ${own}.`;
 }

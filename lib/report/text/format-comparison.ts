@@ -5,11 +5,20 @@ import { figure, listed, numeral, percent, ratioText } from "../../analysis/word
 import { type ComparedName, metricOf } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
 import type { Style } from "../../util/terminal.js";
-import { cellTitle, comparisonSections, conclusion, intervalText, preamble } from "./comparison-sentences.js";
+import {
+  cellTitle,
+  comparisonLead,
+  comparisonSections,
+  conclusion,
+  intervalText,
+  labelOf,
+  preamble,
+} from "./comparison-sentences.js";
 import { toCsv } from "./csv.js";
 import { formatter } from "./format.js";
 import type { GridColumn, GridRow } from "./grid.js";
 import { type Layout, simulatedNotice } from "./layout.js";
+import { setupLine } from "./setup-line.js";
 
 const VERDICT_STYLES: Record<string, Style> = { better: "green", worse: "red", unclear: "dim" };
 const COLUMNS: GridColumn[] = [
@@ -90,7 +99,7 @@ function headingOf(cell: CellComparison, { cells, by }: Comparison): string {
   const title =
     cellTitle(cell) +
     mark +
-    (by === null || cell.arm === cell.baseline.arm ? "" : ` against ${cell.baseline.arm}`);
+    (by === null || cell.arm === cell.baseline.arm ? "" : ` against ${labelOf(cell.baseline)}`);
   if (!metric) return title;
   const { paired_by, baseline_n, candidate_n } = metric;
   const how = paired_by === "prompt" || paired_by === "arrivals" ? `, by ${paired_by}` : "";
@@ -108,7 +117,10 @@ function legendOf({ cells }: Comparison): string {
 function blocksOf(comparison: Comparison, layout: Layout): string[] {
   const rows = comparison.cells.flatMap((cell) => rowsOf(cell, headingOf(cell, comparison)));
   return [
-    layout.opening(simulatedNotice(comparison.cells), preamble(comparison)),
+    layout.opening(simulatedNotice(comparison.cells), comparisonLead(comparison), [
+      setupLine(comparison.setup),
+      preamble(comparison),
+    ]),
     layout.grids([{ columns: COLUMNS, rows }], legendOf(comparison)),
     ...comparisonSections(comparison).map(layout.section),
     layout.conclusion(conclusion(comparison), comparison.regressions > 0 ? "red" : "bold"),

@@ -1,11 +1,15 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
+import { listed } from "../../analysis/words.js";
 import { namesOfShape } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
+import { plural } from "../../util/text.js";
 import { type CsvRow, toCsv } from "./csv.js";
 import { formatter } from "./format.js";
 import { simulatedNotice } from "./layout.js";
-import { summaryGrids } from "./summary-grids.js";
+import { cautionOf, leadOf } from "./lead.js";
+import { setupLine } from "./setup-line.js";
+import { briefCells, briefGrids, summaryGrids } from "./summary-grids.js";
 import { legend, summarySections, workloadLine } from "./summary-sentences.js";
 
 const STATISTICS = ["count", "min", "p50", "p90", "p95", "p99", "max", "mean", "stdev", "iqr"];
@@ -92,17 +96,32 @@ function rowOf(cell: CellSummary): CsvRow {
 const spread = (prefix: string, value: unknown, names: string[]): [string, unknown][] =>
   names.map((name) => [`${prefix}_${name}`, (value as CsvRow | null)?.[name] ?? null]);
 
+/** A brief summary spells its findings out only under a table this short. Its lead always names them. */
+const MAX_ROWS_OVER_FINDINGS = 20;
+
 /** A summary as a table within 100 columns, JSON, CSV or Markdown. */
-export const formatSummary = formatter((summary: Summary, layout) => {
-  const { cells, findings } = summary;
-  const grids = summaryGrids(summary, layout.narrow);
+export const formatSummary = formatter((summary: Summary, layout, brief) => {
+  const { cells, findings, setup } = summary;
+  const shown = brief ? briefCells(summary) : cells;
+  const tellsFindings = findings.length > 0 && (!brief || shown.length <= MAX_ROWS_OVER_FINDINGS);
+  const grids = brief
+    ? briefGrids(summary, shown, { narrow: layout.narrow, pointsToFindings: tellsFindings })
+    : summaryGrids(summary, layout.narrow);
+  const behindFlag = [
+    shown.length < cells.length && `the other ${plural(cells.length - shown.length, "cell")}`,
+    findings.length > 0 && !tellsFindings && "the findings",
+    "every figure and answer",
+  ].filter((part) => part !== false);
+  const sections = brief ? [] : summarySections(summary).filter(({ isInLead }) => !isInLead);
   return [
-    layout.opening(
-      simulatedNotice(cells),
-      cells.length > 0 ? workloadLine(cells) : "No stream was measured.",
-    ),
+    layout.opening(simulatedNotice(cells), leadOf(summary), [
+      cautionOf(summary),
+      setupLine(setup),
+      cells.length > 0 && workloadLine(cells),
+    ]),
     layout.grids(grids, legend(grids, cells)),
-    ...summarySections(summary).map(layout.section),
-    findings.length > 0 && layout.findings(findings),
+    ...sections.map(layout.section),
+    tellsFindings && layout.findings(findings),
+    brief && cells.length > 0 && layout.remark(`streambench summarize --all adds ${listed(behindFlag)}.`),
   ];
 }, summaryCsv);

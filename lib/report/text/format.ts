@@ -8,15 +8,21 @@ export type Format = (typeof FORMATS)[number];
 export interface FormatOptions {
   /** By default, whether stdout is a terminal and NO_COLOR is unset. */
   color?: boolean;
+  /** Of a summary as a table or Markdown: only the answer, the main figures and the findings. */
+  brief?: boolean;
 }
 
 /** Makes the function that writes a value in any format. Its text ends in a newline. */
 export function formatter<Value>(
-  blocksOf: (value: Value, layout: Layout) => (string | false)[],
+  blocksOf: (value: Value, layout: Layout, brief: boolean) => (string | false)[],
   csv: (value: Value) => string,
 ) {
-  return (value: Value, format: Format = "table", { color = wantsColor() }: FormatOptions = {}): string => {
-    const write = (layout: Layout) => `${joined(blocksOf(value, layout), "\n\n")}\n`;
+  return (
+    value: Value,
+    format: Format = "table",
+    { color = wantsColor(), brief = false }: FormatOptions = {},
+  ): string => {
+    const write = (layout: Layout) => `${joined(blocksOf(value, layout, brief), "\n\n")}\n`;
     if (format === "json") return `${JSON.stringify(value, null, 2)}\n`;
     if (format === "csv") return csv(value);
     if (format === "md") return write(MARKDOWN_LAYOUT);

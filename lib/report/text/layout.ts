@@ -6,15 +6,17 @@ import { drawGrid, type Grid } from "./grid.js";
 export interface Section {
   title: string;
   sentences: string[];
-  /** A page never folds it. */
-  staysOpen?: true;
+  /** The lead says all of it already. */
+  isInLead?: boolean;
 }
 
 /** How the parts of a result are spelled in one format. Each gives a block of text. */
 export interface Layout {
   /** Its tables must fit the terminal's width. */
   narrow: boolean;
-  opening(notice: string | null, preamble: string): string;
+  /** The answer, and beneath it the lines that say what it is about. */
+  opening(notice: string | null, answer: string[], facts: (string | false)[]): string;
+  remark(text: string): string;
   grids(grids: Grid[], legend: string): string;
   section(section: Section): string;
   findings(findings: Finding[]): string;
@@ -35,7 +37,13 @@ export function terminalLayout(paint: Paint): Layout {
   const painted = (style: Style, text: string) => wrap(text).map((line) => paint(style, line));
   return {
     narrow: true,
-    opening: (notice, preamble) => lines(paint("yellow", notice ?? ""), wrap(preamble)),
+    opening: (notice, answer, facts) =>
+      lines(
+        paint("yellow", notice ?? ""),
+        ...answer.map((text) => painted("bold", text)),
+        ...facts.map((text) => wrap(text || "")),
+      ),
+    remark: (text) => lines(painted("dim", text)),
     grids: (grids, legend) =>
       lines(grids.map((grid) => lines(drawGrid(grid, paint))).join("\n\n"), painted("dim", legend)),
     section: ({ title, sentences }) =>
@@ -77,7 +85,9 @@ function table({ columns, rows }: Grid): string {
 
 export const MARKDOWN_LAYOUT: Layout = {
   narrow: false,
-  opening: (notice, preamble) => joined([notice && bold(notice), literal(preamble)], "\n\n"),
+  opening: (notice, answer, facts) =>
+    joined([notice && bold(notice), ...answer.map(literal), literal(joined(facts))], "\n\n"),
+  remark: literal,
   grids: (grids, legend) => joined([...grids.map(table), literal(legend)], "\n\n"),
   section: ({ title, sentences }) =>
     `${bold(title)}\n\n${sentences.map((sentence) => `- ${literal(sentence)}`).join("\n")}`,

@@ -1,7 +1,7 @@
 import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import type { Labels } from "../../analysis/labels.js";
-import { numeral, percent } from "../../analysis/words.js";
+import { marginText, numeral } from "../../analysis/words.js";
 import { metricOf } from "../../schema/metrics.js";
 import { groupBy, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
@@ -43,7 +43,7 @@ function shortfall(cell: CellSummary, labels: Labels): string {
     : `${labels.cell(cell)} has not reached it in`;
   const width =
     widest && half_width !== null
-      ? `${metricOf(widest, cell.speech).label} is ±${percent(half_width)}, and would need about ${plural(units_needed ?? 0, unit)}`
+      ? `${metricOf(widest, cell.speech).label} is ${marginText(half_width)}, and would need about ${plural(units_needed ?? 0, unit)}`
       : `${widest ? metricOf(widest, cell.speech).label : "it"} has no interval${widest ? ", as it was 0 in a round" : ""}`;
   return `${lead} ${plural(cell.rounds, "round")}: ${width}.`;
 }

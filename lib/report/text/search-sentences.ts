@@ -22,7 +22,7 @@ const TITLES = {
 
 /** Each search with the cell that stands for its workload, and the words that tell it from the others. */
 export function namedSearches({
-  searches,
+  searches = [],
   cells,
 }: Summary): { search: Search; cell?: CellSummary; name: string }[] {
   const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
@@ -38,13 +38,20 @@ export function namedSearches({
 export function searchSections(summary: Summary): Section[] {
   const answers = namedSearches(summary).map(({ search, cell, name }) => ({
     title: `${TITLES[search.over]} ${limitsText(search, cell?.speech)}${search.slo ? `, asked of ${percent(REQUIRED_SHARE)} of streams` : ""}`,
-    sentence: `${name}: ${(search.status === "unfinished" ? unfinished : isLoad(search.over) ? loadAnswer : limitAnswer)(search, cell, summary.cells)}`,
+    sentence: `${summary.searches.length > 1 ? `${name}: ` : ""}${(search.status === "unfinished" ? unfinished : isLoad(search.over) ? loadAnswer : limitAnswer)(search, cell, summary.cells)}`,
   }));
   return groupBy(answers, ({ title }) => title).map((own) => ({
     title: own[0].title,
     sentences: own.map(({ sentence }) => sentence),
+    isInLead: true,
   }));
 }
+
+/** Each search's answer, whole: it is what the run was for. */
+export const searchLead = (summary: Summary): string[] =>
+  searchSections(summary).flatMap(({ title, sentences }) =>
+    summary.searches.length === 1 ? `${title}: ${sentences[0]}` : [`${title}:`, ...sentences],
+  );
 
 function unfinished({ rounds, decisions }: Search): string {
   const last = decisions.findLast(({ stage }) => stage !== "done");

@@ -2,7 +2,7 @@ import type { Summary } from "../../analysis/analyze.js";
 import { type CellSummary, isOverloaded } from "../../analysis/cell-summary.js";
 import type { Capacity, Goodput } from "../../analysis/conclusions/capacity.js";
 import { sloText } from "../../analysis/conclusions/search-words.js";
-import { type CellRef, keyOfArm, keyOfCell, type Labels } from "../../analysis/labels.js";
+import { type CellRef, cellFinder, keyOfArm, type Labels } from "../../analysis/labels.js";
 import { isOpenLoop, LOAD_LEVELS, loadOf, workloadOf } from "../../analysis/settings.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
 import { groupBy, groupMap, keyOf, unique } from "../../util/collections.js";
@@ -30,8 +30,8 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
       return joined([`${claim}${where}: ${labels.arms(alike.map(({ arm }) => arm))}.`, doubt]);
     },
   );
-  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
-  const nameOf = (cell: CellRef) => labels.cell(byKey.get(keyOfCell(cell)) as CellSummary);
+  const cellOf = cellFinder(cells);
+  const nameOf = (cell: CellRef) => labels.cell(cellOf(cell));
   const thriftiest = goodput.most_efficient.map((best) =>
     joined([
       `Least energy measured while meeting it: ${nameOf(best)}, ${figure(best.j_per_token)} J/token.`,

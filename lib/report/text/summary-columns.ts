@@ -2,7 +2,7 @@ import { type CellSummary, shownValue } from "../../analysis/cell-summary.js";
 import type { Distribution } from "../../analysis/distribution.js";
 import { halfWidthOf } from "../../analysis/sampling.js";
 import type { ServerView } from "../../analysis/server-view.js";
-import { figure, numeral, percent } from "../../analysis/words.js";
+import { factorText, figure, numeral, percent, WIDE_MARGIN } from "../../analysis/words.js";
 import { type ComparedName, METRIC_NAMES, metricOf, type Quantile } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
 import type { GridColumn } from "./grid.js";
@@ -41,7 +41,9 @@ function columnsOf(
 
 function marginColumns(group: string, name: ComparedName): FigureColumn[] {
   const margin = ({ intervals }: CellSummary): number | null => halfWidthOf(intervals[name]);
-  return columnsOf(group, "±", margin, (share) => (share < 1 ? percent(share) : ">99%"));
+  return columnsOf(group, "±", margin, (share) =>
+    share < WIDE_MARGIN ? percent(share) : `×${factorText(share)}`,
+  );
 }
 
 export function metricColumns(
@@ -67,6 +69,17 @@ export function metricColumns(
     return { place: columns.place, own };
   });
   return placed.sort((a, b) => a.place - b.place).flatMap(({ own }) => own);
+}
+
+/** The main columns less their tails, but for the p90 of the wait, and with the share that met the SLO. */
+export function briefColumns(cells: CellSummary[], speech: boolean): FigureColumn[] {
+  const wait = metricOf("ttft_ms", speech).columns?.group;
+  const isTail = ({ group, title }: FigureColumn) =>
+    title === "min" || title === "p99" || (title === "p90" && group !== wait);
+  return [
+    ...metricColumns("main", speech, cells).filter((column) => !isTail(column)),
+    ...columnsOf("within", "SLO", (cell) => cell.goodput?.share, percent),
+  ];
 }
 
 /** Figures that only some runs have, which go in a second table. */

@@ -1,14 +1,15 @@
 import type { Summary } from "../../analysis/analyze.js";
-import type { CellSummary } from "../../analysis/cell-summary.js";
-import { keyOfCell, Labels } from "../../analysis/labels.js";
+import { type CellSummary, mainWorkload } from "../../analysis/cell-summary.js";
+import { outsideSearches } from "../../analysis/conclusions/searches.js";
+import { keyOfArm, keyOfCell, Labels } from "../../analysis/labels.js";
 import { LOAD_LEVELS, type SettingKey } from "../../analysis/settings.js";
-import { numeral } from "../../analysis/words.js";
-import { AUTO_CAPS } from "../../schema/values.js";
 import { groupBy } from "../../util/collections.js";
 import { DELIVERY_COLUMNS, turnGrids } from "./delivery-grids.js";
+import { agreementText } from "./fidelity-sentences.js";
 import { fits, type Grid, type GridRow } from "./grid.js";
 import { joined } from "./layout.js";
 import {
+  briefColumns,
   extraColumns,
   type FigureColumn,
   metricColumns,
@@ -25,15 +26,69 @@ interface LabelPlaces {
   settings: SettingKey[];
 }
 
-/** The tables of a summary. With `narrow`, labels move into headings and columns into further tables until all fit. */
+/** With the lines above and below it, such a table fills a screen of 50. */
+const MAX_BRIEF_ROWS = 36;
+const MAX_BRIEF_ROWS_WITH_TURNS = 24;
+
+// Text and speech share few figures, so each has tables of its own.
+const byKind = (cells: CellSummary[]) => groupBy(cells, (cell) => cell.speech);
+
+/** All the tables of a summary. */
 export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
-  // Text and speech share few figures, so each has tables of its own.
-  return groupBy(summary.cells, (cell) => cell.speech).flatMap((cells) => gridsOf(cells, summary, narrow));
+  return byKind(summary.cells).flatMap((own) => {
+    const labels = new Labels(own, summary.cells);
+    const grids = gridMaker(own, labels, summary, narrow);
+    return [
+      ...grids(metricColumns("main", own[0].speech, own), findingsColumn(summary), true),
+      ...grids(extraColumns(own, own[0].speech), [], false),
+      ...grids(serverColumns(own), [], false),
+      ...grids(DELIVERY_COLUMNS, [], false),
+      ...turnGrids(own, labels),
+    ];
+  });
 }
 
-function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow: boolean): Grid[] {
+/** The cells that fit a screen: all, or else those of the main workload and those on which a search's answer rests. */
+export function briefCells({ cells, searches = [] }: Summary): CellSummary[] {
+  if (cells.length <= MAX_BRIEF_ROWS) return cells;
+  const confirmed = searches.flatMap(({ probes }) => probes.filter(({ fresh_rounds }) => fresh_rounds > 0));
+  const wanted = new Set([...mainWorkload(outsideSearches(cells, searches)), ...confirmed].map(keyOfCell));
+  const kept = cells.filter((cell) => wanted.has(keyOfCell(cell)));
+  return (kept.length > 0 ? kept : cells).slice(0, MAX_BRIEF_ROWS);
+}
+
+/** The main figures of `cells`, and a conversation's turns where there is room. */
+export function briefGrids(
+  summary: Summary,
+  cells: CellSummary[],
+  { narrow, pointsToFindings }: { narrow: boolean; pointsToFindings: boolean },
+): Grid[] {
+  return byKind(cells).flatMap((own) => {
+    const labels = new Labels(
+      summary.cells.filter(({ speech }) => speech === own[0].speech),
+      summary.cells,
+    );
+    const columns = [...briefColumns(own, own[0].speech), agreementColumn(summary)];
+    const last = pointsToFindings ? findingsColumn(summary) : [];
+    const turns = turnGrids(own, labels).filter(
+      ({ rows }) => cells.length + rows.length <= MAX_BRIEF_ROWS_WITH_TURNS,
+    );
+    return [...gridMaker(own, labels, summary, narrow)(columns, last, true), ...turns];
+  });
+}
+
+function agreementColumn({ fidelity = [] }: Summary): FigureColumn {
+  const shares = new Map(fidelity.map((entry) => [keyOfArm(entry), entry.top1_agreement]));
+  function text(cell: CellSummary): string | null {
+    const share = shares.get(keyOfArm(cell)) ?? null;
+    return share === null ? null : agreementText(share);
+  }
+  return { group: "same", title: "token", align: "right", text };
+}
+
+/** Makes tables of `own`. With `narrow`, labels move into headings and columns into further tables until all fit. */
+function gridMaker(own: CellSummary[], labels: Labels, summary: Summary, narrow: boolean) {
   const mixed = summary.cells.some((cell) => !cell.simulated);
-  const labels = new Labels(own);
   const loads = LOAD_LEVELS.filter((name) => own.some((cell) => cell[name] !== null));
   const others = labels.varying.filter((name) => !LOAD_LEVELS.some((load) => load === name));
   const placings: LabelPlaces[] = [
@@ -57,31 +112,8 @@ function gridsOf(own: [CellSummary, ...CellSummary[]], summary: Summary, narrow:
       ...grids(groups.slice(half).flat(), [], false),
     ];
   }
-  return [
-    ...grids(
-      [...capColumn(own), ...metricColumns("main", own[0].speech, own)],
-      findingsColumn(summary),
-      true,
-    ),
-    ...grids(extraColumns(own, own[0].speech), [], false),
-    ...grids(serverColumns(own), [], false),
-    ...grids(DELIVERY_COLUMNS, [], false),
-    ...turnGrids(own, labels),
-  ];
+  return grids;
 }
-
-/** The name of an arm under `auto` does not tell its watts. */
-const capColumn = (cells: CellSummary[]): FigureColumn[] =>
-  cells.some(({ arm }) => AUTO_CAPS.some((name) => arm.includes(name)))
-    ? [
-        {
-          group: "cap",
-          title: "W",
-          align: "right",
-          text: ({ power_cap_w: cap }) => (cap === null ? null : numeral(cap)),
-        },
-      ]
-    : [];
 
 /** Points each row to the numbered findings that concern it, unless there is only one row to concern. */
 function findingsColumn({ findings, cells }: Summary): FigureColumn[] {

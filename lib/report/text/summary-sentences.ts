@@ -9,6 +9,7 @@ import { ESTIMATE_MARK } from "./delivery-grids.js";
 import { fidelitySections } from "./fidelity-sentences.js";
 import type { Grid } from "./grid.js";
 import { joined, type Section } from "./layout.js";
+import { fitsLead } from "./lead.js";
 import { precisionSections } from "./precision-sentences.js";
 import { searchSections } from "./search-sentences.js";
 import { sloSections } from "./slo-sentences.js";
@@ -67,6 +68,7 @@ export function legend(grids: Grid[], cells: CellSummary[]): string {
     thin && `${THIN_MARK} too few streams (p50 needs ${p50}, p90 ${p90}, p99 ${p99}).`,
     columns.some(({ group }) => group === "rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
     columns.some(({ title }) => title === "±") && `± is the 95% interval over ${unitsText(cells)}.`,
+    texts.some((text) => /^×[\d.,]+$/.test(text)) && "×2 is from half to twice the figure.",
     columns.some(({ title }) => title === "most") &&
       "most is what the workload lets a cache serve, the chat template aside.",
     columns.some(({ title }) => ["waiting", "KV"].includes(title)) &&
@@ -77,7 +79,7 @@ export function legend(grids: Grid[], cells: CellSummary[]): string {
   return joined(keys, "  ");
 }
 
-/** The answers that follow the tables. */
+/** Every answer in full. */
 export function summarySections(summary: Summary): Section[] {
   const labels = new Labels(summary.cells);
   const speakers = new Set(summary.cells.filter((cell) => cell.speech).map(keyOfArm));
@@ -99,8 +101,10 @@ export function summarySections(summary: Summary): Section[] {
     ...searchSections(summary),
     ...fidelitySections(summary, labels),
     ...sweepSections(summary, labels),
-    ...sloSections(summary, labels),
-    ...precisionSections(summary, labels),
+    ...[...sloSections(summary, labels), ...precisionSections(summary, labels)].map((section) => ({
+      ...section,
+      isInLead: fitsLead(section),
+    })),
     ...outputs,
   ];
 }

@@ -1,28 +1,108 @@
 import type { Summary } from "../../analysis/analyze.js";
+import { type CellSummary, mainWorkload } from "../../analysis/cell-summary.js";
 import { energyFigure, type Sweep, type SweepPoint } from "../../analysis/conclusions/sweeps.js";
-import { keyOfArm, keyOfCell, type Labels } from "../../analysis/labels.js";
+import { type CellRef, cellFinder, keyOfArm, type Labels } from "../../analysis/labels.js";
+import { LOAD_LEVELS } from "../../analysis/settings.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
 import { type ComparedName, metricOf } from "../../schema/metrics.js";
-import { groupBy, keyOf } from "../../util/collections.js";
+import { groupBy, keyOf, unique } from "../../util/collections.js";
+import { plural } from "../../util/text.js";
 import { joined, type Section } from "./layout.js";
 
 /** A section for each set of arms, with a sentence for each workload. */
 export function sweepSections({ sweeps, cells }: Summary, labels: Labels): Section[] {
-  const byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+  const cellOf = cellFinder(cells);
   const families = groupBy(sweeps, ({ points }) => keyOf(points.map(keyOfArm)));
   return families.map((family) => {
-    const { points } = family[0];
-    const { run_id, arm } = points[0] as SweepPoint;
     const sentences = family.map((sweep) => {
-      const cell = byKey.get(keyOfCell({ run_id, arm, cell: sweep.cell }));
-      const workload = labels.workload(cell ?? {});
-      return `${workload ? `At ${workload}: ` : ""}${sentenceOf(sweep, cell?.speech === true, family.length > 3)}`;
+      const cell = firstCell(sweep, cellOf);
+      const workload = labels.workload(cell);
+      return `${workload ? `At ${workload}: ` : ""}${sentenceOf(sweep, cell, family.length > 3)}`;
     });
-    return { title: `Power sweep of ${labels.arms(points)}`, sentences };
+    return {
+      title: `Power sweep of ${labels.arms(family[0].points)}`,
+      sentences,
+      isInLead: sweeps.length === 1,
+    };
   });
 }
 
-function sentenceOf(sweep: Sweep, speech: boolean, brief: boolean): string {
+const firstCell = ({ points, cell }: Sweep, cellOf: (ref: CellRef) => CellSummary): CellSummary =>
+  cellOf({ ...(points[0] as SweepPoint), cell });
+
+const MAX_TOLD_SWEEPS = 2;
+
+/** The caps to choose under the main workload. Of many sweeps, those with one answer are told together. */
+export function sweepLead({ sweeps, cells }: Summary, labels: Labels): string[] {
+  const cellOf = cellFinder(cells);
+  const main = new Set(mainWorkload(sweeps.map((sweep) => firstCell(sweep, cellOf))));
+  const own = sweeps.filter((sweep) => main.has(firstCell(sweep, cellOf)));
+  const [cell] = main;
+  if (!cell) return [];
+  const load = labels.workload(cell, unique([...labels.varying, ...LOAD_LEVELS]));
+  const isOnly = own.length === 1 && cells.every((each) => own[0]?.arms.includes(each.arm));
+  const nameOfSweep = ({ points }: Sweep) => labels.family(points);
+  const clean = own.filter(
+    (sweep) =>
+      own.length > MAX_TOLD_SWEEPS && sweep.caps_left_out.length + sweep.caps_without_energy_w.length === 0,
+  );
+  const single = own.filter((sweep) => !clean.includes(sweep));
+  const told = single
+    .slice(0, MAX_TOLD_SWEEPS + 1)
+    .map(
+      (sweep) =>
+        `${isOnly ? "" : `For ${nameOfSweep(sweep)}: `}${sentenceOf(sweep, firstCell(sweep, cellOf), own.length > 1)}`,
+    );
+  const together = (answerOf: (sweep: Sweep) => string): string =>
+    groupBy(clean, answerOf)
+      .map(
+        (alike) =>
+          `${answerOf(alike[0])} for ${alike.length === own.length ? `all ${own.length} sweeps` : listed(alike.map(nameOfSweep), 4)}`,
+      )
+      .join("; ");
+  const goal = listed(clean[0]?.judged_by.map((each) => nameOf(each, cell.speech)) ?? []);
+  const untold = single.length - told.length;
+  return [
+    joined([
+      `Power caps${load && ` at ${load}`}${own.every(({ has_intervals }) => has_intervals) ? ", chosen with 95% confidence" : ""}:`,
+      clean.length > 0 && `The least energy is at ${together(thriftiest)}.`,
+      clean.length > 0 &&
+        `The lowest cap shown to be within 5% of the best ${goal} is ${together(lowestNearBest)}.`,
+      clean.some(({ has_intervals }) => !has_intervals) && NO_INTERVAL,
+      ...told,
+      untold > 0 && `The full summary has ${plural(untold, "more sweep")}.`,
+    ]),
+  ];
+}
+
+function thriftiest(sweep: Sweep): string {
+  const caps = sweep.most_efficient_caps_w;
+  return caps.length > 1
+    ? `one of ${watts(sweep, caps)}`
+    : caps.length > 0
+      ? watts(sweep, caps)
+      : "an unknown cap";
+}
+
+const lowestNearBest = ({ lowest_caps_within_5pct_w: caps }: Sweep): string =>
+  caps.length > 0 ? `${numeral(caps.at(-1) as number)} W` : "none";
+
+const NO_INTERVAL = "One round gives no interval, so any of this may be chance.";
+
+/** The table's totals are pooled, and a sentence beside it should not differ in its last digit. */
+function withPooledFigures(sweep: Sweep): Sweep {
+  const points = sweep.points.map((point) => {
+    const judged = Object.entries(point.judged).map(([name, value]) => {
+      const pooled = point[name as keyof SweepPoint];
+      return [name, typeof pooled === "number" && Math.abs(pooled / value - 1) < 0.01 ? pooled : value];
+    });
+    return { ...point, judged: Object.fromEntries(judged) };
+  });
+  return { ...sweep, points };
+}
+
+function sentenceOf(judged: Sweep, { speech }: CellSummary, brief: boolean): string {
+  const sweep = withPooledFigures(judged);
   const leftOut = groupBy(sweep.caps_left_out, ({ reason }) => reason).map(
     (group) =>
       `Left out: ${watts(
@@ -34,7 +114,7 @@ function sentenceOf(sweep: Sweep, speech: boolean, brief: boolean): string {
     energyAnswer(sweep, speech, brief),
     speedAnswer(sweep, speech, brief),
     ...leftOut,
-    !sweep.has_intervals && "One round gives no interval, so any of this may be chance.",
+    !sweep.has_intervals && NO_INTERVAL,
   ]);
 }
 

@@ -1,16 +1,20 @@
 import { unique } from "../../../util/collections.js";
 import type { Series } from "../legend.js";
+import { pixelsOf } from "../text-width.js";
 import type { Spec } from "./chart.js";
 
 // Left to choose the digits, Vega labels a tick at 450 as 500.
 export const EXACT = ",.12~r";
 
+/** A legend begins where the plot does. */
+const AXIS_ROOM = 40;
+
 export const quantity = (field: string, more: Spec = {}): Spec => ({ field, type: "quantitative", ...more });
 
 /** Colour or shape by series. With `width`, it has a legend of about that many pixels. */
 export function seriesChannel(series: Series[], property: "color" | "shape", width = 0): Spec {
-  const longest = Math.max(...series.map(({ name }) => name.length));
-  const columns = Math.max(1, Math.floor(width / (6 * longest + 30)));
+  const longest = Math.max(...series.map(({ name }) => pixelsOf(name)));
+  const columns = Math.max(1, Math.floor((width - AXIS_ROOM) / (longest + 30)));
   return {
     field: "series",
     type: "nominal",
@@ -19,23 +23,49 @@ export function seriesChannel(series: Series[], property: "color" | "shape", wid
   };
 }
 
-/** An axis with a row for each name, in this order. */
-export const rowAxis = (names: string[], labels = true): Spec => ({
-  field: "row",
-  type: "nominal",
-  scale: { domain: unique(names) },
-  axis: {
-    title: null,
-    labels,
-    ticks: false,
-    domain: false,
-    grid: true,
-    gridColor: "#f1f3f5",
-    labelPadding: 8,
-  },
-});
+export interface RowAxis {
+  /** The pixels that the names take beside the plot, and that each row takes. */
+  margin: number;
+  step: number;
+  /** How thick a row's mark may be. */
+  thickness: number;
+  channel(labels?: boolean): Spec;
+}
 
-export const rowStep = (rows: number): number => (rows > 16 ? 13 : rows > 4 ? 22 : rows > 1 ? 32 : 56);
+const LABEL_HEIGHT = 13;
+
+/** An axis with a row for each name, in this order. Names that would take much of the room stand above their rows. */
+export function rowAxis(all: string[], room: number, mostStep = 56): RowAxis {
+  const names = unique(all);
+  const longest = Math.max(...names.map((name) => pixelsOf(name))) + 10;
+  const step = Math.min(
+    mostStep,
+    names.length > 16 ? 13 : names.length > 4 ? 22 : names.length > 1 ? 32 : 56,
+  );
+  const isAbove = longest > 0.4 * room;
+  const place = isAbove
+    ? { labelAlign: "left", labelPadding: -2, labelOffset: -0.33 * step - 8, labelLimit: room - 30 }
+    : { labelPadding: 8 };
+  return {
+    margin: isAbove ? 10 : longest,
+    step: step + (isAbove ? LABEL_HEIGHT : 0),
+    thickness: Math.round(0.66 * step),
+    channel: (labels = true) => ({
+      field: "row",
+      type: "nominal",
+      scale: { domain: names },
+      axis: {
+        title: null,
+        labels: labels || isAbove,
+        ticks: false,
+        domain: false,
+        grid: true,
+        gridColor: "#f1f3f5",
+        ...place,
+      },
+    }),
+  };
+}
 
 export function extentOf(values: (number | null)[]): [number, number] {
   const known = values.filter((value) => value !== null);

@@ -18,7 +18,7 @@ export interface Chart {
   title: string;
   /** How to read it. They are drawn into the figure, which must stand alone. */
   notes: (string | false)[];
-  /** About how wide it is, in pixels, for wrapping the notes. */
+  /** How wide it is within its padding, in pixels, for wrapping the title and the notes. */
   width: number;
   rows: ChartRow[];
   view: Spec;
@@ -46,27 +46,8 @@ export const daggers = (encoding: Spec, offset: Spec = { dx: 8, dy: -8 }): Spec 
 export const failureNote = (cells: CellSummary[]): string | false =>
   cells.some(({ failed }) => failed > 0) && "† Some streams failed; they add no output and no latencies.";
 
-/** How many panels go in a row, so that the last row is not left nearly empty, and how large each is. */
-export function panelGrid(count: number): { columns: number; width: number; height: number } {
-  const columns = count <= 3 ? count : count === 4 ? 2 : count <= 6 || count === 9 ? 3 : 4;
-  const [width, height] = [
-    [440, 250],
-    [440, 220],
-    [310, 200],
-    [205, 160],
-  ][columns - 1] as [number, number];
-  return { columns, width, height };
-}
-
-/** Repeats a view for each `panel` of the rows, in the order given. `own` names the channel scaled panel by panel. */
-export function inPanels(view: Spec, panels: string[], columns: number, own?: "x" | "y"): Spec {
-  if (panels.length === 1) return view;
-  const tooLong = panels.some((name) => 6 * name.length > (view.width as number));
-  const header = tooLong ? { labelExpr: "split(datum.value, ', ')" } : {};
-  return {
-    facet: { field: "panel", type: "nominal", sort: panels, title: null, header },
-    columns,
-    spec: view,
-    resolve: { scale: own ? { [own]: "independent" } : {}, axis: { x: "independent" } },
-  };
-}
+/** Transforms that leave one row with these values, for a mark that is drawn once a panel. */
+export const once = (values: Record<string, number>): Spec[] => [
+  { aggregate: [{ op: "count", as: "count" }] },
+  ...Object.entries(values).map(([name, value]) => ({ calculate: String(value), as: name })),
+];

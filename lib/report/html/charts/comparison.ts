@@ -1,21 +1,23 @@
 import { type CellSummary, mainWorkload } from "../../../analysis/cell-summary.js";
 import type { CellComparison, Comparison } from "../../../analysis/compare/comparison.js";
 import { numeral, ratioText } from "../../../analysis/words.js";
-import { groupBy, unique } from "../../../util/collections.js";
+import { groupBy, recordOf, unique } from "../../../util/collections.js";
 import { printable } from "../../../util/terminal.js";
 import { clip } from "../../../util/text.js";
-import { intervalText } from "../../text/comparison-sentences.js";
+import { intervalText, labelOf } from "../../text/comparison-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric, capitalized, comparedIn, withUnit } from "../metrics.js";
-import { logarithmic, quantity, rowAxis, rowStep, seriesChannel, spansOver } from "./channels.js";
+import { logarithmic, quantity, rowAxis, seriesChannel, spansOver } from "./channels.js";
 import { type Chart, type ChartRow, daggers, failureNote, MUTED, type Spec, TIP } from "./chart.js";
+import { inNumericOrder, panelGrid } from "./panels.js";
 
 const MAX_ROWS_TOGETHER = 32;
-const VERDICT_SHAPES = {
-  better: "triangle-up",
-  worse: "triangle-down",
-  equivalent: "square",
-  unclear: "circle",
+/** The more a verdict says, the stronger its mark. */
+const VERDICT_MARKS = {
+  better: { shape: "triangle-up", size: 110, fillOpacity: 1 },
+  worse: { shape: "triangle-down", size: 110, fillOpacity: 1 },
+  equivalent: { shape: "square", size: 36, fillOpacity: 1 },
+  unclear: { shape: "circle", size: 24, fillOpacity: 0 },
 };
 
 interface Entry {
@@ -30,7 +32,9 @@ export function comparisonCharts(chosen: ChartedCells, comparison: Comparison): 
     return cell && Object.values(compared.metrics).some(Boolean) ? [{ compared, cell }] : [];
   });
   if (entries.length === 0) return [];
-  const workloads = groupBy(entries, ({ cell }) => cell.cell);
+  const order = inNumericOrder(entries.map(({ cell }) => chosen.workload(cell)));
+  const placeOf = ([{ cell }]: [Entry, ...Entry[]]) => order.indexOf(chosen.workload(cell));
+  const workloads = groupBy(entries, ({ cell }) => cell.cell).sort((a, b) => placeOf(a) - placeOf(b));
   if (entries.length <= MAX_ROWS_TOGETHER || workloads.length === 1)
     return [chartOf(chosen, comparison, workloads.flat(), "ratios")];
   const main = mainWorkload(entries.map(({ cell }) => cell))[0]?.cell;
@@ -41,18 +45,23 @@ export function comparisonCharts(chosen: ChartedCells, comparison: Comparison): 
 }
 
 function chartOf(chosen: ChartedCells, comparison: Comparison, entries: Entry[], id: string): Chart {
-  const { baseline, threshold } = comparison;
+  const { threshold } = comparison;
+  const baseline = labelOf((entries[0] as Entry).compared.baseline);
   const workloads = unique(entries.map(({ cell }) => chosen.workload(cell)));
   const nameOf = ({ cell, compared }: Entry) =>
     // An arm that is in several runs is compared as one.
-    (compared.unit === "run" ? `${clip(printable(cell.arm), 52)} (all runs)` : chosen.legend.name(cell)) +
-    (workloads.length > 1 ? `, ${chosen.workload(cell)}` : "");
+    (compared.unit === "run"
+      ? `${clip(printable(labelOf(compared.candidate)), 52)} (all runs)`
+      : chosen.legend.name(cell)) + (workloads.length > 1 ? `, ${chosen.workload(cell)}` : "");
   const groups = CHARTED_METRICS.map((metric) => ({
     metric,
     rows: entries.flatMap((entry) => rowOf(chosen, entry, metric, nameOf(entry))),
   })).filter(({ rows }) => rows.length > 0);
-  const names = entries.map(nameOf);
-  const width = Math.min(240, Math.round(760 / groups.length));
+  const axis = rowAxis(entries.map(nameOf), chosen.room, 28);
+  const { columns, width, across } = panelGrid(groups.length, chosen.room, {
+    margin: axis.margin,
+    mostWidth: 240,
+  });
   const color = seriesChannel(chosen.legend.seriesAmong(entries.map(({ cell }) => cell)), "color");
   const panels = groups.map(({ metric, rows }, index) => ({
     title: {
@@ -66,12 +75,12 @@ function chartOf(chosen: ChartedCells, comparison: Comparison, entries: Entry[],
       subtitlePadding: 2,
     },
     width,
-    height: { step: Math.min(28, rowStep(names.length)) },
-    layer: layersOf(metric, rows, threshold, { y: rowAxis(names, index === 0), color }),
+    height: { step: axis.step },
+    layer: layersOf(metric, rows, threshold, { y: axis.channel(index % columns === 0), color }),
   }));
   return {
     id,
-    title: `Each arm against ${clip(printable(baseline ?? ""), 60)}`,
+    title: `Each arm against ${clip(printable(baseline), 60)}`,
     notes: [
       workloads.length === 1 && `${capitalized(workloads[0] as string)}.`,
       `Ratios with their 95% intervals. Band: differences under ${numeral(100 * threshold)}%, which do not count.`,
@@ -79,9 +88,9 @@ function chartOf(chosen: ChartedCells, comparison: Comparison, entries: Entry[],
       entries.some(({ compared }) => compared.baseline.ok < compared.baseline.streams) &&
         "Some streams of the baseline failed.",
     ],
-    width: groups.length * width + 100,
+    width: across,
     rows: groups.flatMap(({ rows }) => rows),
-    view: { hconcat: panels, spacing: 22 },
+    view: { concat: panels, columns, spacing: 18 },
   };
 }
 
@@ -110,12 +119,21 @@ function layersOf(metric: ChartedMetric, rows: ChartRow[], threshold: number, sh
     ? logarithmic(values, "Ratio (logarithmic)", 4)
     : { scale: { zero: false, nice: false, padding: 10 }, axis: { title: "Ratio", tickCount: 4 } };
   const x = (field: string) => quantity(field, channel);
-  const shape = {
+  const byVerdict = recordOf(["shape", "size", "fillOpacity"] as const, (property) => ({
     field: "verdict",
     type: "nominal",
-    scale: { domain: Object.keys(VERDICT_SHAPES), range: Object.values(VERDICT_SHAPES) },
-    legend: { title: null, symbolFillColor: MUTED },
-  };
+    scale: {
+      domain: Object.keys(VERDICT_MARKS),
+      range: Object.values(VERDICT_MARKS).map((mark) => mark[property]),
+    },
+    legend: {
+      title: null,
+      symbolFillColor: MUTED,
+      symbolStrokeColor: MUTED,
+      symbolStrokeWidth: 1,
+      columnPadding: 8,
+    },
+  }));
   const own = { filter: { field: "metric", equal: metric.name } };
   const band = { data: { values: [{ from: 1 - threshold, to: 1 + threshold, same: 1 }] } };
   return [
@@ -127,13 +145,13 @@ function layersOf(metric: ChartedMetric, rows: ChartRow[], threshold: number, sh
     { ...band, mark: { type: "rule", color: MUTED, aria: false }, encoding: { x: x("same") } },
     {
       transform: [own, { filter: "isValid(datum.low)" }],
-      mark: { type: "rule", strokeWidth: 1.5, aria: false },
+      mark: { type: "rule", strokeWidth: { expr: "datum.verdict === 'unclear' ? 0.8 : 1.8" }, aria: false },
       encoding: { ...shared, x: x("low"), x2: { field: "high" } },
     },
     {
       transform: [own],
-      mark: { type: "point", filled: true, size: 55, opacity: 1 },
-      encoding: { ...shared, x: x("ratio"), shape, ...TIP },
+      mark: { type: "point", filled: true, strokeWidth: 1, opacity: 1 },
+      encoding: { ...shared, stroke: shared.color, x: x("ratio"), ...byVerdict, ...TIP },
     },
     { transform: [own], layer: [daggers({ y: shared.y, x: x("ratio") }, { dx: 9, dy: -3 })] },
   ];

@@ -1,70 +1,65 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { figure } from "../../../analysis/words.js";
-import { unique } from "../../../util/collections.js";
+import { countOf, groupBy, keyOf, unique } from "../../../util/collections.js";
 import { unitsText } from "../../text/summary-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
-import type { Series } from "../legend.js";
+import { DASHES, type Series } from "../legend.js";
 import { axisTitle, boundsIn, type ChartedMetric, capitalized, valueLabel, withUnit } from "../metrics.js";
 import { EXACT, extentOf, logarithmic, quantity, seriesChannel } from "./channels.js";
-import {
-  type Chart,
-  type ChartRow,
-  cellData,
-  daggers,
-  failureNote,
-  inPanels,
-  panelGrid,
-  type Spec,
-  TIP,
-} from "./chart.js";
+import { type Chart, type ChartRow, cellData, daggers, failureNote, type Spec, TIP } from "./chart.js";
+import { inPanels, panelGrid, panelsOf } from "./panels.js";
+import { sloLine } from "./slo.js";
 
 export interface CurveRow extends ChartRow {
   cell: CellSummary;
 }
 
-/** A cell as a point with its bar: to the bad tail of a figure that streams have, and otherwise the interval over rounds. */
+export const MISSED_NOTE = "Open point: the cell missed the SLO.";
+
+/** A cell as a point with its 95% interval. Its tail is for the CSV and the tooltip. */
 export function pointOf(
   chosen: ChartedCells,
   cell: CellSummary,
   metric: ChartedMetric,
   own: Partial<ChartRow>,
+  { low, high } = boundsIn(cell, metric),
 ): CurveRow {
   const value = metric.value(cell) as number;
   const tailName = metric.better === "lower" ? "p90" : "min";
   const tail = metric.distribution && cell[metric.distribution]?.[tailName];
-  const { low, high } = tail === undefined ? boundsIn(cell, metric) : { low: value, high: tail };
-  const interval = low !== null && high !== null ? [`95% interval ${figure(low)} to ${figure(high)}`] : [];
+  const interval = low !== null && high !== null ? ` (95% interval ${figure(low)} to ${figure(high)})` : "";
   return {
     cell,
     data: {
       ...cellData(cell),
-      ...(tail === undefined ? { [metric.name]: value, low, high } : { p50: value, [tailName]: tail }),
-      ...own.data,
+      ...(tail === undefined
+        ? { [metric.name]: value, low, high, ...own.data }
+        : { p50: value, [tailName]: tail, ...own.data, low, high }),
     },
     look: { value, from: low, to: high, series: chosen.legend.series(cell).name, ...own.look },
     tip: [
       ...chosen.place(cell),
-      `${valueLabel(metric)} ${withUnit(value, metric)}`,
-      ...(tail === undefined ? interval : [`${tailName} ${figure(tail)}`]),
+      `${valueLabel(metric)} ${withUnit(value, metric)}${interval}`,
+      ...(tail === undefined ? [] : [`${tailName} ${figure(tail)}`]),
       ...(own.tip ?? []),
     ],
   };
 }
 
 type Channel = (field: string) => Spec;
+type Scale = "log" | "zero" | "free";
 
 /** What a chart of curves has of its own. */
 interface CurveOptions {
   /** The field of the rows on the x axis. */
   against: { name: string; label: string; title: string };
   logX?: boolean;
-  scale: "log" | "zero" | "free";
+  scale: Scale;
   /** Each panel has its own y scale. */
   ownScales?: boolean;
-  lineColor?: string;
   /** They come before the note on the bars. */
   notes?: (string | false)[];
-  overlay?(y: Spec, panels: number): Spec;
+  overlay?(at: Spec, panels: number): Spec;
 }
 
 export function curveChart(
@@ -73,41 +68,106 @@ export function curveChart(
   points: CurveRow[],
   options: CurveOptions,
 ): Chart {
-  const { against, logX = false, scale, ownScales = false, lineColor, notes = [], overlay } = options;
-  const rows = withBarsCut(metric, points);
+  const { against, logX = false, scale, ownScales = false, notes = [], overlay } = options;
+  const rows = withDodges(linesOf(chosen, withBarsCut(points), against.name), against.name);
   const cells = rows.map(({ cell }) => cell);
-  const panels = unique(rows.map(({ look }) => look.panel as string));
-  const { columns, width, height } = panelGrid(panels.length);
-  const [y, logY] = [valueAxis(metric, rows, scale), scale === "log"];
-  const layer = curveLayers(chosen.legend.seriesAmong(cells), y, columns * width, lineColor);
-  if (overlay) layer.push(overlay(y("value"), panels.length));
+  const panels = panelsOf(rows);
+  const { columns, width, height, across } = panelGrid(panels.length, chosen.room, { ownAxes: ownScales });
+  const values = rows.flatMap(({ look }) => [look.value, look.from, look.to]) as (number | null)[];
+  const slo = sloLine(cells, metric, values);
+  const [y, logY] = [valueAxis(axisTitle(metric), [...values, slo.limit], scale, height), scale === "log"];
   const tried = unique(rows.map(({ data }) => data[against.name] as number)).sort((a, b) => a - b);
   const x = quantity(against.name, {
-    scale: { type: logX ? "log" : "linear", zero: false, nice: false, padding: 18 },
+    scale: { type: logX ? "log" : "linear", zero: false, nice: false, padding: 20 },
     axis: { title: against.title, values: tried, format: EXACT, grid: false },
   });
+  const layer = [
+    ...slo.layers("y", y),
+    curveLayers(chosen.legend.seriesAmong(cells), x, y, across, against.name),
+    ...(overlay ? [overlay({ x, y: y("value") }, panels.length)] : []),
+  ];
   return {
     id: `${metric.name}-by-${against.name}`,
-    title: `${capitalized(metric.label)} against ${against.label}`,
+    title: `${capitalized(valueLabel(metric))} against ${against.label}`,
     notes: [
       panels.length === 1 && Boolean(panels[0]) && `${capitalized(panels[0] as string)}.`,
       ...notes,
-      barNote(metric, rows),
+      barNote(rows),
+      rows.some(({ look }) => look.dodge) && "Curves are moved apart sideways.",
+      slo.note,
       (logX || logY) && `Logarithmic ${logX && logY ? "axes" : logX ? "x axis" : "y axis"}.`,
       ownScales && panels.length > 1 && "Each panel has its own scale.",
       failureNote(cells),
     ],
-    width: columns * width + 40,
+    width: across,
     rows,
-    view: inPanels({ width, height, encoding: { x }, layer }, panels, columns, ownScales ? "y" : undefined),
+    view: inPanels({ width, height, layer }, panels, columns, ownScales ? ["y"] : []),
   };
+}
+
+const byLine = <Row extends ChartRow>(rows: Row[]) =>
+  groupBy(rows, ({ look }) => keyOf(look.line, look.panel));
+
+/**
+ * Gives each row the `segment` of its line, and that line's stroke. A line breaks where it lacks a level that was
+ * `planned` for it, or that another line with mostly the same levels has.
+ */
+export function linesOf(chosen: ChartedCells, rows: CurveRow[], against: string): CurveRow[] {
+  const lines = byLine(rows);
+  const levels = lines.map((line) => line.map(({ data }) => data[against] as number));
+  const grids = groupBy(levels, keyOf).map(([own]) => own);
+  const looks = new Map<CurveRow, Spec>();
+  for (const [at, line] of lines.entries()) {
+    const own = levels[at] as number[];
+    const alike = grids.filter((other) => 2 * countOf(own, (level) => other.includes(level)) > own.length);
+    const planned = (line[0].look.planned ?? []) as number[];
+    const lacking = unique([...planned, ...alike.flat()]).filter((level) => !own.includes(level));
+    const [series, ...others] = unique(line.map(({ cell }) => chosen.legend.series(cell))) as [Series];
+    const isOneColor = (others as Series[]).every(({ color }) => color === series.color);
+    const segments = own.map((level) => countOf(lacking, (gap) => gap < level));
+    for (const [place, row] of line.entries())
+      looks.set(row, {
+        line: at,
+        segment: `${at}.${segments[place]}`,
+        joined: unique(segments).length < own.length,
+        // While each cap has a colour of its own, the line that joins them has none.
+        stroke: isOneColor ? series.color : "#9aa4af",
+        dash: others.length === 0 ? series.dash : 0,
+        planned: undefined,
+      });
+  }
+  return rows.map((row) => ({ ...row, look: { ...row.look, ...looks.get(row) } }));
+}
+
+const [MAX_DODGE, MAX_SPREAD] = [5, 24];
+
+/** Moves the curves of a panel a few pixels apart, if any of their bars would lie over each other. */
+function withDodges(rows: CurveRow[], against: string): CurveRow[] {
+  const overlap = ({ look: a }: CurveRow, { look: b }: CurveRow) =>
+    a !== b &&
+    ((a.from ?? a.value) as number) <= ((b.to ?? b.value) as number) &&
+    ((b.from ?? b.value) as number) <= ((a.to ?? a.value) as number);
+  const isCrowded = groupBy(rows, ({ data, look }) => keyOf(look.panel, data[against])).some((stack) =>
+    stack.some((one) => stack.some((other) => overlap(one, other))),
+  );
+  const linesIn = new Map(
+    groupBy(rows, ({ look }) => look.panel).map((own) => [
+      own[0].look.panel,
+      unique(own.map(({ look }) => look.line)),
+    ]),
+  );
+  return rows.map((row) => {
+    const lines = linesIn.get(row.look.panel) as unknown[];
+    const step = isCrowded ? Math.min(MAX_DODGE, MAX_SPREAD / Math.max(1, lines.length - 1)) : 0;
+    const dodge = step * (lines.indexOf(row.look.line) - (lines.length - 1) / 2);
+    return { ...row, look: { ...row.look, dodge: Math.round(10 * dodge) / 10 } };
+  });
 }
 
 const BAR_REACH = 1.5;
 
 /** Cuts the intervals that would flatten their panel's curves: that of two rounds can be many times its estimate. */
-function withBarsCut(metric: ChartedMetric, rows: CurveRow[]): CurveRow[] {
-  if (metric.distribution) return rows;
+export function withBarsCut(rows: CurveRow[]): CurveRow[] {
   return rows.map((row) => {
     const { from, to, panel } = row.look as { from: number; to: number | null; panel: string };
     if (to === null) return row;
@@ -118,50 +178,66 @@ function withBarsCut(metric: ChartedMetric, rows: CurveRow[]): CurveRow[] {
   });
 }
 
-function barNote({ distribution, better }: ChartedMetric, rows: CurveRow[]): string | false {
-  if (distribution)
-    return `Points: median. Bars: ${better === "lower" ? "up to p90" : "down to the slowest stream"}.`;
-  const cut = rows.some(({ look }) => look.cut) ? ", dashed where it goes further than drawn" : "";
+export function barNote(rows: CurveRow[]): string | false {
+  const cut = rows.some(({ look }) => look.cut || look.x_cut)
+    ? ", dashed where it goes further than drawn"
+    : "";
   return (
     rows.some(({ look }) => look.to !== null) &&
     `Bars: 95% interval over ${unitsText(rows.map(({ cell }) => cell))}${cut}.`
   );
 }
 
-/** The y channel for any field of the rows. */
-function valueAxis(metric: ChartedMetric, rows: ChartRow[], scale: CurveOptions["scale"]): Channel {
-  const values = rows.flatMap(({ look }) => [look.value, look.from, look.to]) as (number | null)[];
+/** A channel of `pixels` for any field of the rows. */
+export function valueAxis(title: string, values: (number | null)[], scale: Scale, pixels: number): Channel {
   const channel =
     scale === "log"
-      ? logarithmic(values, axisTitle(metric))
+      ? logarithmic(values, title, Math.min(7, pixels / 36))
       : {
           scale: scale === "zero" ? { zero: true } : { zero: false, padding: 14, nice: false },
-          axis: { title: axisTitle(metric), tickCount: 5 },
+          axis: { title, tickCount: pixels < 240 ? 4 : 5 },
         };
   return (field) => quantity(field, channel);
 }
 
-/** Lines through the rows that share `line`, with bars and points. A row that is `hollow` gets an open point. */
-function curveLayers(series: Series[], y: Channel, width: number, lineColor?: string): Spec[] {
+/** A mark's offset, to keep it with its point. */
+export const DODGE = { xOffset: { expr: "datum.dodge || 0" } };
+
+/** The intervals whose fields begin with `prefix`. */
+export const barsOf = (series: Series[], prefix: string, encoding: Spec): Spec => ({
+  transform: [{ filter: `isValid(datum.${prefix}to)` }],
+  mark: {
+    type: "rule",
+    strokeWidth: 1.1,
+    strokeDash: { expr: `datum.${prefix}cut ? [3, 3] : null` },
+    opacity: 0.75,
+    aria: false,
+    ...DODGE,
+  },
+  encoding: { ...encoding, stroke: seriesChannel(series, "color") },
+});
+
+/** The rows of `linesOf` as lines in the order of a field, with bars and points. A row that is `hollow` gets an open point. */
+export function curveLayers(series: Series[], x: Spec, y: Channel, width: number, order: string): Spec {
   const [color, shape] = [seriesChannel(series, "color", width), seriesChannel(series, "shape", width)];
-  const strokeDash = { expr: "datum.cut ? [3, 3] : null" };
-  const point = { type: "point", filled: true, size: 70, opacity: 1 };
-  return [
-    {
-      mark: { type: "line", strokeWidth: 1.6, aria: false, color: lineColor },
-      encoding: { y: y("value"), detail: { field: "line" }, color: lineColor ? undefined : color },
-    },
-    {
-      transform: [{ filter: "isValid(datum.to)" }],
-      mark: { type: "rule", strokeWidth: 1.2, strokeDash, opacity: 0.7, aria: false },
-      encoding: { y: y("from"), y2: { field: "to" }, color },
-    },
-    { mark: point, encoding: { y: y("value"), color, shape, ...TIP } },
-    {
-      transform: [{ filter: "datum.hollow" }],
-      mark: { ...point, size: 28, color: "white", aria: false },
-      encoding: { y: y("value"), shape },
-    },
-    daggers({ y: y("value") }),
-  ];
+  const point = { type: "point", filled: true, size: 60, opacity: 1, ...DODGE };
+  const at = { x, y: y("value") };
+  const stroke = { expr: "datum.stroke" };
+  const strokeDash = { expr: `${JSON.stringify(DASHES)}[datum.dash]` };
+  return {
+    layer: [
+      {
+        mark: { type: "line", strokeWidth: 1.5, stroke, strokeDash, aria: false, ...DODGE },
+        encoding: { ...at, detail: { field: "segment" }, order: quantity(order) },
+      },
+      barsOf(series, "", { x, y: y("from"), y2: { field: "to" } }),
+      { mark: point, encoding: { ...at, color, shape, ...TIP } },
+      {
+        transform: [{ filter: "datum.hollow" }],
+        mark: { ...point, size: 22, color: "white", aria: false },
+        encoding: { ...at, shape },
+      },
+      daggers(at, { dx: 8, dy: -8, ...DODGE }),
+    ],
+  };
 }

@@ -7,20 +7,12 @@ import type { NameOfShape } from "../../../schema/metrics.js";
 import { groupBy, sumOf, unique } from "../../../util/collections.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { axisTitle, CHARTED_METRICS, type ChartedMetric, capitalized, withUnit } from "../metrics.js";
-import { logarithmic, quantity, rowAxis, rowStep, seriesChannel, spansOver } from "./channels.js";
-import {
-  type Chart,
-  type ChartRow,
-  cellData,
-  daggers,
-  failureNote,
-  INK,
-  inPanels,
-  panelGrid,
-  type Spec,
-  TIP,
-} from "./chart.js";
+import { logarithmic, quantity, type RowAxis, rowAxis, seriesChannel, spansOver } from "./channels.js";
+import { type Chart, type ChartRow, cellData, daggers, failureNote, INK, type Spec, TIP } from "./chart.js";
+import { inNumericOrder, inPanels, panelGrid } from "./panels.js";
+import { sloLine } from "./slo.js";
 
+const WIDEST_FOR_NAMES = 600;
 const MAX_DOTS = 1000;
 const MAX_DOTS_A_CELL = 100;
 const MAX_ROWS_WITH_DOTS = 16;
@@ -48,47 +40,52 @@ function chartOf(chosen: ChartedCells, cells: SummarizedCell[], metric: PerStrea
     series: chosen.legend.series(cell).name,
   }));
   const names = unique(looks.map(({ row }) => row));
-  const panels = unique(looks.map(({ panel }) => panel));
-  const step = rowStep(names.length);
+  const panels = inNumericOrder(unique(looks.map(({ panel }) => panel)));
+  const axis = rowAxis(oneArm ? inNumericOrder(names) : names, Math.min(chosen.room, WIDEST_FOR_NAMES));
   const dotted =
     names.length <= MAX_ROWS_WITH_DOTS &&
     sumOf(summaries, ({ ok }) => ok) <= MAX_DOTS &&
     summaries.every(({ ok }) => ok <= MAX_DOTS_A_CELL);
   const rows = cells.flatMap((cell, index) => {
     const look = looks[index] as Spec;
-    return [boxOf(chosen, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, step) : [])];
+    return [boxOf(chosen, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, axis.thickness) : [])];
   });
   const distributions = summaries.map((cell) => cell[metric.distribution] as Distribution);
   const ends = distributions.flatMap(({ min, max }) => [min, max]);
   const spread = (group: typeof summaries) => spansOver(group.map(metric.value), 20);
   const log = spansOver(ends, 1) && groupBy(summaries, (cell) => oneArm || cell.cell).some(spread);
   const ownScales = !log && panels.length > 1 && spansOver(summaries.map(metric.value), 10);
-  const grid = panelGrid(panels.length);
-  const width = Math.round(0.88 * grid.width);
+  const { columns, width, across } = panelGrid(panels.length, chosen.room, { margin: axis.margin });
+  const slo = sloLine(summaries, metric, ends);
   const x = log
-    ? logarithmic(ends, axisTitle(metric), width / 50)
+    ? logarithmic([...ends, slo.limit], axisTitle(metric), width / 50)
     : {
         // Equal values would leave the scale no extent.
         scale: { zero: !spansOver(ends, 1.000001), nice: false, padding: 16 },
         axis: { title: axisTitle(metric), tickCount: Math.floor(width / 60) },
       };
   const color = seriesChannel(chosen.legend.seriesAmong(cells), "color");
-  const layer = layers(x, color, step, dotted);
-  const view = { width, height: { step }, encoding: { y: rowAxis(names) }, layer };
+  const boxes = { encoding: { y: axis.channel() }, layer: layers(x, color, axis, dotted) };
+  const view = {
+    width,
+    height: { step: axis.step },
+    layer: [boxes, ...slo.layers("x", (field) => quantity(field, x))],
+  };
   return {
     id: `${metric.name}-distribution`,
     title: capitalized(metric.label) + (cells.length === 1 ? "" : ` by ${oneArm ? "workload" : "arm"}`),
     notes: [
       panels.length === 1 && `${oneArm ? panels[0] : capitalized(panels[0] as string)}.`,
       dotted ? "Dots: streams. Box: quartiles and median." : "Point: median. Box: quartiles.",
-      "Line: least to greatest.",
+      "Line: the least to the greatest stream.",
+      slo.note,
       log && "Logarithmic scale.",
       ownScales && "Each panel has its own scale.",
       failureNote(summaries),
     ],
-    width: grid.columns * width + 80,
+    width: across,
     rows,
-    view: inPanels(view, panels, grid.columns, ownScales ? "x" : undefined),
+    view: inPanels(view, panels, columns, ownScales ? ["x"] : []),
   };
 }
 
@@ -108,20 +105,19 @@ function boxOf(chosen: ChartedCells, cell: SummarizedCell, metric: PerStream, lo
   };
 }
 
-function dotsOf(cell: SummarizedCell, metric: PerStream, look: Spec, step: number): ChartRow[] {
+function dotsOf(cell: SummarizedCell, metric: PerStream, look: Spec, thickness: number): ChartRow[] {
   const { run_id, arm, simulated } = cell;
   const values = cell.okRows.map(rowReader(cell, metric.distribution)).filter(Number.isFinite);
   return values.map((value, index) => ({
     data: { kind: "stream", run_id, arm, cell: cell.cell, simulated, value },
-    look: { ...look, offset: Math.round(5 * step * (((index * GOLDEN) % 1) - 0.5)) / 10 },
+    look: { ...look, offset: Math.round(7.5 * thickness * (((index * GOLDEN) % 1) - 0.5)) / 10 },
     tip: ["One stream", withUnit(value, metric)],
   }));
 }
 
-function layers(x: Spec, color: Spec, step: number, dotted: boolean): Spec[] {
+function layers(x: Spec, color: Spec, { thickness: size }: RowAxis, dotted: boolean): Spec[] {
   const only = (kind: string) => [{ filter: { field: "kind", equal: kind } }];
   const at = (field: string) => quantity(field, x);
-  const size = Math.round(0.66 * step);
   const boxes = [
     {
       mark: { type: "rule", strokeWidth: 1.2, aria: false },

@@ -4,10 +4,12 @@ import { figure, listed } from "../../../analysis/words.js";
 import { metricOf } from "../../../schema/metrics.js";
 import { groupBy, unique } from "../../../util/collections.js";
 import { agreementText, klText } from "../../text/fidelity-sentences.js";
+import { unitsText } from "../../text/summary-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
 import { extentOf, quantity, seriesChannel } from "./channels.js";
 import { type Chart, type ChartRow, cellData, daggers, failureNote, INK, type Spec, TIP } from "./chart.js";
+import { panelGrid } from "./panels.js";
 
 /** For each run with `fidelity`: speed, and beside it energy, against agreement with the reference. */
 export function fidelityCharts(chosen: ChartedCells): Chart[] {
@@ -60,7 +62,7 @@ function chartOf(
   const names = unique(rows.map(({ data }) => data.metric as Traded));
   const cells = entries.flatMap((entry) => (entry.intervals && cellOf(chosen, entry)) || []);
   const series = chosen.legend.seriesAmong(cells);
-  const width = names.length > 1 ? 430 : 520;
+  const { columns, width, height, across } = panelGrid(names.length, chosen.room, { ownAxes: true });
   const [least] = extentOf(rows.map(({ data }) => (data.top1_low ?? data.top1_agreement) as number));
   const margin = 0.06 * Math.max(0.02, 1 - least);
   const x = (field: string): Spec =>
@@ -69,12 +71,12 @@ function chartOf(
       axis: {
         title: "Picks the reference's token",
         format: ".1~%",
-        tickCount: 6,
+        tickCount: Math.floor(width / 65),
         labelExpr: "datum.value > 1.0001 ? '' : datum.label",
       },
     });
   const [color, shape] = (["color", "shape"] as const).map((property) =>
-    seriesChannel(series, property, width * names.length),
+    seriesChannel(series, property, across),
   );
   function panel(name: Traded): Spec {
     const { label, unit } = metricOf(name);
@@ -85,7 +87,7 @@ function chartOf(
     return {
       transform: [{ filter: { field: "metric", equal: name } }],
       width,
-      height: 260,
+      height,
       layer: [
         { mark: bar, encoding: { ...at, x: x("top1_low"), x2: { field: "top1_high" }, color } },
         { mark: bar, encoding: { ...at, y: y("low"), y2: { field: "high" }, color } },
@@ -107,11 +109,11 @@ function chartOf(
     notes: [
       `${capitalized(cells[0] ? chosen.workload(cells[0]) : "")}.`,
       "Ring: not shown to be beaten in both by another arm, nor by another cap of its own model.",
-      "Bars: 95% intervals, over prompts across and over rounds upward. The reference stands at its own noise floor.",
+      `Bars: 95% intervals, over prompts across and over ${unitsText(cells)} upward. The reference stands at its own noise floor.`,
       failureNote(cells),
     ],
-    width: names.length * (width + 50),
+    width: across,
     rows,
-    view: { hconcat: names.map(panel), spacing: 30 },
+    view: { concat: names.map(panel), columns, spacing: 18 },
   };
 }

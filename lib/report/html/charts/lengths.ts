@@ -1,14 +1,17 @@
 import type { SummarizedCell } from "../../../analysis/cell-summary.js";
 import { figure, numeral } from "../../../analysis/words.js";
-import { unique } from "../../../util/collections.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
-import { CHARTED_METRICS } from "../metrics.js";
+import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";
 import { logarithmic, quantity, seriesChannel, spansOver } from "./channels.js";
-import { type Chart, type ChartRow, cellData, failureNote, inPanels, panelGrid, TIP } from "./chart.js";
+import { type Chart, type ChartRow, cellData, failureNote, TIP } from "./chart.js";
 import { curveChart, pointOf } from "./curves.js";
+import { inPanels, panelGrid, panelsOf } from "./panels.js";
+import { sloLine } from "./slo.js";
 
 const MAX_DOTS = 1500;
+/** A cell's intervals are over all its turns. */
+const NO_BOUNDS = { low: null, high: null };
 
 const panelOf = (chosen: ChartedCells, { summary }: SummarizedCell): string =>
   joined([chosen.workload(summary), chosen.colorGroup(summary)], ", ");
@@ -39,8 +42,15 @@ export function lengthCharts(chosen: ChartedCells): Chart[] {
     );
   });
   if (rows.length === 0) return [];
-  const panels = unique(rows.map(({ look }) => look.panel as string));
-  const { columns, width, height } = panelGrid(panels.length);
+  const panels = panelsOf(rows);
+  const { columns, width, height, across } = panelGrid(panels.length, chosen.room);
+  const summaries = cells.map(({ summary }) => summary);
+  const wait = CHARTED_METRICS.find(({ name }) => name === "ttft_ms") as ChartedMetric;
+  const slo = sloLine(
+    summaries,
+    wait,
+    rows.map(({ data }) => data.ttft_ms as number),
+  );
   function axis(field: string, title: string) {
     const values = rows.map(({ data }) => data[field] as number);
     return quantity(
@@ -54,11 +64,12 @@ export function lengthCharts(chosen: ChartedCells): Chart[] {
   const encoding = {
     x: axis("prompt_tokens", "Prompt length (tokens)"),
     y: axis("ttft_ms", "Time to first token (ms)"),
-    color: seriesChannel(series, "color", columns * width),
-    shape: seriesChannel(series, "shape", columns * width),
+    color: seriesChannel(series, "color", across),
+    shape: seriesChannel(series, "shape", across),
     ...TIP,
   };
-  const view = { width, height, mark: { type: "point", filled: true, size: 22, opacity: 0.6 }, encoding };
+  const dots = { mark: { type: "point", filled: true, size: 22, opacity: 0.6 }, encoding };
+  const view = { width, height, layer: [dots, ...slo.layers("y", (field) => ({ ...encoding.y, field }))] };
   return [
     {
       id: "ttft_ms-by-prompt_tokens",
@@ -68,9 +79,10 @@ export function lengthCharts(chosen: ChartedCells): Chart[] {
           ? "A dot a stream, of an even sample."
           : "A dot a stream.",
         "TTFT holds any queue, and is shorter where the start was cached.",
-        failureNote(cells.map(({ summary }) => summary)),
+        slo.note,
+        failureNote(summaries),
       ],
-      width: columns * width + 40,
+      width: across,
       rows,
       view: inPanels(view, panels, columns),
     },
@@ -88,7 +100,7 @@ export function turnCharts(chosen: ChartedCells): Chart[] {
         const data = { turn, prompt_tokens: prompt_tokens?.p50 ?? null };
         return metric.value(own) === null
           ? []
-          : pointOf(chosen, own, metric, { data, look: { line, panel: panelOf(chosen, cell) } });
+          : pointOf(chosen, own, metric, { data, look: { line, panel: panelOf(chosen, cell) } }, NO_BOUNDS);
       });
     });
     const against = { name: "turn", label: "turn", title: "Turn, from 0" };

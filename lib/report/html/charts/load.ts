@@ -1,14 +1,12 @@
 import type { CellSummary } from "../../../analysis/cell-summary.js";
 import { keyOfArm } from "../../../analysis/labels.js";
 import { workloadOf } from "../../../analysis/settings.js";
-import { numeral } from "../../../analysis/words.js";
-import { groupBy, keyOf, unique } from "../../../util/collections.js";
-import { joined } from "../../text/layout.js";
+import { groupBy, keyOf } from "../../../util/collections.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";
 import { spansOver } from "./channels.js";
 import type { Chart } from "./chart.js";
-import { curveChart, pointOf } from "./curves.js";
+import { curveChart, MISSED_NOTE, pointOf } from "./curves.js";
 
 const LOADS = [
   { name: "concurrency", label: "concurrency", title: "Concurrent streams" },
@@ -27,30 +25,44 @@ export function loadCharts(chosen: ChartedCells): Chart[] {
       const cells = chosen.cells
         .map(({ summary }) => summary)
         .filter((cell) => cell[load.name] !== null && metric.value(cell) !== null);
-      // An arm with one point still shows beside the others' curves.
-      const swept = groupBy(cells, (cell) => workloadOf(cell, [load.name])).filter(
-        (group) => unique(group.map(keyOfArm)).length < group.length,
-      );
-      if (metric.percent && !cells.some(metric.value)) return [];
-      return swept.length > 0 ? chartOf(chosen, swept.flat(), load, metric) : [];
+      // A lone point still shows beside the others' curves.
+      const isSwept = groupBy(cells, (cell) => lineOf(cell, load)).some(({ length }) => length > 1);
+      return isSwept && !(metric.percent && !cells.some(metric.value))
+        ? chartOf(chosen, cells, load, metric)
+        : [];
     }),
   );
 }
 
+const lineOf = (cell: CellSummary, { name }: Load): string => keyOf(keyOfArm(cell), workloadOf(cell, [name]));
+
+/** The levels that were meant for a cell's curve, also those that failed or were never run. */
+function plannedFor(chosen: ChartedCells, cell: CellSummary, load: Load): number[] {
+  const level = new RegExp(`(?<=(?:^|,)${load.name}=)[^,]*`);
+  const keys = (chosen.find(cell)?.record?.cells ?? []).map((entry) => entry.cell);
+  const inPlan = keys.filter((key) => key.replace(level, "") === cell.cell.replace(level, ""));
+  const tried = chosen.summary.cells.filter(
+    (other) => other.arm === cell.arm && lineOf(other, load) === lineOf(cell, load),
+  );
+  return [
+    ...inPlan.map((key) => Number(level.exec(key)?.[0])),
+    ...tried.map((other) => other[load.name] ?? Number.NaN),
+  ];
+}
+
 function chartOf(chosen: ChartedCells, cells: CellSummary[], load: Load, metric: ChartedMetric): Chart {
   const points = cells.map((cell) => {
-    const line = keyOf(keyOfArm(cell), workloadOf(cell, [load.name]));
-    const look = { line, panel: panelOf(chosen, cell, load) };
+    const hollow = cell.goodput?.meets_slo === false;
+    const look = {
+      line: lineOf(cell, load),
+      panel: chosen.panel(cell, [load.name]),
+      planned: plannedFor(chosen, cell, load),
+      hollow,
+    };
     return pointOf(chosen, cell, metric, { data: { [load.name]: cell[load.name] }, look });
   });
   const loads = cells.map((cell) => cell[load.name]);
   const scale = !metric.percent && spansOver(cells.map(metric.value), 30) ? "log" : "zero";
-  return curveChart(chosen, metric, points, { against: load, logX: spansOver(loads, 7), scale });
-}
-
-// No two curves of a panel may have one colour.
-function panelOf(chosen: ChartedCells, cell: CellSummary, load: Load): string {
-  const byCap = chosen.legend.grouped && chosen.cells.some(({ settings }) => settings.power_cap_w !== null);
-  const cap = cell.power_cap_w === null ? "no cap" : `${numeral(cell.power_cap_w)} W cap`;
-  return joined([chosen.workload(cell, load.name), byCap && cap, chosen.colorGroup(cell)], ", ");
+  const notes = [points.some(({ look }) => look.hollow) && MISSED_NOTE];
+  return curveChart(chosen, metric, points, { against: load, logX: spansOver(loads, 7), scale, notes });
 }

@@ -1,11 +1,14 @@
+import type { CellSummary } from "../../../analysis/cell-summary.js";
 import type { Sweep } from "../../../analysis/conclusions/sweeps.js";
+import { keyOfCell } from "../../../analysis/labels.js";
+import { settingEntries } from "../../../analysis/settings.js";
 import { figure, numeral } from "../../../analysis/words.js";
-import { countOf, unique } from "../../../util/collections.js";
+import { countOf, keyOf, unique } from "../../../util/collections.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric } from "../metrics.js";
 import { type Chart, INK, type Spec } from "./chart.js";
-import { type CurveRow, curveChart, pointOf } from "./curves.js";
+import { type CurveRow, curveChart, DODGE, pointOf } from "./curves.js";
 
 /** The caps to ring. */
 const BEST = {
@@ -30,26 +33,70 @@ export function powerCharts(chosen: ChartedCells): Chart[] {
         ? pointsOf(chosen, sweep, line, metric)
         : [],
     );
-    const points = curves.filter(({ length }) => length > 1).flat();
-    return points.length > 0 ? chartOf(chosen, points, metric) : [];
+    const points = curves.flat();
+    return curves.some(({ length }) => length > 1)
+      ? chartOf(chosen, [...points, ...lonePoints(chosen, points, metric)], metric)
+      : [];
   });
 }
 
+const panelOf = (chosen: ChartedCells, cell: CellSummary): string =>
+  joined([chosen.workload(cell), chosen.colorGroup(cell)], ", ");
+
+const apartFromCap = (cell: CellSummary): string =>
+  keyOf(cell.run_id, cell.cell, settingEntries(cell, ["power_cap_w"]));
+
 function pointsOf(chosen: ChartedCells, sweep: Sweep, line: number, metric: ChartedMetric): CurveRow[] {
-  return sweep.points.flatMap(({ run_id, arm, power_cap_w, mean_w, cap_binding }) => {
-    const cell = chosen.find({ run_id, arm, cell: sweep.cell })?.summary;
+  const cells = sweep.points.map(
+    ({ run_id, arm }) => chosen.find({ run_id, arm, cell: sweep.cell })?.summary,
+  );
+  const own = new Set(cells.map((cell) => cell && apartFromCap(cell)));
+  // A cap at which all failed is no part of the sweep, and its line must not cross it.
+  const planned = chosen.summary.cells.flatMap((cell) =>
+    cell.cell === sweep.cell && own.has(apartFromCap(cell)) ? (cell.power_cap_w ?? []) : [],
+  );
+  return sweep.points.flatMap(({ power_cap_w: cap }, at) => {
+    const cell = cells[at];
     if (!cell || metric.value(cell) === null) return [];
-    const best = bestFor(metric).caps(sweep).includes(power_cap_w);
-    const panel = joined([chosen.workload(cell), chosen.colorGroup(cell)], ", ");
-    const draw = mean_w === null ? "" : `, mean draw ${figure(mean_w)} W`;
-    return pointOf(chosen, cell, metric, {
-      data: { power_cap_w, mean_w, cap_binding, best },
-      look: { line, panel, hollow: cap_binding === false, cap: `${numeral(power_cap_w)} W` },
-      tip: [
-        `cap ${numeral(power_cap_w)} W${draw}${cap_binding === false ? " (not binding)" : ""}`,
-        ...(best ? [bestFor(metric).words] : []),
-      ],
+    return capPoint(chosen, cell, metric, {
+      cap,
+      best: bestFor(metric).caps(sweep).includes(cap),
+      line,
+      planned,
     });
+  });
+}
+
+/** Arms that ran under one cap only, beside the curves of their workload. */
+function lonePoints(chosen: ChartedCells, curves: CurveRow[], metric: ChartedMetric): CurveRow[] {
+  const [drawn, workloads] = [
+    new Set(curves.map(({ cell }) => cell)),
+    new Set(curves.map(({ cell }) => cell.cell)),
+  ];
+  return chosen.cells.flatMap(({ summary: cell }) => {
+    const isSound = cell.ok > 0 && !cell.findings.some(({ code }) => code === "cap_changed");
+    const isLone = !drawn.has(cell) && workloads.has(cell.cell) && isSound && metric.value(cell) !== null;
+    return isLone && cell.power_cap_w !== null
+      ? capPoint(chosen, cell, metric, { cap: cell.power_cap_w, best: false, line: keyOfCell(cell) })
+      : [];
+  });
+}
+
+function capPoint(
+  chosen: ChartedCells,
+  cell: CellSummary,
+  metric: ChartedMetric,
+  { cap, best, ...look }: { cap: number; best: boolean; line: unknown; planned?: number[] },
+): CurveRow {
+  const { mean_w = null, cap_binding = null } = cell.power ?? {};
+  const draw = mean_w === null ? "" : `, mean draw ${figure(mean_w)} W`;
+  return pointOf(chosen, cell, metric, {
+    data: { power_cap_w: cap, mean_w, cap_binding, best },
+    look: { ...look, panel: panelOf(chosen, cell), hollow: cap_binding === false, cap: `${numeral(cap)} W` },
+    tip: [
+      `cap ${numeral(cap)} W${draw}${cap_binding === false ? " (not binding)" : ""}`,
+      ...(best ? [bestFor(metric).words] : []),
+    ],
   });
 }
 
@@ -59,25 +106,25 @@ function chartOf(chosen: ChartedCells, points: CurveRow[], metric: ChartedMetric
     against: { name: "power_cap_w", label: "power cap", title: "Power cap (W)" },
     scale: metric.better === "higher" ? "zero" : "free",
     ownScales: true,
-    // While each cap has a colour of its own, the line that joins them has none.
-    lineColor: chosen.legend.grouped ? undefined : "#9aa4af",
     notes: [
       `Ring: ${bestFor(metric).words}.`,
       points.some(({ look }) => look.hollow) && "Open point: the draw stayed under the cap.",
     ],
-    overlay: (y, panels) =>
+    overlay: (at, panels) =>
       ringLayer(
-        y,
+        at,
         lines === panels && countOf(points, ({ data }) => data.best === true) <= 2 * lines,
         metric,
       ),
   });
 }
 
-function ringLayer(y: Spec, labelled: boolean, { better }: ChartedMetric): Spec {
-  const ring = { mark: { type: "point", size: 210, color: INK, strokeWidth: 1.1, opacity: 1, aria: false } };
+function ringLayer(at: Spec, labelled: boolean, { better }: ChartedMetric): Spec {
+  const ring = {
+    mark: { type: "point", size: 210, color: INK, strokeWidth: 1.1, opacity: 1, aria: false, ...DODGE },
+  };
   const place = { align: "left", dx: 8, dy: better === "higher" ? 16 : -15 };
   const mark = { type: "text", ...place, color: INK, fontWeight: "bold", aria: false };
   const label = { mark, encoding: { text: { field: "cap" } } };
-  return { transform: [{ filter: "datum.best" }], encoding: { y }, layer: labelled ? [ring, label] : [ring] };
+  return { transform: [{ filter: "datum.best" }], encoding: at, layer: labelled ? [ring, label] : [ring] };
 }

@@ -13,9 +13,9 @@ import { namedSearches } from "../../text/search-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
 import { logarithmic, quantity, spansOver } from "./channels.js";
-import { ALARM, type Chart, type ChartRow, cellData, INK, MUTED, type Spec, TIP } from "./chart.js";
+import { ALARM, type Chart, type ChartRow, cellData, INK, once, type Spec, TIP } from "./chart.js";
+import { type PanelGrid, panelGrid } from "./panels.js";
 
-const [WIDTH, HEIGHT] = [440, 250];
 const [MAX_SEARCHES, MAX_OPEN] = [24, 4];
 const AXES = {
   rate: "Offered load (requests/s)",
@@ -80,7 +80,7 @@ function figuresOf(
 }
 
 /** Every probe of each search, against what the answer hangs on. */
-export function searchCharts({ summary }: ChartedCells): Chart[] {
+export function searchCharts({ summary, room }: ChartedCells): Chart[] {
   const byKey = new Map(summary.cells.map((cell) => [keyOfCell(cell), cell]));
   const cellOf = (probe: SearchProbe) => byKey.get(keyOfCell(probe));
   return namedSearches(summary)
@@ -90,7 +90,7 @@ export function searchCharts({ summary }: ChartedCells): Chart[] {
         const rows = search.probes.flatMap((probe) => rowOf(search, probe, cellOf(probe), shown));
         if (rows.length === 0) return [];
         const who = clip(printable(name), 52);
-        const chart = chartOf(search, rows, shown, who);
+        const chart = chartOf(search, rows, shown, who, panelGrid(1, room));
         return {
           ...chart,
           id: `search-${index + 1}-${shown.name}`,
@@ -141,6 +141,7 @@ function chartOf(
   rows: ChartRow[],
   shown: Figure,
   who: string,
+  { width, height, across }: PanelGrid,
 ): Omit<Chart, "id"> {
   const valuesOf = (name: string): number[] => rows.map(({ look }) => look[name] as number);
   const [limit, limitWords] = shown.limit ?? [];
@@ -166,10 +167,6 @@ function chartOf(
     scale: { domain: kinds, range: kinds.map((kind) => KINDS[kind][at]) },
     legend: { title: null, columns: kinds.length },
   });
-  const once = (values: Record<string, number>): Spec[] => [
-    { aggregate: [{ op: "count", as: "count" }] },
-    ...Object.entries(values).map(([name, value]) => ({ calculate: String(value), as: name })),
-  ];
   const hasBand = best !== null && lowest_failed !== null;
   const ofBest = { transform: [{ filter: "datum.best" }], encoding: { x, y } };
   const layer = [
@@ -180,7 +177,7 @@ function chartOf(
     },
     limit && {
       transform: once({ y: limit }),
-      mark: { type: "rule", color: MUTED, strokeDash: [5, 3], aria: false },
+      mark: { type: "rule", color: ALARM, strokeDash: [5, 3], aria: false },
       encoding: { y },
     },
     {
@@ -200,13 +197,16 @@ function chartOf(
     title: `Search of ${who}: ${shown.label}`,
     notes: [
       "A point is all rounds at one level, and grows with their number.",
+      rows.some(
+        ({ data }) => data.share !== null && data.fresh_rounds && data.fresh_rounds !== data.rounds,
+      ) && "Where a level got rounds to confirm it, only those decide its mark.",
       best !== null && `Ring: the answer, ${levelText(over, best)}.`,
       hasBand && "Band: where the highest load lies.",
-      !!limitWords && `Dashes: ${limitWords}.`,
+      !!limitWords && `Red dashes: ${limitWords}.`,
       [valuesOf("x"), ys].some((values) => spansOver(values, 7)) && "An axis that spans much is logarithmic.",
     ],
-    width: WIDTH + 40,
+    width: across,
     rows,
-    view: { width: WIDTH, height: HEIGHT, layer: layer.filter(Boolean) },
+    view: { width, height, layer: layer.filter(Boolean) },
   };
 }

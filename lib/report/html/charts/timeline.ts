@@ -11,6 +11,7 @@ import type { ChartedCells } from "../charted-cells.js";
 import { capitalized } from "../metrics.js";
 import { extentOf, quantity } from "./channels.js";
 import { ALARM, type Chart, type ChartRow, INK, MUTED, type Spec, TIP } from "./chart.js";
+import { ROOMS } from "./panels.js";
 
 const MAX_TIMELINES = 4;
 const MAX_BARS = 128;
@@ -18,6 +19,8 @@ const MAX_READINGS = 400;
 const READABLE_CONCURRENCY = 32;
 const WAITING = "#d0d5db";
 const MAX_STALLS_A_BAR = 16;
+/** The pixels between two figures, and beside a plot. */
+const [BETWEEN, BESIDE] = [28, 80];
 
 /** What the timelines of a report share: the ends of their scales, and their width. */
 interface Frame {
@@ -30,7 +33,9 @@ interface Frame {
 export function timelineCharts(chosen: ChartedCells): Chart[] {
   const excerpts = chosenCells(chosen).map(excerptOf);
   const seconds = Math.max(...excerpts.map((excerpt) => excerpt.seconds));
-  const width = excerpts.length === 1 ? 1000 : excerpts.length === 3 ? 255 : 438;
+  // On the page they share a row; each is a figure of its own.
+  const share = chosen.room === ROOMS.page ? (excerpts.length === 3 ? 3 : Math.min(2, excerpts.length)) : 1;
+  const width = Math.floor((chosen.room - BETWEEN * (share - 1)) / share) - BESIDE;
   const readings = excerpts.flatMap(powerRows).flatMap(({ data }) => [data.power_w, data.limit_w]);
   const watts = 1.1 * extentOf([1, ...readings] as (number | null)[])[1];
   return excerpts.map((excerpt, index) => ({

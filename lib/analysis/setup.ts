@@ -1,0 +1,49 @@
+import { groupBy, keyOf, tally, unique } from "../util/collections.js";
+import { baseModel, namesSetting, sharedSettings } from "./arm-labels.js";
+import type { SummarizedCell } from "./cell-summary.js";
+import { keyOfArm } from "./labels.js";
+import type { CellSettings } from "./settings.js";
+
+/** What was measured, and on what, as far as the files tell. */
+export interface Setup {
+  /** A model that ran in several quantizations is named without them. */
+  servers: { backend: string | null; version: string | null; models: string[] }[];
+  /** The settings that all arms have, and that their labels therefore leave out. */
+  shared: Record<string, unknown>;
+  /** Of the servers, and never of a client that ran elsewhere. `has_gpu` is null where that was not looked for. */
+  machines: { gpus: string[]; cpu: string | null; cores: number | null; has_gpu: boolean | null }[];
+}
+
+export function setupOf(cells: SummarizedCell[]): Setup {
+  const arms = groupBy(cells, keyOfArm).map(([cell]) => cell);
+  const summaries = arms.map(({ summary }) => summary);
+  const isOneModel = unique(summaries.map(({ model }) => model)).length === 1;
+  const servers = groupBy(arms, ({ settings, server }) => keyOf(settings.backend, server?.version ?? null));
+  const shared = sharedSettings(summaries).filter(
+    (name) =>
+      !["backend", "model"].includes(name) &&
+      (name === "quantization" || summaries.some((arm) => namesSetting(arm, name))),
+  );
+  const machines = arms.map(({ server }) => ({
+    gpus: tally((server?.gpus ?? []).map(({ name }) => name ?? "GPU")).map(([name, count]) =>
+      count > 1 ? `${count} × ${name}` : name,
+    ),
+    cpu: server?.machine?.cpu ?? null,
+    cores: server?.machine?.cores ?? null,
+    has_gpu: server?.gpus.length ? true : (server?.machine?.has_gpu ?? null),
+  }));
+  return {
+    servers: servers.map((own) => ({
+      backend: own[0].settings.backend,
+      version: own[0].server?.version ?? null,
+      models: unique(
+        own.flatMap(
+          ({ settings, server }) =>
+            (isOneModel ? settings.model : baseModel(settings)) ?? server?.model ?? [],
+        ),
+      ),
+    })),
+    shared: Object.fromEntries(shared.map((name) => [name, summaries[0]?.[name as keyof CellSettings]])),
+    machines: groupBy(machines, keyOf).map(([machine]) => machine),
+  };
+}

@@ -1,0 +1,155 @@
+import { expect, test } from "vitest";
+import { compare } from "../../lib/api/compare.js";
+import { summarize } from "../../lib/api/summarize.js";
+import { formatComparison } from "../../lib/report/text/format-comparison.js";
+import { formatSummary } from "../../lib/report/text/format-summary.js";
+import { leadOf } from "../../lib/report/text/lead.js";
+import { setupLine } from "../../lib/report/text/setup-line.js";
+import { seededRandom } from "../../lib/util/random.js";
+import { armRecord, bare, failure, gaussian, runFile, waves, writeRun } from "../helpers/results.js";
+import { writeStudy } from "../helpers/study.js";
+
+const lead = async (input, options) => leadOf(await summarize(input, options)).join(" ");
+const brief = async (input, format = "table") =>
+  formatSummary(await summarize(input), format, { color: false, brief: true });
+const drifting = (speed, step = 0.5) => ({ each: (_, repeat) => ({ speed: speed + step * repeat }) });
+const quantized = (quantization, fields) =>
+  waves({
+    arm: `ollama-${quantization}-smollm2:${quantization}`,
+    ...{ backend: "ollama", quantization, model: `smollm2:${quantization}`, ...fields },
+  });
+
+test("a lone arm is told by its figures under the heaviest load, with their intervals", async () => {
+  const lines = [1, 4].flatMap((concurrency) => waves({ concurrency, ...drifting(50) }));
+  expect(await lead(lines)).toBe(
+    "At concurrency=4, total throughput is 194 tok/s ±2.4%, median TTFT is 100 ms ±0.0% and median decode speed is 50.5 tok/s ±2.5%.",
+  );
+});
+
+test("a leader is named with the next best, and a tie is called one", async () => {
+  const text = await lead([...quantized("q4_K_M", drifting(80)), ...quantized("q8_0", drifting(50))]);
+  expect(text).toMatch(/q4_K_M has the highest total throughput \(30\d tok\/s ±[\d.]+%; next 194\)/);
+  expect(text).toMatch(/(q4_K_M and q8_0|q8_0 and q4_K_M) cannot be told apart in median TTFT/);
+  expect(text).not.toContain("smollm2");
+});
+
+test("equal arms seldom get a leader", async () => {
+  const noise = gaussian(seededRandom("equal arms"));
+  let named = 0;
+  for (let trial = 0; trial < 60; trial++) {
+    const lines = ["a", "b", "c"].flatMap((arm) => {
+      const rounds = [0, 1, 2, 3].map(() => ({
+        speed: 50 * (1 + 0.05 * noise()),
+        ttft: 100 * (1 + 0.05 * noise()),
+      }));
+      return waves({ arm, repeats: 4, concurrency: 1, each: (_, repeat) => rounds[repeat] });
+    });
+    if (/has the (highest|lowest)/.test(await lead(lines))) named++;
+  }
+  expect(named).toBeLessThanOrEqual(3);
+});
+
+test.each([
+  [
+    "one round",
+    { repeats: 1, speed: 80 },
+    /b measured the highest.*One round gives no interval, so a lead may be chance/,
+  ],
+  [
+    "failures",
+    { speed: 80, each: (index) => (index === 0 ? failure() : {}) },
+    /^At concurrency=4, for a, .*Left out: b failed in 3 of 12 streams/,
+  ],
+  ["a simulator", { speed: 80, simulated: true }, /for a, .*Left out: b is simulated/],
+  ["shorter answers", { speed: 80, tokens: 11 }, /^(?!.*b has the highest).*Left out: b /],
+])("an arm that is ahead by %s is not called the best", async (_, fields, expected) => {
+  expect(await lead([...waves({ repeats: fields.repeats }), ...waves({ arm: "b", ...fields })])).toMatch(
+    expected,
+  );
+});
+
+test("a lone arm's failures stand in its answer, and with nothing else there is none", async () => {
+  expect(await lead(waves({ each: (index) => (index ? {} : failure()) }))).toContain(
+    "It failed in 3 of 12 streams.",
+  );
+  expect(await lead(waves({ each: () => failure() }))).toBe("No stream succeeded, so there are no figures.");
+});
+
+test("an SLO's answer takes the place of the leaders", async () => {
+  const lines = [1, 4].flatMap((concurrency) => waves({ concurrency, ttft: 100 * concurrency }));
+  expect(await lead(lines, { slo: { ttft_ms: 200 } })).toMatch(/^SLO: TTFT ≤ 200 ms.* up to concurrency 1\b/);
+});
+
+test("a sweep of 36 cells opens with its caps and fits a screen", async () => {
+  const folder = writeStudy({ concurrencies: [4] });
+  const lines = (await brief(folder)).trimEnd().split("\n");
+  expect(lines[1]).toMatch(
+    /^Power caps at concurrency=4, chosen with 95% confidence: The least energy is at 200 W/,
+  );
+  expect(lines.filter((line) => line.includes("12/12"))).toHaveLength(36);
+  expect(lines.length).toBeLessThanOrEqual(50);
+  expect(await brief(folder, "md")).toMatch(/^\*\*SIMULATED.*\n\nPower caps at/);
+});
+
+test("a larger sweep shows its main workload, and says what it leaves out", async () => {
+  const text = await brief(writeStudy({ concurrencies: [1, 2], repeats: 2 }));
+  expect(text.match(/ 4\/4 /g)).toHaveLength(36);
+  expect(text).not.toContain(" 2/2 ");
+  expect(text).toContain("--all adds the other 36 cells");
+});
+
+test("a wide interval is told as a factor", async () => {
+  const text = await brief(waves({ repeats: 2, ...drifting(50, 10) }));
+  expect(text).toMatch(/55\.0\stok\/s\swithin\sa\sfactor\sof\s3\.2/);
+  expect(text).toMatch(/ ×3\.0\n/);
+  expect(text).not.toContain("99%");
+});
+
+const machine = { host: "h", os: "Linux", arch: "x64", cpu: "EPYC", cores: 2, memory_mib: 1, has_gpu: false };
+const gpu = {
+  uuid: "GPU-0",
+  index: 0,
+  name: "RTX 4090",
+  driver_version: "1",
+  memory_total_mib: 1,
+  default_limit_w: 1,
+  simulated: false,
+};
+
+test.each([
+  [{ machine }, "EPYC with 2 cores, no GPU"],
+  [{ machine: { ...machine, has_gpu: true } }, "EPYC with 2 cores, GPU not recorded"],
+  [{ machine, gpus: [gpu, { ...gpu, uuid: "GPU-1" }] }, "2 × RTX 4090"],
+  [{ machine: null }, "hardware not recorded"],
+])(
+  "the setup names what the labels leave out, and only the hardware on record (%#)",
+  async (server, hardware) => {
+    const streams = ["q4_K_M", "q8_0"].flatMap((each) => quantized(each));
+    const arms = [...new Set(streams.map(({ arm }) => arm))].map((arm) =>
+      armRecord(arm, { version: "0.24.0", ...server }),
+    );
+    const { setup } = await summarize(writeRun({ streams, run: runFile({ arms }) }));
+    expect(setupLine(setup)).toBe(`Setup: smollm2 on Ollama 0.24.0; ${hardware}.`);
+  },
+);
+
+test("a cap that all arms share moves from their labels to the setup", async () => {
+  const lines = ["a", "b"].flatMap((model) =>
+    waves({ arm: `vllm-${model}-250W`, backend: "vllm", model, power_cap_w: 250 }),
+  );
+  expect(await brief(lines)).toMatch(/^Setup: a and b on vLLM;.* power_cap_w=250;.*\nb +4 /ms);
+});
+
+test("a summary that an earlier release saved still prints", async () => {
+  const { headlines, setup, searches, fidelity, ...old } = await summarize(bare(waves()));
+  expect(formatSummary(old, "table", { brief: true })).toContain("12/12");
+});
+
+test("a comparison opens with its verdicts, and takes a label for its baseline", async () => {
+  const lines = [...quantized("q4_K_M", drifting(80)), ...quantized("q8_0", drifting(50))];
+  const comparison = await compare(lines, { baseline: "q8_0" });
+  expect(comparison.baseline).toBe("ollama-q8_0-smollm2:q8_0");
+  expect(formatComparison(comparison, "md")).toMatch(
+    /^q4_K_M against q8_0: better in decode tok\/s \(1\.594 times; 1\.\d+ to 1\.\d+\)/,
+  );
+});
