@@ -8,6 +8,7 @@ export type { Distribution } from "./analysis/distribution.js";
 export type { Fidelity } from "./analysis/fidelity.js";
 export type { Finding, FindingCode } from "./analysis/findings/finding.js";
 export { type CompareOptions, type Comparison, compare } from "./api/compare.js";
+export { formatImportedLine, type ImportedLine, type ImportOptions, importResults } from "./api/import.js";
 export { type Figure, type Report, type ReportOptions, report } from "./api/report.js";
 export { type Restoration, restore } from "./api/restore.js";
 export type * from "./api/run.js";

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { BACKENDS } from "../lib/backends/index.js";
 import { fidelityLineSchema } from "../lib/schema/fidelity.js";
 import { FILES } from "../lib/schema/files.js";
+import { anyStreamLineSchema } from "../lib/schema/imported-line.js";
 import { roundLineSchema } from "../lib/schema/round-line.js";
 import { runFileSchema } from "../lib/schema/run-file.js";
 import { defaultText } from "../lib/schema/setting.js";
@@ -14,7 +15,7 @@ import {
   settingsWhere,
 } from "../lib/schema/settings.js";
 import { chunkLineSchema, textLineSchema } from "../lib/schema/stream-details.js";
-import { coreFields, streamLineSchema } from "../lib/schema/stream-line.js";
+import { coreFields } from "../lib/schema/stream-line.js";
 import { telemetryLineSchema } from "../lib/schema/telemetry-line.js";
 import { names, watts, words } from "../lib/schema/values.js";
 
@@ -55,7 +56,7 @@ export function recordSchemas(): Record<string, JsonSchema> {
   const scalar = { anyOf: ["string", "number", "boolean", "null"].map((type) => ({ type })) };
   return {
     stream: {
-      ...titled(`A line of ${FILES.streams}, ${FILES.warmup} or ${FILES.abandoned}`, streamLineSchema),
+      ...titled(`A line of ${FILES.streams}, ${FILES.warmup} or ${FILES.abandoned}`, anyStreamLineSchema),
       required: Object.keys(coreFields),
       patternProperties: {
         "^var_": { description: "One of the arms file's vars", ...scalar },

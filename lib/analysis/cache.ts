@@ -59,6 +59,7 @@ export function freshPromptTest(cell: MeasuredCell): (row: number) => boolean {
   const asked = settings.prefix_cache === "shared" || settings.prefix_cache === "reuse";
   if (
     asked ||
+    cell.source ||
     (settings.load === "trace" && !(cacheable_tokens.at(cell.okRows[0] ?? 0) >= 0)) ||
     cell.repeatedPrompts > 0 ||
     identicalAnswers(cell)

@@ -61,6 +61,8 @@ interface CellFigures {
   sampling: Sampling;
   memory: Memory;
   server: ServerView | null;
+  /** Of imported lines, the tool that measured them, with its version. */
+  measured_by: string | null;
   [name: `header_${string}`]: Distribution;
 }
 
@@ -123,6 +125,7 @@ export function summarizeCell(cell: MeasuredCell, slo: Slo | null): SummarizedCe
     sampling: samplingOf(cell, intervals, roundValues),
     memory: memoryOf(cell),
     server: serverViewOf(cell),
+    measured_by: cell.source?.tool ?? null,
   };
   return { ...cell, summary, roundValues, judgedValues, windowedRounds: countOf(windows, Boolean) };
 }

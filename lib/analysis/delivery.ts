@@ -24,7 +24,7 @@ export interface Delivery {
   /** A trace's requests that did not fit the context, and were not sent. */
   requests_skipped: number;
   /** Of conversations: how many there were, how many a failure ended early, and the most requests that were open at once. */
-  sessions: { started: number; cut_short: number; peak_requests: number } | null;
+  sessions: { started: number; cut_short: number; peak_requests: number | null } | null;
 }
 
 export interface TurnSummary {
@@ -121,7 +121,7 @@ export function deliveryOf(cell: MeasuredCell): Delivery {
       ? {
           started: countOf(rows, (row) => turn.at(row) === 0),
           cut_short: countOf(rows, (row) => !table.isOk(row) && turn.at(row) + 1 < turns.at(row)),
-          peak_requests: maxOf(rounds, (round) => peakOverlap(round.rows, t_send.read, table.endOf)),
+          peak_requests: maxOf(rounds, (round) => peakOverlap(round.rows, t_send.read, table.endOf)) || null,
         }
       : null,
   };

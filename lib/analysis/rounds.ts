@@ -22,8 +22,9 @@ export interface MeasuredRound {
   spans: Span[];
   rows: number[];
   okRows: number[];
-  /** The sum of the spans. */
+  /** The sum of the spans. NaN for imported lines without stamps. */
   seconds: number;
+  leftOut: number;
   /** Empty when the round's GPUs are unknown. */
   gpus: GpuRound[];
   /** What its energy is taken from: its meter if it has one, or else its GPUs. Never both, as one may hold the other. */
@@ -108,7 +109,9 @@ function looksWhole(span: Span, group: RowGroup, settings: CellSettings, table: 
 function roundFrom(spans: Span[], group: RowGroup, line: RoundLine | null, dataset: Dataset): MeasuredRound {
   const [{ id, repeat, launch }, { table, gpus }] = [group, dataset];
   const rows = spans.length === 1 ? (spans[0] as Span).rows : joinRows(spans);
-  const seconds = sumOf(spans, ({ start, end }) => end - start);
+  const okRows = table.okAmong(rows);
+  const isTimed = !okRows.some((row) => Number.isNaN(table.numbers.t_send.at(row)));
+  const seconds = isTimed ? sumOf(spans, ({ start, end }) => end - start) : Number.NaN;
   const uuids = line?.gpu_uuids && launch !== null ? line.gpu_uuids.split(",") : [];
   // Each wave of a depth follows requests that fill the cache.
   const hasWorkBetween = table.numbers.fill_ms.at(rows[0] ?? 0) >= 0;
@@ -122,8 +125,9 @@ function roundFrom(spans: Span[], group: RowGroup, line: RoundLine | null, datas
     line,
     spans,
     rows,
-    okRows: table.okAmong(rows),
+    okRows,
     seconds,
+    leftOut: group.leftOut,
     gpus: cards,
     metered,
     place,
@@ -135,7 +139,7 @@ const ROUND_GAP_S = 1;
 
 /** Tells apart the rounds that joined files put under one `repeat`. Lines that were given twice go to `duplicates`. */
 function splitGroup(
-  { rows }: RowGroup,
+  { id, rows }: RowGroup,
   table: StreamTable,
   concurrency: number | null,
   duplicates: number[],
@@ -146,7 +150,8 @@ function splitGroup(
   const fresh: number[] = [];
   for (const row of rows) {
     const seen = ensure(sendsByIndex, indices.at(row), () => new Set<number>());
-    const identifiable = !Number.isNaN(indices.at(row) + sends.at(row));
+    // With a round_id, the index alone tells a line that has no stamps.
+    const identifiable = !Number.isNaN(indices.at(row) + (id === null ? sends.at(row) : 0));
     (identifiable && seen.has(sends.at(row)) ? duplicates : fresh).push(row);
     seen.add(sends.at(row));
   }

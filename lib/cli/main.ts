@@ -9,6 +9,7 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Subcommand>
   ["summarize", "Reduce results to figures and findings", () => import("./commands/summarize.js")],
   ["compare", "Compare arms, or a new run with an old one", () => import("./commands/compare.js")],
   ["report", "Write an HTML page with charts and methods", () => import("./commands/report.js")],
+  ["import", "Turn another tool's results into stream lines", () => import("./commands/import.js")],
   ["check", "Try a plan's servers, models and caps once", () => import("./commands/check.js")],
   ["init [file]", "Write an arms file for the servers on this machine", () => import("./commands/init.js")],
   ["calibrate", "Measure this machine's timing error", () => import("./commands/calibrate.js")],

@@ -1,10 +1,11 @@
-import { type CoreFields, coreFields, type StreamLine, streamLineSchema } from "../schema/stream-line.js";
+import { anyStreamLineSchema, type SourceFields } from "../schema/imported-line.js";
+import { type CoreFields, coreFields, type StreamLine } from "../schema/stream-line.js";
 import { coercer, LineError } from "./coerce.js";
 import type { JsonObject } from "./read-json.js";
 
 /** A stream line from anywhere: the first twenty fields are there, and the rest may be. */
 export type ReadLine = Omit<CoreFields, Optional> & { [Name in Optional]: CoreFields[Name] | null } & Partial<
-    Omit<StreamLine, keyof CoreFields>
+    Omit<StreamLine, keyof CoreFields> & SourceFields
   >;
 type Optional = "t_send" | "stream_index" | "repeat" | "chunks";
 
@@ -12,7 +13,7 @@ type Optional = "t_send" | "stream_index" | "repeat" | "chunks";
 export type OnMissing = (field: string, consequence: string) => void;
 
 const CORE_NAMES = Object.keys(coreFields);
-const coerce = coercer(streamLineSchema.shape, CORE_NAMES);
+const coerce = coercer(anyStreamLineSchema.shape, CORE_NAMES);
 const NEVER_NEGATIVE = [
   "ttft_ms",
   "decode_tok_s",
@@ -28,12 +29,12 @@ export function checkStream(value: JsonObject, onMissing: OnMissing): ReadLine {
   const complete = coerce(value);
   const line = value as ReadLine;
   requireFields(line);
-  if (hasSucceeded(line)) fillFigures(line, onMissing);
+  if (hasStamps(line)) fillFigures(line, onMissing);
   if (line.round_id == null && line.repeat == null) {
     onMissing("repeat", "a repeated stream_index starts a new round");
   }
   if (!complete) for (const name of CORE_NAMES) value[name] ??= null;
-  if (hasSucceeded(line)) checkFigures(line);
+  if (line.ok) checkFigures(line);
   return line;
 }
 
@@ -48,13 +49,13 @@ function requireFields(line: ReadLine): void {
   if (line.concurrency === undefined && line.cell == null && line.rate == null) {
     throw new LineError("the line has no concurrency, so its cell is unknown. Add the field.");
   }
-  // A stream that never connected may lack it, and is still a failure to count.
-  if (line.ok && line.t_send == null)
+  // A stream that never connected may lack it, and is still a failure to count. An imported one may have only durations.
+  if (line.ok && line.t_send == null && (line.source_tool == null || line.total_s == null))
     throw new LineError("ok is true, but t_send holds no number. Mend or delete the line.");
 }
 
 type OkLine = ReadLine & { t_send: number };
-const hasSucceeded = (line: ReadLine): line is OkLine => line.ok;
+const hasStamps = (line: ReadLine): line is OkLine => line.ok && line.t_send != null;
 
 function fillFigures(line: OkLine, onMissing: OnMissing): void {
   if (line.t_last_token == null && line.total_s != null) line.t_last_token = line.t_send + line.total_s;
@@ -77,9 +78,10 @@ function fillFigures(line: OkLine, onMissing: OnMissing): void {
   }
 }
 
-function checkFigures(line: OkLine): void {
-  const first = line.t_first_token ?? line.t_send;
-  if (first < line.t_send || (line.t_last_token ?? first) < first) {
+function checkFigures(line: ReadLine): void {
+  const sent = line.t_send ?? Number.NaN;
+  const first = line.t_first_token ?? sent;
+  if (first < sent || (line.t_last_token ?? first) < first) {
     throw new LineError("the stamps are out of order: t_send ≤ t_first_token ≤ t_last_token must hold.");
   }
   // By name first, as the loop would cost a tenth of a short line's reading.

@@ -3,6 +3,7 @@ import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { FILES } from "../schema/files.js";
 import { describeError, errorCode, UsageError } from "../util/errors.js";
+import { AIPERF_RECORDS } from "./peers/recognize.js";
 import { type ReadOptions, STDIN } from "./read-json.js";
 
 /** The files of one run or shard. A bare file has only `streams`. */
@@ -48,7 +49,7 @@ async function resolvePath(path: string): Promise<ResultFiles[]> {
       `Cannot read ${path}: ${cause}. Give a JSONL file, a run's folder or a folder of runs.`,
     );
   }
-  throw new UsageError(`${path} holds no results: there is no ${FILES.streams} in it or in its subfolders.`);
+  throw new UsageError(`${path} holds no results: there is no ${FILES.streams} in it or in its subfolders. For files of vllm bench or GuideLLM, use: streambench import FILE`);
 }
 
 async function searchFolder(folder: string, depth: number): Promise<ResultFiles[]> {
@@ -59,6 +60,8 @@ async function searchFolder(folder: string, depth: number): Promise<ResultFiles[
     if (name) own[part] = join(folder, name);
   }
   if (own.streams) return [own];
+  // Of AIPerf's several JSONL files, this is the one that the reader has advice for.
+  if (names.includes(AIPERF_RECORDS)) return [{ streams: join(folder, AIPERF_RECORDS) }];
   const found = own.run ? [own] : [];
   for (const name of names) {
     const path = join(folder, name);

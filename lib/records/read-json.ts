@@ -16,7 +16,9 @@ export interface ReadOptions {
 export type { JsonObject, Located } from "./parse-pieces.js";
 
 export const STDIN = "-";
-const MAX_LINE_CHARS = 16 * MIB;
+const MAX_LINE_MIB = 16;
+
+export class LongLineError extends UsageError {}
 
 export const sourceName = (path: string): string => (path === STDIN ? "stdin" : path);
 
@@ -25,11 +27,12 @@ export async function* readJson(
   path: string,
   options: ReadOptions,
   parse?: typeof parseObject,
+  maxMib = MAX_LINE_MIB,
 ): AsyncGenerator<Located[]> {
   const name = sourceName(path);
   const parser = new PieceParser(name, (message) => options.onWarning?.(message), parse);
   try {
-    for await (const pieces of readPieces(path, options)) {
+    for await (const pieces of readPieces(path, options, maxMib)) {
       options.signal?.throwIfAborted();
       yield parser.parse(pieces);
     }
@@ -41,7 +44,7 @@ export async function* readJson(
   }
 }
 
-async function* readPieces(path: string, { signal, onWarning }: ReadOptions): AsyncGenerator<Piece[]> {
+async function* readPieces(path: string, { signal, onWarning }: ReadOptions, maxMib: number): AsyncGenerator<Piece[]> {
   const name = sourceName(path);
   const bytes = path === STDIN ? process.stdin : createReadStream(path, { signal, highWaterMark: MIB });
   const onCut = () => onWarning?.(`${name}: the gzip data ends early; reading what is there.`);
@@ -54,9 +57,9 @@ async function* readPieces(path: string, { signal, onWarning }: ReadOptions): As
       splitter = splitterFor(head);
       if (splitter) yield splitter.push(head);
     }
-    if (splitter && splitter.pending.text.length > MAX_LINE_CHARS) {
-      throw new UsageError(
-        `${name}:${splitter.pending.line}: the line is over 16 MiB. Is this a results file?`,
+    if (splitter && splitter.pending.text.length > maxMib * MIB) {
+      throw new LongLineError(
+        `${name}:${splitter.pending.line}: the line is over ${maxMib} MiB. Is this a results file?`,
       );
     }
   }

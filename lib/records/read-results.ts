@@ -7,7 +7,7 @@ import { UsageError } from "../util/errors.js";
 import { coercer, LineError } from "./coerce.js";
 import { findResults, folderLeftUnread, type ResultFiles } from "./find-results.js";
 import { type JsonObject, type Located, type ReadOptions, readJson, sourceName } from "./read-json.js";
-import { located, type ReadLine, streamChecker } from "./read-streams.js";
+import { located, type ReadLine, readStreamObjects, streamChecker } from "./read-streams.js";
 
 /** Paths, or the stream lines themselves. */
 export type ResultsInput = string | string[] | Iterable<object> | AsyncIterable<object>;
@@ -77,10 +77,11 @@ async function readFiles(files: ResultFiles, sink: ResultsSink, options: ReadOpt
     path: string | undefined,
     checkerFor: (name: string, options: ReadOptions) => (item: Located) => Line,
     take: (line: Line, lineNumber: number) => void,
+    read: typeof readStreamObjects = readJson,
   ): Promise<void> {
     if (!path) return;
     const check = checkerFor(sourceName(path), options);
-    for await (const batch of readJson(path, options)) for (const item of batch) take(check(item), item.line);
+    for await (const batch of read(path, options)) for (const item of batch) take(check(item), item.line);
   }
   const folder = folderLeftUnread(files);
   if (folder)
@@ -90,7 +91,7 @@ async function readFiles(files: ResultFiles, sink: ResultsSink, options: ReadOpt
   // Rounds come first, so that in a run that is going on, a committed round has all its lines.
   await each(files.rounds, checkRound, (line) => sink.round(line));
   if (files.streams) sink.source(sourceName(files.streams), files.rounds !== undefined);
-  await each(files.streams, streamChecker, (line, lineNumber) => sink.stream(line, lineNumber));
+  await each(files.streams, streamChecker, (line, lineNumber) => sink.stream(line, lineNumber), readStreamObjects);
   await each(files.abandoned, streamChecker, (line) => sink.abandoned(line));
   await each(files.warmup, streamChecker, (line) => sink.warmup(line));
   await each(files.telemetry, checkSample, (line) => sink.telemetry(line));

@@ -2,7 +2,8 @@ import { UsageError } from "../util/errors.js";
 import { checkStream, type OnMissing, type ReadLine } from "./check-stream.js";
 import { LineError } from "./coerce.js";
 import { findResults } from "./find-results.js";
-import { type JsonObject, type Located, type ReadOptions, readJson, sourceName } from "./read-json.js";
+import { importAdvice, importCommand } from "./peers/recognize.js";
+import { type JsonObject, type Located, LongLineError, type ReadOptions, readJson, sourceName } from "./read-json.js";
 
 export type { ReadLine, ReadOptions };
 
@@ -14,7 +15,23 @@ export async function* readStreams(
   for (const { streams } of await findResults([paths].flat(), options)) {
     if (!streams) continue;
     const check = streamChecker(sourceName(streams), options);
-    for await (const batch of readJson(streams, options)) yield* batch.map(check);
+    for await (const batch of readStreamObjects(streams, options)) yield* batch.map(check);
+  }
+}
+
+/** As `readJson`, for a file that should hold stream lines and may be another tool's. */
+export async function* readStreamObjects(path: string, options: ReadOptions): AsyncGenerator<Located[]> {
+  let isFirst = true;
+  try {
+    for await (const batch of readJson(path, options)) {
+      const advice = isFirst && batch[0] && batch[0].value.ok === undefined && importAdvice(batch[0].value, path);
+      if (advice) throw new UsageError(`${sourceName(path)}: ${advice}`);
+      isFirst &&= batch.length === 0;
+      yield batch;
+    }
+  } catch (error) {
+    if (!(isFirst && error instanceof LongLineError)) throw error;
+    throw new UsageError(`${error.message} If vllm bench or GuideLLM wrote it: ${importCommand(path)}`);
   }
 }
 

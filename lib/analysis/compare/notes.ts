@@ -19,6 +19,8 @@ const MESSAGES = {
     "The candidate's server stopped answering more often than the baseline's. That is a regression, even where the rounds were redone.",
   bad_audio:
     "The candidate's audio failed its checks more often than the baseline's. That is a regression, whatever its speed.",
+  imported:
+    "A side was imported from another tool, so nothing checks its client, its token counts or its prompts' use of the cache.",
   no_figures: "A side has no whole round with a successful stream, so there is nothing to compare.",
   empty_round: "A round had no success, and a throughput of 0 has no ratio.",
   one_round: "A side has only one round, which gives no interval. Run with repeats: 5 or more.",
@@ -53,6 +55,7 @@ export function notesOf(pair: Pair, metrics: MetricComparison[], effects: Effect
   const doubts = metrics.map(({ unclear_because }) => unclear_because);
   const applies: Record<keyof typeof MESSAGES, boolean> = {
     ...losses,
+    imported: sides.flat().some(({ source }) => source),
     no_figures: empty,
     empty_round:
       !empty &&

@@ -172,6 +172,12 @@ export const RULES: Rule[] = [
   {
     code: "unequal_work",
     isMutual: true,
+    // Tools differ in their prompts, in their own delays and in what they take for the first token.
+    test: ({ tool }, other) => tool !== other.tool && { reason: `was measured by ${tool} against ${other.tool}` },
+  },
+  {
+    code: "unequal_work",
+    isMutual: true,
     test({ gpu }, other) {
       return (
         gpu !== "" &&
@@ -208,7 +214,7 @@ export const RULES: Rule[] = [
     bearsOn: (metric) => metricOf(metric).part !== "decode",
     isMutual: true,
     test: ({ windowedShare: own }, { windowedShare: others }) =>
-      (own !== others || (own > 0 && own < 1)) && {
+      (Math.abs(own - others) > 0 || (own > 0 && own < 1)) && {
         reason: `outlasted its opening burst in ${percent(own)} of its rounds, which are too short, against ${percent(others)}`,
       },
   },
@@ -284,6 +290,7 @@ export function kindsOfWork(cells: SummarizedCell[]): Work[] {
         work.windowedShare,
         work.gpu,
         work.energyScope,
+        work.tool,
         work.model,
         work.tokenizer,
         work.findings,

@@ -40,8 +40,10 @@ export interface Work extends Record<Amount, Mean> {
   /** More than a chat template was cached, as the server tells or the prompts suggest. */
   hasHits: boolean;
   hasOwnPrompts: boolean;
-  /** The share of its rounds in which a closed loop sent more than its opening burst, for half its time. */
+  /** The share of its rounds in which a closed loop sent more than its opening burst, for half its time. NaN without stamps. */
   windowedShare: number;
+  /** What measured it. */
+  tool: string;
   model: string | null;
   tokenizer: string | null;
   /** The kinds of card; empty where unknown. */
@@ -108,8 +110,10 @@ function measureWork(cells: Cells): Work {
     cachedShare: cached / prompt.mean,
     hasHits: isReported || findings.includes("prefix_cache") || (isAsked && Number.isNaN(cached)),
     hasOwnPrompts: settings.prompt_length === null,
-    windowedShare:
-      sumOf(cells, ({ windowedRounds }) => windowedRounds) / sumOf(cells, ({ rounds }) => rounds.length) || 0,
+    windowedShare: cells.some(({ rounds }) => rounds.some(({ seconds }) => Number.isNaN(seconds)))
+      ? Number.NaN
+      : sumOf(cells, ({ windowedRounds }) => windowedRounds) / sumOf(cells, ({ rounds }) => rounds.length) || 0,
+    tool: unique(cells.map(({ source }) => source?.tool ?? "streambench")).sort().join(" and "),
     model: settings.model,
     tokenizer: cells.length === 1 ? cells[0].tokenizer : null,
     gpu: unique(cells.flatMap(({ server }) => server?.gpus.flatMap(({ name }) => name ?? []) ?? []))

@@ -21,6 +21,8 @@ export interface RowGroup {
   size: number | null;
   needsCommit: boolean;
   isPaused: boolean;
+  /** Of an imported round, the requests that have no line. */
+  leftOut: number;
   rows: number[];
 }
 
@@ -29,6 +31,8 @@ export interface RawCell extends CellRef {
   simulated: boolean;
   /** Its streams are audio. */
   speech: boolean;
+  /** Of imported lines: the tool that measured them, with its version, and what it takes for the first token. */
+  source: { tool: string; firstToken: string | null } | null;
   hosts: Set<string>;
   groups: Map<string | number | null, RowGroup>;
   /** By round and then by stream, whether each line of `abandoned.jsonl` failed by no doing of the runner's. */
@@ -140,6 +144,7 @@ export class Dataset implements ResultsSink {
       settings: settingsOf(line),
       simulated: line.simulated === true || line.backend === "sim",
       speech: line.backend === "speech",
+      source: sourceOf(line),
       hosts: new Set(),
       groups: new Map(),
       abandoned: new Map(),
@@ -173,10 +178,17 @@ export class Dataset implements ResultsSink {
       size: line.round_size ?? null,
       needsCommit: id !== null && this.sources.at(-1)?.commits === true,
       isPaused,
+      leftOut: line.source_left_out ?? 0,
       rows: [row],
     });
     if (line.host) cell.hosts.add(line.host);
   }
+}
+
+function sourceOf({ source_tool, source_version, source_first_token }: ReadLine): RawCell["source"] {
+  if (!source_tool) return null;
+  const tool = source_version ? `${source_tool} ${source_version}` : source_tool;
+  return { tool, firstToken: source_first_token ?? null };
 }
 
 // Release 0.1.0 derived a sharded run's id from its name and path. Copies of one shard share a launch.

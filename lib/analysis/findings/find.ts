@@ -6,6 +6,7 @@ import { numeral } from "../words.js";
 import { driftObservations } from "./drift.js";
 import type { CellChecks, Finding, FindingCode, WideObservation } from "./finding.js";
 import { GPU_CHECKS } from "./gpu.js";
+import { IMPORT_CHECKS } from "./imported.js";
 import { MACHINE_CHECKS } from "./machine.js";
 import { cutShort, runObservations } from "./missing-work.js";
 import { SERVER_VIEW_CHECKS } from "./server-view.js";
@@ -17,6 +18,7 @@ import { unevenCacheHits, WORKLOAD_CHECKS } from "./workload.js";
 
 const TEXT_CHECKS = {
   incomplete: cutShort,
+  ...IMPORT_CHECKS,
   ...SERVING_CHECKS,
   ...SERVER_VIEW_CHECKS,
   ...WORKLOAD_CHECKS,

@@ -74,6 +74,7 @@ function rateUnclear(cell: SummarizedCell): Observation | null {
 function isBunched({ table: { numbers } }: SummarizedCell, row: number): boolean {
   const { chunks, reads, t_first_token, t_last_token, server_decode_ms } = numbers;
   const windowMs = 1000 * (t_last_token.at(row) - t_first_token.at(row));
+  if (Number.isNaN(windowMs)) return false;
   if (chunks.at(row) < TELLING_CHUNKS || (windowMs > 0 ? !(reads.at(row) <= chunks.at(row) / 4) : false))
     return false;
   return reads.at(row) < TELLING_CHUNKS || !(Math.abs(windowMs / server_decode_ms.at(row) - 1) < 0.15);

@@ -164,6 +164,8 @@ function promptTruncated(cell: SummarizedCell): Observation | null {
 }
 
 function shortOutput(cell: SummarizedCell): Observation | null {
+  // Other tools record neither the limit nor why a stream stopped.
+  if (cell.source) return null;
   const { texts, numbers } = cell.table;
   const limitOf = numbers.max_tokens.read;
   // Answers of mixed length are what ignore_eos: false asks for.

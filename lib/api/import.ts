@@ -1,0 +1,27 @@
+import { armsOf } from "../records/peers/arms.js";
+import { linesOf } from "../records/peers/lines.js";
+import { readPeers } from "../records/peers/read-peers.js";
+import type { ReadOptions } from "../records/read-json.js";
+import type { ImportedLine } from "../schema/imported-line.js";
+import { UsageError } from "../util/errors.js";
+
+export { formatImportedLine } from "../records/peers/lines.js";
+export { STDIN } from "../records/read-json.js";
+export type { ImportedLine };
+
+export interface ImportOptions extends ReadOptions {
+  /** The name of the one arm that all the files measured. By default, one for each tool and model. */
+  arm?: string;
+}
+
+/**
+ * Turns results of `vllm bench serve --save-detailed`, AIPerf and GuideLLM into stream lines, which `summarize`,
+ * `compare` and `report` take. Each benchmark is a round, and those of one arm and load are repeats.
+ */
+export async function importResults(paths: string | string[], options: ImportOptions = {}): Promise<ImportedLine[]> {
+  const { arm } = options;
+  if (arm !== undefined && (typeof arm !== "string" || arm.trim() === ""))
+    throw new UsageError("The arm has no name. Give one, such as their-vllm.");
+  const rounds = await readPeers([paths].flat(), options);
+  return armsOf(rounds, arm, options).flatMap((each) => linesOf(each, options));
+}

@@ -1,0 +1,61 @@
+import { expect, test } from "vitest";
+import { compare, importResults, report, summarize } from "../../../lib/index.js";
+import { waves } from "../../helpers/results.js";
+import { fixture, imported, saved, VLLM, VLLM_AGAIN } from "./files.js";
+
+const verdictsOf = ({ metrics }) => new Set(Object.values(metrics).flatMap((each) => each?.verdict ?? []));
+const untimed = (result) => ({ ...result, start_times: undefined });
+
+test("results of one load are repeats, in the order in which they ran", async () => {
+  const { lines, cells, warnings } = await imported([saved(VLLM_AGAIN), saved(VLLM)]);
+  expect(cells).toMatchObject([{ rounds: 2, ok: 16 }]);
+  expect(lines[0]).toMatchObject({ repeat: 0, ttft_ms: 1000 * VLLM.ttfts[0] });
+  expect(warnings).toEqual([expect.stringContaining("count as repeats of vllm-bench-sim")]);
+  expect(await importResults(fixture("vllm-appended.json"))).toEqual(lines);
+});
+
+test.each([[VLLM], [untimed(VLLM)]])("a result that comes twice counts once: %#", async (result) => {
+  const { lines, cell, warnings } = await imported([saved(result), saved(result)]);
+  expect(cell.rounds).toBe(1);
+  expect(warnings[0]).toContain("given twice");
+  const { cells } = await summarize([...lines, ...(await importResults(saved(result)))]);
+  expect(cells).toEqual([cell]);
+});
+
+test("a sweep of lengths is not pooled", async () => {
+  const { cells, warnings } = await imported(saved(VLLM, { ...VLLM_AGAIN, input_lens: Array(8).fill(4096) }), { arm: "a" });
+  expect(cells.map(({ arm }) => arm)).toEqual(["a-32in-12out", "a-4096in-12out"]);
+  expect(warnings).toEqual([expect.stringContaining("are not repeats")]);
+});
+
+test("one arm has one model and one tool", async () => {
+  const models = saved(VLLM, { ...VLLM_AGAIN, model_id: "org/other" });
+  expect((await imported(models)).cells.map(({ arm }) => arm)).toEqual(["vllm-bench-sim", "vllm-bench-other"]);
+  await expect(importResults(models, { arm: "a" })).rejects.toThrow("the model is sim in one and org/other");
+  await expect(importResults([saved(VLLM), fixture("aiperf")], { arm: "a" })).rejects.toThrow("the tool is");
+});
+
+test("against our own run there are ratios, and no verdict", async () => {
+  const ours = waves({ concurrency: 2, repeats: 5, load: null, tokens: 12, prompt_tokens: 32 });
+  const [cell] = (await compare(ours, await importResults(fixture("vllm-appended.json")))).cells;
+  expect(cell.metrics.decode_tok_s.low).toBeGreaterThan(1.1);
+  expect(verdictsOf(cell)).toEqual(new Set(["unclear"]));
+  expect(cell.notes).toContainEqual({ code: "imported", message: expect.any(String) });
+  expect(cell.notes).toContainEqual({ code: "unequal_work", message: expect.stringContaining("measured by vllm bench against streambench") });
+});
+
+test("within one tool, repeats give a verdict and one round does not", async () => {
+  const slower = (result) => ({ ...untimed(result), itls: result.itls.map((gaps) => gaps.map((gap) => 3 * gap)) });
+  const compared = async (results) =>
+    (await compare(await importResults(saved(...results)), await importResults(saved(...results.map(slower))))).cells[0];
+  expect((await compared([VLLM, VLLM_AGAIN])).metrics).toMatchObject({ decode_tok_s: { verdict: "worse" }, output_tok_s: null });
+  const single = await compared([VLLM]);
+  expect(verdictsOf(single)).toEqual(new Set(["unclear"]));
+  expect(single.notes.map(({ code }) => code)).toEqual(["imported", "one_round"]);
+});
+
+test("a report draws no timeline where there is none", async () => {
+  const { figures, html } = await report(await importResults(saved(untimed(VLLM))));
+  expect(figures.filter(({ id }) => id.includes("timeline"))).toEqual([]);
+  expect(html).toContain("Measured by vllm bench");
+});

@@ -1,0 +1,71 @@
+import { expect, test } from "vitest";
+import { importResults } from "../../../lib/index.js";
+import { sumOf } from "../../../lib/util/collections.js";
+import { needSharedData } from "../../helpers/cli.js";
+import { fixture, imported, NO_TOTALS, readValue, saved, shared } from "./files.js";
+
+const REPORT = readValue(fixture("guidellm.json"));
+const [BENCHMARK] = REPORT.benchmarks;
+const TOTALS = BENCHMARK.metrics.request_totals;
+
+function edited({ requests, totals, strategy }) {
+  const [benchmark] = structuredClone(REPORT.benchmarks);
+  Object.assign(benchmark.requests, requests);
+  Object.assign(benchmark.metrics.request_totals, totals);
+  Object.assign(benchmark.config.strategy, strategy);
+  return saved({ ...REPORT, benchmarks: [benchmark] });
+}
+
+function expectMeans(cell, lines, { metrics }) {
+  const meanOf = (name) => metrics[name].successful.mean;
+  const decoding = lines.filter((line) => line.cell === cell.cell && line.decode_tok_s);
+  expect(cell).toMatchObject({ ok: metrics.request_totals.successful, failed: metrics.request_totals.errored });
+  expect(cell.ttft_ms.mean).toBeCloseTo(meanOf("time_to_first_token_ms"), 6);
+  expect(cell.prompt_tokens.mean).toBeCloseTo(meanOf("prompt_token_count"), 6);
+  expect(cell.completion_tokens.mean).toBeCloseTo(meanOf("output_token_count"), 6);
+  // Its mean gap is weighted by tokens, and its latency runs past the last token to the reply's end.
+  expect(
+    sumOf(decoding, (line) => 1000 * line.total_s - line.ttft_ms) / sumOf(decoding, (line) => line.completion_tokens - 1),
+  ).toBeCloseTo(meanOf("inter_token_latency_ms"), 6);
+  expect(cell.total_s.mean).toBeCloseTo(meanOf("request_latency"), 2);
+}
+
+test("reproduces the report's means, without the warm-up", async () => {
+  const { cell, lines, codes, warnings } = await imported(fixture("guidellm.json"));
+  expect(BENCHMARK.requests.successful.length).toBeGreaterThan(cell.ok);
+  expect(cell).toMatchObject({ arm: "guidellm-sim", cell: "concurrency=2,load=closed", measured_by: "GuideLLM 0.8.1" });
+  expectMeans(cell, lines, BENCHMARK);
+  expect([codes, warnings]).toEqual([["imported", "failures"], []]);
+});
+
+test("each benchmark of a real report is a cell, with its own means and throughput", async (context) => {
+  needSharedData(context);
+  const { cells, lines } = await imported(shared("guidellm-0.6.json"));
+  expect(cells.map(({ cell }) => cell)).toEqual(["concurrency=1,load=closed", "load=throughput capped at 512"]);
+  for (const [at, benchmark] of readValue(shared("guidellm-0.6.json")).benchmarks.entries()) {
+    expectMeans(cells[at], lines, benchmark);
+    expect(cells[at].requests_per_s).toBeCloseTo(benchmark.metrics.requests_per_second.successful.mean, 1);
+  }
+});
+
+test.each([
+  ["a sample", { requests: { errored: [] }, totals: { successful: 100, errored: 0 } }],
+  ["a run that was cut off amid many requests", { totals: { incomplete: 4 } }],
+])("%s gives no total", async (_, edit) => {
+  const { cell, codes } = await imported(edited(edit));
+  expect(cell).toMatchObject({ ok: TOTALS.successful, ...NO_TOTALS });
+  expect(codes).toContain("partial_import");
+});
+
+test("its ceiling is not the load, and only a rate has a schedule", async () => {
+  const paced = await imported(edited({ strategy: { type_: "poisson", rate: 3, max_concurrency: 512 } }));
+  expect(paced.cell).toMatchObject({ concurrency: null, rate: 3, ttft_from_schedule_ms: { count: TOTALS.successful } });
+  expect((await imported(fixture("guidellm.json"))).cell.ttft_from_schedule_ms).toBeNull();
+});
+
+test.each([
+  [{ requests: { successful: [], errored: [] } }, /no single requests.*--sample-requests/],
+  [{ totals: { successful: 100 } }, /share of failures.*--sample-requests/],
+])("refuses lists that would mislead: %#", async (edit, message) => {
+  await expect(importResults(edited(edit))).rejects.toThrow(message);
+});
