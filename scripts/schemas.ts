@@ -1,11 +1,12 @@
 import { z } from "zod";
 import { BACKENDS } from "../lib/backends/index.js";
 import { fidelityLineSchema } from "../lib/schema/fidelity.js";
+import { launchFields } from "../lib/schema/fields.js";
 import { FILES } from "../lib/schema/files.js";
 import { anyStreamLineSchema } from "../lib/schema/imported-line.js";
 import { roundLineSchema } from "../lib/schema/round-line.js";
 import { runFileSchema } from "../lib/schema/run-file.js";
-import { defaultText } from "../lib/schema/setting.js";
+import { defaultText, type Group } from "../lib/schema/setting.js";
 import {
   helpOf,
   meaningOf,
@@ -14,8 +15,9 @@ import {
   type SettingName,
   settingsWhere,
 } from "../lib/schema/settings.js";
+import { speechFields, speechSettingFields } from "../lib/schema/speech-fields.js";
 import { chunkLineSchema, textLineSchema } from "../lib/schema/stream-details.js";
-import { coreFields } from "../lib/schema/stream-line.js";
+import { coreFields, settingFields } from "../lib/schema/stream-line.js";
 import { telemetryLineSchema } from "../lib/schema/telemetry-line.js";
 import { names, watts, words } from "../lib/schema/values.js";
 
@@ -134,13 +136,41 @@ export function schemaFiles(): Record<string, string> {
   );
 }
 
-/** The text of docs/arms.md, with the rows of its tables of settings made anew. */
-export function withSettingTables(page: string): string {
-  return page.replace(/(^## (\w+) settings\n+\|.*\n\|.*\n)(?:\|.*\n)*/gm, (_table, head, title) => {
-    const rows = settingsWhere(({ group }) => group === title.toLowerCase()).map((name) => {
-      const label = `\`${name}\`${SETTINGS[name].sweeps ? " ↻" : ""}`;
-      return `| ${label} | ${defaultText(SETTINGS[name]) ?? ""} | ${meaningOf(name, BACKEND_NAMES)} |\n`;
-    });
-    return head + rows.join("");
-  });
+const labelOf = (name: SettingName): string => `\`${name}\`${SETTINGS[name].sweeps ? " ↻" : ""}`;
+
+const settingRows = (of: Group): string[][] =>
+  settingsWhere(({ group }) => group === of).map((name) => [
+    labelOf(name),
+    defaultText(SETTINGS[name]) ?? "",
+    meaningOf(name, BACKEND_NAMES),
+  ]);
+
+
+/** A line's fields in their order, without those that `omitted` has. */
+function fieldRows(line: z.ZodType, omitted: object = {}): string[][] {
+  return Object.entries(jsonSchemaOf(line).properties as Record<string, JsonSchema>)
+    .filter(([name]) => !(name in omitted))
+    .map(([name, { description }]) => [`\`${name}\``, String(description)]);
+}
+
+/** The generated tables of docs/reference.md, by their headings. */
+const TABLES: Record<string, string[][]> = {
+  "Arm settings": settingRows("arm"),
+  "Workload settings": settingRows("workload"),
+  "Run settings": settingRows("run"),
+  "Stream fields": fieldRows(anyStreamLineSchema, { ...settingFields, ...speechFields }),
+  "Speech fields": fieldRows(z.object(speechFields), speechSettingFields),
+  "Round fields": fieldRows(roundLineSchema, launchFields),
+  "Telemetry fields": fieldRows(telemetryLineSchema, launchFields),
+};
+
+/** The text of docs/reference.md, with the rows of its generated tables made anew. */
+export function withTables(page: string): string {
+  return Object.entries(TABLES).reduce((text, [heading, rows]) => {
+    // The heading, any prose, and the table's two head lines stay.
+    const table = new RegExp(`(^## ${heading}\\n(?:(?![|#]).*\\n)*\\|.*\\n\\|.*\\n)(?:\\|.*\\n)*`, "m");
+    if (!table.test(text)) throw new Error(`docs/reference.md has no table under "${heading}".`);
+    const lines = rows.map((cells) => `|${cells.map((cell) => cell.replaceAll("|", "\\|")).join("|")}|\n`);
+    return text.replace(table, (_table, head) => head + lines.join(""));
+  }, page);
 }

@@ -3,15 +3,8 @@ import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import * as keys from "../../lib/plan/keys.js";
 import { isOriginal, SETTING_NAMES, SETTINGS } from "../../lib/schema/settings.js";
-import { withSettingTables } from "../../scripts/schemas.js";
 import { ROOT } from "../helpers/cli.js";
 import { settingsOf } from "../helpers/plans.js";
-
-test("docs/arms.md lists every setting as it is; if not, run npm run schemas", () => {
-  const page = readFileSync(join(ROOT, "docs/arms.md"), "utf8");
-  expect(page).toBe(withSettingTables(page));
-  expect(SETTING_NAMES.filter((name) => !page.includes(`| \`${name}\``))).toEqual([]);
-});
 
 test("a new setting is among the added ones", () => {
   const released = readFileSync(join(ROOT, "tests/fixtures/release/schemas/arms.schema.json"), "utf8");

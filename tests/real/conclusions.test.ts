@@ -6,7 +6,7 @@ import { normal, seededRandom } from "../../lib/util/random.js";
 import { batchedCell, capacityOf } from "../helpers/batching.js";
 import { expectRate, TRIALS } from "./support/rates.js";
 
-// Seeded experiments on the simulator's batching model. TRIALS=400 gives the rates in docs/conclusions.md.
+// Seeded experiments on the simulator's batching model. TRIALS=400 gives the rates in docs/measurements.md.
 const NOISE = 0.02;
 
 const SERVER = { tokens: 48, decode_tok_s: 60, batch_slowdown: 0.08, slots: 24, prefill_tok_s: 5000 };

@@ -13,7 +13,7 @@ import { simulateRun } from "../helpers/experiments.js";
 import { writeRun } from "../helpers/results.js";
 import { expectRate, expectShare, TRIALS, trialsOf } from "./support/rates.js";
 
-// Seeded experiments on the batching model, with 2% noise. TRIALS=200 gives the rates in docs/questions.md.
+// Seeded experiments on the batching model, with 2% noise. TRIALS=200 gives the rates in docs/measurements.md.
 
 const SERVER = { tokens: 48, decode_tok_s: 60, batch_slowdown: 0.08, slots: 24, prefill_tok_s: 5000 };
 const MIXED = { ...SERVER, spread: 0.5 };
@@ -143,7 +143,7 @@ test.each(
     );
     expectShare(
       `${name}: not within 10% under`,
-      // With few slots the rounds differ so much that the answer stays further under the truth: see the docs.
+      // With few slots the rounds differ so much that the answer stays further under the truth: see docs/questions.md.
       server.slots < 10 ? 0.15 : 0.1,
       searches.map(({ best }) => best > truth || best < 0.9 * truth),
     );

@@ -63,8 +63,8 @@ describe.each([
     await shell`npx --no streambench ${RUN} --out run`;
     expect(existsSync(join(cwd, "run/report.html"))).toBe(true);
 
-    // The first example of the library's page, as a user would paste it.
-    const [, example] = /```ts\n([\s\S]*?)```/.exec(readFileSync(join(ROOT, "docs/library.md"), "utf8"));
+    // The manual's first example of the library, as a user would paste it.
+    const [, example] = /```ts\n([\s\S]*?)```/.exec(readFileSync(join(ROOT, "docs/data.md"), "utf8"));
     writeFileSync(join(cwd, "example.ts"), example);
     mkdirSync(join(cwd, "node_modules/@types"), { recursive: true });
     for (const name of ["@types/node", "undici-types"])

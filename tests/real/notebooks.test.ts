@@ -10,7 +10,7 @@ import { ROOT, readLines, streambench } from "../helpers/cli.js";
 import { failure, streamLine } from "../helpers/results.js";
 import { findJqBin, findPythonBin } from "./support/readers.js";
 
-const DOC = readFileSync(join(ROOT, "docs/notebooks.md"), "utf8");
+const DOC = readFileSync(join(ROOT, "docs/data.md"), "utf8");
 const CHECK_FRAME = join(ROOT, "tests/real/support/check-frame.py");
 const LEADING = 25_000;
 const LATE = "late/streams.jsonl";

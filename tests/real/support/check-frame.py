@@ -1,4 +1,4 @@
-"""Runs a snippet of docs/notebooks.md on each file named, and prints how its `df` differs from the file's JSON."""
+"""Runs a snippet of docs/data.md on each file named, and prints how its `df` differs from the file's JSON."""
 
 import json
 import sys
