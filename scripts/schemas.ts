@@ -145,7 +145,6 @@ const settingRows = (of: Group): string[][] =>
     meaningOf(name, BACKEND_NAMES),
   ]);
 
-
 /** A line's fields in their order, without those that `omitted` has. */
 function fieldRows(line: z.ZodType, omitted: object = {}): string[][] {
   return Object.entries(jsonSchemaOf(line).properties as Record<string, JsonSchema>)

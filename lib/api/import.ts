@@ -18,7 +18,10 @@ export interface ImportOptions extends ReadOptions {
  * Turns results of `vllm bench serve --save-detailed`, AIPerf and GuideLLM into stream lines, which `summarize`,
  * `compare` and `report` take. Each benchmark is a round, and those of one arm and load are repeats.
  */
-export async function importResults(paths: string | string[], options: ImportOptions = {}): Promise<ImportedLine[]> {
+export async function importResults(
+  paths: string | string[],
+  options: ImportOptions = {},
+): Promise<ImportedLine[]> {
   const { arm } = options;
   if (arm !== undefined && (typeof arm !== "string" || arm.trim() === ""))
     throw new UsageError("The arm has no name. Give one, such as their-vllm.");

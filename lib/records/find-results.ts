@@ -49,7 +49,9 @@ async function resolvePath(path: string): Promise<ResultFiles[]> {
       `Cannot read ${path}: ${cause}. Give a JSONL file, a run's folder or a folder of runs.`,
     );
   }
-  throw new UsageError(`${path} holds no results: there is no ${FILES.streams} in it or in its subfolders. For files of vllm bench or GuideLLM, use: streambench import FILE`);
+  throw new UsageError(
+    `${path} holds no results: there is no ${FILES.streams} in it or in its subfolders. For files of vllm bench or GuideLLM, use: streambench import FILE`,
+  );
 }
 
 async function searchFolder(folder: string, depth: number): Promise<ResultFiles[]> {

@@ -44,7 +44,11 @@ export async function* readJson(
   }
 }
 
-async function* readPieces(path: string, { signal, onWarning }: ReadOptions, maxMib: number): AsyncGenerator<Piece[]> {
+async function* readPieces(
+  path: string,
+  { signal, onWarning }: ReadOptions,
+  maxMib: number,
+): AsyncGenerator<Piece[]> {
   const name = sourceName(path);
   const bytes = path === STDIN ? process.stdin : createReadStream(path, { signal, highWaterMark: MIB });
   const onCut = () => onWarning?.(`${name}: the gzip data ends early; reading what is there.`);

@@ -91,7 +91,12 @@ async function readFiles(files: ResultFiles, sink: ResultsSink, options: ReadOpt
   // Rounds come first, so that in a run that is going on, a committed round has all its lines.
   await each(files.rounds, checkRound, (line) => sink.round(line));
   if (files.streams) sink.source(sourceName(files.streams), files.rounds !== undefined);
-  await each(files.streams, streamChecker, (line, lineNumber) => sink.stream(line, lineNumber), readStreamObjects);
+  await each(
+    files.streams,
+    streamChecker,
+    (line, lineNumber) => sink.stream(line, lineNumber),
+    readStreamObjects,
+  );
   await each(files.abandoned, streamChecker, (line) => sink.abandoned(line));
   await each(files.warmup, streamChecker, (line) => sink.warmup(line));
   await each(files.telemetry, checkSample, (line) => sink.telemetry(line));

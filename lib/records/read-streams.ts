@@ -3,7 +3,14 @@ import { checkStream, type OnMissing, type ReadLine } from "./check-stream.js";
 import { LineError } from "./coerce.js";
 import { findResults } from "./find-results.js";
 import { importAdvice, importCommand } from "./peers/recognize.js";
-import { type JsonObject, type Located, LongLineError, type ReadOptions, readJson, sourceName } from "./read-json.js";
+import {
+  type JsonObject,
+  type Located,
+  LongLineError,
+  type ReadOptions,
+  readJson,
+  sourceName,
+} from "./read-json.js";
 
 export type { ReadLine, ReadOptions };
 
@@ -24,7 +31,8 @@ export async function* readStreamObjects(path: string, options: ReadOptions): As
   let isFirst = true;
   try {
     for await (const batch of readJson(path, options)) {
-      const advice = isFirst && batch[0] && batch[0].value.ok === undefined && importAdvice(batch[0].value, path);
+      const advice =
+        isFirst && batch[0] && batch[0].value.ok === undefined && importAdvice(batch[0].value, path);
       if (advice) throw new UsageError(`${sourceName(path)}: ${advice}`);
       isFirst &&= batch.length === 0;
       yield batch;

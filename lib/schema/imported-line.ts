@@ -7,7 +7,9 @@ export const sourceFields = {
   source_tool: text("On an imported line, the tool that measured it"),
   source_version: text("That tool's version, if its file tells").nullable(),
   source_first_token: text("What that tool takes for the first token"),
-  source_left_out: integer("Requests of the round that have no line: the file lacks them, or the tool cut them off"),
+  source_left_out: integer(
+    "Requests of the round that have no line: the file lacks them, or the tool cut them off",
+  ),
 };
 export type SourceFields = z.infer<z.ZodObject<typeof sourceFields>>;
 

@@ -173,7 +173,8 @@ export const RULES: Rule[] = [
     code: "unequal_work",
     isMutual: true,
     // Tools differ in their prompts, in their own delays and in what they take for the first token.
-    test: ({ tool }, other) => tool !== other.tool && { reason: `was measured by ${tool} against ${other.tool}` },
+    test: ({ tool }, other) =>
+      tool !== other.tool && { reason: `was measured by ${tool} against ${other.tool}` },
   },
   {
     code: "unequal_work",

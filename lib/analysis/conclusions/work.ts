@@ -112,8 +112,11 @@ function measureWork(cells: Cells): Work {
     hasOwnPrompts: settings.prompt_length === null,
     windowedShare: cells.some(({ rounds }) => rounds.some(({ seconds }) => Number.isNaN(seconds)))
       ? Number.NaN
-      : sumOf(cells, ({ windowedRounds }) => windowedRounds) / sumOf(cells, ({ rounds }) => rounds.length) || 0,
-    tool: unique(cells.map(({ source }) => source?.tool ?? "streambench")).sort().join(" and "),
+      : sumOf(cells, ({ windowedRounds }) => windowedRounds) / sumOf(cells, ({ rounds }) => rounds.length) ||
+        0,
+    tool: unique(cells.map(({ source }) => source?.tool ?? "streambench"))
+      .sort()
+      .join(" and "),
     model: settings.model,
     tokenizer: cells.length === 1 ? cells[0].tokenizer : null,
     gpu: unique(cells.flatMap(({ server }) => server?.gpus.flatMap(({ name }) => name ?? []) ?? []))

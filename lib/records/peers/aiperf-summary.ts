@@ -6,7 +6,12 @@ import { kindOf } from "./recognize.js";
 
 const words = z.string().nullish();
 const total = z.object({ avg: amount }).nullish();
-const phaseSchema = z.object({ name: words, type: z.string(), concurrency: count.nullish(), rate: amount.nullish() });
+const phaseSchema = z.object({
+  name: words,
+  type: z.string(),
+  concurrency: count.nullish(),
+  rate: amount.nullish(),
+});
 const summarySchema = z.object({
   aiperf_version: words,
   request_count: total,

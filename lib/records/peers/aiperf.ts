@@ -45,12 +45,17 @@ const recordSchema = z.object({
 type AiperfRecord = z.infer<typeof recordSchema>;
 
 /** A round for each measured phase among the records of the file at `path`. */
-export async function aiperfRounds(items: Located[], path: string, options: ReadOptions): Promise<PeerRound[]> {
+export async function aiperfRounds(
+  items: Located[],
+  path: string,
+  options: ReadOptions,
+): Promise<PeerRound[]> {
   const name = sourceName(path);
   const records = items
     .map(({ value, line }) => parsed(recordSchema, value, `${name}:${line}`))
     .filter(({ metadata }) => metadata.benchmark_phase !== "warmup");
-  if (records.length === 0) throw new UsageError(`${name} has only warm-up requests. Let AIPerf run to its end.`);
+  if (records.length === 0)
+    throw new UsageError(`${name} has only warm-up requests. Let AIPerf run to its end.`);
   const summary = await summaryBeside(path, options);
   if (!summary) {
     options.onWarning?.(
@@ -95,7 +100,9 @@ function gapsInNumbers(records: AiperfRecord[]): number {
 function refuseJoinedRuns(records: AiperfRecord[], place: string): void {
   const keys = new Set(records.map(({ metadata }) => keyOf(metadata.session_num, metadata.turn_index)));
   if (keys.size === records.length) return;
-  throw new UsageError(`${place}: a session_num comes twice, so several exports were joined. Give each as a file of its own.`);
+  throw new UsageError(
+    `${place}: a session_num comes twice, so several exports were joined. Give each as a file of its own.`,
+  );
 }
 
 function requestOf({ metadata, metrics, error }: AiperfRecord): PeerRequest {

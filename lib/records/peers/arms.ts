@@ -65,12 +65,16 @@ function refuseUnlike(arm: string, rounds: [PeerRound, ...PeerRound[]]): void {
   }
   const [one, other] = rounds.filter(({ load }) => load === UNKNOWN_LOAD.load);
   if (one && other)
-    throw new UsageError(`${one.place} and ${other.place} do not tell their load, so they may not be repeats. ${SEPARATELY}`);
+    throw new UsageError(
+      `${one.place} and ${other.place} do not tell their load, so they may not be repeats. ${SEPARATELY}`,
+    );
 }
 
 /** The files do not say which prompts were asked for, so only the counts show a sweep of lengths. */
 function splitByLengths(whole: PeerArm, { onWarning }: ReadOptions): PeerArm[] {
-  const isMixed = groupBy(whole.rounds, loadKey).some((same) => same.some((each) => lengthsDiffer(same[0], each)));
+  const isMixed = groupBy(whole.rounds, loadKey).some((same) =>
+    same.some((each) => lengthsDiffer(same[0], each)),
+  );
   if (!isMixed) return [whole];
   const arms: PeerArm[] = [];
   for (const round of whole.rounds) {

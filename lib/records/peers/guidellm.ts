@@ -3,7 +3,15 @@ import { countOf } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import { parseJson } from "../../util/text.js";
 import type { JsonObject } from "../read-json.js";
-import { amount, count, endpointOf, type PeerLoad, type PeerRequest, type PeerRound, parsed } from "./peer.js";
+import {
+  amount,
+  count,
+  endpointOf,
+  type PeerLoad,
+  type PeerRequest,
+  type PeerRound,
+  parsed,
+} from "./peer.js";
 
 const stamp = amount.nullish();
 const words = z.string().nullish();
@@ -85,7 +93,8 @@ function roundOf(benchmark: Benchmark, place: string, version: string | null): P
         : `${place}: no request ended in its time. Run GuideLLM for longer.`,
     );
   }
-  const missing = Math.max(0, totals.successful - successful.length) + Math.max(0, totals.errored - errored.length);
+  const missing =
+    Math.max(0, totals.successful - successful.length) + Math.max(0, totals.errored - errored.length);
   if (missing > 0 && totals.errored > 0) {
     throw new UsageError(
       `${place}: it has a sample of each outcome, which would misstate the share of failures. ${KEEP_ALL}`,

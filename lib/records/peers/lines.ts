@@ -21,7 +21,12 @@ export const formatImportedLine = (line: ImportedLine): string => formatLine(lin
 
 /** The arm's lines. Their ids come from the data, so that a second import is seen to be the same. */
 export function linesOf({ arm, rounds }: PeerArm, options: ReadOptions): ImportedLine[] {
-  const run_id = `import-${sha256(keyOf(arm, rounds.map(({ digest }) => digest))).slice(0, 12)}`;
+  const run_id = `import-${sha256(
+    keyOf(
+      arm,
+      rounds.map(({ digest }) => digest),
+    ),
+  ).slice(0, 12)}`;
   const repeats = new Map<unknown, { count: number }>();
   return rounds.flatMap((round) => {
     const common = roundFields(round);
@@ -40,7 +45,10 @@ function roundFields(round: IdentifiedRound): Fields {
   const { tool, requests, digest, rate } = round;
   const leftOut = round.missing + round.cutOff;
   // A closed loop that has no request to send after its first ones is a wave.
-  const isWave = leftOut === 0 && requests.length <= (round.concurrency ?? 0) && !requests.some(({ fields }) => fields.turn);
+  const isWave =
+    leftOut === 0 &&
+    requests.length <= (round.concurrency ?? 0) &&
+    !requests.some(({ fields }) => fields.turn);
   const [load, concurrency] = isWave ? ["wave", requests.length] : [round.load, round.concurrency];
   const ok = requests.filter(({ error }) => error === null);
   const stream = ok.length > 0 ? ok.some(({ first }) => first !== null) : undefined;
@@ -72,8 +80,10 @@ function requestFields(round: PeerRound, { onWarning }: ReadOptions): Fields[] {
   if (round.requests.length === 0)
     throw new UsageError(`${place}: no request ran to its end. Give a result in which some did.`);
   const fault = timelineFault(round);
-  if (fault) onWarning?.(`${place}: ${fault}, so its lines have no stamps, and there will be no total throughput.`);
-  else if (cutOff > 0) onWarning?.(`${place}: leaving out ${plural(cutOff, "request")} that the tool cut off.`);
+  if (fault)
+    onWarning?.(`${place}: ${fault}, so its lines have no stamps, and there will be no total throughput.`);
+  else if (cutOff > 0)
+    onWarning?.(`${place}: leaving out ${plural(cutOff, "request")} that the tool cut off.`);
   const start = firstSend(round);
   const sentAt = ({ sent }: PeerRequest) => sent ?? Number.MAX_VALUE;
   return round.requests
@@ -81,13 +91,16 @@ function requestFields(round: PeerRound, { onWarning }: ReadOptions): Fields[] {
     .map((request, stream_index) => {
       const { sent, first, last } = request;
       if (Math.min(first ?? 0, (last ?? Number.POSITIVE_INFINITY) - (first ?? 0)) < 0)
-        throw new UsageError(`${place}: the times of request ${stream_index} are out of order. Was the client's clock set during the run?`);
+        throw new UsageError(
+          `${place}: the times of request ${stream_index} are out of order. Was the client's clock set during the run?`,
+        );
       return {
         stream_index,
         ...request.fields,
         ...outcomeOf(request),
         ...(!fault && stampsOf(request, start)),
-        ...(sent !== null && TOOLS[round.tool].hasEpochStamps && { sent_at: new Date(1000 * sent).toISOString() }),
+        ...(sent !== null &&
+          TOOLS[round.tool].hasEpochStamps && { sent_at: new Date(1000 * sent).toISOString() }),
       };
     });
 }
@@ -103,7 +116,8 @@ function outcomeOf(request: PeerRequest): Fields {
   return {
     ok: true,
     ttft_ms: first === null ? null : 1000 * first,
-    decode_tok_s: first !== null && last > first && later > 0 && fields.chunks !== 1 ? later / (last - first) : null,
+    decode_tok_s:
+      first !== null && last > first && later > 0 && fields.chunks !== 1 ? later / (last - first) : null,
     total_s: last,
     ...(gaps.length > 0 && {
       itl_p50_ms: quantileSorted(gaps, 0.5),

@@ -47,7 +47,9 @@ async function readPeer(path: string, given: string[], options: ReadOptions): Pr
       else if (kind === "aiperf") records.push(item);
       else if (kind === "aiperfSummary") return requireRecords(path, given);
       else if ("ok" in value && "arm" in value)
-        throw new UsageError(`${place}: this is a stream line already. Give the file to streambench summarize.`);
+        throw new UsageError(
+          `${place}: this is a stream line already. Give the file to streambench summarize.`,
+        );
       else throw new UsageError(`${place}: this is not ${KNOWN_FILES}. Give one of those.`);
     }
   }

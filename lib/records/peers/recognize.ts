@@ -9,7 +9,8 @@ export const GUIDELLM_REPORT = "benchmarks.json";
 const KINDS = {
   vllm: {
     title: "a result of vllm bench",
-    test: (value: JsonObject) => ["model_id", "completed", "total_output_tokens"].every((key) => key in value),
+    test: (value: JsonObject) =>
+      ["model_id", "completed", "total_output_tokens"].every((key) => key in value),
   },
   guidellm: {
     title: "a report of GuideLLM",

@@ -9,7 +9,8 @@ const TOLERATED = 0.05;
 export function timelineFault(round: PeerRound): string | null {
   const { requests, missing, cutOff, seconds } = round;
   if (requests.some(({ sent, error }) => sent === null && error === null)) return "it has no start times";
-  if (missing > 0) return `it lacks ${missing} of its ${plural(requests.length + cutOff + missing, "request")}`;
+  if (missing > 0)
+    return `it lacks ${missing} of its ${plural(requests.length + cutOff + missing, "request")}`;
   if (cutOff > TOLERATED * (requests.length + cutOff))
     return `the tool cut off ${cutOff} of its ${plural(requests.length + cutOff, "request")}`;
   const start = firstSend(round);

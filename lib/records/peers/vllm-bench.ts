@@ -61,7 +61,8 @@ export function vllmRound(value: JsonObject, place: string, { onWarning }: ReadO
     endpoint,
     label: result.label,
     // Its zone is unknown, which matters to nothing but the order.
-    date: Date.parse(result.date?.replace(/^(.{4})(..)(..)-(..)(..)(..)$/, "$1-$2-$3T$4:$5:$6Z") ?? "") / 1000,
+    date:
+      Date.parse(result.date?.replace(/^(.{4})(..)(..)-(..)(..)(..)$/, "$1-$2-$3T$4:$5:$6Z") ?? "") / 1000,
     ...loadOf(result, requests),
     requests,
     missing: Math.max(0, result.completed - requests.length),
@@ -106,7 +107,8 @@ function loadOf(result: Result, requests: PeerRequest[]): PeerLoad {
   const { request_rate: rate, burstiness, ramp_up_strategy: ramp } = result;
   const limit = result.max_concurrency || requests.length;
   const cap = limit < requests.length && mayHaveReached(limit, requests) ? ` capped at ${limit}` : "";
-  if (ramp) return { load: `${ramp} ramp from ${result.ramp_up_start_rps}/s to ${result.ramp_up_end_rps}/s${cap}` };
+  if (ramp)
+    return { load: `${ramp} ramp from ${result.ramp_up_start_rps}/s to ${result.ramp_up_end_rps}/s${cap}` };
   if (rate === null) return { load: "closed", concurrency: limit };
   const load = burstiness === 1 ? "poisson" : burstiness === null ? "constant" : `gamma ${burstiness}`;
   // Requests that waited for the cap were not sent at that rate, and their TTFT leaves the wait out.

@@ -10,9 +10,14 @@ import { fixture, readValue, saved, VLLM } from "../../records/peers/files.js";
 import { inProcess } from "./in-process.js";
 
 test("every line is valid, starts with the twenty fields and names its tool", async () => {
-  const files = [...["vllm-failures.json", "aiperf", "guidellm.json"].map(fixture), saved({ ...VLLM, model_id: "old", start_times: null })];
+  const files = [
+    ...["vllm-failures.json", "aiperf", "guidellm.json"].map(fixture),
+    saved({ ...VLLM, model_id: "old", start_times: null }),
+  ];
   const { exitCode, stdout } = await inProcess(["import", ...files]);
-  const validate = new Ajv({ allowUnionTypes: true }).compile(readValue(join(ROOT, "schemas/stream.schema.json")));
+  const validate = new Ajv({ allowUnionTypes: true }).compile(
+    readValue(join(ROOT, "schemas/stream.schema.json")),
+  );
   expect(exitCode).toBe(0);
   expect(stdout).toContain('"t_send":0.0,');
   for (const line of stdout.split("\n").map((text) => JSON.parse(text))) {
@@ -24,7 +29,9 @@ test("every line is valid, starts with the twenty fields and names its tool", as
 
 test("reads stdin, however it was saved", async () => {
   const text = `\uFEFF${JSON.stringify(VLLM, null, 2).replaceAll("\n", "\r\n")}`;
-  const piped = await streambench(["import", "-", "--arm", "theirs"], { input: gzipSync(Buffer.from(text, "utf16le")) });
+  const piped = await streambench(["import", "-", "--arm", "theirs"], {
+    input: gzipSync(Buffer.from(text, "utf16le")),
+  });
   expect(piped).toMatchObject(await inProcess(["import", saved(VLLM), "--arm", "theirs"]));
   expect(piped.stdout).toContain('"arm":"theirs"');
 });
@@ -52,9 +59,16 @@ test.each([
   ["Name the files themselves", () => [tempFolder()]],
   ["a stream line already", () => [writeFile(waves())]],
   ["this is not a result of vllm bench", () => [saved({ a: 1 })]],
-  ["empty or cut short", () => [writeFile(readFileSync(fixture("vllm-failures.json"), "utf8").slice(0, 900))]],
+  [
+    "empty or cut short",
+    () => [writeFile(readFileSync(fixture("vllm-failures.json"), "utf8").slice(0, 900))],
+  ],
   ["--save-detailed", () => [saved(VLLM), saved({ ...VLLM, ttfts: undefined })]],
   ["The arm has no name", () => [saved(VLLM), "--arm", " "]],
 ])("exits 2 and prints no line: %s", async (message, args) => {
-  expect(await inProcess(["import", ...args()])).toMatchObject({ exitCode: 2, stdout: "", stderr: expect.stringContaining(message) });
+  expect(await inProcess(["import", ...args()])).toMatchObject({
+    exitCode: 2,
+    stdout: "",
+    stderr: expect.stringContaining(message),
+  });
 });

@@ -7,7 +7,10 @@ import { needSharedData, readLines, tempFolder } from "../../helpers/cli.js";
 import { jsonl } from "../../helpers/results.js";
 import { fixture, imported, NO_TOTALS, readValue, saved, shared, tokenTimes } from "./files.js";
 
-const [RECORDS_FILE, SUMMARY_FILE] = [fixture("aiperf/profile_export.jsonl"), fixture("aiperf/profile_export_aiperf.json")];
+const [RECORDS_FILE, SUMMARY_FILE] = [
+  fixture("aiperf/profile_export.jsonl"),
+  fixture("aiperf/profile_export_aiperf.json"),
+];
 const [RECORDS, SUMMARY] = [readLines(RECORDS_FILE), readValue(SUMMARY_FILE)];
 const MEASURED = RECORDS.filter(({ metadata }) => metadata.benchmark_phase === "profiling");
 
@@ -47,14 +50,23 @@ test("reads each metric's unit", async () => {
   const inUnit = (unit, scale) =>
     RECORDS.map(({ metrics, ...rest }) => {
       const ttft = metrics.time_to_first_token;
-      return { ...rest, metrics: { ...metrics, time_to_first_token: ttft && { value: scale * ttft.value, unit } } };
+      return {
+        ...rest,
+        metrics: { ...metrics, time_to_first_token: ttft && { value: scale * ttft.value, unit } },
+      };
     });
-  expect((await imported(folderOf(inUnit("ns", 1e6)))).cell.ttft_ms.mean).toBeCloseTo(SUMMARY.time_to_first_token.avg, 6);
+  expect((await imported(folderOf(inUnit("ns", 1e6)))).cell.ttft_ms.mean).toBeCloseTo(
+    SUMMARY.time_to_first_token.avg,
+    6,
+  );
   await expect(importResults(folderOf(inUnit("ticks", 1)))).rejects.toThrow("time_to_first_token.unit");
 });
 
 test("a cancelled request is no failure, and is told of", async () => {
-  const cancelled = MEASURED.map((record) => ({ ...record, metadata: { ...record.metadata, was_cancelled: !!record.error } }));
+  const cancelled = MEASURED.map((record) => ({
+    ...record,
+    metadata: { ...record.metadata, was_cancelled: !!record.error },
+  }));
   const { cell, codes } = await imported(folderOf(cancelled));
   expect(cell).toMatchObject({ ok: SUMMARY.request_count.avg, failed: 0, ...NO_TOTALS });
   expect(codes).toEqual(["imported", "partial_import"]);
@@ -62,9 +74,16 @@ test("a cancelled request is no failure, and is told of", async () => {
 
 test("without its summary the load is unknown, so two files are not taken for repeats", async () => {
   const { cell, warnings } = await imported(saved(...RECORDS));
-  expect(cell).toMatchObject({ arm: "aiperf", load: "unknown", concurrency: null, ok: SUMMARY.request_count.avg });
+  expect(cell).toMatchObject({
+    arm: "aiperf",
+    load: "unknown",
+    concurrency: null,
+    ok: SUMMARY.request_count.avg,
+  });
   expect(warnings).toEqual([expect.stringContaining("without profile_export_aiperf.json")]);
-  await expect(importResults([saved(...RECORDS), saved(...MEASURED.slice(1))])).rejects.toThrow("do not tell their load");
+  await expect(importResults([saved(...RECORDS), saved(...MEASURED.slice(1))])).rejects.toThrow(
+    "do not tell their load",
+  );
 });
 
 test.each([
@@ -82,5 +101,8 @@ test("a real export that has 10 of its 64 requests gives no total", async (conte
   const { cell, findings } = await imported(shared("aiperf-c2"));
   expect(cell).toMatchObject({ arm: "aiperf-Qwen3-0.6B", concurrency: 2, ok: 10, ...NO_TOTALS });
   expect(cell.ttft_ms.p50).toBeCloseTo(36.7244665, 6);
-  expect(findings).toMatchObject([{ code: "imported" }, { evidence: expect.stringContaining("54 of 64 requests") }]);
+  expect(findings).toMatchObject([
+    { code: "imported" },
+    { evidence: expect.stringContaining("54 of 64 requests") },
+  ]);
 });

@@ -23,14 +23,20 @@ test.each([[VLLM], [untimed(VLLM)]])("a result that comes twice counts once: %#"
 });
 
 test("a sweep of lengths is not pooled", async () => {
-  const { cells, warnings } = await imported(saved(VLLM, { ...VLLM_AGAIN, input_lens: Array(8).fill(4096) }), { arm: "a" });
+  const { cells, warnings } = await imported(
+    saved(VLLM, { ...VLLM_AGAIN, input_lens: Array(8).fill(4096) }),
+    { arm: "a" },
+  );
   expect(cells.map(({ arm }) => arm)).toEqual(["a-32in-12out", "a-4096in-12out"]);
   expect(warnings).toEqual([expect.stringContaining("are not repeats")]);
 });
 
 test("one arm has one model and one tool", async () => {
   const models = saved(VLLM, { ...VLLM_AGAIN, model_id: "org/other" });
-  expect((await imported(models)).cells.map(({ arm }) => arm)).toEqual(["vllm-bench-sim", "vllm-bench-other"]);
+  expect((await imported(models)).cells.map(({ arm }) => arm)).toEqual([
+    "vllm-bench-sim",
+    "vllm-bench-other",
+  ]);
   await expect(importResults(models, { arm: "a" })).rejects.toThrow("the model is sim in one and org/other");
   await expect(importResults([saved(VLLM), fixture("aiperf")], { arm: "a" })).rejects.toThrow("the tool is");
 });
@@ -41,14 +47,28 @@ test("against our own run there are ratios, and no verdict", async () => {
   expect(cell.metrics.decode_tok_s.low).toBeGreaterThan(1.1);
   expect(verdictsOf(cell)).toEqual(new Set(["unclear"]));
   expect(cell.notes).toContainEqual({ code: "imported", message: expect.any(String) });
-  expect(cell.notes).toContainEqual({ code: "unequal_work", message: expect.stringContaining("measured by vllm bench against streambench") });
+  expect(cell.notes).toContainEqual({
+    code: "unequal_work",
+    message: expect.stringContaining("measured by vllm bench against streambench"),
+  });
 });
 
 test("within one tool, repeats give a verdict and one round does not", async () => {
-  const slower = (result) => ({ ...untimed(result), itls: result.itls.map((gaps) => gaps.map((gap) => 3 * gap)) });
+  const slower = (result) => ({
+    ...untimed(result),
+    itls: result.itls.map((gaps) => gaps.map((gap) => 3 * gap)),
+  });
   const compared = async (results) =>
-    (await compare(await importResults(saved(...results)), await importResults(saved(...results.map(slower))))).cells[0];
-  expect((await compared([VLLM, VLLM_AGAIN])).metrics).toMatchObject({ decode_tok_s: { verdict: "worse" }, output_tok_s: null });
+    (
+      await compare(
+        await importResults(saved(...results)),
+        await importResults(saved(...results.map(slower))),
+      )
+    ).cells[0];
+  expect((await compared([VLLM, VLLM_AGAIN])).metrics).toMatchObject({
+    decode_tok_s: { verdict: "worse" },
+    output_tok_s: null,
+  });
   const single = await compared([VLLM]);
   expect(verdictsOf(single)).toEqual(new Set(["unclear"]));
   expect(single.notes.map(({ code }) => code)).toEqual(["imported", "one_round"]);

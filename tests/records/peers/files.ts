@@ -20,6 +20,13 @@ export async function imported(paths, options = {}) {
 }
 
 /** Each ok stream's milliseconds a token after the first. */
-export const tokenTimes = (lines) => lines.flatMap(({ decode_tok_s }) => (decode_tok_s ? 1000 / decode_tok_s : []));
+export const tokenTimes = (lines) =>
+  lines.flatMap(({ decode_tok_s }) => (decode_tok_s ? 1000 / decode_tok_s : []));
 
-export const NO_TOTALS = { output_tok_s: null, requests_per_s: null, steady_output_tok_s: null, peak_overlap: null, backlog: null };
+export const NO_TOTALS = {
+  output_tok_s: null,
+  requests_per_s: null,
+  steady_output_tok_s: null,
+  peak_overlap: null,
+  backlog: null,
+};

@@ -19,13 +19,17 @@ function edited({ requests, totals, strategy }) {
 function expectMeans(cell, lines, { metrics }) {
   const meanOf = (name) => metrics[name].successful.mean;
   const decoding = lines.filter((line) => line.cell === cell.cell && line.decode_tok_s);
-  expect(cell).toMatchObject({ ok: metrics.request_totals.successful, failed: metrics.request_totals.errored });
+  expect(cell).toMatchObject({
+    ok: metrics.request_totals.successful,
+    failed: metrics.request_totals.errored,
+  });
   expect(cell.ttft_ms.mean).toBeCloseTo(meanOf("time_to_first_token_ms"), 6);
   expect(cell.prompt_tokens.mean).toBeCloseTo(meanOf("prompt_token_count"), 6);
   expect(cell.completion_tokens.mean).toBeCloseTo(meanOf("output_token_count"), 6);
   // Its mean gap is weighted by tokens, and its latency runs past the last token to the reply's end.
   expect(
-    sumOf(decoding, (line) => 1000 * line.total_s - line.ttft_ms) / sumOf(decoding, (line) => line.completion_tokens - 1),
+    sumOf(decoding, (line) => 1000 * line.total_s - line.ttft_ms) /
+      sumOf(decoding, (line) => line.completion_tokens - 1),
   ).toBeCloseTo(meanOf("inter_token_latency_ms"), 6);
   expect(cell.total_s.mean).toBeCloseTo(meanOf("request_latency"), 2);
 }
@@ -33,7 +37,11 @@ function expectMeans(cell, lines, { metrics }) {
 test("reproduces the report's means, without the warm-up", async () => {
   const { cell, lines, codes, warnings } = await imported(fixture("guidellm.json"));
   expect(BENCHMARK.requests.successful.length).toBeGreaterThan(cell.ok);
-  expect(cell).toMatchObject({ arm: "guidellm-sim", cell: "concurrency=2,load=closed", measured_by: "GuideLLM 0.8.1" });
+  expect(cell).toMatchObject({
+    arm: "guidellm-sim",
+    cell: "concurrency=2,load=closed",
+    measured_by: "GuideLLM 0.8.1",
+  });
   expectMeans(cell, lines, BENCHMARK);
   expect([codes, warnings]).toEqual([["imported", "failures"], []]);
 });
@@ -41,7 +49,10 @@ test("reproduces the report's means, without the warm-up", async () => {
 test("each benchmark of a real report is a cell, with its own means and throughput", async (context) => {
   needSharedData(context);
   const { cells, lines } = await imported(shared("guidellm-0.6.json"));
-  expect(cells.map(({ cell }) => cell)).toEqual(["concurrency=1,load=closed", "load=throughput capped at 512"]);
+  expect(cells.map(({ cell }) => cell)).toEqual([
+    "concurrency=1,load=closed",
+    "load=throughput capped at 512",
+  ]);
   for (const [at, benchmark] of readValue(shared("guidellm-0.6.json")).benchmarks.entries()) {
     expectMeans(cells[at], lines, benchmark);
     expect(cells[at].requests_per_s).toBeCloseTo(benchmark.metrics.requests_per_second.successful.mean, 1);
@@ -59,7 +70,11 @@ test.each([
 
 test("its ceiling is not the load, and only a rate has a schedule", async () => {
   const paced = await imported(edited({ strategy: { type_: "poisson", rate: 3, max_concurrency: 512 } }));
-  expect(paced.cell).toMatchObject({ concurrency: null, rate: 3, ttft_from_schedule_ms: { count: TOTALS.successful } });
+  expect(paced.cell).toMatchObject({
+    concurrency: null,
+    rate: 3,
+    ttft_from_schedule_ms: { count: TOTALS.successful },
+  });
   expect((await imported(fixture("guidellm.json"))).cell.ttft_from_schedule_ms).toBeNull();
 });
 

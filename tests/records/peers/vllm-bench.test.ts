@@ -3,13 +3,29 @@ import { expect, test } from "vitest";
 import { importResults } from "../../../lib/index.js";
 import { needSharedData } from "../../helpers/cli.js";
 import { writeFile } from "../../helpers/results.js";
-import { fixture, imported, NO_TOTALS, readValue, saved, shared, tokenTimes, VLLM, VLLM_AGAIN } from "./files.js";
+import {
+  fixture,
+  imported,
+  NO_TOTALS,
+  readValue,
+  saved,
+  shared,
+  tokenTimes,
+  VLLM,
+  VLLM_AGAIN,
+} from "./files.js";
 
 const FAILING = readValue(fixture("vllm-failures.json"));
 
 test("reproduces the file's own means", async () => {
   const { cell, lines, codes, warnings } = await imported(saved(VLLM));
-  expect(cell).toMatchObject({ arm: "vllm-bench-sim", cell: "concurrency=2,load=closed", ok: 8, peak_overlap: 2, measured_by: "vllm bench" });
+  expect(cell).toMatchObject({
+    arm: "vllm-bench-sim",
+    cell: "concurrency=2,load=closed",
+    ok: 8,
+    peak_overlap: 2,
+    measured_by: "vllm bench",
+  });
   expect(cell.ttft_ms.mean).toBeCloseTo(VLLM.mean_ttft_ms, 6);
   expect(1000 * cell.total_s.mean).toBeCloseTo(VLLM.mean_e2el_ms, 1);
   expect(mean(tokenTimes(lines))).toBeCloseTo(VLLM.mean_tpot_ms, 2);
@@ -24,9 +40,16 @@ test("a failure's zeros reach no figure", async () => {
   const { cell, lines, codes } = await imported(fixture("vllm-failures.json"));
   expect(cell).toMatchObject({ cell: "load=poisson,rate=10", ok: FAILING.completed, failed: FAILING.failed });
   expect(cell.ttft_ms.mean).toBeCloseTo(FAILING.mean_ttft_ms, 6);
-  expect(lines.find(({ ok }) => !ok)).toMatchObject({ ttft_ms: null, t_first_token: null, completion_tokens: null, error: FAILING.errors.find(Boolean) });
+  expect(lines.find(({ ok }) => !ok)).toMatchObject({
+    ttft_ms: null,
+    t_first_token: null,
+    completion_tokens: null,
+    error: FAILING.errors.find(Boolean),
+  });
   expect(codes).toEqual(["imported", "failures"]);
-  expect((await imported(saved({ ...FAILING, errors: FAILING.errors.map(() => "") }))).cell.failed).toBe(FAILING.failed);
+  expect((await imported(saved({ ...FAILING, errors: FAILING.errors.map(() => "") }))).cell.failed).toBe(
+    FAILING.failed,
+  );
 });
 
 test("a failure that may have lasted long does not improve the total", async () => {
@@ -38,14 +61,20 @@ test("without start times there are latencies, and no totals or findings from st
   const { cell, lines, codes, warnings } = await imported(saved(old));
   const timed = await imported(saved(VLLM));
   expect(lines[0]).toMatchObject({ t_send: null, t_first_token: null, t_last_token: null });
-  expect(cell).toMatchObject({ ...NO_TOTALS, ttft_ms: timed.cell.ttft_ms, decode_tok_s: timed.cell.decode_tok_s });
+  expect(cell).toMatchObject({
+    ...NO_TOTALS,
+    ttft_ms: timed.cell.ttft_ms,
+    decode_tok_s: timed.cell.decode_tok_s,
+  });
   expect(codes).toEqual(["imported", "partial_import"]);
   expect(warnings).toEqual([expect.stringContaining("no start times")]);
   expect((await imported(saved(old, VLLM_AGAIN))).cell).toMatchObject({ rounds: 2, output_tok_s: null });
 });
 
 test("one token has no decode speed, and is not taken for an early stop", async () => {
-  const { cell, codes } = await imported(saved({ ...VLLM, output_lens: Array(8).fill(1), itls: Array(8).fill([]) }));
+  const { cell, codes } = await imported(
+    saved({ ...VLLM, output_lens: Array(8).fill(1), itls: Array(8).fill([]) }),
+  );
   expect(cell).toMatchObject({ ok: 8, decode_tok_s: null });
   expect(codes).toEqual(["imported"]);
 });
@@ -61,7 +90,10 @@ test.each([
   [{ request_rate: 4, max_concurrency: 2 }, "load=poisson at 4/s capped at 2"],
   [{ request_rate: 4, max_concurrency: null, burstiness: 0.5 }, "load=gamma 0.5,rate=4"],
   [{ request_rate: 4, max_concurrency: null, burstiness: "Infinity" }, "load=constant,rate=4"],
-  [{ max_concurrency: null, ramp_up_strategy: "linear", ramp_up_start_rps: 1, ramp_up_end_rps: 9 }, "load=linear ramp from 1/s to 9/s"],
+  [
+    { max_concurrency: null, ramp_up_strategy: "linear", ramp_up_start_rps: 1, ramp_up_end_rps: 9 },
+    "load=linear ramp from 1/s to 9/s",
+  ],
 ])("%j is the cell %s", async (fields, key) => {
   const text = JSON.stringify({ ...VLLM, ...fields }).replace('"Infinity"', "Infinity");
   expect((await imported(writeFile(text))).cell).toMatchObject({ cell: key, ok: 8 });
