@@ -1,6 +1,6 @@
 # SmolLM2-135M-Instruct on one CPU thread. Run it from this folder, after ./prepare.sh.
 name: smollm2
-concurrency: [1, 4, 8]
+concurrency: [1, 2, 4]
 prompt_length: 64
 max_tokens: 32
 repeats: 3
@@ -15,7 +15,7 @@ arms:
     extra_body: { options: { num_thread: 1 } }
     server:
       command: ollama serve
-      env: { OLLAMA_MODELS: models/ollama, OLLAMA_NUM_PARALLEL: 8, OLLAMA_NO_CLOUD: 1 }
+      env: { OLLAMA_MODELS: models/ollama, OLLAMA_NUM_PARALLEL: 4, OLLAMA_NO_CLOUD: 1 }
   - arm: "llamacpp-{quantization}"
     backend: llamacpp
     url: 127.0.0.1:8081
@@ -24,7 +24,7 @@ arms:
     server:
       command: >-
         llama-server -m models/{quantization}.gguf --alias {model} --host 127.0.0.1 --port 8081
-        -np 8 -c 4096 -t 1 -tb 1 --offline --no-webui --metrics
+        -np 4 -c 4096 -t 1 -tb 1 --offline --no-webui --metrics
   - arm: "vllm-{quantization}"
     backend: vllm
     url: 127.0.0.1:8001
