@@ -32,6 +32,7 @@ test("colour follows the backend, and marker and line the quantization", async (
   expect(pattern(points.map(([, , fill]) => fill))).toEqual([0, 0, 2, 2]);
   expect(pattern(points.map(([, shape]) => shape))).toEqual([0, 1, 0, 1]);
   expect(svg.match(/stroke-dasharray="6,3"/g)).toHaveLength(2);
+  expect(textsOf({ svg })).toEqual(expect.arrayContaining(["ollama-q4", "ollama-q8", "vllm-q4", "vllm-q8"]));
   // All four have the same figures, so their bars would hide each other.
   expect(new Set(spec.data.values.map(({ dodge }) => dodge)).size).toBe(4);
 });
@@ -95,7 +96,11 @@ test("a cap that failed breaks its curve, and an arm with one cap stands beside 
     ...capped("a", 300, 3000),
     ...capped("b", 300, 4000),
   ];
-  const rows = rowsOf(await report(writePoweredRun(lines)), "output_tok_s-by-power_cap_w");
+  const heldCap = (_, { arm }) => {
+    const cap = Number(/\d+/.exec(arm));
+    return { power_limit_w: cap, enforced_limit_w: cap, power_w: cap - 1 };
+  };
+  const rows = rowsOf(await report(writePoweredRun(lines, heldCap)), "output_tok_s-by-power_cap_w");
   expect(rows.map(({ arm }) => arm)).toEqual(["a-200W", "a-300W", "b-300W"]);
   expect(new Set(rows.map(({ segment }) => segment)).size).toBe(3);
 });
@@ -129,6 +134,17 @@ test("the SLO is drawn on its own figure, with the cells that miss it though the
     [true, false],
     [true, true],
   ]);
+});
+
+test("a verdict's mark is larger than that of an unclear ratio, which is open", async () => {
+  const made = await report([...sweep("a", [1]), ...sweep("b", [1], noisy(100))]);
+  const markOf = (verdict) => {
+    const [tag] = new RegExp(`<path aria-label="[^"]*: ${verdict}"[^>]*>`).exec(figureIn(made, "ratios").svg);
+    return { reach: Math.max(...(/ d="([^"]*)"/.exec(tag)[1].match(/[\d.]+/g).map(Number))), tag };
+  };
+  expect(markOf("better").reach).toBeGreaterThan(1.5 * markOf("unclear").reach);
+  expect(markOf("unclear").tag).toContain('fill-opacity="0"');
+  expect(markOf("better").tag).not.toContain('fill-opacity="0"');
 });
 
 test("there is no tile for a leader that cannot be told from many others", async () => {

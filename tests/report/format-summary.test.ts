@@ -63,7 +63,7 @@ test("long names, many settings and every extra figure still fit 100 columns", a
   const folder = writePoweredRun(streams);
   const table = await format(folder, "table", { slo: { ttft_ms: 1 } });
   expect(widest(table)).toBeLessThanOrEqual(100);
-  for (const part of [arms[0], "J/tok", "TTFT from schedule", "header_b", "SLO"])
+  for (const part of ["mistral:7b-instruct-v0.3-250W", "J/tok", "TTFT from schedule", "header_b", "SLO"])
     expect(table).toContain(part);
   expect(widest(formatComparison(await compare(folder, { baseline: arms[1] }), "table"))).toBeLessThanOrEqual(
     100,

@@ -22,7 +22,7 @@ const quantized = (quantization, fields) =>
 test("a lone arm is told by its figures under the heaviest load, with their intervals", async () => {
   const lines = [1, 4].flatMap((concurrency) => waves({ concurrency, ...drifting(50) }));
   expect(await lead(lines)).toBe(
-    "At concurrency=4, total throughput is 194 tok/s ±2.4%, median TTFT is 100 ms ±0.0% and median decode speed is 50.5 tok/s ±2.5%.",
+    "At concurrency=4, total throughput is 194 tok/s ±2.4%, median TTFT is 100 ms ±0% and median decode speed is 50.5 tok/s ±2.5%.",
   );
 });
 
@@ -78,13 +78,15 @@ test("a lone arm's failures stand in its answer, and with nothing else there is 
 test("an SLO's answer takes the place of the leaders", async () => {
   const lines = [1, 4].flatMap((concurrency) => waves({ concurrency, ttft: 100 * concurrency }));
   expect(await lead(lines, { slo: { ttft_ms: 200 } })).toMatch(/^SLO: TTFT ≤ 200 ms.* up to concurrency 1\b/);
+  const slow = waves({ each: (index) => ({ ttft: 100 + 50 * index }) });
+  expect(await lead(slow, { slo: { ttft_ms: 160 } })).toMatch(/no load.* At best, 50% of streams were good\.$/);
 });
 
 test("a sweep of 36 cells opens with its caps and fits a screen", async () => {
   const folder = writeStudy({ concurrencies: [4] });
   const lines = (await brief(folder)).trimEnd().split("\n");
   expect(lines[1]).toMatch(
-    /^Power caps at concurrency=4, chosen with 95% confidence: The least energy is at 200 W/,
+    /^Power caps at concurrency=4, chosen with 95% confidence: The least energy is at 250 W/,
   );
   expect(lines.filter((line) => line.includes("12/12"))).toHaveLength(36);
   expect(lines.length).toBeLessThanOrEqual(50);

@@ -198,7 +198,7 @@ test("names and errors stay text, and each name gets its row", async () => {
   expect(chart.csv).toContain(",'=1+1,");
 });
 
-test("with 36 arms, an arm keeps its colour and no two curves of a panel share one", async () => {
+test("with 36 arms, an arm keeps its colour and no two curves of a panel share colour and line", async () => {
   const made = await report(writeStudy({ repeats: 2, concurrencies: [1, 4] }));
   const colours = new Map();
   for (const { svg } of made.figures.filter(({ id }) => !id.includes("timeline"))) {
@@ -208,7 +208,7 @@ test("with 36 arms, an arm keeps its colour and no two curves of a panel share o
   }
   expect([...colours.values()].map(({ size }) => size)).toEqual(Array(36).fill(1));
   const curves = rowsOf(made, "output_tok_s-by-concurrency").map(
-    ({ panel, arm }) => `${panel} ${[...colours.get(arm)]}`,
+    ({ panel, color, dash }) => `${panel} ${color} ${dash}`,
   );
   expect(new Set(curves).size).toBe(36);
 });
@@ -241,7 +241,7 @@ test("the page says what its charts leave out", async () => {
 test("each exported spec draws its SVG again", async () => {
   const figures = join(tempFolder(), "paper/figures");
   const made = await report(powerSweep(), { figures });
-  expect(readdirSync(figures)).toHaveLength(3 * made.figures.length);
+  expect(readdirSync(figures)).toHaveLength(3 * made.figures.length + 1);
   for (const { id, csv } of made.figures) {
     const read = (ending) => readFileSync(join(figures, `${id}.${ending}`), "utf8");
     expect(`${await toSvg(JSON.parse(read("vl.json")))}\n`).toBe(read("svg"));

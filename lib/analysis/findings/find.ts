@@ -89,7 +89,7 @@ function localEvidence(group: Seen[], labels: Labels, cellCount: number): string
   const arms = labels.arms(group.map(summaryOf));
   const where =
     group.length === cellCount
-      ? `all ${numeral(cellCount)} cells`
+      ? `${cellCount === 2 ? "both" : `all ${numeral(cellCount)}`} cells`
       : `${numeral(group.length)} cells of ${arms}`;
   const oneArm = unique(group.map((seen) => labels.arm(summaryOf(seen)))).length === 1;
   return `In ${where}. ${oneArm ? `At ${labels.workload(summaryOf(worst)) || summaryOf(worst).cell}` : `For example, in ${place}`}: ${worst.evidence}`;

@@ -139,7 +139,9 @@ function requestOf(request: Request, { rate }: PeerLoad, error: string | null): 
   const { timings, conversation_id, turn_index } = request.info;
   const sent = timings.request_start ?? null;
   const after = (time: number | null | undefined) => (sent === null || time == null ? null : time - sent);
-  const [end, answer] = [after(timings.request_end), after(timings.first_output_token_iteration)];
+  // A failure has no request_end, and its time must still count.
+  const end = after(timings.request_end ?? timings.resolve_end);
+  const answer = after(timings.first_output_token_iteration);
   const isCounted = request.output_metrics?.total_tokens !== null;
   return {
     sent,

@@ -14,7 +14,10 @@ import { capitalized } from "./metrics.js";
 export function answer(chosen: ChartedCells): Markup {
   const { summary } = chosen;
   const caution = cautionOf(summary);
-  const headlines = summary.headlines.filter(isDecisive);
+  // A sweep tells its caps apart among fewer rivals, so a tie among all arms could gainsay its answer.
+  const headlines = summary.headlines.filter(
+    (headline) => isDecisive(headline) && (summary.sweeps.length === 0 || headline.leaders.length === 1),
+  );
   const cell = headlines[0]?.leaders.map(cellFinder(summary.cells))[0];
   const isClear = summary.cells.some(({ ok }) => ok > 0) && !caution;
   return html`${leadOf(summary).map((text) => html`<p class="lead">${text}</p>`)}

@@ -31,13 +31,14 @@ nav { display: flex; flex-wrap: wrap; gap: 2px 18px; font-size: 14px; }
 figure { margin: 0; max-width: 100%; break-inside: avoid; }
 figure svg { display: block; max-width: 100%; height: auto; }
 figure svg + svg { display: none; }
-.table { max-height: 80vh; margin: 12px 0; overflow: auto; }
+.table { margin: 12px 0; overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 thead { position: sticky; top: 0; background: white; box-shadow: 0 1px var(--ink); }
 th, td { padding: 3px 7px; text-align: right; white-space: nowrap; }
 .groups th { padding-bottom: 0; text-align: center; }
 .groups span { display: block; border-bottom: 1px solid var(--rule); }
 .left { text-align: left; }
+td:first-child { white-space: normal; }
 .red { color: #b2182b; font-weight: 600; }
 tbody tr:nth-child(even) { background: #f6f8fa; }
 th button { padding: 0; border: 0; background: none; color: inherit; font: inherit; cursor: pointer; }
@@ -49,18 +50,26 @@ th button { padding: 0; border: 0; background: none; color: inherit; font: inher
 @media screen and (max-width: 860px) {
   figure svg { display: none; }
   figure svg + svg { display: block; }
+  .table { overflow: visible; }
+  table, thead, tbody { display: block; }
+  tr { display: grid; grid-template-columns: repeat(auto-fill, minmax(68px, 1fr)); align-items: end; padding: 3px 0; }
+  tr.groups { display: none; }
+  th, td, .left { padding: 0 3px; text-align: right; white-space: normal; }
+  tr > .left:first-child { grid-column: 1 / -1; text-align: left; font-weight: 600; }
+  th::before { content: attr(data-group); display: block; color: var(--muted); font: 11px/1.1 system-ui, sans-serif; }
 }
+@media screen and (min-width: 1120px) { #table .table { overflow: visible; } }
 @media screen and (max-width: 480px) {
   body { padding: 16px 14px 48px; }
   h1 { font-size: 22px; }
   .lead { font-size: 16px; }
   .notice { margin: 8px 0; padding: 4px 10px; font-size: 13px; }
-  .tiles { grid-template-columns: 1fr 1fr; gap: 8px; }
+  .tiles { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 8px; }
   .tile { padding: 8px 10px; }
   .value { font-size: 22px; }
   figure, figure svg { width: 100%; }
 }
-@media print { nav { display: none; } .table { max-height: none; overflow: visible; } h2 { break-after: avoid; } }
+@media print { nav { display: none; } .table { overflow: visible; } h2 { break-after: avoid; } }
 `;
 
 /** Tooltips, from the label that each mark carries for screen readers, and sorting. The page reads well without it. */

@@ -77,8 +77,8 @@ function table({ columns, rows }: Grid, command: string): Markup {
       html`<th colspan="${group.length}">${group[0].group && html`<span>${group[0].group}</span>`}</th>`,
   );
   const titles = columns.map(
-    ({ title, align }) =>
-      html`<th scope="col" class="${align}"><button type="button">${title.trim()}</button></th>`,
+    ({ title, align, group }) =>
+      html`<th scope="col" class="${align}"${group && html` data-group="${group}"`}><button type="button">${title.trim()}</button></th>`,
   );
   const body = rows.slice(0, MAX_ROWS).map(({ texts, styles }) => {
     const cells = texts.map((text, index) => {

@@ -5,7 +5,7 @@ import { sloText } from "../../analysis/conclusions/search-words.js";
 import { type CellRef, cellFinder, keyOfArm, type Labels } from "../../analysis/labels.js";
 import { isOpenLoop, LOAD_LEVELS, loadOf, workloadOf } from "../../analysis/settings.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
-import { groupBy, groupMap, keyOf, unique } from "../../util/collections.js";
+import { groupBy, groupMap, keyOf, maxOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined, type Section } from "./layout.js";
 
@@ -20,6 +20,7 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
     const where = arm.workload.split(",").filter((part) => varying.has(part.split("=")[0] as string));
     return {
       arm,
+      bestShare: maxOf(curve, (cell) => cell.goodput?.share ?? 0),
       where: where.length > 0 ? ` (${where.join(" ")})` : "",
       ...capacityAnswer(arm, curve, goodput),
     };
@@ -27,7 +28,12 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
   const capacities = groupBy(answers, ({ where, claim, doubt }) => keyOf(where, claim, doubt)).map(
     (alike) => {
       const { where, claim, doubt } = alike[0];
-      return joined([`${claim}${where}: ${labels.arms(alike.map(({ arm }) => arm))}.`, doubt]);
+      const best = maxOf(alike, ({ bestShare }) => bestShare);
+      return joined([
+        `${claim}${where}: ${labels.arms(alike.map(({ arm }) => arm))}.`,
+        doubt,
+        best < goodput.required_share && `At best, ${percent(best)} of streams were good.`,
+      ]);
     },
   );
   const cellOf = cellFinder(cells);

@@ -68,6 +68,13 @@ test.each([
   expect(codes).toContain("partial_import");
 });
 
+test("a failure that lasted long lowers the total", async () => {
+  const errored = structuredClone(BENCHMARK.requests.errored);
+  errored.at(-1).info.timings.resolve_end += 100;
+  const { cell } = await imported(edited({ requests: { errored } }));
+  expect(cell.output_tok_s).toBeCloseTo((8 * TOTALS.successful) / 100, 1);
+});
+
 test("its ceiling is not the load, and only a rate has a schedule", async () => {
   const paced = await imported(edited({ strategy: { type_: "poisson", rate: 3, max_concurrency: 512 } }));
   expect(paced.cell).toMatchObject({

@@ -123,6 +123,7 @@ function layersOf(metric: ChartedMetric, rows: ChartRow[], threshold: number, sh
     field: "verdict",
     type: "nominal",
     scale: {
+      type: "ordinal",
       domain: Object.keys(VERDICT_MARKS),
       range: Object.values(VERDICT_MARKS).map((mark) => mark[property]),
     },

@@ -25,6 +25,7 @@ export function pointOf(
   { low, high } = boundsIn(cell, metric),
 ): CurveRow {
   const value = metric.value(cell) as number;
+  const { name, color } = chosen.legend.series(cell);
   const tailName = metric.better === "lower" ? "p90" : "min";
   const tail = metric.distribution && cell[metric.distribution]?.[tailName];
   const interval = low !== null && high !== null ? ` (95% interval ${figure(low)} to ${figure(high)})` : "";
@@ -36,7 +37,7 @@ export function pointOf(
         ? { [metric.name]: value, low, high, ...own.data }
         : { p50: value, [tailName]: tail, ...own.data, low, high }),
     },
-    look: { value, from: low, to: high, series: chosen.legend.series(cell).name, ...own.look },
+    look: { value, from: low, to: high, series: name, color, ...own.look },
     tip: [
       ...chosen.place(cell),
       `${valueLabel(metric)} ${withUnit(value, metric)}${interval}`,
@@ -204,17 +205,19 @@ export function valueAxis(title: string, values: (number | null)[], scale: Scale
 export const DODGE = { xOffset: { expr: "datum.dodge || 0" } };
 
 /** The intervals whose fields begin with `prefix`. */
-export const barsOf = (series: Series[], prefix: string, encoding: Spec): Spec => ({
+export const barsOf = (prefix: string, encoding: Spec): Spec => ({
   transform: [{ filter: `isValid(datum.${prefix}to)` }],
   mark: {
     type: "rule",
+    // As a channel, it would take part in the legend.
+    stroke: { expr: "datum.color" },
     strokeWidth: 1.1,
     strokeDash: { expr: `datum.${prefix}cut ? [3, 3] : null` },
     opacity: 0.75,
     aria: false,
     ...DODGE,
   },
-  encoding: { ...encoding, stroke: seriesChannel(series, "color") },
+  encoding,
 });
 
 /** The rows of `linesOf` as lines in the order of a field, with bars and points. A row that is `hollow` gets an open point. */
@@ -230,7 +233,7 @@ export function curveLayers(series: Series[], x: Spec, y: Channel, width: number
         mark: { type: "line", strokeWidth: 1.5, stroke, strokeDash, aria: false, ...DODGE },
         encoding: { ...at, detail: { field: "segment" }, order: quantity(order) },
       },
-      barsOf(series, "", { x, y: y("from"), y2: { field: "to" } }),
+      barsOf("", { x, y: y("from"), y2: { field: "to" } }),
       { mark: point, encoding: { ...at, color, shape, ...TIP } },
       {
         transform: [{ filter: "datum.hollow" }],

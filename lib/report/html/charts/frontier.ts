@@ -89,7 +89,7 @@ function chartOf(
   const slo = sloLine(cells, latency, valuesOf("x"));
   const [logX, logY] = [spansOver(valuesOf("x"), 20), spansOver(valuesOf("value"), 30)];
   const title = axisTitle({ ...latency, label: `median ${latency.label}` });
-  const x = valueAxis(title, [...valuesOf("x", "x_from", "x_to"), slo.limit], logX ? "log" : "free", width);
+  const x = valueAxis(title, [...valuesOf("x", "x_from", "x_to"), slo.limit], logX ? "log" : "zero", width);
   const y = valueAxis(axisTitle(total), valuesOf("value", "from", "to"), logY ? "log" : "zero", height);
   const series = chosen.legend.seriesAmong(cells);
   const look = { color: "#cfd6de", opacity: 1, aria: false };
@@ -104,7 +104,7 @@ function chartOf(
   const layer = [
     frontier,
     ...slo.layers("x", x),
-    barsOf(series, "x_", { x: x("x_from"), x2: { field: "x_to" }, y: y("value") }),
+    barsOf("x_", { x: x("x_from"), x2: { field: "x_to" }, y: y("value") }),
     curveLayers(series, x("x"), y, across, "load"),
   ];
   const hasFrontier = rows.some(({ data }) => data.frontier);
