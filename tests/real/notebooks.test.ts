@@ -94,28 +94,40 @@ test("the lines for jq read each file, and find the failure", async () => {
   expect(await output(failures, LATE)).toEqual({ arm: "009", error: 'no "memory"\n内存 🙂' });
 });
 
-test("the notebook runs, draws its chart, and agrees with summarize on energy", async () => {
+/** Runs the notebook on a run, and gives its first text, how many charts it drew, and its two last tables. */
+async function notebookOn(run) {
   const notebook = JSON.parse(readFileSync(join(ROOT, "examples/streams-and-telemetry.ipynb"), "utf8"));
   notebook.cells.push({
     ...notebook.cells.at(-1),
     id: "check",
-    source: 'print(cells.to_json(orient="records"))',
+    source: 'print(f"[{cells.to_json(orient=\'records\')}, {gaps.to_json(orient=\'records\')}]")',
   });
   writeFileSync(join(folder, "example.ipynb"), JSON.stringify(notebook));
   await inFolder({
-    env: { JUPYTER_DATA_DIR: folder, IPYTHONDIR: folder },
+    env: { JUPYTER_DATA_DIR: folder, IPYTHONDIR: folder, STREAMBENCH_RUN: run },
   })`jupyter execute --inplace example.ipynb`;
   const outputs = JSON.parse(readFileSync(join(folder, "example.ipynb"), "utf8")).cells.flatMap(
     (cell) => cell.outputs ?? [],
   );
-  expect(outputs[0].text.join("")).toBe("SIMULATED: 24 streams in 6 rounds\n");
-  expect(outputs.filter(({ data }) => data?.["image/png"])).toHaveLength(1);
-  const rows = JSON.parse(outputs.at(-1).text.join(""));
+  const [energy, gaps] = JSON.parse(outputs.at(-1).text.join(""));
+  const charts = outputs.filter(({ data }) => data?.["image/png"]).length;
+  return { opening: outputs[0].text.join(""), charts, energy, gaps };
+}
+
+test("the notebook runs, draws its charts, and agrees with summarize on gaps and energy", async () => {
+  const { opening, charts, energy, gaps } = await notebookOn("demo");
+  expect([opening, charts]).toEqual(["SIMULATED: 24 streams in 6 rounds\n", 2]);
   const { cells } = await summarize(join(folder, "demo"));
-  expect(rows.map(({ arm }) => arm)).toEqual(cells.map(({ arm }) => arm));
+  expect(energy.map(({ arm }) => arm)).toEqual(cells.map(({ arm }) => arm));
+  for (const [at, { itl_ms }] of cells.entries()) expect(gaps[at].gap_p99_ms / itl_ms.p99).toBeCloseTo(1, 1);
   const powered = cells.filter(({ power }) => power);
   expect(powered).not.toEqual([]);
   for (const { arm, power } of powered) {
-    expect(rows.find((row) => row.arm === arm).j_per_token / power.j_per_token).toBeCloseTo(1, 1);
+    expect(energy.find((row) => row.arm === arm).j_per_token / power.j_per_token).toBeCloseTo(1, 1);
   }
+});
+
+test("the notebook also runs without a GPU, and gives no energy", async () => {
+  await streambench(["run", "--backend", "sim", "--repeats", "2", "--out", join(folder, "cpu")]);
+  expect(await notebookOn("cpu")).toMatchObject({ charts: 1, energy: [], gaps: [{ arm: "sim" }] });
 });
