@@ -100,7 +100,7 @@ async function notebookOn(run) {
   notebook.cells.push({
     ...notebook.cells.at(-1),
     id: "check",
-    source: 'print(f"[{cells.to_json(orient=\'records\')}, {gaps.to_json(orient=\'records\')}]")',
+    source: "print(f\"[{cells.to_json(orient='records')}, {gaps.to_json(orient='records')}]\")",
   });
   writeFileSync(join(folder, "example.ipynb"), JSON.stringify(notebook));
   await inFolder({

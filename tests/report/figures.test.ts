@@ -140,7 +140,15 @@ test("a verdict's mark is larger than that of an unclear ratio, which is open", 
   const made = await report([...sweep("a", [1]), ...sweep("b", [1], noisy(100))]);
   const markOf = (verdict) => {
     const [tag] = new RegExp(`<path aria-label="[^"]*: ${verdict}"[^>]*>`).exec(figureIn(made, "ratios").svg);
-    return { reach: Math.max(...(/ d="([^"]*)"/.exec(tag)[1].match(/[\d.]+/g).map(Number))), tag };
+    return {
+      reach: Math.max(
+        .../ d="([^"]*)"/
+          .exec(tag)[1]
+          .match(/[\d.]+/g)
+          .map(Number),
+      ),
+      tag,
+    };
   };
   expect(markOf("better").reach).toBeGreaterThan(1.5 * markOf("unclear").reach);
   expect(markOf("unclear").tag).toContain('fill-opacity="0"');

@@ -79,7 +79,9 @@ test("an SLO's answer takes the place of the leaders", async () => {
   const lines = [1, 4].flatMap((concurrency) => waves({ concurrency, ttft: 100 * concurrency }));
   expect(await lead(lines, { slo: { ttft_ms: 200 } })).toMatch(/^SLO: TTFT ≤ 200 ms.* up to concurrency 1\b/);
   const slow = waves({ each: (index) => ({ ttft: 100 + 50 * index }) });
-  expect(await lead(slow, { slo: { ttft_ms: 160 } })).toMatch(/no load.* At best, 50% of streams were good\.$/);
+  expect(await lead(slow, { slo: { ttft_ms: 160 } })).toMatch(
+    /no load.* At best, 50% of streams were good\.$/,
+  );
 });
 
 test("a sweep of 36 cells opens with its caps and fits a screen", async () => {
