@@ -144,7 +144,7 @@ describe("sweeps", () => {
   test("the table says the answer in a sentence", async () => {
     const table = formatSummary(await summarize(writeSweep(CURVE)), "table").replace(/\s+/g, " ");
     expect(table).toContain(
-      "Power sweep of a-{200,250,300}W 250 W is the most efficient cap: 5.21 J/token, 13% less than at 300 W for 4.0% less throughput. 250 W is the lowest cap within 5%",
+      "Power caps at concurrency=1, chosen with 95% confidence: 250 W is the most efficient cap: 5.21 J/token, 13% less than at 300 W for 4.0% less throughput. 250 W is the lowest cap within 5%",
     );
   });
 

@@ -167,9 +167,11 @@ test("the report charts speech by its own figures, and text beside it by text's"
     );
   const { figures, html, methods } = await report([...loads("a", 0), ...loads("b", 1)]);
   expect(figures.map(({ id }) => id).filter((id) => !id.includes("timeline"))).toEqual([
+    "audio_s_per_s-by-first_audio_ms",
+    "audio_s_per_s-by-rtf",
+    ...["audio_s_per_s", "first_audio_ms", "rtf", "stalled_pct"].map((name) => `${name}-by-concurrency`),
     "first_audio_ms-distribution",
     "rtf-distribution",
-    ...["audio_s_per_s", "first_audio_ms", "rtf", "stalled_pct"].map((name) => `${name}-by-concurrency`),
     "ratios",
   ]);
   expect(html).not.toMatch(/tok\/s|first token|TTFT/);
@@ -197,7 +199,7 @@ test("a power sweep of speech is answered in joules an audio second", async () =
     [20, 25].map((joules) => ({ j_per_audio_s: expect.closeTo(joules), j_per_token: null })),
   );
   expect(summary.sweeps).toMatchObject([{ best_efficiency_cap_w: 200, best_throughput_cap_w: 400 }]);
-  expect(formatSummary(summary, "table")).toContain("200 W is the most efficient cap: 20.0 J/audio s");
+  expect(formatSummary(summary, "table").replace(/\s+/g, " ")).toContain("200 W is the most efficient cap: 20.0 J/audio s");
 });
 
 test("speech is not compared with text", async () => {

@@ -39,7 +39,7 @@ test("the cap is the most efficient that costs 5% at most; the free draw comes f
   expect(trial.slowdown.estimate).toBeCloseTo(1 - 191.3 / 200, 2);
   expect(trial.saving.estimate).toBeCloseTo(1 - 294.1 / 191.3 / (378 / 200), 2);
   expect(sentence).toMatch(
-    /^sim: 295 W takes 1\.54 J\/token, 18\.\d% less \(\S+ to \S+%\) than without a cap, and is 4\.\d% slower \(\S+ to \S+%\) in total throughput\.$/,
+    /^295 W takes 1\.54 J\/token, 18\.\d% less \(\S+ to \S+%\) than without a cap, and is 4\.\d% slower \(\S+ to \S+%\) in total throughput\.$/,
   );
 });
 

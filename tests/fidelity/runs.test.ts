@@ -201,6 +201,6 @@ test("the trade is told at a cap that both models have", async () => {
   ];
   const { out } = await runBriefly({ backend: "sim", settle_s: 0, arms, fidelity });
   expect(formatSummary(await summarize(out)).replace(/\s+/g, " ")).toMatch(
-    /sim-q4-300W decodes \S+ times as fast as sim-f16-300W/,
+    / q4-300W decodes \S+ times as fast as f16-300W/,
   );
 });

@@ -23,7 +23,7 @@ test.each([
 ])("takes an objective as %j", async (flags) => {
   const { stdout } = await inProcess(["summarize", ...flags, writeFile(waves())]);
   expect(stdout).toContain("SLO: TTFT ≤ 150 ms and decode ≥ 20 tok/s");
-  expect(stdout).toContain("Not missed up to at least concurrency 4");
+  expect(stdout.replace(/\s+/g, " ")).toContain("Not missed up to at least concurrency 4");
 });
 
 test.each([

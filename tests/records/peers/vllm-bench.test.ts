@@ -46,7 +46,7 @@ test("a failure's zeros reach no figure", async () => {
     completion_tokens: null,
     error: FAILING.errors.find(Boolean),
   });
-  expect(codes).toEqual(["imported", "failures"]);
+  expect(codes).toEqual(["imported", "partial_import", "failures"]);
   expect((await imported(saved({ ...FAILING, errors: FAILING.errors.map(() => "") }))).cell.failed).toBe(
     FAILING.failed,
   );
