@@ -36,7 +36,7 @@ test.each([1, 2, 3, 4, 7, 8, 13, 18])(
 
 test("the answer is one sentence, and rests on fresh rounds at both ends", async () => {
   const { sentence, probes, decisions } = await searched({}, () => ({ slots: 13 }));
-  expect(sentence).toBe("Concurrency 13 meets it, and concurrency 14 does not, with 93% good streams.");
+  expect(sentence).toBe("concurrency 13 meets it, and concurrency 14 does not, with 93% good streams.");
   expect(probes.filter(({ fresh_rounds }) => fresh_rounds > 0).map(({ level }) => level)).toEqual([13, 14]);
   expect([...new Set(decisions.map(({ stage }) => stage))]).toEqual(["bracket", "narrow", "confirm", "done"]);
   expect(decisions[1]).toEqual({
@@ -57,7 +57,7 @@ test("it says when nothing passed", async () => {
   const { status, best, sentence, rounds } = await searched({}, () => ({ ttft_ms: 900 }));
   expect([status, best]).toEqual(["nothing_passed", null]);
   expect(sentence).toBe(
-    "Nothing passed: even concurrency 1 misses it, with 0% good streams. Ease the slo.",
+    "nothing passed: even concurrency 1 misses it, with 0% good streams. Ease the slo.",
   );
   expect(rounds).toBeLessThan(10);
 });
