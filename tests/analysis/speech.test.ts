@@ -199,7 +199,9 @@ test("a power sweep of speech is answered in joules an audio second", async () =
     [20, 25].map((joules) => ({ j_per_audio_s: expect.closeTo(joules), j_per_token: null })),
   );
   expect(summary.sweeps).toMatchObject([{ best_efficiency_cap_w: 200, best_throughput_cap_w: 400 }]);
-  expect(formatSummary(summary, "table").replace(/\s+/g, " ")).toContain("200 W is the most efficient cap: 20.0 J/audio s");
+  expect(formatSummary(summary, "table").replace(/\s+/g, " ")).toContain(
+    "200 W is the most efficient cap: 20.0 J/audio s",
+  );
 });
 
 test("speech is not compared with text", async () => {

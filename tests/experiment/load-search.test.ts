@@ -56,9 +56,7 @@ test("a pass on too few streams to prove the share says so", async () => {
 test("it says when nothing passed", async () => {
   const { status, best, sentence, rounds } = await searched({}, () => ({ ttft_ms: 900 }));
   expect([status, best]).toEqual(["nothing_passed", null]);
-  expect(sentence).toBe(
-    "nothing passed: even concurrency 1 misses it, with 0% good streams. Ease the slo.",
-  );
+  expect(sentence).toBe("nothing passed: even concurrency 1 misses it, with 0% good streams. Ease the slo.");
   expect(rounds).toBeLessThan(10);
 });
 

@@ -93,7 +93,9 @@ test("max_repeats ends a precision that cannot be had, says so, and can be raise
     [0, 1, 2, 3, 4, 5].map((at) => [at, at > 2]),
   );
   expect(streams.at(-1)).toMatchObject({ precision: 0.00001, first_stage: 3, start_turn: null });
-  expect(formatSummary(await summarize(out)).replace(/\s+/g, " ")).toMatch(/max_repeats ended sim at 6 rounds: .* is (±|within a factor of)/);
+  expect(formatSummary(await summarize(out)).replace(/\s+/g, " ")).toMatch(
+    /max_repeats ended sim at 6 rounds: .* is (±|within a factor of)/,
+  );
   expect((await runBriefly({ ...config, max_repeats: 8 }, { folder })).rounds).toHaveLength(8);
   expect(await verify(out)).toMatchObject([{ problems: [] }]);
 });

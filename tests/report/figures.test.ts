@@ -49,7 +49,10 @@ test("every bar is the summary's 95% interval, and a turn, which has none, gets 
     session_id: `${repeat}-${index >> 1}`,
     ttft: 100 + repeat,
   });
-  const turns = rowsOf(await report(waves({ turns: 2, history: "live", each })), "ttft_ms-by-turn");
+  const turns = rowsOf(
+    await report(waves({ turns: 2, history: "live", round_size: 2, each })),
+    "ttft_ms-by-turn",
+  );
   expect(turns.map(({ low, to }) => [low, to])).toEqual([
     [null, null],
     [null, null],

@@ -17,7 +17,11 @@ test("the table shows ok/total, quantiles, and total beside per-stream speed", a
   expect(
     await format([...waves({ concurrency: 10, each }), ...waves({ concurrency: 1 })]),
   ).toMatchInlineSnapshot(`
-    "Load: closed-loop waves; 3 rounds a cell; 1,024 tokens in; up to 101 out.
+    "At concurrency=10, total throughput is 190 tok/s ±0.0%, median TTFT is 115 ms ±0% and median decode
+    speed is 50.0 tok/s ±0%. It failed in 18 of 30 streams.
+    Read it with the finding failures.
+    Setup: mistral on Ollama; q4_K_M; hardware not recorded.
+    Load: closed-loop waves; 3 rounds a cell; 1,024 tokens in; up to 101 out.
 
                          ─── TTFT ms ───     tok/s a stream  ── total ──
     arm  conc  ok/total  p50  p90   p99    min   p50   p90   tok/s     ±  see

@@ -215,7 +215,10 @@ test("one failure in 320 does not give the tile to an arm ten times slower", asy
   });
   const tiles = await tilesOf([...waves(size), ...fast]);
   expect(tiles).toMatchObject(
-    [1, 2, 3].map(() => ({ who: ["fast"], remark: expect.stringContaining("It failed in 1 of 320 streams.") })),
+    [1, 2, 3].map(() => ({
+      who: ["fast"],
+      remark: expect.stringContaining("It failed in 1 of 320 streams."),
+    })),
   );
 });
 

@@ -46,6 +46,7 @@ test("a failure's zeros reach no figure", async () => {
     completion_tokens: null,
     error: FAILING.errors.find(Boolean),
   });
+  // Its last request failed, at a time that the file does not hold.
   expect(codes).toEqual(["imported", "partial_import", "failures"]);
   expect((await imported(saved({ ...FAILING, errors: FAILING.errors.map(() => "") }))).cell.failed).toBe(
     FAILING.failed,
