@@ -66,14 +66,18 @@ function shortened(arm: NamedArm, shared: string[]): string {
 export function armLabels(arms: NamedArm[]): string[] {
   const shared = sharedSettings(arms);
   const isAlone = unique(arms.map(({ arm }) => arm)).length === 1;
+  const spellsSetting = (arm: NamedArm) =>
+    [...armSettings(arm)].some(([name, value]) => value !== null && !shared.includes(name) && namesSetting(arm, name));
+  // Beside a name of the user's own, an arm that has only the shared settings in its name need not be on any default.
+  const isGenerated = arms.every((arm) => shortened(arm, shared) === "" || spellsSetting(arm));
   const labels = arms.map((arm) => {
     if (isAlone)
       return shortened(arm, shared) === "" && namesSetting(arm, "model") ? partFor(arm, "model") : arm.arm;
     const lacksCap = arm.power_cap_w == null && arms.some(({ power_cap_w }) => power_cap_w != null);
-    return shortened(arm, shared) || (arm.arm && (lacksCap ? "no cap" : "default"));
+    return shortened(arm, shared) || (arm.arm && (lacksCap ? "no cap" : isGenerated ? "default" : null));
   });
   const isDistinct = groupBy(arms.entries(), ([at]) => labels[at]).every(
     (alike) => unique(alike.map(([, { arm }]) => arm)).length === 1,
   );
-  return isDistinct ? labels : arms.map(({ arm }) => arm);
+  return isDistinct && labels.every((label) => label !== null) ? labels : arms.map(({ arm }) => arm);
 }

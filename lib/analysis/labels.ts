@@ -24,7 +24,7 @@ export function cellFinder<Cell extends CellRef>(cells: Cell[]): (ref: CellRef) 
   return (ref) => byKey.get(keyOfCell(ref)) as Cell;
 }
 
-type Labelled = CellRef & Partial<CellSettings>;
+type Labelled = CellRef & Partial<CellSettings> & { simulated?: boolean };
 
 /** Names cells by what tells them apart, and no more. */
 export class Labels {
@@ -32,11 +32,14 @@ export class Labels {
   readonly varying: SettingKey[];
   private readonly severalRuns: boolean;
   private readonly short: Map<string, string>;
+  private readonly marked: Set<string>;
 
   /** An arm's label tells it from the arms of `all`. */
   constructor(cells: Labelled[], all = cells) {
     const arms = groupBy(all, keyOfArm).map(([cell]) => cell);
     this.short = new Map(armLabels(arms).map((label, at) => [keyOfArm(arms[at] as ArmRef), label]));
+    const simulated = arms.filter((arm) => arm.simulated);
+    this.marked = new Set(simulated.length < arms.length ? simulated.map(keyOfArm) : []);
     this.varying = WORKLOAD_NAMES.filter(
       (name) => unique(cells.map((cell) => cell[name] ?? null)).length > 1,
     );
@@ -49,18 +52,30 @@ export class Labels {
   }
 
   /** The arm's label, with its run where that name is in several. */
-  arm(ref: ArmRef): string {
+  unmarked(ref: ArmRef): string {
     return this.severalRuns && ref.run_id !== null ? `${this.bare(ref)} (${ref.run_id})` : this.bare(ref);
   }
 
-  arms(arms: ArmRef[]): string {
-    const names = unique(arms.map((arm) => this.arm(arm)));
-    return this.severalRuns ? listed(names, 2) : armNames(names);
+  /** What follows the name of a simulated arm that stands beside real ones. */
+  mark(ref: ArmRef): string {
+    return this.marked.has(keyOfArm(ref)) ? " [simulated]" : "";
   }
 
-  /** Arms that differ only in their cap or clock, by what their labels have in common. */
+  arm(ref: ArmRef): string {
+    return this.unmarked(ref) + this.mark(ref);
+  }
+
+  arms(arms: ArmRef[]): string {
+    const kinds = groupBy(arms, (arm) => this.mark(arm)).map((own) => {
+      const names = unique(own.map((arm) => this.unmarked(arm)));
+      return (this.severalRuns ? listed(names, 2) : armNames(names)) + this.mark(own[0]);
+    });
+    return kinds.join(", and ");
+  }
+
+  /** Arms that differ only in their cap or clock, by what their labels have in common. It has no mark. */
   family(arms: ArmRef[]): string {
-    const names = arms.map((arm) => this.arm(arm));
+    const names = arms.map((arm) => this.unmarked(arm));
     if (arms.length === 1) return names[0] as string;
     const [common, ...others] = unique(names.map((name) => name.replace(/[-_ ]?[\d.]+ ?(W|MHz)\b/i, "")));
     return common && others.length === 0 ? common : armNames(names);

@@ -188,3 +188,6 @@ function splitByIndex(rows: number[], table: StreamTable): number[][] {
   }
   return rounds;
 }
+
+/** The requests that another tool cut off or did not save. */
+export const leftOutOf = ({ rounds }: { rounds: MeasuredRound[] }): number => sumOf(rounds, ({ leftOut }) => leftOut);

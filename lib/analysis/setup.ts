@@ -6,7 +6,7 @@ import type { CellSettings } from "./settings.js";
 
 /** What was measured, and on what, as far as the files tell. */
 export interface Setup {
-  /** A model that ran in several quantizations is named without them. */
+  /** A model is named without its quantization where the arms' names tell that. */
   servers: { backend: string | null; version: string | null; models: string[] }[];
   /** The settings that all arms have, and that their labels therefore leave out. */
   shared: Record<string, unknown>;
@@ -32,16 +32,19 @@ export function setupOf(cells: SummarizedCell[]): Setup {
     cores: server?.machine?.cores ?? null,
     has_gpu: server?.gpus.length ? true : (server?.machine?.has_gpu ?? null),
   }));
+  function modelOf({ arm, settings, server }: SummarizedCell): string | null {
+    const { model, quantization } = settings;
+    const holdsIt = (text: string | null) => !quantization || !!text?.toLowerCase().includes(quantization.toLowerCase());
+    if (shared.includes("quantization") || holdsIt(arm))
+      return (isOneModel ? model : baseModel(settings)) ?? server?.model ?? null;
+    const name = model ?? server?.model ?? null;
+    return holdsIt(name) ? name : `${name ?? "a model"} (${quantization})`;
+  }
   return {
     servers: servers.map((own) => ({
       backend: own[0].settings.backend,
       version: own[0].server?.version ?? null,
-      models: unique(
-        own.flatMap(
-          ({ settings, server }) =>
-            (isOneModel ? settings.model : baseModel(settings)) ?? server?.model ?? [],
-        ),
-      ),
+      models: unique(own.flatMap((cell) => modelOf(cell) ?? [])),
     })),
     shared: Object.fromEntries(shared.map((name) => [name, summaries[0]?.[name as keyof CellSettings]])),
     machines: groupBy(machines, keyOf).map(([machine]) => machine),

@@ -48,6 +48,16 @@ test.each([
     ["a", "b"],
   ],
   ["a user's own words", [capped("cap-200", 200), capped("cap-300", 300)], ["cap-200", "cap-300"]],
+  [
+    "a name of the user's own beside one that has nothing else",
+    [capped("vllm", null, { context_length: 32768 }), capped("vllm-tuned", null)],
+    ["vllm", "vllm-tuned"],
+  ],
+  [
+    "a setting that one arm has",
+    [capped("vllm", null), capped("vllm-ctx4096", null, { context_length: 4096 })],
+    ["default", "ctx4096"],
+  ],
   ["lines without settings", [{ arm: "-a--" }, { arm: "" }], ["-a--", ""]],
   ["a lone arm", [ollama("q4_K_M")], ["smollm2:q4_K_M"]],
   ["a lone arm with a name", [{ ...ollama("q4_K_M"), arm: "ollama-tuned" }], ["ollama-tuned"]],

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { report } from "../../lib/api/report.js";
 import { summarize } from "../../lib/api/summarize.js";
 import { inNumericOrder } from "../../lib/report/html/charts/panels.js";
-import { latexText } from "../../lib/report/text/latex.js";
+import { latexText, withEngineNote } from "../../lib/report/text/latex.js";
 import { tempFolder } from "../helpers/cli.js";
 import { figureIn, rowsOf, sectionOf, textsOf } from "../helpers/figures.js";
 import { armRecord, failure, runFile, waves, writePoweredRun, writeRun } from "../helpers/results.js";
@@ -121,6 +121,21 @@ test("the frontier holds the cells that nothing beats in both, and none that got
     ["good", 1, 100],
     ["good", 4, 200],
   ]);
+});
+
+test("a cell with shorter answers is named, and keeps those that it far outruns off the frontier", async () => {
+  const frontierWith = async (fields) => {
+    const made = await report([...sweep("a", [1, 4]), ...[1, 4].flatMap((concurrency) => waves({ arm: "b", concurrency, tokens: 90, ...fields }))]);
+    expect(figureIn(made, "output_tok_s-by-ttft_ms").caption).toMatch(/2 cells of b; .* made 90.0 tokens a stream against 101/);
+    return rowsOf(made, "output_tok_s-by-ttft_ms").flatMap(({ arm, frontier }) => (frontier ? arm : []));
+  };
+  expect(await frontierWith({ speed: 52, ttft: 95 })).toEqual(["a", "a"]);
+  expect(await frontierWith({ speed: 100, ttft: 50 })).toEqual([]);
+});
+
+test("LaTeX that pdfLaTeX cannot set says so", () => {
+  expect(withEngineNote(latexText("α-β"))).toMatch(/^% Needs XeLaTeX .* α β\n/);
+  expect(withEngineNote(latexText("café ±3"))).not.toContain("%");
 });
 
 test("the SLO is drawn on its own figure, with the cells that miss it though their median is under it", async () => {

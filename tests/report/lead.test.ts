@@ -157,3 +157,48 @@ test("a comparison opens with its verdicts, and takes a label for its baseline",
     /^q4_K_M against q8_0: better in decode tok\/s \(1\.594 times; 1\.\d+ to 1\.\d+\)/,
   );
 });
+
+test("beside a real arm, a simulated one is marked in every answer", async () => {
+  const real = waves({ arm: "real", ...drifting(50) });
+  const fake = (fields) => waves({ arm: "fake", simulated: true, ...drifting(90), ...fields });
+  const caps = [200, 300].flatMap((cap) => fake({ arm: `fake-${cap}W`, power_cap_w: cap }));
+  expect(await lead([...real, ...fake()])).toContain("fake [simulated]");
+  expect(await lead([...real, ...fake()], { slo: { decode_tok_s: 60 } })).toContain("fake [simulated]");
+  expect(await lead([...real, ...caps])).toContain("For fake [simulated]:");
+  expect(await lead(caps)).not.toContain("[simulated]");
+});
+
+test("no arm leads in a median that the table shows another to have better", async () => {
+  const uneven = (_, repeat) => ({ ttft: (repeat % 5 < 3 ? 100 : 400) + repeat / 10 });
+  const lines = [
+    ...waves({ arm: "a", repeats: 30, each: uneven }),
+    ...waves({ arm: "b", repeats: 30, each: (_, repeat) => ({ ttft: 110 + repeat / 10 }) }),
+  ];
+  expect(await lead(lines)).toMatch(/cannot be told apart in .*median TTFT \(best 102 ms/);
+});
+
+test("the answer names the arms that it does not cover", async () => {
+  const pair = [...waves({ arm: "a" }), ...waves({ arm: "b" })];
+  expect(await lead([...pair, ...waves({ arm: "c", concurrency: 8 })])).toContain("Not measured under this workload: c.");
+  expect(await lead(pair)).not.toContain("Not measured");
+});
+
+test("a table that is cut keeps the leader", async () => {
+  const lines = Array.from({ length: 40 }, (_, at) => waves({ arm: `arm${at}`, ...drifting(30 + 5 * at, 0.1) }));
+  expect(await brief(lines.flat())).toMatch(/^arm39 /m);
+});
+
+test("the setup tells quantizations that the arms' names do not", async () => {
+  const { setup } = await summarize([
+    ...waves({ arm: "a", backend: "ollama", model: "m:q4_K_M", quantization: "q4_K_M" }),
+    ...waves({ arm: "b", backend: "vllm", model: "m", quantization: "fp8" }),
+  ]);
+  expect(setupLine(setup)).toContain("m:q4_K_M on Ollama; m (fp8) on vLLM");
+});
+
+test("a comparison's opening tells of a cell that is missing", async () => {
+  const old = [1, 16].flatMap((concurrency) => waves({ concurrency, ...drifting(50) }));
+  const comparison = await compare(old, waves({ concurrency: 1, run_id: "run-2", ...drifting(80) }));
+  const [opening] = formatComparison(comparison, "table", { color: false }).split("Setup");
+  expect(opening.replace(/\s+/g, " ")).toMatch(/better in .* cannot be excluded in 1 cell/);
+});

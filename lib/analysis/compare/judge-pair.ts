@@ -104,6 +104,7 @@ export function judgePair(
   const shares = recordOf(SHARE_NAMES, (name) => {
     const like = name === "slow_decode" ? "decode_tok_s" : "ttft_ms";
     const isBarred = (verdict: Verdict) =>
+      a.tool !== b.tool ||
       !isLoss(name) &&
       null !==
         (verdict === "better"

@@ -115,6 +115,12 @@ export const RULES: Rule[] = [
       },
   },
   {
+    code: "bad_figures",
+    // The requests that a tool cuts off are the slow ones.
+    test: ({ leftOutShare: own }, other) =>
+      own - other.leftOutShare > WORK_MARGIN && { reason: `lacks ${percent(own)} of its requests` },
+  },
+  {
     code: "more_failures",
     test({ failures, crashes }, other) {
       if (crashes > 0 && other.crashes === 0)
@@ -281,6 +287,7 @@ export function kindsOfWork(cells: SummarizedCell[]): Work[] {
         work.prompt.mean,
         work.tokenSize.mean,
         1 + work.cachedShare,
+        1 + work.leftOutShare,
         1 + shareOf(work.failures),
       ].map(roughly),
       [

@@ -1,22 +1,33 @@
 import { type ComparedName, metricOf } from "../../schema/metrics.js";
 import { isOverloaded, type SummarizedCell } from "../cell-summary.js";
 import { RULES } from "./comparability.js";
-import { sortOut } from "./leaders.js";
+import { type Ranking, sortOut } from "./leaders.js";
 
 // Under a rate the total is the offered load, and here that is the very thing to plot.
 const RULES_ACROSS_LOADS = RULES.filter(({ code }) => code !== "offered_load");
 
-/** Of the cells that compare in both figures, those that no other beats in one without losing in the other. */
+/** Of the cells that compare in both figures, those that no other beats in one without losing in the other; and the rest. */
 export function frontierOf(
   cells: SummarizedCell[],
   metrics: ComparedName[],
   figuresOf: (cell: SummarizedCell) => number[],
-): SummarizedCell[] {
-  const steady = cells.filter(({ summary }) => !isOverloaded(summary));
-  const rivals = metrics.reduce((left, metric) => sortOut(left, metric, RULES_ACROSS_LOADS).rivals, steady);
+): { frontier: SummarizedCell[]; barred: Ranking["barred"] } {
+  let rivals = cells.filter(({ summary }) => !isOverloaded(summary));
+  const barred: Ranking["barred"] = [];
+  for (const metric of metrics) {
+    const sorted = sortOut(rivals, metric, RULES_ACROSS_LOADS);
+    rivals = sorted.rivals;
+    barred.push(...sorted.barred);
+  }
   const signs = metrics.map((metric) => (metricOf(metric).better === "higher" ? 1 : -1));
-  const scores = rivals.map((cell) => figuresOf(cell).map((value, at) => value * (signs[at] as number)));
+  const scoresOf = (cell: SummarizedCell, handicap = 0) =>
+    figuresOf(cell).map((value, at) => Math.log(value) * (signs[at] as number) - handicap);
+  const scores = rivals.map((cell) => scoresOf(cell));
+  // A cell with lighter work still beats those that it leads by more than that could account for.
+  const lighter = barred.filter(({ obstacle }) => obstacle.code === "unequal_work");
+  const all = [...scores, ...lighter.map(({ cell, obstacle }) => scoresOf(cell, obstacle.explains))];
   const beats = (one: number[], other: number[]) =>
     one.every((score, at) => score >= (other[at] as number)) && one.some((score, at) => score !== other[at]);
-  return rivals.filter((_, at) => !scores.some((other) => beats(other, scores[at] as number[])));
+  const frontier = rivals.filter((_, at) => !all.some((other) => beats(other, scores[at] as number[])));
+  return { frontier, barred };
 }

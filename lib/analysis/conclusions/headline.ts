@@ -58,19 +58,24 @@ export function headlinesOf(all: SummarizedCell[]): Headline[] {
 
 const isWindowed = ({ judgedValues, roundValues }: SummarizedCell): boolean => judgedValues !== roundValues;
 
-function headlineOf(metric: ComparedName, { standings, leaders, barred, hasIntervals }: Ranking): Headline {
+function headlineOf(metric: ComparedName, { standings, leaders: ranked, barred, hasIntervals }: Ranking): Headline {
   // The table's own figure, unless the ranking rests on a part of the rounds.
   function figureOf({ cell, value }: Standing): number {
     const shown = isWindowed(cell) ? null : shownValue(cell.summary, metric);
     return typeof shown === "number" ? shown : (shown?.p50 ?? value);
   }
-  const [best] = standings;
-  const next = standings.find(({ cell }) => !leaders.includes(cell));
+  const sign = metricOf(metric).better === "higher" ? 1 : -1;
+  // Rounds are ranked and streams are pooled. Where the two disagree, a cell that the table shows ahead is not behind.
+  const inTable = standings.toSorted((a, b) => sign * (figureOf(b) - figureOf(a)));
+  const ahead = inTable.slice(0, inTable.indexOf(standings[0] as Standing));
+  const leaders = inTable.filter((each) => ahead.includes(each) || ranked.includes(each.cell));
+  const [best] = leaders;
+  const next = inTable.find((each) => !leaders.includes(each));
   const interval =
     best && intervalOf(best.cell.judgedValues[metric], (logs) => estimateOver(best.cell, logs));
   return {
     metric,
-    leaders: leaders.map(cellRef),
+    leaders: leaders.map(({ cell }) => cellRef(cell)),
     rivals: standings.length,
     value: best ? figureOf(best) : null,
     half_width: halfWidthOf(interval ?? null),

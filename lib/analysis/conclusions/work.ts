@@ -1,6 +1,7 @@
 import { sumOf, unique } from "../../util/collections.js";
 import { isReportedHit } from "../cache.js";
 import { isOverloaded, type SummarizedCell } from "../cell-summary.js";
+import { leftOutOf } from "../rounds.js";
 import { pooled, type Share } from "../shares.js";
 import type { Cells } from "./effect.js";
 
@@ -35,6 +36,8 @@ export interface Work extends Record<Amount, Mean> {
   /** With the streams of rounds that were redone after a crash. */
   failures: Share;
   crashes: number;
+  /** Of the requests of an import, those that have no line. */
+  leftOutShare: number;
   /** Of the prompt tokens; NaN unless the server tells. */
   cachedShare: number;
   /** More than a chat template was cached, as the server tells or the prompts suggest. */
@@ -90,6 +93,7 @@ function measureWork(cells: Cells): Work {
   const findings = unique(cells.flatMap(({ summary }) => summary.findings.map(({ code }) => code)));
   const cached = meanOf(cells, ({ table }, row) => table.numbers.cached_tokens.at(row)).mean;
   const prompt = meanOf(cells, AMOUNTS.prompt);
+  const leftOut = sumOf(cells, leftOutOf);
   const isAsked = settings.prefix_cache === "reuse";
   // Hits that a workload allows are the server's merit.
   const isReported =
@@ -107,6 +111,7 @@ function measureWork(cells: Cells): Work {
     overloaded: cells.some(({ summary }) => isOverloaded(summary)),
     failures: pooled(cells.map(failuresOf)),
     crashes: sumOf(cells, ({ summary }) => summary.crashes),
+    leftOutShare: leftOut && leftOut / (leftOut + sumOf(cells, ({ rows }) => rows.length)),
     cachedShare: cached / prompt.mean,
     hasHits: isReported || findings.includes("prefix_cache") || (isAsked && Number.isNaN(cached)),
     hasOwnPrompts: settings.prompt_length === null,

@@ -1,6 +1,7 @@
-import { countOf, sumOf } from "../../util/collections.js";
+import { countOf } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
+import { leftOutOf } from "../rounds.js";
 import { numeral } from "../words.js";
 import type { CellChecks, Observation } from "./finding.js";
 
@@ -15,7 +16,7 @@ function imported({ source }: SummarizedCell): Observation | null {
 }
 
 function partialImport({ source, rounds, rows }: SummarizedCell): Observation | null {
-  const leftOut = sumOf(rounds, (round) => round.leftOut);
+  const leftOut = leftOutOf({ rounds });
   const untimed = countOf(rounds, ({ seconds }) => Number.isNaN(seconds));
   if (!source || leftOut + untimed === 0) return null;
   const sentences = [

@@ -17,6 +17,8 @@ export type IdentifiedRound = PeerRound & { digest: string };
 const LENGTHS = ["prompt_tokens", "completion_tokens"] as const;
 /** Mean lengths differ from this share, and from so many standard errors. */
 const [LENGTH_MARGIN, LENGTH_Z] = [0.1, 4];
+/** Under a heavier load, more of the long requests fail or are cut off. */
+const ACROSS_LOADS_MARGIN = 0.25;
 const SEPARATELY = "Import each with an --arm of its own.";
 
 /** Sorts rounds into arms. Those of one arm and load will count as repeats, so they must be alike. */
@@ -72,28 +74,26 @@ function refuseUnlike(arm: string, rounds: [PeerRound, ...PeerRound[]]): void {
 
 /** The files do not say which prompts were asked for, so only the counts show a sweep of lengths. */
 function splitByLengths(whole: PeerArm, { onWarning }: ReadOptions): PeerArm[] {
-  const isMixed = groupBy(whole.rounds, loadKey).some((same) =>
-    same.some((each) => lengthsDiffer(same[0], each)),
-  );
-  if (!isMixed) return [whole];
   const arms: PeerArm[] = [];
   for (const round of whole.rounds) {
-    const alike = arms.find(({ rounds }) => !lengthsDiffer(rounds[0] as PeerRound, round));
+    const alike = arms.find(({ rounds }) => groupBy(rounds, loadKey).every(([first]) => !lengthsDiffer(first, round)));
     const [prompt, output] = LENGTHS.map((field) => Math.round(meanLength(round, field).value));
     if (alike) alike.rounds.push(round);
     else arms.push({ arm: `${whole.arm}-${prompt}in-${output}out`, rounds: [round] });
   }
+  if (arms.length === 1) return [whole];
   onWarning?.(
-    `Rounds of ${whole.arm} differ in their lengths, and so are not repeats. They are the arms ${arms.map(({ arm }) => arm).join(", ")}.`,
+    `Rounds of ${whole.arm} differ in their lengths, and so are not repeats or one curve. They are the arms ${arms.map(({ arm }) => arm).join(", ")}.`,
   );
   return arms;
 }
 
 function lengthsDiffer(one: PeerRound, other: PeerRound): boolean {
+  const margin = loadKey(one) === loadKey(other) ? LENGTH_MARGIN : ACROSS_LOADS_MARGIN;
   return LENGTHS.some((field) => {
     const [a, b] = [meanLength(one, field), meanLength(other, field)];
     const chance = LENGTH_Z * Math.hypot(a.error, b.error);
-    return Math.abs(a.value - b.value) > Math.max(LENGTH_MARGIN * Math.max(a.value, b.value), chance);
+    return Math.abs(a.value - b.value) > Math.max(margin * Math.max(a.value, b.value), chance);
   });
 }
 

@@ -106,7 +106,7 @@ function requestOf(result: Result, at: number, endpoint: PeerRound["endpoint"]):
 function loadOf(result: Result, requests: PeerRequest[]): PeerLoad {
   const { request_rate: rate, burstiness, ramp_up_strategy: ramp } = result;
   const limit = result.max_concurrency || requests.length;
-  const cap = limit < requests.length && mayHaveReached(limit, requests) ? ` capped at ${limit}` : "";
+  const cap = limit < requests.length && mayHaveReached(limit, rate, requests) ? ` capped at ${limit}` : "";
   if (ramp)
     return { load: `${ramp} ramp from ${result.ramp_up_start_rps}/s to ${result.ramp_up_end_rps}/s${cap}` };
   if (rate === null) return { load: "closed", concurrency: limit };
@@ -115,9 +115,15 @@ function loadOf(result: Result, requests: PeerRequest[]): PeerLoad {
   return cap ? { load: `${load} at ${rate}/s${cap}` } : { load, rate };
 }
 
-function mayHaveReached(limit: number, requests: PeerRequest[]): boolean {
-  if (requests.some(({ sent, error }) => sent === null || error !== null)) return true;
+function mayHaveReached(limit: number, rate: number | null, all: PeerRequest[]): boolean {
+  if (all.some(({ sent, error }) => sent === null && error === null)) return true;
+  const requests = all.filter(({ sent }) => sent !== null);
   const sends = Float64Array.from(requests, ({ sent }) => sent as number).sort();
-  const ends = Float64Array.from(requests, ({ sent, last }) => (sent as number) + (last as number)).sort();
-  return ends.some((end, ended) => (sends[ended + limit - 1] ?? end) < end);
+  const ends = Float64Array.from(requests, ({ sent, last, end }) => (sent as number) + (last ?? end ?? 0)).sort();
+  // Failures of unknown length show that they filled the cap only by holding the sends back.
+  const isHeldBack =
+    rate !== null &&
+    requests.some(({ last, end }) => (last ?? end) == null) &&
+    (sends.at(-1) ?? 0) - (sends[0] ?? 0) > (all.length + 3 * Math.sqrt(all.length)) / rate;
+  return isHeldBack || ends.some((end, ended) => (sends[ended + limit - 1] ?? end) < end);
 }

@@ -55,6 +55,7 @@ th button { padding: 0; border: 0; background: none; color: inherit; font: inher
   tr { display: grid; grid-template-columns: repeat(auto-fill, minmax(68px, 1fr)); align-items: end; padding: 3px 0; }
   tr.groups { display: none; }
   th, td, .left { padding: 0 3px; text-align: right; white-space: normal; }
+  td:not(.left) { overflow-wrap: normal; }
   tr > .left:first-child { grid-column: 1 / -1; text-align: left; font-weight: 600; }
   th::before { content: attr(data-group); display: block; color: var(--muted); font: 11px/1.1 system-ui, sans-serif; }
 }

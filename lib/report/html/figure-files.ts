@@ -1,5 +1,5 @@
 import type { Summary } from "../../analysis/analyze.js";
-import { latexTable, latexText } from "../text/latex.js";
+import { latexTable, latexText, withEngineNote } from "../text/latex.js";
 import { joined, simulatedNotice } from "../text/layout.js";
 import { cautionOf } from "../text/lead.js";
 import { setupLine } from "../text/setup-line.js";
@@ -14,7 +14,7 @@ export function figureFiles(summary: Summary, figures: Figure[], captions: boole
     const text = joined([caption, setupLine(summary.setup)]);
     const captionFiles: [string, string][] = [
       [`${id}.caption.txt`, `${text}\n`],
-      [`${id}.caption.tex`, `\\caption{${latexText(text)}}\n`],
+      [`${id}.caption.tex`, withEngineNote(`\\caption{${latexText(text)}}\n`)],
     ];
     return [
       [`${id}.svg`, `${svg}\n`],

@@ -42,10 +42,8 @@ export class Legend {
   constructor({ cells, sweeps, searches }: Summary) {
     this.labels = new Labels(cells);
     const arms = groupBy(cells, keyOfArm).map(([cell]) => cell);
-    const mixed = cells.some((cell) => !cell.simulated);
-    const mark = (cell: CellSummary) => (mixed && cell.simulated ? " [simulated]" : "");
     const [armName, seriesName] = [namer(), namer()];
-    for (const arm of arms) this.names.set(keyOfArm(arm), armName(this.labels.arm(arm)) + mark(arm));
+    for (const arm of arms) this.names.set(keyOfArm(arm), armName(this.labels.unmarked(arm)) + this.labels.mark(arm));
     this.grouped = arms.length > COLORS.length;
     const families = familiesOf(
       this.grouped ? [...sweeps.map(({ points }) => points), ...searches.map(({ probes }) => probes)] : [],
@@ -56,7 +54,7 @@ export class Legend {
       const page = factors ? 0 : Math.floor(index / COLORS.length);
       const [color, marker] = factors?.[index] ?? [index % COLORS.length, (index + page) % SHAPES.length];
       const series = {
-        name: seriesName(this.labels.family(group)) + mark(group[0]),
+        name: seriesName(this.labels.family(group)) + this.labels.mark(group[0]),
         color: COLORS[color] as string,
         shape: SHAPES[marker] as string,
         dash: factors ? marker % DASHES.length : 0,

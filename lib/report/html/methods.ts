@@ -2,11 +2,12 @@ import type { Analysis } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import type { Comparison } from "../../analysis/compare/comparison.js";
 import { START_SPREAD } from "../../analysis/conclusions/effect.js";
-import { keyOfArm } from "../../analysis/labels.js";
+import { armNames, keyOfArm } from "../../analysis/labels.js";
+import { leftOutOf } from "../../analysis/rounds.js";
 import { listed, numeral, percent } from "../../analysis/words.js";
 import type { MachineRecord, RunFile } from "../../schema/run-file.js";
 import { isLoad } from "../../schema/search.js";
-import { groupBy, unique } from "../../util/collections.js";
+import { groupBy, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined } from "../text/layout.js";
 import { BACKEND_NAMES } from "../text/setup-line.js";
@@ -58,19 +59,20 @@ const told = (values: string[], phrase: (list: string) => string = String): Sent
 
 /** A methods paragraph that says only what the files record. */
 export function methodsParagraph(analysis: Analysis, comparison: Comparison | null): string {
-  const { summary, runs, cells: measured } = analysis;
+  const { summary, runs } = analysis;
+  const measured = analysis.cells.filter(({ source }) => !source);
+  const own = measured.map((cell) => cell.summary);
   const { cells, findings } = summary;
   if (cells.length === 0) return "No stream was measured.";
   const simulated = cells.every((cell) => cell.simulated) ? "All figures" : "The figures marked [simulated]";
   const codes = unique(findings.map(({ code }) => code));
   return joined([
     summary.simulated && `${simulated} come from a simulator, not from real hardware.`,
-    ...setup(cells, runs),
-    ...workload(cells),
-    ...procedure(analysis),
+    ...(own.length > 0 ? [...setup(own, runs), ...workload(own), ...procedure({ ...analysis, cells: measured })] : []),
     ...searchMethods(summary),
     stamps(measured),
     ...definitions(cells),
+    ...imports(analysis.cells),
     comparison !== null &&
       `Configurations were compared with ${comparison.baseline} by t-tests on the logarithms of one value a ${valuesOf(comparison.cells, ({ unit }) => unit).join(" or ")}, ` +
         `with Holm's correction within each cell; differences under ${numeral(100 * comparison.threshold)}% were disregarded.`,
@@ -79,9 +81,26 @@ export function methodsParagraph(analysis: Analysis, comparison: Comparison | nu
         !!comparison?.cells.some(({ notes }) => notes.some((note) => note.code === code)) && sentence,
     ),
     told(codes, (list) => `The analysis raised these findings: ${list}.`),
-    runs.length === 0 &&
+    runs.length === 0 && own.length > 0 &&
       "These results have no run.json, so hardware, versions and warm-up are not recorded.",
   ]);
+}
+
+/** What another tool measured. How it did so is not on its lines, but for the load and the first token. */
+function imports(cells: Analysis["cells"]): Sentence[] {
+  const byTool = groupBy(cells.filter(({ source }) => source), ({ source }) => source?.tool);
+  return byTool.flatMap((own) => {
+    const { source } = own[0];
+    const summaries = own.map(({ summary }) => summary);
+    const [saved, failed] = [sumOf(summaries, ({ streams }) => streams), sumOf(summaries, (cell) => cell.failed)];
+    const leftOut = sumOf(own, leftOutOf);
+    return [
+      `The results of ${armNames(own.map(({ arm }) => arm))} were measured by ${source?.tool} and imported${told(settingValues(summaries, "model"), (list) => ` (${list})`) || ""}.`,
+      !!source?.firstToken && `Its first token is ${source.firstToken}.`,
+      ...workload(summaries),
+      `Of the ${plural(saved, "request")} that it saved whole, ${failed === 0 ? "none" : numeral(failed)} failed${leftOut > 0 ? `; the figures lack ${numeral(leftOut)} more, which it cut off or did not save` : ""}.`,
+    ];
+  });
 }
 
 function workload(cells: CellSummary[]): Sentence[] {
@@ -89,7 +108,7 @@ function workload(cells: CellSummary[]): Sentence[] {
   const loads = groupBy(cells, ({ load }) => load).map((own) =>
     joined(
       [
-        LOADS.get(own[0].load ?? "") ?? false,
+        LOADS.get(own[0].load ?? "") ?? (!!own[0].measured_by && `under the load "${own[0].load}"`),
         told(of("concurrency", own), (list) => `at concurrency ${list}`),
         told(of("rate", own), (list) => `at ${list} ${own[0].by_turn ? "sessions" : "requests"}/s`),
         told(of("speedup", own), (list) => `at ${list} times its speed`),
@@ -167,7 +186,7 @@ function definitions(cells: CellSummary[]): Sentence[] {
   const gpus = powers.flatMap((power) => (power.scope === null ? power.gpus : []));
   const fields = valuesOf(gpus, (gpu) => gpu.power_field);
   return [
-    cells.some((cell) => cell.ttft_ms && !cell.speech) &&
+    cells.some((cell) => cell.ttft_ms && !cell.speech && !cell.measured_by) &&
       "Time to first token runs from writing the request to the first read that carried output, and so includes queueing.",
     cells.some((cell) => cell.decode_tok_s) &&
       "Decode speed is a stream's tokens after its first read, over the time from that read to its last.",

@@ -17,6 +17,10 @@ const candidateOf = ({ candidate }: CellComparison): string => labelOf(candidate
 export const cellTitle = (cell: CellComparison): string =>
   cell.workload ? `${candidateOf(cell)} at ${cell.workload}` : candidateOf(cell);
 
+/** With a mark, where simulated cells stand beside real ones. */
+export const markedTitle = (cell: CellComparison, all: CellComparison[]): string =>
+  cellTitle(cell) + (cell.simulated && all.some((each) => !each.simulated) ? " [simulated]" : "");
+
 export const intervalText = ({ low, high }: MetricComparison): string | null =>
   low === null || high === null ? null : `${ratioText(low)} to ${ratioText(high)}`;
 
@@ -39,7 +43,7 @@ const MAX_TOLD_CELLS = 4;
 export function comparisonLead(comparison: Comparison): string[] {
   const { cells } = comparison;
   if (cells.length === 0 || cells.length > MAX_TOLD_CELLS) return [conclusion(comparison)];
-  return cells.map((cell) => {
+  const each = cells.map((cell) => {
     const figures = [
       ...COMPARED_NAMES.flatMap((name) => {
         const [own, label] = [cell.metrics[name], metricOf(name, cell.speech).compared as string];
@@ -58,22 +62,29 @@ export function comparisonLead(comparison: Comparison): string[] {
       return texts.length > 0 ? `${verdict} in ${listed(texts, texts.length)}` : [];
     });
     const against = cell.arm === cell.baseline.arm ? "its old results" : labelOf(cell.baseline);
-    return `${cellTitle(cell)} against ${against}: ${told.join("; ") || "no figure can be compared"}.`;
+    return `${markedTitle(cell, cells)} against ${against}: ${told.join("; ") || "no figure can be compared"}.`;
   });
+  // A cell's own verdicts do not show what the correction across cells, or a missing cell, makes of them.
+  const isQualified =
+    comparison.regressions === 0 && (comparison.inconclusive > 0 || verdictsOf(cells).includes("worse"));
+  return isQualified ? [...each, gateSentence(comparison)] : each;
 }
 
 export const isDifferent = (verdict: unknown): boolean => verdict === "better" || verdict === "worse";
 
 /** The tally, and what the regression gate makes of it. */
-export function conclusion({ cells, cells_judged, regressions, inconclusive, gross }: Comparison): string {
-  const verdicts = verdictsOf(cells);
+export function conclusion(comparison: Comparison): string {
+  const verdicts = verdictsOf(comparison.cells);
   const each = tally(verdicts).sort(([a], [b]) => VERDICT_ORDER.indexOf(a) - VERDICT_ORDER.indexOf(b));
   const told = each.map(([verdict, count]) => `${numeral(count)} ${verdict}`).join(", ");
-  const counts = told && `${plural(verdicts.length, "figure")}: ${told}. `;
-  if (cells_judged === 0) return `${counts}No cell could be judged.`;
+  return `${told && `${plural(verdicts.length, "figure")}: ${told}. `}${gateSentence(comparison)}`;
+}
+
+function gateSentence({ cells, cells_judged, regressions, inconclusive, gross }: Comparison): string {
+  if (cells_judged === 0) return "No cell could be judged.";
   const regressed = cells.filter((cell) => cell.regression);
   if (regressions > 0)
-    return `${counts}Regression in ${numeral(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(candidateOf)) : listed(regressed.map(cellTitle))}.`;
+    return `Regression in ${numeral(regressions)} of ${plural(cells.length, "cell")}: ${regressions > 2 ? armNames(regressed.map(candidateOf)) : listed(regressed.map(cellTitle))}.`;
   const open = cells.filter((cell) => cell.inconclusive);
   const where =
     open.length === inconclusive && open.length <= 2
@@ -81,7 +92,7 @@ export function conclusion({ cells, cells_judged, regressions, inconclusive, gro
       : plural(inconclusive, "cell");
   const doubt =
     inconclusive > 0 ? `, but one of ${percent(gross)} or more cannot be excluded in ${where}` : "";
-  return `${counts}No regression${verdicts.includes("worse") ? " holds up once all cells are allowed for" : " is shown"}${doubt}.`;
+  return `No regression${verdictsOf(cells).includes("worse") ? " holds up once all cells are allowed for" : " is shown"}${doubt}.`;
 }
 
 export function comparisonSections({ cells, unmatched }: Comparison): Section[] {

@@ -6,7 +6,7 @@ import { type ComparedName, metricOf } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
 import type { Style } from "../../util/terminal.js";
 import {
-  cellTitle,
+  markedTitle,
   comparisonLead,
   comparisonSections,
   conclusion,
@@ -95,10 +95,8 @@ function rowsOf(cell: CellComparison, heading: string): GridRow[] {
 
 function headingOf(cell: CellComparison, { cells, by }: Comparison): string {
   const metric = metricsOf(cell)[0]?.[1];
-  const mark = cell.simulated && cells.some((each) => !each.simulated) ? " [simulated]" : "";
   const title =
-    cellTitle(cell) +
-    mark +
+    markedTitle(cell, cells) +
     (by === null || cell.arm === cell.baseline.arm ? "" : ` against ${labelOf(cell.baseline)}`);
   if (!metric) return title;
   const { paired_by, baseline_n, candidate_n } = metric;

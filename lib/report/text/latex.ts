@@ -1,4 +1,4 @@
-import { groupBy } from "../../util/collections.js";
+import { groupBy, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 import type { Grid } from "./grid.js";
 
@@ -27,6 +27,14 @@ export const latexText = (text: string): string =>
       plain ? `\\${char}` : braced ? `{${char}}` : hyphen ? "-{}" : (COMMANDS[char] as string),
   );
 
+/** A comment for source that pdfLaTeX cannot set, as it has only Latin letters. */
+export function withEngineNote(source: string): string {
+  const foreign = unique(source.match(/[^\0-\u017f]/gu) ?? []);
+  return foreign.length > 0
+    ? `% Needs XeLaTeX or LuaLaTeX, and a font that has ${foreign.join(" ")}\n${source}`
+    : source;
+}
+
 /** Grids as one float, which needs the booktabs package. */
 export function latexTable(grids: Grid[], caption: string): string {
   const lines = [
@@ -37,7 +45,7 @@ export function latexTable(grids: Grid[], caption: string): string {
     grids.map(tabular).join("\n\\par\\medskip\n"),
     "\\end{table*}",
   ];
-  return `${lines.join("\n")}\n`;
+  return withEngineNote(`${lines.join("\n")}\n`);
 }
 
 function tabular({ columns, rows }: Grid): string {

@@ -1,7 +1,7 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { type CellSummary, isOverloaded } from "../../analysis/cell-summary.js";
 import type { Headline } from "../../analysis/conclusions/headline.js";
-import { type CellRef, cellFinder, keyOfCell, type Labels } from "../../analysis/labels.js";
+import { type CellRef, cellFinder, keyOfArm, keyOfCell, type Labels } from "../../analysis/labels.js";
 import { figure, listed, marginText, numeral, percent } from "../../analysis/words.js";
 import { metricOf } from "../../schema/metrics.js";
 import { groupBy, keyOf, unique } from "../../util/collections.js";
@@ -9,7 +9,7 @@ import { plural } from "../../util/text.js";
 import { joined } from "./layout.js";
 
 /** More leaders than this are counted, not named. */
-const MAX_NAMED = 3;
+export const MAX_NAMED = 3;
 
 /** It sets one arm, or a few, apart from the rest; or there is but one. */
 export const isDecisive = ({ leaders, rivals }: Headline): boolean =>
@@ -35,8 +35,7 @@ export function leaderSentences({ headlines = [], cells }: Summary, labels: Labe
   if (!first) return [];
   const nameOf = (headline: Headline) =>
     figureName(headline, first.speech).replace("time to first token", "TTFT");
-  const armOf = (ref: CellRef) =>
-    labels.arm(ref) + (cellOf(ref).simulated && cells.some((cell) => !cell.simulated) ? " [simulated]" : "");
+  const armOf = (ref: CellRef) => labels.arm(ref);
   const isLone = unique(cells.map((cell) => labels.arm(cell))).length === 1;
 
   function clause(alike: [Headline, ...Headline[]]): string {
@@ -68,6 +67,8 @@ export function leaderSentences({ headlines = [], cells }: Summary, labels: Labe
     headlines.flatMap(({ left_out }) => left_out),
     keyOfCell,
   ).map(([ref]) => `${labels.arm(ref)} ${ref.reason}`);
+  const present = new Set(cells.filter(({ cell }) => cell === first.cell).map(keyOfArm));
+  const absent = cells.filter((cell) => !present.has(keyOfArm(cell)));
   return [
     joined([
       `${load ? `At ${load}` : "Under this load"}, ${claims}.`,
@@ -79,6 +80,7 @@ export function leaderSentences({ headlines = [], cells }: Summary, labels: Labe
         `One ${first.sampling.unit} gives no interval, so ${isLone ? "another may differ" : "a lead may be chance"}.`,
       ...bests.map((cell) => troubleOf(cell, isLone ? "It" : armOf(cell))),
       leftOut.length > 0 && `Left out: ${listed(leftOut, 2)}.`,
+      absent.length > 0 && `Not measured under this workload: ${labels.arms(absent)}.`,
     ]),
   ];
 }

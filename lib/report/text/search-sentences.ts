@@ -2,7 +2,7 @@ import type { Summary } from "../../analysis/analyze.js";
 import type { CellSummary } from "../../analysis/cell-summary.js";
 import type { Fall, Trial } from "../../analysis/conclusions/limit-trial.js";
 import { levelText, limitsText } from "../../analysis/conclusions/search-words.js";
-import type { Search, SearchProbe } from "../../analysis/conclusions/searches.js";
+import { outsideSearches, type Search, type SearchProbe } from "../../analysis/conclusions/searches.js";
 import { energyFigure } from "../../analysis/conclusions/sweeps.js";
 import { REQUIRED_SHARE } from "../../analysis/goodput.js";
 import { keyOfCell, Labels } from "../../analysis/labels.js";
@@ -31,14 +31,19 @@ export function namedSearches({
     return { search, cell, label: { ...cell, ...search, [search.over]: null } };
   });
   const labels = new Labels(firsts.map(({ label }) => label));
-  return firsts.map(({ search, cell, label }) => ({ search, cell, name: labels.cell(label) }));
+  const marks = new Labels(cells);
+  return firsts.map(({ search, cell, label }) => ({ search, cell, name: joined([labels.unmarked(label) + marks.mark(cell ?? label), labels.workload(label)], " at ") }));
 }
+
+/** The results hold nothing but one search, so its answer needs no name. */
+const isAlone = ({ searches, cells }: Summary): boolean =>
+  searches.length === 1 && outsideSearches(cells, searches).length === 0;
 
 /** A section for each question, with each arm's answer. */
 export function searchSections(summary: Summary): Section[] {
   const answers = namedSearches(summary).map(({ search, cell, name }) => ({
     title: `${TITLES[search.over]} ${limitsText(search, cell?.speech)}${search.slo ? `, asked of ${percent(REQUIRED_SHARE)} of streams` : ""}`,
-    sentence: `${summary.searches.length > 1 ? `${name}: ` : ""}${(search.status === "unfinished" ? unfinished : isLoad(search.over) ? loadAnswer : limitAnswer)(search, cell, summary.cells)}`,
+    sentence: `${isAlone(summary) ? "" : `${name}: `}${(search.status === "unfinished" ? unfinished : isLoad(search.over) ? loadAnswer : limitAnswer)(search, cell, summary.cells)}`,
   }));
   return groupBy(answers, ({ title }) => title).map((own) => ({
     title: own[0].title,
@@ -50,7 +55,7 @@ export function searchSections(summary: Summary): Section[] {
 /** Each search's answer, whole: it is what the run was for. */
 export const searchLead = (summary: Summary): string[] =>
   searchSections(summary).flatMap(({ title, sentences }) =>
-    summary.searches.length === 1 ? `${title}: ${sentences[0]}` : [`${title}:`, ...sentences],
+    isAlone(summary) ? `${title}: ${sentences[0]}` : [`${title}:`, ...sentences],
   );
 
 function unfinished({ rounds, decisions }: Search): string {

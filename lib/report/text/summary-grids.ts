@@ -8,6 +8,7 @@ import { DELIVERY_COLUMNS, turnGrids } from "./delivery-grids.js";
 import { agreementText } from "./fidelity-sentences.js";
 import { fits, type Grid, type GridRow } from "./grid.js";
 import { joined } from "./layout.js";
+import { MAX_NAMED } from "./leader-sentences.js";
 import {
   briefColumns,
   extraColumns,
@@ -49,12 +50,17 @@ export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
 }
 
 /** The cells that fit a screen: all, or else those of the main workload and those on which a search's answer rests. */
-export function briefCells({ cells, searches = [] }: Summary): CellSummary[] {
+export function briefCells({ cells, searches = [], headlines = [] }: Summary): CellSummary[] {
   if (cells.length <= MAX_BRIEF_ROWS) return cells;
   const confirmed = searches.flatMap(({ probes }) => probes.filter(({ fresh_rounds }) => fresh_rounds > 0));
   const wanted = new Set([...mainWorkload(outsideSearches(cells, searches)), ...confirmed].map(keyOfCell));
   const kept = cells.filter((cell) => wanted.has(keyOfCell(cell)));
-  return (kept.length > 0 ? kept : cells).slice(0, MAX_BRIEF_ROWS);
+  const candidates = kept.length > 0 ? kept : cells;
+  // The table must hold the cells that the answer above it names.
+  const named = new Set(headlines.flatMap(({ leaders, next }) => [...leaders.slice(0, MAX_NAMED), next ?? []].flat()).map(keyOfCell));
+  const isNamed = (cell: CellSummary) => Number(named.has(keyOfCell(cell)));
+  const shown = new Set(candidates.toSorted((a, b) => isNamed(b) - isNamed(a)).slice(0, MAX_BRIEF_ROWS));
+  return candidates.filter((cell) => shown.has(cell));
 }
 
 /** The main figures of `cells`, and a conversation's turns where there is room. */
@@ -88,7 +94,6 @@ function agreementColumn({ fidelity = [] }: Summary): FigureColumn {
 
 /** Makes tables of `own`. With `narrow`, labels move into headings and columns into further tables until all fit. */
 function gridMaker(own: CellSummary[], labels: Labels, summary: Summary, narrow: boolean) {
-  const mixed = summary.cells.some((cell) => !cell.simulated);
   const loads = LOAD_LEVELS.filter((name) => own.some((cell) => cell[name] !== null));
   const others = labels.varying.filter((name) => !LOAD_LEVELS.some((load) => load === name));
   const placings: LabelPlaces[] = [
@@ -101,7 +106,7 @@ function gridMaker(own: CellSummary[], labels: Labels, summary: Summary, narrow:
     const cells = own.filter((cell) => everyCell || columns.some((column) => column.text(cell) !== null));
     if (cells.length === 0) return [];
     const candidates = placings.map((placing) =>
-      gridOf(cells, [OK_COLUMN, ...columns, ...last], placing, labels, mixed),
+      gridOf(cells, [OK_COLUMN, ...columns, ...last], placing, labels),
     );
     const chosen = narrow ? candidates.find(fits) : candidates[0];
     const groups = groupBy(columns, (column) => column.group);
@@ -131,11 +136,10 @@ function gridOf(
   figures: FigureColumn[],
   placing: LabelPlaces,
   labels: Labels,
-  mixed: boolean,
 ): Grid {
   const inHeading = labels.varying.filter((name) => !placing.settings.includes(name));
   const titleOf = (cell: CellSummary) =>
-    joined([labels.arm(cell), mixed && cell.simulated && "[simulated]", labels.workload(cell, inHeading)]);
+    joined([labels.arm(cell), labels.workload(cell, inHeading)]);
   const texts = figures.map((column) => alignMarks(cells.map((cell) => column.text(cell) ?? "-")));
   const rows = cells.map((cell, index): GridRow => {
     const title = titleOf(cell);

@@ -41,7 +41,7 @@ export function sweepLead({ sweeps, cells }: Summary, labels: Labels): string[] 
   if (!cell) return [];
   const load = labels.workload(cell, unique([...labels.varying, ...LOAD_LEVELS]));
   const isOnly = own.length === 1 && cells.every((each) => own[0]?.arms.includes(each.arm));
-  const nameOfSweep = ({ points }: Sweep) => labels.family(points);
+  const nameOfSweep = ({ points }: Sweep) => labels.family(points) + labels.mark(points[0] as SweepPoint);
   const clean = own.filter(
     (sweep) =>
       own.length > MAX_TOLD_SWEEPS && sweep.caps_left_out.length + sweep.caps_without_energy_w.length === 0,
@@ -61,7 +61,9 @@ export function sweepLead({ sweeps, cells }: Summary, labels: Labels): string[] 
       )
       .join("; ");
   const goal = listed(clean[0]?.judged_by.map((each) => nameOf(each, cell.speech)) ?? []);
-  const untold = single.length - told.length;
+  const covered = new Set(own.flatMap(({ points }) => points.map(keyOfArm)));
+  const elsewhere = sweeps.filter(({ points }) => !points.some((point) => covered.has(keyOfArm(point))));
+  const untold = single.length - told.length + unique(elsewhere.map(nameOfSweep)).length;
   return [
     joined([
       `Power caps${load && ` at ${load}`}${own.every(({ has_intervals }) => has_intervals) ? ", chosen with 95% confidence" : ""}:`,

@@ -4,6 +4,7 @@ import { keyOfArm } from "../../../analysis/labels.js";
 import { LOAD_LEVELS, loadOf, workloadOf } from "../../../analysis/settings.js";
 import type { ComparedName } from "../../../schema/metrics.js";
 import { groupBy, keyOf } from "../../../util/collections.js";
+import { plural } from "../../../util/text.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { axisTitle, CHARTED_METRICS, type ChartedMetric, capitalized } from "../metrics.js";
 import { spansOver } from "./channels.js";
@@ -41,10 +42,7 @@ export function frontierCharts(chosen: ChartedCells): Chart[] {
     );
 }
 
-function rowsOf(chosen: ChartedCells, cells: SummarizedCell[], total: ChartedMetric, latency: ChartedMetric) {
-  const frontier = frontierOf(cells, [total.headline, latency.headline] as ComparedName[], ({ summary }) =>
-    [total, latency].map((metric) => metric.value(summary) as number),
-  );
+function rowsOf(chosen: ChartedCells, cells: SummarizedCell[], frontier: SummarizedCell[], total: ChartedMetric, latency: ChartedMetric) {
   const look = (cell: SummarizedCell) => ({
     line: keyOf(keyOfArm(cell), workloadOf(cell.summary, LOAD_LEVELS)),
     panel: chosen.panel(cell.summary, LOAD_LEVELS),
@@ -76,9 +74,17 @@ function chartOf(
   total: ChartedMetric,
   latency: ChartedMetric,
 ): Chart {
+  const sorted = groups.map((cells) =>
+    frontierOf(cells, [total.headline, latency.headline] as ComparedName[], ({ summary }) =>
+      [total, latency].map((metric) => metric.value(summary) as number),
+    ),
+  );
+  const best = sorted.flatMap(({ frontier }) => frontier);
+  const barred = sorted.flatMap((each) => each.barred);
+  const { labels } = chosen.legend;
   const rows = linesOf(
     chosen,
-    groups.flatMap((cells) => rowsOf(chosen, cells, total, latency)),
+    groups.flatMap((cells) => rowsOf(chosen, cells, best, total, latency)),
     "load",
   );
   const cells = rows.map(({ cell }) => cell);
@@ -119,6 +125,8 @@ function chartOf(
         ? "Grey: the frontier of the cells that compare, by the estimates; a point whose bars reach it may be as good."
         : "There is no frontier, as the cells do not compare.",
       hasFrontier && cells.some(isOverloaded) && "An overloaded cell is never on it.",
+      barred[0] !== undefined &&
+        `Left out of it: ${plural(barred.length, "cell")} of ${labels.arms(barred.map(({ cell }) => cell))}; ${labels.cell(barred[0].cell.summary)} ${barred[0].obstacle.reason}.`,
       barNote(rows),
       slo.note,
       rows.some(({ look }) => look.hollow) && MISSED_NOTE,
