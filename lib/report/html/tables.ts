@@ -5,7 +5,7 @@ import { numeral, ratioText } from "../../analysis/words.js";
 import { COMPARED_NAMES, metricOf } from "../../schema/metrics.js";
 import { groupBy } from "../../util/collections.js";
 import { clip } from "../../util/text.js";
-import { cellTitle, intervalText } from "../text/comparison-sentences.js";
+import { intervalText, markedTitle } from "../text/comparison-sentences.js";
 import type { Grid, GridColumn, GridRow } from "../text/grid.js";
 import { summaryGrids } from "../text/summary-grids.js";
 import { legend } from "../text/summary-sentences.js";
@@ -34,7 +34,6 @@ export function withHeadingColumn({ columns, rows }: Grid): Grid {
 
 export function comparisonTable({ cells }: Comparison): Markup {
   const metrics = CHARTED_METRICS.filter((metric) => cells.some((cell) => comparedIn(cell, metric)));
-  const mixed = cells.some((cell) => !cell.simulated);
   const columns = metrics.flatMap(({ label: group }): GridColumn[] => [
     { group, title: "ratio", align: "right" },
     { group, title: "95% interval", align: "right" },
@@ -56,7 +55,7 @@ export function comparisonTable({ cells }: Comparison): Markup {
     ].flatMap(([label, verdict]) =>
       verdict === "better" || verdict === "worse" ? `${label}: ${verdict}` : [],
     );
-    const name = cellTitle(cell) + (mixed && cell.simulated ? " [simulated]" : "");
+    const name = markedTitle(cell, cells);
     return {
       texts: [name, `${cell.candidate.ok}/${cell.candidate.streams}`, ...figures, others.join(", ") || "-"],
     };
