@@ -67,7 +67,9 @@ export function armLabels(arms: NamedArm[]): string[] {
   const shared = sharedSettings(arms);
   const isAlone = unique(arms.map(({ arm }) => arm)).length === 1;
   const spellsSetting = (arm: NamedArm) =>
-    [...armSettings(arm)].some(([name, value]) => value !== null && !shared.includes(name) && namesSetting(arm, name));
+    [...armSettings(arm)].some(
+      ([name, value]) => value !== null && !shared.includes(name) && namesSetting(arm, name),
+    );
   // Beside a name of the user's own, an arm that has only the shared settings in its name need not be on any default.
   const isGenerated = arms.every((arm) => shortened(arm, shared) === "" || spellsSetting(arm));
   const labels = arms.map((arm) => {

@@ -78,7 +78,10 @@ export function goodputOf(cell: MeasuredCell, slo: Slo, backlog: Backlog | null)
   const shares = [...byRound, ...cell.crashedRounds.map(({ count }) => ({ count: 0, total: count }))];
   const share = shareOf(pooled(shares));
   // A request that another tool left out may have missed.
-  const atWorst = shares.map(({ count, total }, at) => ({ count, total: total + (rounds[at]?.leftOut ?? 0) }));
+  const atWorst = shares.map(({ count, total }, at) => ({
+    count,
+    total: total + (rounds[at]?.leftOut ?? 0),
+  }));
   const share_low = leastShare(effectiveShare(atWorst));
   const keepsUp = !isOpenLoop(cell.settings) || backlog?.trend === "steady";
   const at = (limit: number | undefined, read: (row: number) => number, quantile: number) =>

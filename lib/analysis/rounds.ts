@@ -190,4 +190,5 @@ function splitByIndex(rows: number[], table: StreamTable): number[][] {
 }
 
 /** The requests that another tool cut off or did not save. */
-export const leftOutOf = ({ rounds }: { rounds: MeasuredRound[] }): number => sumOf(rounds, ({ leftOut }) => leftOut);
+export const leftOutOf = ({ rounds }: { rounds: MeasuredRound[] }): number =>
+  sumOf(rounds, ({ leftOut }) => leftOut);

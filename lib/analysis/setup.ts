@@ -34,7 +34,8 @@ export function setupOf(cells: SummarizedCell[]): Setup {
   }));
   function modelOf({ arm, settings, server }: SummarizedCell): string | null {
     const { model, quantization } = settings;
-    const holdsIt = (text: string | null) => !quantization || !!text?.toLowerCase().includes(quantization.toLowerCase());
+    const holdsIt = (text: string | null) =>
+      !quantization || !!text?.toLowerCase().includes(quantization.toLowerCase());
     if (shared.includes("quantization") || holdsIt(arm))
       return (isOneModel ? model : baseModel(settings)) ?? server?.model ?? null;
     const name = model ?? server?.model ?? null;

@@ -125,8 +125,13 @@ test("the frontier holds the cells that nothing beats in both, and none that got
 
 test("a cell with shorter answers is named, and keeps those that it far outruns off the frontier", async () => {
   const frontierWith = async (fields) => {
-    const made = await report([...sweep("a", [1, 4]), ...[1, 4].flatMap((concurrency) => waves({ arm: "b", concurrency, tokens: 90, ...fields }))]);
-    expect(figureIn(made, "output_tok_s-by-ttft_ms").caption).toMatch(/2 cells of b; .* made 90.0 tokens a stream against 101/);
+    const made = await report([
+      ...sweep("a", [1, 4]),
+      ...[1, 4].flatMap((concurrency) => waves({ arm: "b", concurrency, tokens: 90, ...fields })),
+    ]);
+    expect(figureIn(made, "output_tok_s-by-ttft_ms").caption).toMatch(
+      /2 cells of b; .* made 90.0 tokens a stream against 101/,
+    );
     return rowsOf(made, "output_tok_s-by-ttft_ms").flatMap(({ arm, frontier }) => (frontier ? arm : []));
   };
   expect(await frontierWith({ speed: 52, ttft: 95 })).toEqual(["a", "a"]);

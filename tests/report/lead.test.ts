@@ -179,12 +179,16 @@ test("no arm leads in a median that the table shows another to have better", asy
 
 test("the answer names the arms that it does not cover", async () => {
   const pair = [...waves({ arm: "a" }), ...waves({ arm: "b" })];
-  expect(await lead([...pair, ...waves({ arm: "c", concurrency: 8 })])).toContain("Not measured under this workload: c.");
+  expect(await lead([...pair, ...waves({ arm: "c", concurrency: 8 })])).toContain(
+    "Not measured under this workload: c.",
+  );
   expect(await lead(pair)).not.toContain("Not measured");
 });
 
 test("a table that is cut keeps the leader", async () => {
-  const lines = Array.from({ length: 40 }, (_, at) => waves({ arm: `arm${at}`, ...drifting(30 + 5 * at, 0.1) }));
+  const lines = Array.from({ length: 40 }, (_, at) =>
+    waves({ arm: `arm${at}`, ...drifting(30 + 5 * at, 0.1) }),
+  );
   expect(await brief(lines.flat())).toMatch(/^arm39 /m);
 });
 

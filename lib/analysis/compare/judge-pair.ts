@@ -105,11 +105,11 @@ export function judgePair(
     const like = name === "slow_decode" ? "decode_tok_s" : "ttft_ms";
     const isBarred = (verdict: Verdict) =>
       a.tool !== b.tool ||
-      !isLoss(name) &&
-      null !==
-        (verdict === "better"
-          ? obstacleTo(b.cells, a.cells, like, 0)
-          : obstacleTo(a.cells, b.cells, like, Math.log(1.5), true));
+      (!isLoss(name) &&
+        null !==
+          (verdict === "better"
+            ? obstacleTo(b.cells, a.cells, like, 0)
+            : obstacleTo(a.cells, b.cells, like, Math.log(1.5), true)));
     const test = evidence.shares[name];
     return test && judgeShare(test, adjusted(name), isBarred);
   });

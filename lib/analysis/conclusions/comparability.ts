@@ -1,6 +1,7 @@
 import { type ComparedName, metricOf } from "../../schema/metrics.js";
 import { groupBy, keyOf } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
+import { baseModel } from "../arm-labels.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { ALPHA, pValueOf } from "../intervals.js";
 import { isOpenLoop } from "../settings.js";
@@ -74,7 +75,8 @@ function fallsShort(less: Work, more: Work, amount: Amount, margin = WORK_MARGIN
 
 export function tokensDiffer(a: Work, b: Work): boolean {
   if (a.tokenizer !== null && a.tokenizer === b.tokenizer) return false;
-  const margin = a.model !== null && a.model === b.model ? SAME_MODEL_TOKEN_MARGIN : WORK_MARGIN;
+  const [own, others] = [a, b].map(({ cells }) => baseModel(cells[0].settings));
+  const margin = own !== null && own === others ? SAME_MODEL_TOKEN_MARGIN : WORK_MARGIN;
   return fallsShort(a, b, "tokenSize", margin) || fallsShort(b, a, "tokenSize", margin);
 }
 

@@ -58,7 +58,10 @@ export function headlinesOf(all: SummarizedCell[]): Headline[] {
 
 const isWindowed = ({ judgedValues, roundValues }: SummarizedCell): boolean => judgedValues !== roundValues;
 
-function headlineOf(metric: ComparedName, { standings, leaders: ranked, barred, hasIntervals }: Ranking): Headline {
+function headlineOf(
+  metric: ComparedName,
+  { standings, leaders: ranked, barred, hasIntervals }: Ranking,
+): Headline {
   // The table's own figure, unless the ranking rests on a part of the rounds.
   function figureOf({ cell, value }: Standing): number {
     const shown = isWindowed(cell) ? null : shownValue(cell.summary, metric);

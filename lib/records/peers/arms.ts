@@ -76,7 +76,9 @@ function refuseUnlike(arm: string, rounds: [PeerRound, ...PeerRound[]]): void {
 function splitByLengths(whole: PeerArm, { onWarning }: ReadOptions): PeerArm[] {
   const arms: PeerArm[] = [];
   for (const round of whole.rounds) {
-    const alike = arms.find(({ rounds }) => groupBy(rounds, loadKey).every(([first]) => !lengthsDiffer(first, round)));
+    const alike = arms.find(({ rounds }) =>
+      groupBy(rounds, loadKey).every(([first]) => !lengthsDiffer(first, round)),
+    );
     const [prompt, output] = LENGTHS.map((field) => Math.round(meanLength(round, field).value));
     if (alike) alike.rounds.push(round);
     else arms.push({ arm: `${whole.arm}-${prompt}in-${output}out`, rounds: [round] });

@@ -119,7 +119,10 @@ function mayHaveReached(limit: number, rate: number | null, all: PeerRequest[]):
   if (all.some(({ sent, error }) => sent === null && error === null)) return true;
   const requests = all.filter(({ sent }) => sent !== null);
   const sends = Float64Array.from(requests, ({ sent }) => sent as number).sort();
-  const ends = Float64Array.from(requests, ({ sent, last, end }) => (sent as number) + (last ?? end ?? 0)).sort();
+  const ends = Float64Array.from(
+    requests,
+    ({ sent, last, end }) => (sent as number) + (last ?? end ?? 0),
+  ).sort();
   // Failures of unknown length show that they filled the cap only by holding the sends back.
   const isHeldBack =
     rate !== null &&

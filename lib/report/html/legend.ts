@@ -43,7 +43,8 @@ export class Legend {
     this.labels = new Labels(cells);
     const arms = groupBy(cells, keyOfArm).map(([cell]) => cell);
     const [armName, seriesName] = [namer(), namer()];
-    for (const arm of arms) this.names.set(keyOfArm(arm), armName(this.labels.unmarked(arm)) + this.labels.mark(arm));
+    for (const arm of arms)
+      this.names.set(keyOfArm(arm), armName(this.labels.unmarked(arm)) + this.labels.mark(arm));
     this.grouped = arms.length > COLORS.length;
     const families = familiesOf(
       this.grouped ? [...sweeps.map(({ points }) => points), ...searches.map(({ probes }) => probes)] : [],

@@ -68,7 +68,9 @@ export function methodsParagraph(analysis: Analysis, comparison: Comparison | nu
   const codes = unique(findings.map(({ code }) => code));
   return joined([
     summary.simulated && `${simulated} come from a simulator, not from real hardware.`,
-    ...(own.length > 0 ? [...setup(own, runs), ...workload(own), ...procedure({ ...analysis, cells: measured })] : []),
+    ...(own.length > 0
+      ? [...setup(own, runs), ...workload(own), ...procedure({ ...analysis, cells: measured })]
+      : []),
     ...searchMethods(summary),
     stamps(measured),
     ...definitions(cells),
@@ -81,18 +83,25 @@ export function methodsParagraph(analysis: Analysis, comparison: Comparison | nu
         !!comparison?.cells.some(({ notes }) => notes.some((note) => note.code === code)) && sentence,
     ),
     told(codes, (list) => `The analysis raised these findings: ${list}.`),
-    runs.length === 0 && own.length > 0 &&
+    runs.length === 0 &&
+      own.length > 0 &&
       "These results have no run.json, so hardware, versions and warm-up are not recorded.",
   ]);
 }
 
 /** What another tool measured. How it did so is not on its lines, but for the load and the first token. */
 function imports(cells: Analysis["cells"]): Sentence[] {
-  const byTool = groupBy(cells.filter(({ source }) => source), ({ source }) => source?.tool);
+  const byTool = groupBy(
+    cells.filter(({ source }) => source),
+    ({ source }) => source?.tool,
+  );
   return byTool.flatMap((own) => {
     const { source } = own[0];
     const summaries = own.map(({ summary }) => summary);
-    const [saved, failed] = [sumOf(summaries, ({ streams }) => streams), sumOf(summaries, (cell) => cell.failed)];
+    const [saved, failed] = [
+      sumOf(summaries, ({ streams }) => streams),
+      sumOf(summaries, (cell) => cell.failed),
+    ];
     const leftOut = sumOf(own, leftOutOf);
     return [
       `The results of ${armNames(own.map(({ arm }) => arm))} were measured by ${source?.tool} and imported${told(settingValues(summaries, "model"), (list) => ` (${list})`) || ""}.`,

@@ -6,12 +6,12 @@ import { type ComparedName, metricOf } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
 import type { Style } from "../../util/terminal.js";
 import {
-  markedTitle,
   comparisonLead,
   comparisonSections,
   conclusion,
   intervalText,
   labelOf,
+  markedTitle,
   preamble,
 } from "./comparison-sentences.js";
 import { toCsv } from "./csv.js";

@@ -32,7 +32,11 @@ export function namedSearches({
   });
   const labels = new Labels(firsts.map(({ label }) => label));
   const marks = new Labels(cells);
-  return firsts.map(({ search, cell, label }) => ({ search, cell, name: joined([labels.unmarked(label) + marks.mark(cell ?? label), labels.workload(label)], " at ") }));
+  return firsts.map(({ search, cell, label }) => ({
+    search,
+    cell,
+    name: joined([labels.unmarked(label) + marks.mark(cell ?? label), labels.workload(label)], " at "),
+  }));
 }
 
 /** The results hold nothing but one search, so its answer needs no name. */

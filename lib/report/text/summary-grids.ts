@@ -57,7 +57,11 @@ export function briefCells({ cells, searches = [], headlines = [] }: Summary): C
   const kept = cells.filter((cell) => wanted.has(keyOfCell(cell)));
   const candidates = kept.length > 0 ? kept : cells;
   // The table must hold the cells that the answer above it names.
-  const named = new Set(headlines.flatMap(({ leaders, next }) => [...leaders.slice(0, MAX_NAMED), next ?? []].flat()).map(keyOfCell));
+  const named = new Set(
+    headlines
+      .flatMap(({ leaders, next }) => [...leaders.slice(0, MAX_NAMED), next ?? []].flat())
+      .map(keyOfCell),
+  );
   const isNamed = (cell: CellSummary) => Number(named.has(keyOfCell(cell)));
   const shown = new Set(candidates.toSorted((a, b) => isNamed(b) - isNamed(a)).slice(0, MAX_BRIEF_ROWS));
   return candidates.filter((cell) => shown.has(cell));
@@ -131,15 +135,9 @@ function findingsColumn({ findings, cells }: Summary): FigureColumn[] {
   return [{ title: "see", align: "left", text }];
 }
 
-function gridOf(
-  cells: CellSummary[],
-  figures: FigureColumn[],
-  placing: LabelPlaces,
-  labels: Labels,
-): Grid {
+function gridOf(cells: CellSummary[], figures: FigureColumn[], placing: LabelPlaces, labels: Labels): Grid {
   const inHeading = labels.varying.filter((name) => !placing.settings.includes(name));
-  const titleOf = (cell: CellSummary) =>
-    joined([labels.arm(cell), labels.workload(cell, inHeading)]);
+  const titleOf = (cell: CellSummary) => joined([labels.arm(cell), labels.workload(cell, inHeading)]);
   const texts = figures.map((column) => alignMarks(cells.map((cell) => column.text(cell) ?? "-")));
   const rows = cells.map((cell, index): GridRow => {
     const title = titleOf(cell);

@@ -174,6 +174,17 @@ describe("unequal work", () => {
     );
   });
 
+  test("quantizations of one model whose texts differ a little are not taken for two tokenizers", async () => {
+    const codesOf = async (sizes) => {
+      const lines = ["f16", "q8_0"].flatMap((quantization, at) => {
+        const model = `m:${quantization}`;
+        return waves({ arm: quantization, quantization, model, served_model: model, text_chars: sizes[at] });
+      });
+      return (await summarize(lines)).findings.map(({ code }) => code);
+    };
+    expect([await codesOf([480, 430]), await codesOf([480, 300])]).toEqual([[], ["unequal_work"]]);
+  });
+
   test("a loss that a few more tokens cannot explain is still a regression", async () => {
     const { regressions } = await compare(waves({ tokens: 94 }), waves({ speed: 33 }));
     expect(regressions).toBe(1);

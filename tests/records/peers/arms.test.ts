@@ -82,7 +82,11 @@ test("a report draws no timeline where there is none", async () => {
 
 test("other lengths under another load are not one curve", async () => {
   const armsWith = async (length) =>
-    (await imported(saved(VLLM, { ...VLLM_AGAIN, max_concurrency: 3, input_lens: Array(8).fill(length) }), { arm: "a" })).cells.map(({ arm }) => arm);
+    (
+      await imported(saved(VLLM, { ...VLLM_AGAIN, max_concurrency: 3, input_lens: Array(8).fill(length) }), {
+        arm: "a",
+      })
+    ).cells.map(({ arm }) => arm);
   expect(await armsWith(4096)).toEqual(["a-32in-12out", "a-4096in-12out"]);
   expect(await armsWith(36)).toEqual(["a", "a"]);
 });
@@ -93,15 +97,25 @@ const theirs = (source_left_out, fields) =>
 test("requests that were cut off keep an SLO from being shown, and a side from being equivalent", async () => {
   const isShown = async (lines) => (await summarize(lines, { slo: { ttft_ms: 500 } })).cells[0].goodput.shown;
   expect([await isShown(theirs(0)), await isShown(theirs(5))]).toEqual([true, false]);
-  const against = async (leftOut) => (await compare(theirs(0), theirs(leftOut, { run_id: "run-2" }), { threshold: 0.2 })).cells[0];
-  expect(await against(0)).toMatchObject({ metrics: { ttft_ms: { verdict: "equivalent" } }, inconclusive: false });
-  expect(await against(5)).toMatchObject({ metrics: { ttft_ms: { verdict: "unclear" } }, inconclusive: true });
+  const against = async (leftOut) =>
+    (await compare(theirs(0), theirs(leftOut, { run_id: "run-2" }), { threshold: 0.2 })).cells[0];
+  expect(await against(0)).toMatchObject({
+    metrics: { ttft_ms: { verdict: "equivalent" } },
+    inconclusive: false,
+  });
+  expect(await against(5)).toMatchObject({
+    metrics: { ttft_ms: { verdict: "unclear" } },
+    inconclusive: true,
+  });
 });
 
 test("failures under another tool are no regression", async () => {
   const failing = theirs(0, { run_id: "run-2", each: (index) => (index % 4 ? {} : failure()) });
   const regresses = async (baseline) => (await compare(baseline, failing)).cells[0].regression;
-  expect([await regresses(theirs(0)), await regresses(waves({ repeats: 8, concurrency: 16 }))]).toEqual([true, false]);
+  expect([await regresses(theirs(0)), await regresses(waves({ repeats: 8, concurrency: 16 }))]).toEqual([
+    true,
+    false,
+  ]);
 });
 
 test("the methods say of an import only what its lines tell", async () => {
@@ -109,5 +123,7 @@ test("the methods say of an import only what its lines tell", async () => {
   const { methods } = await report(lines);
   expect(methods).toMatch(/theirs were measured by vllm bench .* even an empty one.* lack 2 more/);
   expect(methods).not.toMatch(/We measured|first read that carried/);
-  expect((await report([...waves(), ...lines])).methods).toMatch(/We measured 1 configuration.* Of 12 requests/);
+  expect((await report([...waves(), ...lines])).methods).toMatch(
+    /We measured 1 configuration.* Of 12 requests/,
+  );
 });

@@ -109,9 +109,12 @@ test.each([
 });
 
 test("failures change a round's cell only if they held its sends back", async () => {
-  const cellOf = async (fields) => (await imported(saved({ ...FAILING, max_concurrency: 4, ...fields }))).cell.cell;
+  const cellOf = async (fields) =>
+    (await imported(saved({ ...FAILING, max_concurrency: 4, ...fields }))).cell.cell;
   expect(await cellOf({})).toBe("load=poisson,rate=10");
-  expect(await cellOf({ start_times: FAILING.start_times.map((time, at) => time + at) })).toContain("capped at 4");
+  expect(await cellOf({ start_times: FAILING.start_times.map((time, at) => time + at) })).toContain(
+    "capped at 4",
+  );
 });
 
 test("a real result without requests is refused with the flag", async (context) => {

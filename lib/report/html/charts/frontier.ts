@@ -42,7 +42,13 @@ export function frontierCharts(chosen: ChartedCells): Chart[] {
     );
 }
 
-function rowsOf(chosen: ChartedCells, cells: SummarizedCell[], frontier: SummarizedCell[], total: ChartedMetric, latency: ChartedMetric) {
+function rowsOf(
+  chosen: ChartedCells,
+  cells: SummarizedCell[],
+  frontier: SummarizedCell[],
+  total: ChartedMetric,
+  latency: ChartedMetric,
+) {
   const look = (cell: SummarizedCell) => ({
     line: keyOf(keyOfArm(cell), workloadOf(cell.summary, LOAD_LEVELS)),
     panel: chosen.panel(cell.summary, LOAD_LEVELS),
