@@ -3,8 +3,8 @@ name: smollm2
 concurrency: [1, 2, 4]
 prompt_length: 64
 max_tokens: 32
-repeats: 3
-server_starts: 3
+repeats: 8
+server_starts: 8
 fidelity: ollama-f16
 arms:
   - arm: "ollama-{quantization}"

@@ -66,7 +66,7 @@ export function leaderSentences({ headlines = [], cells }: Summary, labels: Labe
   const leftOut = groupBy(
     headlines.flatMap(({ left_out }) => left_out),
     keyOfCell,
-  ).map(([ref]) => `${labels.arm(ref)} ${ref.reason}`);
+  ).map(([ref]) => `${labels.unmarked(ref)} ${ref.reason}`);
   const present = new Set(cells.filter(({ cell }) => cell === first.cell).map(keyOfArm));
   const absent = cells.filter((cell) => !present.has(keyOfArm(cell)));
   return [

@@ -38,7 +38,7 @@ const byKind = (cells: CellSummary[]) => groupBy(cells, (cell) => cell.speech);
 export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
   return byKind(summary.cells).flatMap((own) => {
     const labels = new Labels(own, summary.cells);
-    const grids = gridMaker(own, labels, summary, narrow);
+    const grids = gridMaker(own, labels, narrow);
     return [
       ...grids(metricColumns("main", own[0].speech, own), findingsColumn(summary), true),
       ...grids(extraColumns(own, own[0].speech), [], false),
@@ -83,7 +83,7 @@ export function briefGrids(
     const turns = turnGrids(own, labels).filter(
       ({ rows }) => cells.length + rows.length <= MAX_BRIEF_ROWS_WITH_TURNS,
     );
-    return [...gridMaker(own, labels, summary, narrow)(columns, last, true), ...turns];
+    return [...gridMaker(own, labels, narrow)(columns, last, true), ...turns];
   });
 }
 
@@ -97,7 +97,7 @@ function agreementColumn({ fidelity = [] }: Summary): FigureColumn {
 }
 
 /** Makes tables of `own`. With `narrow`, labels move into headings and columns into further tables until all fit. */
-function gridMaker(own: CellSummary[], labels: Labels, summary: Summary, narrow: boolean) {
+function gridMaker(own: CellSummary[], labels: Labels, narrow: boolean) {
   const loads = LOAD_LEVELS.filter((name) => own.some((cell) => cell[name] !== null));
   const others = labels.varying.filter((name) => !LOAD_LEVELS.some((load) => load === name));
   const placings: LabelPlaces[] = [
