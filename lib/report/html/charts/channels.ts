@@ -44,7 +44,14 @@ export function rowAxis(all: string[], room: number, mostStep = 56): RowAxis {
   );
   const isAbove = longest > 0.4 * room;
   const place = isAbove
-    ? { labelAlign: "left", labelPadding: -2, labelOffset: -0.33 * step - 8, labelLimit: room - 30 }
+    ? {
+        labelAlign: "left",
+        labelPadding: -2,
+        labelOffset: -0.33 * step - 8,
+        labelLimit: room - 30,
+        zindex: 1,
+        grid: false,
+      }
     : { labelPadding: 8 };
   return {
     margin: isAbove ? 10 : longest,

@@ -143,7 +143,7 @@ function layersOf(metric: ChartedMetric, rows: ChartRow[], threshold: number, sh
       mark: { type: "rect", color: "#e4e8ec", aria: false },
       encoding: { x: x("from"), x2: { field: "to" } },
     },
-    { ...band, mark: { type: "rule", color: MUTED, aria: false }, encoding: { x: x("same") } },
+    { ...band, mark: { type: "rule", color: MUTED, opacity: 0.4, aria: false }, encoding: { x: x("same") } },
     {
       transform: [own, { filter: "isValid(datum.low)" }],
       mark: { type: "rule", strokeWidth: { expr: "datum.verdict === 'unclear' ? 0.8 : 1.8" }, aria: false },
