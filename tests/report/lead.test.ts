@@ -162,7 +162,7 @@ test("beside a real arm, a simulated one is marked in every answer", async () =>
   const real = waves({ arm: "real", ...drifting(50) });
   const fake = (fields) => waves({ arm: "fake", simulated: true, ...drifting(90), ...fields });
   const caps = [200, 300].flatMap((cap) => fake({ arm: `fake-${cap}W`, power_cap_w: cap }));
-  expect(await lead([...real, ...fake()])).toContain("fake [simulated]");
+  expect(await lead([...real, ...fake()])).toContain("Left out: fake is simulated");
   expect(await lead([...real, ...fake()], { slo: { decode_tok_s: 60 } })).toContain("fake [simulated]");
   expect(await lead([...real, ...caps])).toContain("For fake [simulated]:");
   expect(await lead(caps)).not.toContain("[simulated]");
