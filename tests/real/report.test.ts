@@ -59,13 +59,15 @@ test("a report of 36 arms opens offline, is legible, and hovers and sorts", asyn
   const { page, troubles, bytes } = await open(writeStudy());
   expect(bytes).toBeLessThan(5e6);
   expect(await page.locator("figure:visible").evaluateAll((all) => all.map(({ id }) => id))).toEqual([
-    "ttft_ms-distribution",
-    "decode_tok_s-distribution",
+    "output_tok_s-by-power_cap_w",
+    "j_per_token-by-power_cap_w",
+    "output_tok_s-by-ttft_ms",
+    "output_tok_s-by-decode_tok_s",
     "output_tok_s-by-concurrency",
     "ttft_ms-by-concurrency",
     "decode_tok_s-by-concurrency",
-    "output_tok_s-by-power_cap_w",
-    "j_per_token-by-power_cap_w",
+    "ttft_ms-distribution",
+    "decode_tok_s-distribution",
     "round-timeline-1",
     "round-timeline-2",
     "ratios-7",
@@ -73,7 +75,7 @@ test("a report of 36 arms opens offline, is legible, and hovers and sorts", asyn
   expect(await page.evaluate(misplacedTexts)).toEqual([]);
 
   const mark = page.locator(
-    '#j_per_token-by-power_cap_w [aria-label^="ollama-fp16-mistral-450W · concurrency 64"]',
+    '#j_per_token-by-power_cap_w svg:visible [aria-label^="ollama-fp16-450W · concurrency 64"]',
   );
   await mark.scrollIntoViewIfNeeded();
   await expect
@@ -81,7 +83,7 @@ test("a report of 36 arms opens offline, is legible, and hovers and sorts", asyn
       await mark.hover({ force: true });
       return page.locator("#tip:visible").allTextContents();
     })
-    .toEqual([expect.stringMatching(/^ollama-fp16-mistral-450W\nconcurrency 64\n.*J\/token.*not binding/s)]);
+    .toEqual([expect.stringMatching(/^ollama-fp16-450W\nconcurrency 64\n.*J\/token.*not binding/s)]);
   await page.locator("h1").hover();
   expect(await page.locator("#tip").isHidden()).toBe(true);
 
@@ -94,6 +96,11 @@ test("a report of 36 arms opens offline, is legible, and hovers and sorts", asyn
   expect(await medians()).toEqual(ascending);
   await heading.press("Enter");
   expect(await medians()).toEqual(ascending.toReversed());
+
+  await page.setViewportSize({ width: 390, height: 800 });
+  expect(await page.evaluate(misplacedTexts)).toEqual([]);
+  expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(390);
+  expect(await page.locator("figure svg:visible").count()).toBe(await page.locator("figure").count());
   expect(troubles).toEqual([]);
 });
 
@@ -130,6 +137,8 @@ test("the page needs no script to be read, and fits a phone", async () => {
     javaScriptEnabled: false,
     viewport: { width: 390, height: 800 },
   });
-  const boxes = await Promise.all((await page.locator("figure svg").all()).map((svg) => svg.boundingBox()));
+  const boxes = await Promise.all(
+    (await page.locator("figure svg:visible").all()).map((svg) => svg.boundingBox()),
+  );
   expect(boxes.map(({ x, width, height }) => x + width <= 390 && height > 30)).toEqual([true, true, true]);
 });

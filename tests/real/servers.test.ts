@@ -228,6 +228,7 @@ test.each(["ollama", "llamacpp"])(
 
     const depth = await runBriefly({ ...common, context_depth: [0, 1024] });
     const deep = depth.streams.filter(({ context_depth }) => context_depth > 0);
+    expect(deep.map(({ error }) => error)).toEqual([null, null]);
     for (const line of deep) expect(line.prompt_tokens / 1224).toBeCloseTo(1, 1);
     if (backend === "llamacpp") for (const line of deep) expect(line.cached_tokens).toBeGreaterThan(950);
     expect((await report(depth.out)).figures.map(({ id }) => id)).toContain("ttft_ms-by-context_depth");

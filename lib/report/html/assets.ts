@@ -48,8 +48,10 @@ th button { padding: 0; border: 0; background: none; color: inherit; font: inher
   font-size: 12.5px; white-space: pre-line; pointer-events: none; }
 #tip::first-line { font-weight: 600; }
 @media screen and (max-width: 860px) {
+  figure { overflow-x: auto; }
   figure svg { display: none; }
   figure svg + svg { display: block; }
+  figure svg:only-child { display: block; width: auto; max-width: none; }
   .table { overflow: visible; }
   table, thead, tbody { display: block; }
   tr { display: grid; grid-template-columns: repeat(auto-fill, minmax(68px, 1fr)); align-items: end; padding: 3px 0; }

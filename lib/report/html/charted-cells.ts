@@ -1,5 +1,5 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
-import type { CellSummary, SummarizedCell } from "../../analysis/cell-summary.js";
+import { type CellSummary, mainWorkload, type SummarizedCell } from "../../analysis/cell-summary.js";
 import { type CellRef, keyOfArm, keyOfCell } from "../../analysis/labels.js";
 import { LOAD_LEVELS, type SettingKey } from "../../analysis/settings.js";
 import { numeral } from "../../analysis/words.js";
@@ -49,14 +49,19 @@ export class ChartedCells {
     const arms = unique(cells.map(keyOfArm)).slice(0, MAX_ARMS);
     const ofArms = cells.filter((cell) => arms.includes(keyOfArm(cell)));
     const most = ofArms.length > maxCells ? Math.max(1, Math.floor(maxCells / arms.length)) : MAX_WORKLOADS;
-    const workloads = unique(ofArms.map(({ cell }) => cell)).slice(0, Math.min(most, MAX_WORKLOADS));
+    // The answer above the charts speaks of the main workload.
+    const main = mainWorkload(ofArms.map(({ summary }) => summary));
+    const workloads = unique([...main, ...ofArms].map(({ cell }) => cell)).slice(
+      0,
+      Math.min(most, MAX_WORKLOADS),
+    );
     this.cells = ofArms.filter(({ cell }) => workloads.includes(cell));
     this.byId = new Map(this.cells.map((cell) => [keyOfCell(cell), cell]));
     this.omission =
       this.cells.length === cells.length
         ? null
         : `The charts show ${numeral(this.cells.length)} of ${plural(cells.length, "cell")}: the first ` +
-          `${numeral(arms.length)} of the arms, under the first ${numeral(workloads.length)} of the workloads. ` +
+          `${numeral(arms.length)} of the arms, under ${numeral(workloads.length)} of the workloads. ` +
           "To chart the others, report on a file that holds only their lines.";
   }
 

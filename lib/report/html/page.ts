@@ -68,14 +68,18 @@ export async function pageOf(analysis: Analysis, options: PageOptions): Promise<
   for (let maxCells = MAX_CHARTED_CELLS; ; maxCells /= 2) {
     const within = (room: number) => new ChartedCells(analysis, maxCells, room);
     const chosen = within(ROOMS.page);
-    const page = await compose(analysis, chosen, within(ROOMS.oneColumn), comparison, options.signal);
-    if (Buffer.byteLength(page.html) > MAX_BYTES && maxCells > MIN_CHARTED_CELLS) continue;
+    const charts = chartsOf(chosen, comparison);
+    const figures = await drawAll(Object.values(charts).flat(), options.signal);
+    const spare = MAX_BYTES - Buffer.byteLength(compose(analysis, chosen, comparison, charts, figures).html);
+    if (spare < 0 && maxCells > MIN_CHARTED_CELLS) continue;
+    const onPhone = await drawForPhone(chartsOf(within(ROOMS.oneColumn), comparison), spare, options.signal);
+    const page = compose(analysis, chosen, comparison, charts, figures, onPhone);
     if (chosen.omission) options.onWarning?.(chosen.omission);
     const { columns, captions: captioned } = options;
     if (!columns && !captioned) return page;
     const { room, inches } = columns ? PAPER[columns] : { room: ROOMS.page, inches: undefined };
-    const charts = Object.values(chartsOf(within(room), comparison)).flat();
-    return { ...page, figures: await drawAll(charts, options.signal, { captioned, inches }) };
+    const printed = Object.values(chartsOf(within(room), comparison)).flat();
+    return { ...page, figures: await drawAll(printed, options.signal, { captioned, inches }) };
   }
 }
 
@@ -91,6 +95,8 @@ const chartsOf = (chosen: ChartedCells, comparison: Comparison | null) => ({
   Comparison: comparison ? comparisonCharts(chosen, comparison) : [],
 });
 
+type Charts = ReturnType<typeof chartsOf>;
+
 async function drawAll(charts: Chart[], signal?: AbortSignal, print?: Print): Promise<Figure[]> {
   const figures: Figure[] = [];
   for (const chart of charts) {
@@ -101,43 +107,60 @@ async function drawAll(charts: Chart[], signal?: AbortSignal, print?: Print): Pr
   return figures;
 }
 
-/** Each chart is drawn twice: shrunk to a phone, the wide one could not be read. */
-async function compose(
+/** Shrunk to a phone, a wide chart could not be read. So each is drawn again for one, from the top, while `spare` bytes last. */
+async function drawForPhone(
+  charts: Charts,
+  spare: number,
+  signal?: AbortSignal,
+): Promise<Map<string, string>> {
+  const svgs = new Map<string, string>();
+  const openFirst = Object.values(charts)
+    .flat()
+    .sort((a, b) => Number(!!a.foldedAs) - Number(!!b.foldedAs));
+  let left = spare;
+  for (const chart of openFirst) {
+    const [{ svg }] = (await drawAll([chart], signal)) as [Figure];
+    left -= Buffer.byteLength(svg);
+    if (left < 0) break;
+    svgs.set(chart.id, svg);
+  }
+  return svgs;
+}
+
+function compose(
   analysis: Analysis,
   chosen: ChartedCells,
-  onPhone: ChartedCells,
   comparison: Comparison | null,
-  signal?: AbortSignal,
-): Promise<Page> {
-  const figures: Figure[] = [];
-  const [charts, phoneCharts] = [chartsOf(chosen, comparison), chartsOf(onPhone, comparison)];
+  charts: Charts,
+  figures: Figure[],
+  onPhone = new Map<string, string>(),
+): Page {
+  const wide = new Map(figures.map(({ id, svg }) => [id, svg]));
 
-  async function shown(name: keyof typeof charts): Promise<Markup | false> {
-    const [wide, narrow] = [await drawAll(charts[name], signal), await drawAll(phoneCharts[name], signal)];
-    figures.push(...wide);
+  function shown(name: keyof Charts): Markup | false {
     const [open, closed]: [Markup[], Markup[]] = [[], []];
-    for (const [at, { id, foldedAs }] of charts[name].entries()) {
-      const svgs = [wide, narrow].map((own) => new Markup((own[at] as Figure).svg));
+    for (const { id, foldedAs } of charts[name]) {
+      const svgs = [wide, onPhone].map((own) => new Markup(own.get(id) ?? ""));
       const markup = html`<figure id="${id}">${svgs}</figure>\n`;
       if (foldedAs) closed.push(folded(foldedAs, markup));
       else open.push(markup);
     }
-    return wide.length > 0 && html`<div class="figures">${open}</div>${closed}`;
+    return charts[name].length > 0 && html`<div class="figures">${open}</div>${closed}`;
   }
-  const part = async (name: keyof typeof charts): Promise<Part> => [name, await shown(name)];
+  const part = (name: keyof Charts): Part => [name, shown(name)];
 
   const methods = methodsParagraph(analysis, comparison);
   const parts: Part[] = [
-    await part("Search"),
-    await part("Fidelity"),
-    await part("Power"),
+    part("Search"),
+    part("Fidelity"),
+    part("Power"),
     ["Findings", findingsList(analysis.summary.findings)],
-    await part("Frontier"),
+    part("Frontier"),
     ["Details", furtherAnswers(chosen)],
-    await part("Load"),
-    await part("Distributions"),
-    await part("Timeline"),
-    ["Comparison", comparison !== null && comparisonPart(comparison, await shown("Comparison"))],
+    part("Load"),
+    part("Distributions"),
+    part("Timeline"),
+    ["Comparison", comparison !== null && comparisonPart(comparison, shown("Comparison"))],
     ["Table", analysis.cells.length > 0 && summaryTables(analysis.summary)],
     ["Methods", html`<p>${methods}</p>`],
   ];
