@@ -26,8 +26,12 @@ export const modelKey = keyOver(({ invalidates }) => invalidates?.includes("mode
 
 const textKey = keyOver(({ invalidates }) => invalidates?.includes("sizing"));
 
-/** Cells with one key take prompts of the same size in characters. */
-export const sizingKey = (settings: Settings): string => textKey(settings) + countsWords(settings);
+/** Enough to show the cost of a word within a thousandth, and few enough for any context. */
+export const MOST_COSTING_TOKENS = 1000;
+
+/** Cells with one key take prompts of the same size in characters. A short text tells a word's cost too roughly for a deep one. */
+export const sizingKey = (settings: Settings): string =>
+  textKey(settings) + countsWords(settings) + Math.min(settings.context_depth ?? 0, MOST_COSTING_TOKENS);
 
 /** Cells with one key are warmed up by the same requests. */
 export const warmUpKey = keyOver(({ keeps }) => !keeps?.includes("warm-up"));

@@ -1,5 +1,6 @@
 import type { Measured } from "../backends/meter.js";
 import { countsWords } from "../plan/cell.js";
+import { MOST_COSTING_TOKENS } from "../plan/keys.js";
 import type { Client } from "../send/client.js";
 import { GiveUp, isBusy, isRefusal, ServerLost, whileBusy } from "../send/failures.js";
 import { bestBy } from "../util/collections.js";
@@ -61,8 +62,7 @@ export async function sizePrompts(server: Server, client: Client, log: Log): Pro
   return { shared, own, templateTokens: settings.system_prompt ? undefined : templateTokens(points) };
 }
 
-/** Enough words to show their cost within a thousandth, and few enough for any context. */
-const [FEW_WORDS, MOST_COSTING_TOKENS] = [16, 1000];
+const FEW_WORDS = 16;
 const USUAL_COSTS: TokenCosts = { word: 1, frame: 20, turn: 8, task: 20 };
 
 /** Five requests, whatever lengths the cell has. */

@@ -124,3 +124,9 @@ test("a cell that is left out for a launch keeps the added setting that it ran w
 test("a var keeps a name that an added setting has taken since", () => {
   expect(later({ vars: { laps: 7 }, arm: "a{laps}" }).arms[0].arm).toBe("a7");
 });
+
+test("a deep context is not sized by the few words of a shallow one", () => {
+  const cells = settingsOf({ backend: "vllm", prompt_length: 200, context_depth: [0, 64, 1024, 16384] });
+  const sizings = cells.map(keys.sizingKey);
+  expect(sizings.map((key) => sizings.indexOf(key))).toEqual([0, 1, 2, 2]);
+});
