@@ -72,7 +72,7 @@ export async function simulateRun(random, config, serverFor, { noise = 0.02, lea
   }
   const cells = await observe();
   const streams = [...measured.values()].flatMap((own) => own.streams);
-  return { cells, streams, rounds: store.rounds, most, searches: searchesOf([run], cells) };
+  return { run, cells, streams, rounds: store.rounds, most, searches: searchesOf([run], cells) };
 }
 
 // A cell at a time, as most of them stay the same from one decision to the next.

@@ -6,6 +6,7 @@ import { formatSummary } from "../../lib/report/text/format-summary.js";
 import { leadOf } from "../../lib/report/text/lead.js";
 import { setupLine } from "../../lib/report/text/setup-line.js";
 import { seededRandom } from "../../lib/util/random.js";
+import { simulateRun } from "../helpers/experiments.js";
 import { armRecord, bare, failure, gaussian, runFile, waves, writeRun } from "../helpers/results.js";
 import { writeStudy } from "../helpers/study.js";
 
@@ -166,6 +167,30 @@ test("beside a real arm, a simulated one is marked in every answer", async () =>
   expect(await lead([...real, ...fake()], { slo: { decode_tok_s: 60 } })).toContain("fake [simulated]");
   expect(await lead([...real, ...caps])).toContain("For fake [simulated]:");
   expect(await lead(caps)).not.toContain("[simulated]");
+});
+
+test("a lone search is named, and marked, only beside other arms", async () => {
+  const config = { arm: "fake", search: "concurrency", slo: { ttft_ms: 500 } };
+  const server = () => ({ slots: 2, tokens: 100, decode_tok_s: 100, batch_slowdown: 0, prompt: 8 });
+  const { streams, run } = await simulateRun(seededRandom(1), config, server);
+  const fake = streams.map((line) => ({ ...line, simulated: true }));
+  const beside = (others) => lead(writeRun({ streams: [...fake, ...others], run: runFile(run) }));
+  expect(await beside([])).toContain("of streams: concurrency 2 meets it");
+  expect(await beside(waves({ arm: "real" }))).toContain(
+    "of streams: fake [simulated]: concurrency 2 meets it",
+  );
+});
+
+test("the answer counts the sweeps that ran only under another load", async () => {
+  const sweep = (model, concurrency) =>
+    [200, 300].flatMap((cap) =>
+      waves({ arm: `${model}-${cap}W`, model, power_cap_w: cap, concurrency, ...drifting(cap / 4) }),
+    );
+  const both = [...sweep("a", 1), ...sweep("a", 8)];
+  expect(await lead(both)).not.toContain("more sweep");
+  expect(await lead([...both, ...sweep("b", 2), ...sweep("b", 4)])).toContain(
+    "The full summary has 1 more sweep.",
+  );
 });
 
 test("no arm leads in a median that the table shows another to have better", async () => {
