@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
@@ -14,7 +14,8 @@ test.runIf(WANTED)("the sbatch script runs as a job array (STREAMBENCH_TEST_SLUR
   const cwd = tempFolder();
   const slurm = await startSlurm(tempFolder());
   mkdirSync(join(cwd, "bin"));
-  symlinkSync(BIN, join(cwd, "bin/streambench"));
+  const noteCards = `#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES" >> cards.txt\nexec "${BIN}" "$@"\n`;
+  writeFileSync(join(cwd, "bin/streambench"), noteCards, { mode: 0o755 });
   const arms = [1, 2, 3, 4].map((ttft_ms) => ({ sim: { ttft_ms }, vars: { wait: ttft_ms } }));
   writeFileSync(
     join(cwd, "arms.json"),
@@ -31,12 +32,13 @@ test.runIf(WANTED)("the sbatch script runs as a job array (STREAMBENCH_TEST_SLUR
     cwd,
     env,
     reject: false,
-  })`sbatch ${output} --wait --array=0-2 ${join(ROOT, "arms/sweep.sbatch")} arms.json sweep`;
+  })`sbatch ${output} --wait --array=0-3 --gpus=1 ${join(ROOT, "arms/sweep.sbatch")} arms.json sweep`;
   expect(job.exitCode, job.stderr + readFileSync(join(cwd, "tasks.log"), "utf8")).toBe(0);
 
   const { cells, findings } = await summarize(join(cwd, "sweep"));
   expect(cells.map((cell) => cell.ok)).toEqual(Array(8).fill(2));
   expect(new Set(cells.map((cell) => cell.run_id)).size).toBe(1);
   expect(findings.map(({ code }) => code)).not.toContain("incomplete");
-  expect((await streambench(["verify", "sweep"], { cwd })).stdout.match(/: ok/g)).toHaveLength(3);
+  expect((await streambench(["verify", "sweep"], { cwd })).stdout.match(/: ok/g)).toHaveLength(4);
+  expect(readFileSync(join(cwd, "cards.txt"), "utf8")).toBe("0\n".repeat(4));
 });

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { chmodSync, existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
@@ -7,7 +7,10 @@ import { onTestFinished } from "vitest";
 import { eventually } from "../../helpers/runs.js";
 import { freePort } from "./servers.js";
 
-/** Starts a one-node Slurm that lives in `folder` and listens on loopback. Resolves to its clients' environment. */
+/**
+ * Starts a one-node Slurm that lives in `folder` and listens on loopback. Resolves to its clients' environment.
+ * Its two GPUs are links to /dev/null, which is enough for it to deal them out.
+ */
 export async function startSlurm(folder) {
   const [node] = hostname().split(".");
   const socket = join(folder, "munge.socket");
@@ -16,6 +19,8 @@ export async function startSlurm(folder) {
   for (const name of ["state", "spool"]) mkdirSync(join(folder, name));
   writeFileSync(join(folder, "munge.key"), randomBytes(128), { mode: 0o600 });
   writeFileSync(join(folder, "cgroup.conf"), "CgroupPlugin=cgroup/v1\n");
+  for (const name of ["gpu0", "gpu1"]) symlinkSync("/dev/null", join(folder, name));
+  writeFileSync(join(folder, "gres.conf"), `Name=gpu File=${join(folder, "gpu[0-1]")}\n`);
   const settings = {
     ClusterName: "test",
     SlurmctldHost: `${node}(127.0.0.1)`,
@@ -33,7 +38,9 @@ export async function startSlurm(folder) {
     MpiDefault: "none",
     MailProg: "/bin/true",
     SlurmdParameters: "config_overrides",
-    NodeName: `${node} NodeAddr=127.0.0.1 CPUs=2`,
+    SelectType: "select/cons_tres",
+    GresTypes: "gpu",
+    NodeName: `${node} NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:2`,
     PartitionName: `all Nodes=${node} Default=YES State=UP`,
   };
   writeFileSync(
