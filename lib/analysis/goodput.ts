@@ -4,6 +4,7 @@ import type { MeasuredCell } from "./cell.js";
 import { known, quantileOf } from "./distribution.js";
 import { ALPHA, criticalT, logsOf, meanEstimate } from "./intervals.js";
 import { rateOf, rowReader } from "./metric-values.js";
+import { leftOutOf } from "./rounds.js";
 import { isOpenLoop } from "./settings.js";
 import { effectiveShare, leastShare, pooled, type Share, shareOf } from "./shares.js";
 
@@ -29,6 +30,8 @@ export interface CellGoodput {
   /** The quantiles that the limits are held against; null without that limit. */
   ttft_p95_ms: number | null;
   decode_p5_tok_s: number | null;
+  /** Requests that another tool cut off or did not save. `share_low` counts them as misses. */
+  left_out: number;
 }
 
 export const REQUIRED_SHARE = 0.95;
@@ -99,5 +102,6 @@ export function goodputOf(cell: MeasuredCell, slo: Slo, backlog: Backlog | null)
     shown: share_low >= REQUIRED_SHARE && keepsUp && clearsEveryRound(cell, slo),
     ttft_p95_ms: at(slo.ttft_ms, waitReader(cell), REQUIRED_SHARE),
     decode_p5_tok_s: at(slo.decode_tok_s, cell.table.numbers.decode_tok_s.read, 1 - REQUIRED_SHARE),
+    left_out: leftOutOf({ rounds }),
   };
 }

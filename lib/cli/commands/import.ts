@@ -1,5 +1,6 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { formatImportedLine, importResults, STDIN } from "../../api/import.js";
+import { UsageError } from "../../util/errors.js";
 import { EXIT, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 
@@ -14,6 +15,7 @@ export function builder(yargs: Argv): Argv {
     )
     .option("arm", {
       ...TEXT_FLAG,
+      coerce: undefined,
       describe: "The arm that the files measured; those of one load are its repeats",
       defaultDescription: "tool and model",
     })
@@ -22,6 +24,9 @@ export function builder(yargs: Argv): Argv {
 }
 
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
+  // Elsewhere the last value wins. Here that would pool two servers' files under one name.
+  if (Array.isArray(args.arm))
+    throw new UsageError("--arm names the arm of all the files. Run import once for each server.");
   const paths = args._.slice(1).map(String);
   const options = { arm: args.arm as string | undefined, onWarning: printWarning };
   const lines = await importResults(paths.length > 0 || process.stdin.isTTY ? paths : STDIN, options);

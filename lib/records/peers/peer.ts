@@ -26,6 +26,8 @@ export interface PeerLoad {
   load: string;
   concurrency?: number;
   rate?: number;
+  /** What `load` would be, had the tool's cap on concurrency been reached. */
+  loadIfCapped?: string;
 }
 
 export const UNKNOWN_LOAD: PeerLoad = { load: "unknown" };

@@ -106,27 +106,24 @@ function requestOf(result: Result, at: number, endpoint: PeerRound["endpoint"]):
 function loadOf(result: Result, requests: PeerRequest[]): PeerLoad {
   const { request_rate: rate, burstiness, ramp_up_strategy: ramp } = result;
   const limit = result.max_concurrency || requests.length;
-  const cap = limit < requests.length && mayHaveReached(limit, rate, requests) ? ` capped at ${limit}` : "";
-  if (ramp)
-    return { load: `${ramp} ramp from ${result.ramp_up_start_rps}/s to ${result.ramp_up_end_rps}/s${cap}` };
-  if (rate === null) return { load: "closed", concurrency: limit };
-  const load = burstiness === 1 ? "poisson" : burstiness === null ? "constant" : `gamma ${burstiness}`;
+  if (!ramp && rate === null) return { load: "closed", concurrency: limit };
+  const shape = burstiness === 1 ? "poisson" : burstiness === null ? "constant" : `gamma ${burstiness}`;
+  const free = ramp
+    ? { load: `${ramp} ramp from ${result.ramp_up_start_rps}/s to ${result.ramp_up_end_rps}/s` }
+    : { load: shape, rate: rate as number };
+  if (limit >= requests.length) return free;
   // Requests that waited for the cap were not sent at that rate, and their TTFT leaves the wait out.
-  return cap ? { load: `${load} at ${rate}/s${cap}` } : { load, rate };
+  const loadIfCapped = `${free.load}${ramp ? "" : ` at ${rate}/s`} capped at ${limit}`;
+  return mayHaveReached(limit, requests) ? { load: loadIfCapped } : { ...free, loadIfCapped };
 }
 
-function mayHaveReached(limit: number, rate: number | null, all: PeerRequest[]): boolean {
-  if (all.some(({ sent, error }) => sent === null && error === null)) return true;
-  const requests = all.filter(({ sent }) => sent !== null);
-  const sends = Float64Array.from(requests, ({ sent }) => sent as number).sort();
+/** A failure whose end is not recorded may have hung, and so holds its place to the last. */
+function mayHaveReached(limit: number, requests: PeerRequest[]): boolean {
+  if (requests.some(({ sent, error }) => sent === null && error === null)) return true;
+  const sends = Float64Array.from(requests, ({ sent }) => sent ?? Number.NEGATIVE_INFINITY).sort();
   const ends = Float64Array.from(
     requests,
-    ({ sent, last, end }) => (sent as number) + (last ?? end ?? 0),
+    ({ sent, last, end }) => (sent ?? Number.POSITIVE_INFINITY) + (last ?? end ?? Number.POSITIVE_INFINITY),
   ).sort();
-  // Failures of unknown length show that they filled the cap only by holding the sends back.
-  const isHeldBack =
-    rate !== null &&
-    requests.some(({ last, end }) => (last ?? end) == null) &&
-    (sends.at(-1) ?? 0) - (sends[0] ?? 0) > (all.length + 3 * Math.sqrt(all.length)) / rate;
-  return isHeldBack || ends.some((end, ended) => (sends[ended + limit - 1] ?? end) < end);
+  return ends.some((end, ended) => (sends[ended + limit - 1] ?? end) < end);
 }

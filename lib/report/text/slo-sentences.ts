@@ -66,6 +66,11 @@ function capacityAnswer(
   const next = curve.toSorted((a, b) => loadOf(a) - loadOf(b)).find((cell) => loadOf(cell) > (highest ?? 0));
   const miss = next && `${missOf(next)} at ${load(loadOf(next))}`;
   const beyond = also_met.length > 0 && `${miss}, though not at ${load(...also_met)}`;
+  if (highest === null && at_least)
+    return {
+      claim: `Not missed under ${curve[0]?.load ?? "an unknown load"}`,
+      doubt: "That load is no steady rate or concurrency, so it shows no capacity.",
+    };
   if (highest === null)
     return {
       claim: beyond || (next?.goodput?.meets_slo && miss) || "Met at no load that was tried",
@@ -80,10 +85,12 @@ function capacityAnswer(
   const ofRounds = isUnsettled
     ? "The rounds there do not show that the server keeps up for long. Raise duration_s."
     : "The rounds there are too few, or too near the limit, to show that others would meet it. Raise repeats.";
-  const why =
-    low < required_share
-      ? `${plural(top.streams, "stream")} there show only that ${Math.floor(100 * low)}% or more would be good. Raise repeats or duration_s.`
-      : ofRounds;
+  const { streams = 0, left_out = 0 } = top.goodput ?? {};
+  const ofStreams =
+    left_out > 0 && streams < required_share * (top.streams + left_out)
+      ? `The tool that measured it cut off or did not save ${plural(left_out, "request")} there, which may have missed.`
+      : `${plural(top.streams, "stream")} there show only that ${Math.floor(100 * low)}% or more would be good. Raise repeats or duration_s.`;
+  const why = low < required_share ? ofStreams : ofRounds;
   return {
     claim:
       shown === null

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { compare, importResults, report, summarize } from "../../../lib/index.js";
+import { compare, formatSummary, importResults, report, summarize } from "../../../lib/index.js";
+import { streambench } from "../../helpers/cli.js";
 import { failure, waves } from "../../helpers/results.js";
 import { fixture, imported, saved, VLLM, VLLM_AGAIN } from "./files.js";
 
@@ -80,15 +81,51 @@ test("a report draws no timeline where there is none", async () => {
   expect(html).toContain("Measured by vllm bench");
 });
 
-test("other lengths under another load are not one curve", async () => {
-  const armsWith = async (length) =>
-    (
-      await imported(saved(VLLM, { ...VLLM_AGAIN, max_concurrency: 3, input_lens: Array(8).fill(length) }), {
-        arm: "a",
-      })
-    ).cells.map(({ arm }) => arm);
-  expect(await armsWith(4096)).toEqual(["a-32in-12out", "a-4096in-12out"]);
-  expect(await armsWith(36)).toEqual(["a", "a"]);
+/** Results in the order in which they ran, each as its prompt length, its concurrency and further fields. */
+async function armsOfSweep(...rounds) {
+  const results = rounds.map(([length, max_concurrency, fields], at) => ({
+    ...{ ...VLLM, max_concurrency, date: `20260101-00000${at}` },
+    ...{ input_lens: Array(8).fill(length), ...fields },
+  }));
+  const { cells } = await imported(saved(...results), { arm: "a" });
+  return cells.map(({ arm, concurrency }) => `${arm.replace("in-12out", "")} ${concurrency}`).sort();
+}
+const LOSSY = { errors: VLLM.errors.with(0, "Timeout"), completed: 7 };
+
+test("other lengths under another load are not one curve, unless lost requests may explain them", async () => {
+  expect(await armsOfSweep([32, 2], [4096, 3, LOSSY])).toEqual(["a-32 2", "a-4096 3"]);
+  expect(await armsOfSweep([1000, 2], [800, 3])).toEqual(["a-1000 2", "a-800 3"]);
+  expect(await armsOfSweep([1000, 2], [800, 3, LOSSY])).toEqual(["a 2", "a 3"]);
+  expect(await armsOfSweep([1000, 2], [950, 3])).toEqual(["a 2", "a 3"]);
+});
+
+test("a round goes to the arm that is nearest in length, in whatever order they ran", async () => {
+  const rounds = [
+    [1000, 2],
+    [800, 2],
+    [800, 4, LOSSY],
+    [1000, 4, LOSSY],
+  ];
+  for (const at of rounds.keys()) {
+    const rotated = [...rounds.slice(at), ...rounds.slice(0, at)];
+    for (const order of [rotated, rotated.toReversed()])
+      expect(await armsOfSweep(...order)).toEqual(["a-1000 2", "a-1000 4", "a-800 2", "a-800 4"]);
+  }
+});
+
+test("a round in which all failed is not guessed into one of several lengths", async () => {
+  const failed = [800, 4, { errors: Array(8).fill("Timeout"), completed: 0 }];
+  expect(await armsOfSweep(failed, [800, 2])).toEqual(["a 2", "a 4"]);
+  expect(await armsOfSweep(failed, [1000, 2], [800, 2])).toContain("a-unknown-lengths 4");
+});
+
+test("a second --arm is refused, as it would pool two servers", async () => {
+  const args = [saved(VLLM), "--arm", "fast", saved(VLLM_AGAIN), "--arm", "slow"];
+  expect(await streambench(["import", ...args])).toMatchObject({
+    exitCode: 2,
+    stdout: "",
+    stderr: expect.stringContaining("once for each server"),
+  });
 });
 
 const theirs = (source_left_out, fields) =>
@@ -107,6 +144,13 @@ test("requests that were cut off keep an SLO from being shown, and a side from b
     metrics: { ttft_ms: { verdict: "unclear" } },
     inconclusive: true,
   });
+});
+
+test("more repeats are not advised where cut-off requests keep an SLO from being shown", async () => {
+  const answer = async (lines) => formatSummary(await summarize(lines, { slo: { ttft_ms: 500 } }), "md");
+  expect(await answer(theirs(5))).toContain("cut off or did not save 40 requests there");
+  expect(await answer(theirs(5))).not.toContain("Raise repeats");
+  expect(await answer(theirs(0, { repeats: 2 }))).toContain("Raise repeats");
 });
 
 test("failures under another tool are no regression", async () => {

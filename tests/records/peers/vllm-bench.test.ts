@@ -1,6 +1,6 @@
 import { mean } from "simple-statistics";
 import { expect, test } from "vitest";
-import { importResults } from "../../../lib/index.js";
+import { formatSummary, importResults, summarize } from "../../../lib/index.js";
 import { needSharedData } from "../../helpers/cli.js";
 import { writeFile } from "../../helpers/results.js";
 import {
@@ -108,13 +108,34 @@ test.each([
   await expect(importResults(saved({ ...VLLM, ...fields }))).rejects.toThrow(message);
 });
 
-test("failures change a round's cell only if they held its sends back", async () => {
-  const cellOf = async (fields) =>
-    (await imported(saved({ ...FAILING, max_concurrency: 4, ...fields }))).cell.cell;
-  expect(await cellOf({})).toBe("load=poisson,rate=10");
-  expect(await cellOf({ start_times: FAILING.start_times.map((time, at) => time + at) })).toContain(
-    "capped at 4",
-  );
+/** Twenty requests a second apart, each over long before the next. The first `hung` fail at an unknown time. */
+function spaced(hung, date = VLLM.date) {
+  const each = (ok, failed = ok) => Array.from({ length: 20 }, (_, at) => (at < hung ? failed : ok));
+  return {
+    ...{ date, model_id: "m", request_rate: 1, max_concurrency: 4, completed: 20 - hung },
+    ...{ total_input_tokens: 0, total_output_tokens: 0, output_throughput: 1, request_throughput: 1 },
+    ...{ ttfts: each(0.1, 0), itls: each([0.1], []), errors: each("", "TimeoutError") },
+    ...{ input_lens: each(8), output_lens: each(2, 0), start_times: each(0).map((_, at) => 100 + at) },
+  };
+}
+
+test("failures that may have hung count against the cap", async () => {
+  const cellOf = async (result) => (await imported(saved(result))).cell.cell;
+  expect(await cellOf(spaced(2))).toBe("load=poisson,rate=1");
+  expect(await cellOf(spaced(3))).toBe("load=poisson at 1/s capped at 4");
+  expect(await cellOf({ ...spaced(3), latencies: Array(20).fill(0.2) })).toBe("load=poisson,rate=1");
+});
+
+test("a round that reached the cap stays with its repeats", async () => {
+  const { cells } = await imported(saved(spaced(0), spaced(5, "20300101-000000")));
+  expect(cells).toMatchObject([{ cell: "load=poisson at 1/s capped at 4", rounds: 2, failed: 5 }]);
+});
+
+test("under a cap, an SLO is neither proven nor called missed", async () => {
+  const lines = await importResults(saved({ ...VLLM, request_rate: 4, max_concurrency: 2 }));
+  const answer = async (ttft_ms) => formatSummary(await summarize(lines, { slo: { ttft_ms } }), "md");
+  expect(await answer(5000)).toMatch(/Not missed under poisson at 4\/s capped at 2: .* shows no capacity/);
+  expect(await answer(0.01)).toContain("Met at no load");
 });
 
 test("a real result without requests is refused with the flag", async (context) => {
