@@ -24,6 +24,8 @@ export function cellFinder<Cell extends CellRef>(cells: Cell[]): (ref: CellRef) 
   return (ref) => byKey.get(keyOfCell(ref)) as Cell;
 }
 
+export const SIMULATED_MARK = " [simulated]";
+
 type Labelled = CellRef & Partial<CellSettings> & { simulated?: boolean };
 
 /** Names cells by what tells them apart, and no more. */
@@ -58,7 +60,7 @@ export class Labels {
 
   /** What follows the name of a simulated arm that stands beside real ones. */
   mark(ref: ArmRef): string {
-    return this.marked.has(keyOfArm(ref)) ? " [simulated]" : "";
+    return this.marked.has(keyOfArm(ref)) ? SIMULATED_MARK : "";
   }
 
   arm(ref: ArmRef): string {

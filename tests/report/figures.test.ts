@@ -132,7 +132,11 @@ test("a cell with shorter answers is named, and keeps those that it far outruns 
     expect(figureIn(made, "output_tok_s-by-ttft_ms").caption).toMatch(
       /2 cells of b; .* made 90.0 tokens a stream against 101/,
     );
-    return rowsOf(made, "output_tok_s-by-ttft_ms").flatMap(({ arm, frontier }) => (frontier ? arm : []));
+    const on = rowsOf(made, "output_tok_s-by-ttft_ms").flatMap(({ arm, frontier }) => (frontier ? arm : []));
+    const { caption } = figureIn(made, "output_tok_s-by-ttft_ms");
+    expect(caption).not.toContain("do not compare");
+    expect(caption.includes("Also off it: 2 cells of a")).toBe(on.length === 0);
+    return on;
   };
   expect(await frontierWith({ speed: 52, ttft: 95 })).toEqual(["a", "a"]);
   expect(await frontierWith({ speed: 100, ttft: 50 })).toEqual([]);

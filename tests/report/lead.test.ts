@@ -193,13 +193,43 @@ test("the answer counts the sweeps that ran only under another load", async () =
   );
 });
 
-test("no arm leads in a median that the table shows another to have better", async () => {
-  const uneven = (_, repeat) => ({ ttft: (repeat % 5 < 3 ? 100 : 400) + repeat / 10 });
+const uneven = (_, repeat) => ({ ttft: (repeat % 5 < 3 ? 100 : 400) + repeat / 10 });
+
+test("where pooled streams and rounds put different arms first, the answer says so", async () => {
   const lines = [
     ...waves({ arm: "a", repeats: 30, each: uneven }),
     ...waves({ arm: "b", repeats: 30, each: (_, repeat) => ({ ttft: 110 + repeat / 10 }) }),
   ];
-  expect(await lead(lines)).toMatch(/cannot be told apart in .*median TTFT \(best 102 ms/);
+  expect(await lead(lines)).toContain(
+    "no arm leads in median TTFT, as a is ahead over all streams and b round by round",
+  );
+});
+
+test("a median's margin covers the interval of uneven rounds", async () => {
+  const { headlines, cells } = await summarize(waves({ repeats: 30, each: uneven }));
+  const { value, half_width } = headlines.find(({ metric }) => metric === "ttft_ms");
+  expect(value).toBeLessThan(cells[0].intervals.ttft_ms.low);
+  expect(value * (1 + half_width)).toBeCloseTo(cells[0].intervals.ttft_ms.high);
+});
+
+test("a comparison marks the side that is simulated, wherever it names it", async () => {
+  const arm = (name, speed, fields) => waves({ arm: name, ...drifting(speed), ...fields });
+  const text = async (...args) => formatComparison(await compare(...args), "table", { color: false });
+  const crossed = ["a", "b"].flatMap((model) =>
+    ["q8", "q4"].flatMap((quantization) =>
+      arm(`${model}-${quantization}`, 50, { model, quantization, simulated: model + quantization === "aq8" }),
+    ),
+  );
+  const paired = await text(crossed, { by: "quantization", baseline: "q8" });
+  expect(new Set(paired.match(/\S+q\d \[simulated\]/g))).toEqual(new Set(["a-q8 [simulated]"]));
+  const many = ["base", "c", "d", "e", "f"].flatMap((name) => arm(name, 50));
+  const failing = arm("new", 20, { simulated: true, each: (index) => (index ? failure() : {}) });
+  expect(await text([...many, ...failing], { baseline: "base" })).toContain("5 cells: new [simulated].");
+  const fake = arm("a", 50, { simulated: true });
+  expect(await text(fake, arm("a", 50, { run_id: "run-2" }))).toContain(
+    "a against its old results [simulated]",
+  );
+  expect(await text(fake, arm("a", 50, { run_id: "run-2", simulated: true }))).not.toContain("[simulated]");
 });
 
 test("the answer names the arms that it does not cover", async () => {

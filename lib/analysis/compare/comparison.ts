@@ -4,7 +4,7 @@ import { sameOutput } from "../agreement.js";
 import { FAILURE_MARGIN } from "../conclusions/comparability.js";
 import { type Effect, unitOf } from "../conclusions/effect.js";
 import { known } from "../distribution.js";
-import { keyOfArm, Labels } from "../labels.js";
+import { keyOfArm, Labels, SIMULATED_MARK } from "../labels.js";
 import { type Setup, setupOf } from "../setup.js";
 import { type Difference, differencesOf } from "./differences.js";
 import { adjustedP, type Evidence, evidenceOf, judgePair, type Margins } from "./judge-pair.js";
@@ -26,8 +26,9 @@ interface SideSummary {
   /** The codes of its findings, which `summarize` spells out. */
   findings: string[];
   crashes: number;
-  /** The arm as tables name it: without what all arms share. */
+  /** The arm as tables name it: without what all arms share, and marked if it is simulated beside real ones. */
   label: string;
+  simulated: boolean;
 }
 
 export interface CellComparison {
@@ -97,6 +98,9 @@ export function comparisonOf(pairing: Pairing, baseline: string | null, margins:
     analyses.flatMap(({ summary }) => summary.cells),
   );
   const gross = Math.max(GROSS, 2 * margins.threshold);
+  const hasRealSide = pairs.some(
+    ({ baseline, candidate }) => !isSimulated(baseline) || !isSimulated(candidate),
+  );
   const cells = pairs.map((pair, index): CellComparison => {
     const { metrics, shares, notes, ...outcome } = judgePair(
       pair,
@@ -110,10 +114,10 @@ export function comparisonOf(pairing: Pairing, baseline: string | null, margins:
       arm,
       cell,
       workload: labels.workload(settings),
-      simulated: [...pair.baseline.cells, ...pair.candidate.cells].some((each) => each.simulated),
+      simulated: isSimulated(pair.baseline) || isSimulated(pair.candidate),
       speech,
-      baseline: sideSummary(pair.baseline, labels),
-      candidate: sideSummary(pair.candidate, labels),
+      baseline: sideSummary(pair.baseline, labels, hasRealSide),
+      candidate: sideSummary(pair.candidate, labels, hasRealSide),
       unit: unitOf(pair.baseline.cells, pair.candidate.cells),
       metrics,
       same_output: sameProbeText(pair),
@@ -143,7 +147,10 @@ export function comparisonOf(pairing: Pairing, baseline: string | null, margins:
   };
 }
 
-function sideSummary({ cells }: Side, labels: Labels): SideSummary {
+const isSimulated = ({ cells }: Side): boolean => cells.some((cell) => cell.simulated);
+
+function sideSummary(side: Side, labels: Labels, hasRealSide: boolean): SideSummary {
+  const [{ cells }, simulated] = [side, isSimulated(side)];
   const total = (name: "rounds" | "streams" | "ok") => sumOf(cells, (cell) => cell.summary[name]);
   const played = cells.map((cell) => cell.summary).filter(({ underruns }) => underruns);
   const verdicts = cells.flatMap((cell) => cell.summary.audio_verdicts ?? []);
@@ -160,7 +167,8 @@ function sideSummary({ cells }: Side, labels: Labels): SideSummary {
     bad_audio: verdicts.length > 0 ? sumOf(verdicts, ({ fail }) => fail) : null,
     findings: unique(cells.flatMap((cell) => cell.summary.findings.map(({ code }) => code))),
     crashes: sumOf(cells, (cell) => cell.crashes),
-    label: labels.bare(cells[0]),
+    label: labels.bare(cells[0]) + (simulated && hasRealSide ? SIMULATED_MARK : ""),
+    simulated,
   };
 }
 

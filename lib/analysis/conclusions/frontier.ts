@@ -11,7 +11,7 @@ export function frontierOf(
   cells: SummarizedCell[],
   metrics: ComparedName[],
   figuresOf: (cell: SummarizedCell) => number[],
-): { frontier: SummarizedCell[]; barred: Ranking["barred"] } {
+): { frontier: SummarizedCell[]; barred: Ranking["barred"]; outrun: SummarizedCell[] } {
   let rivals = cells.filter(({ summary }) => !isOverloaded(summary));
   const barred: Ranking["barred"] = [];
   for (const metric of metrics) {
@@ -25,9 +25,11 @@ export function frontierOf(
   const scores = rivals.map((cell) => scoresOf(cell));
   // A cell with lighter work still beats those that it leads by more than that could account for.
   const lighter = barred.filter(({ obstacle }) => obstacle.code === "unequal_work");
-  const all = [...scores, ...lighter.map(({ cell, obstacle }) => scoresOf(cell, obstacle.explains))];
+  const handicapped = lighter.map(({ cell, obstacle }) => scoresOf(cell, obstacle.explains));
   const beats = (one: number[], other: number[]) =>
     one.every((score, at) => score >= (other[at] as number)) && one.some((score, at) => score !== other[at]);
-  const frontier = rivals.filter((_, at) => !all.some((other) => beats(other, scores[at] as number[])));
-  return { frontier, barred };
+  const isBeaten = (cell: SummarizedCell, by: number[][]) => by.some((other) => beats(other, scoresOf(cell)));
+  const unbeaten = rivals.filter((cell) => !isBeaten(cell, scores));
+  const outrun = unbeaten.filter((cell) => isBeaten(cell, handicapped));
+  return { frontier: unbeaten.filter((cell) => !outrun.includes(cell)), barred, outrun };
 }

@@ -7,7 +7,7 @@ import {
 } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
 import { mainWorkload, type SummarizedCell, shownValue } from "../cell-summary.js";
-import { intervalOf } from "../intervals.js";
+import { type Interval, intervalOf } from "../intervals.js";
 import { type CellRef, cellRef } from "../labels.js";
 import { estimateOver, halfWidthOf } from "../sampling.js";
 import { type Ranking, rank, type Standing } from "./leaders.js";
@@ -29,6 +29,8 @@ export interface Headline {
   /** The best of the arms that are shown to be behind. */
   next: (CellRef & { value: number }) | null;
   left_out: (CellRef & { reason: string })[];
+  /** Where the first leader is ahead over pooled streams, yet shown to be behind round by round: the arm that beats it. */
+  ahead_by_rounds: CellRef | null;
 }
 
 const FIGURES = unique([...namesOfShape("rate"), ...COMPARED_NAMES]).filter(
@@ -68,11 +70,10 @@ function headlineOf(
     return typeof shown === "number" ? shown : (shown?.p50 ?? value);
   }
   const sign = metricOf(metric).better === "higher" ? 1 : -1;
-  // Rounds are ranked and streams are pooled. Where the two disagree, a cell that the table shows ahead is not behind.
+  // Rounds are ranked and streams are pooled, and the two may disagree.
   const inTable = standings.toSorted((a, b) => sign * (figureOf(b) - figureOf(a)));
-  const ahead = inTable.slice(0, inTable.indexOf(standings[0] as Standing));
-  const leaders = inTable.filter((each) => ahead.includes(each) || ranked.includes(each.cell));
-  const [best] = leaders;
+  const [best] = inTable;
+  const leaders = inTable.filter((each) => each === best || ranked.includes(each.cell));
   const next = inTable.find((each) => !leaders.includes(each));
   const interval =
     best && intervalOf(best.cell.judgedValues[metric], (logs) => estimateOver(best.cell, logs));
@@ -81,10 +82,18 @@ function headlineOf(
     leaders: leaders.map(({ cell }) => cellRef(cell)),
     rivals: standings.length,
     value: best ? figureOf(best) : null,
-    half_width: halfWidthOf(interval ?? null),
+    half_width: best && interval ? marginAround(figureOf(best), interval) : null,
     while_sending: best !== undefined && isWindowed(best.cell),
     has_intervals: hasIntervals,
     next: next ? { ...cellRef(next.cell), value: figureOf(next) } : null,
     left_out: barred.map(({ cell, obstacle }) => ({ ...cellRef(cell), reason: obstacle.reason })),
+    ahead_by_rounds: best && ranked[0] && !ranked.includes(best.cell) ? cellRef(ranked[0]) : null,
   };
+}
+
+/** Uneven rounds can put a pooled median outside their interval. Its margin then reaches the far end. */
+function marginAround(value: number, interval: Interval): number | null {
+  const { low, high } = interval;
+  const isOutside = low && high && low < high && (value < low || value > high);
+  return isOutside ? Math.max(high / value, value / low) - 1 : halfWidthOf(interval);
 }

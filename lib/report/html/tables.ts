@@ -5,7 +5,7 @@ import { numeral, ratioText } from "../../analysis/words.js";
 import { COMPARED_NAMES, metricOf } from "../../schema/metrics.js";
 import { groupBy } from "../../util/collections.js";
 import { clip } from "../../util/text.js";
-import { intervalText, markedTitle } from "../text/comparison-sentences.js";
+import { cellTitle, intervalText } from "../text/comparison-sentences.js";
 import type { Grid, GridColumn, GridRow } from "../text/grid.js";
 import { summaryGrids } from "../text/summary-grids.js";
 import { legend } from "../text/summary-sentences.js";
@@ -55,7 +55,7 @@ export function comparisonTable({ cells }: Comparison): Markup {
     ].flatMap(([label, verdict]) =>
       verdict === "better" || verdict === "worse" ? `${label}: ${verdict}` : [],
     );
-    const name = markedTitle(cell, cells);
+    const name = cellTitle(cell);
     return {
       texts: [name, `${cell.candidate.ok}/${cell.candidate.streams}`, ...figures, others.join(", ") || "-"],
     };

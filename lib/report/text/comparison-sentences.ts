@@ -1,7 +1,7 @@
 import type { CellComparison, Comparison } from "../../analysis/compare/comparison.js";
 import { SHARE_NAMES, SHARES } from "../../analysis/compare/share-tests.js";
 import type { MetricComparison, Verdict } from "../../analysis/compare/verdict.js";
-import { armNames } from "../../analysis/labels.js";
+import { armNames, SIMULATED_MARK } from "../../analysis/labels.js";
 import { listed, numeral, percent, ratioText } from "../../analysis/words.js";
 import { COMPARED_NAMES, HEADLINE_NAMES, metricOf } from "../../schema/metrics.js";
 import { countOf, groupBy, keyOf, tally, unique } from "../../util/collections.js";
@@ -12,14 +12,16 @@ const VERDICT_ORDER: Verdict[] = ["better", "worse", "equivalent", "unclear"];
 
 /** A comparison that an earlier release saved has no labels. */
 export const labelOf = ({ label, arm }: CellComparison["baseline"]): string => label ?? arm;
-const candidateOf = ({ candidate }: CellComparison): string => labelOf(candidate);
+const candidateOf = ({ candidate, simulated }: CellComparison): string =>
+  candidate.label ?? candidate.arm + (simulated ? SIMULATED_MARK : "");
 
 export const cellTitle = (cell: CellComparison): string =>
   cell.workload ? `${candidateOf(cell)} at ${cell.workload}` : candidateOf(cell);
 
-/** With a mark, where simulated cells stand beside real ones. */
-export const markedTitle = (cell: CellComparison, all: CellComparison[]): string =>
-  cellTitle(cell) + (cell.simulated && all.some((each) => !each.simulated) ? " [simulated]" : "");
+export function againstOf({ baseline, candidate }: CellComparison): string {
+  if (baseline.arm !== candidate.arm) return labelOf(baseline);
+  return `its old results${labelOf(baseline).endsWith(SIMULATED_MARK) ? SIMULATED_MARK : ""}`;
+}
 
 export const intervalText = ({ low, high }: MetricComparison): string | null =>
   low === null || high === null ? null : `${ratioText(low)} to ${ratioText(high)}`;
@@ -61,8 +63,7 @@ export function comparisonLead(comparison: Comparison): string[] {
       const texts = figures.filter((each) => each.verdict === verdict).map(({ text }) => text);
       return texts.length > 0 ? `${verdict} in ${listed(texts, texts.length)}` : [];
     });
-    const against = cell.arm === cell.baseline.arm ? "its old results" : labelOf(cell.baseline);
-    return `${markedTitle(cell, cells)} against ${against}: ${told.join("; ") || "no figure can be compared"}.`;
+    return `${cellTitle(cell)} against ${againstOf(cell)}: ${told.join("; ") || "no figure can be compared"}.`;
   });
   // A cell's own verdicts do not show what the correction across cells, or a missing cell, makes of them.
   const isQualified =

@@ -6,12 +6,12 @@ import { type ComparedName, metricOf } from "../../schema/metrics.js";
 import { unique } from "../../util/collections.js";
 import type { Style } from "../../util/terminal.js";
 import {
+  againstOf,
+  cellTitle,
   comparisonLead,
   comparisonSections,
   conclusion,
   intervalText,
-  labelOf,
-  markedTitle,
   preamble,
 } from "./comparison-sentences.js";
 import { toCsv } from "./csv.js";
@@ -93,11 +93,11 @@ function rowsOf(cell: CellComparison, heading: string): GridRow[] {
   return [{ heading, texts: ["  ok/total", ...counts, "", "", ""] }, ...rows, ...shareRows(cell)];
 }
 
-function headingOf(cell: CellComparison, { cells, by }: Comparison): string {
+function headingOf(cell: CellComparison, { by }: Comparison): string {
   const metric = metricsOf(cell)[0]?.[1];
-  const title =
-    markedTitle(cell, cells) +
-    (by === null || cell.arm === cell.baseline.arm ? "" : ` against ${labelOf(cell.baseline)}`);
+  const namesBaseline =
+    (by !== null && cell.arm !== cell.baseline.arm) || (cell.baseline.simulated && !cell.candidate.simulated);
+  const title = cellTitle(cell) + (namesBaseline ? ` against ${againstOf(cell)}` : "");
   if (!metric) return title;
   const { paired_by, baseline_n, candidate_n } = metric;
   const how = paired_by === "prompt" || paired_by === "arrivals" ? `, by ${paired_by}` : "";

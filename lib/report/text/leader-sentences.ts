@@ -12,8 +12,9 @@ import { joined } from "./layout.js";
 export const MAX_NAMED = 3;
 
 /** It sets one arm, or a few, apart from the rest; or there is but one. */
-export const isDecisive = ({ leaders, rivals }: Headline): boolean =>
-  leaders.length === 1 || (leaders.length > 0 && leaders.length <= MAX_NAMED && leaders.length < rivals);
+export const isDecisive = ({ leaders, rivals, ahead_by_rounds }: Headline): boolean =>
+  leaders.length === 1 ||
+  (!ahead_by_rounds && leaders.length > 0 && leaders.length <= MAX_NAMED && leaders.length < rivals);
 
 export function figureName({ metric }: Headline, speech: boolean): string {
   const { shape, label } = metricOf(metric, speech);
@@ -39,10 +40,12 @@ export function leaderSentences({ headlines = [], cells }: Summary, labels: Labe
   const isLone = unique(cells.map((cell) => labels.arm(cell))).length === 1;
 
   function clause(alike: [Headline, ...Headline[]]): string {
-    const [{ leaders, rivals, has_intervals }] = alike;
+    const [{ leaders, rivals, has_intervals, ahead_by_rounds }] = alike;
     const each = (say: (headline: Headline) => string) => listed(alike.map(say), alike.length);
     const who = listed(leaders.map(armOf));
     if (rivals === 0) return `no arm leads in ${each(nameOf)}`;
+    if (ahead_by_rounds)
+      return `no arm leads in ${each(nameOf)}, as ${armOf(leaders[0] as CellRef)} is ahead over all streams and ${armOf(ahead_by_rounds)} round by round`;
     if (rivals === 1)
       return `${isLone ? "" : `for ${who}, `}${each((one) => `${nameOf(one)} is ${valueText(one)}`)}`;
     if (leaders.length === 1) {
@@ -58,8 +61,10 @@ export function leaderSentences({ headlines = [], cells }: Summary, labels: Labe
     return `${leaders.length > MAX_NAMED ? `${leaders.length} of ${rivals} arms` : who} share the lead in ${figures}`;
   }
 
-  const standingOf = ({ leaders, rivals, has_intervals }: Headline) =>
-    keyOf(leaders.map(keyOfCell).sort(), rivals, has_intervals);
+  const standingOf = ({ leaders, rivals, has_intervals, ahead_by_rounds }: Headline) =>
+    ahead_by_rounds
+      ? keyOf(keyOfCell(leaders[0] as CellRef), keyOfCell(ahead_by_rounds))
+      : keyOf(leaders.map(keyOfCell).sort(), rivals, has_intervals);
   const claims = groupBy(headlines, standingOf).map(clause).join("; ");
   const load = labels.workload(first, unique([...labels.varying, "concurrency", "rate", "speedup"]));
   const bests = unique(headlines.flatMap(({ leaders: [best] }) => (best ? cellOf(best) : [])));

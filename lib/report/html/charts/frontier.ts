@@ -87,6 +87,7 @@ function chartOf(
   );
   const best = sorted.flatMap(({ frontier }) => frontier);
   const barred = sorted.flatMap((each) => each.barred);
+  const outrun = sorted.flatMap((each) => each.outrun);
   const { labels } = chosen.legend;
   const rows = linesOf(
     chosen,
@@ -129,10 +130,12 @@ function chartOf(
       rows.some(({ look }) => look.joined) && "A line joins an arm's loads.",
       hasFrontier
         ? "Grey: the frontier of the cells that compare, by the estimates; a point whose bars reach it may be as good."
-        : "There is no frontier, as the cells do not compare.",
+        : `There is no frontier${outrun.length > 0 ? "" : ", as the cells do not compare"}.`,
       hasFrontier && cells.some(isOverloaded) && "An overloaded cell is never on it.",
       barred[0] !== undefined &&
         `Left out of it: ${plural(barred.length, "cell")} of ${labels.arms(barred.map(({ cell }) => cell))}; ${labels.cell(barred[0].cell.summary)} ${barred[0].obstacle.reason}.`,
+      outrun.length > 0 &&
+        `Also off it: ${plural(outrun.length, "cell")} of ${labels.arms(outrun)}, which a left-out cell leads by more than its lighter work explains.`,
       barNote(rows),
       slo.note,
       rows.some(({ look }) => look.hollow) && MISSED_NOTE,
