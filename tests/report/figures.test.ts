@@ -90,6 +90,24 @@ test("a line breaks where a level failed, was not run, or only others have it; a
   expect(segmentsOf(await report(stopped), "ttft_ms-by-concurrency", "a")).toEqual([1, 1]);
 });
 
+test("the line of throughput against latency breaks at such a level too", async () => {
+  const id = "output_tok_s-by-ttft_ms";
+  const dead = waves({ concurrency: 2, each: () => failure() });
+  expect(segmentsOf(await report([...sweep("a", [1, 4, 8]), ...dead]), id, "a")).toEqual([1, 2]);
+  expect(segmentsOf(await report(sweep("a", [1, 4, 8])), id, "a")).toEqual([3]);
+
+  const streams = [1, 2, 8].flatMap((load) => sweep("a", [load], { cell: `concurrency=${load}` }));
+  const cells = [1, 2, 4, 8].map((load) => ({ cell: `concurrency=${load}`, repeats: 3 }));
+  const stopped = writeRun({ streams, run: runFile({ arms: [{ ...armRecord("a"), cells }] }) });
+  expect(segmentsOf(await report(stopped), id, "a")).toEqual([2, 1]);
+});
+
+test("a turn that has no figure breaks the line over turns", async () => {
+  const each = (turn, repeat) => ({ turn, session_id: `${repeat}`, ...(turn === 1 && failure()) });
+  const made = await report(waves({ turns: 4, history: "live", concurrency: 4, round_size: 1, each }));
+  expect(segmentsOf(made, "ttft_ms-by-turn", "a")).toEqual([1, 2]);
+});
+
 test("a cap that failed breaks its curve, and an arm with one cap stands beside it", async () => {
   const capped = (model, cap, at, fields) =>
     waves({ arm: `${model}-${cap}W`, model, power_cap_w: cap, at, ...fields });

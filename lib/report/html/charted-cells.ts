@@ -1,7 +1,7 @@
 import type { Analysis, Summary } from "../../analysis/analyze.js";
 import { type CellSummary, mainWorkload, type SummarizedCell } from "../../analysis/cell-summary.js";
 import { type CellRef, keyOfArm, keyOfCell } from "../../analysis/labels.js";
-import { LOAD_LEVELS, type SettingKey } from "../../analysis/settings.js";
+import { LOAD_LEVELS, type SettingKey, workloadOf } from "../../analysis/settings.js";
 import { numeral } from "../../analysis/words.js";
 import { unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
@@ -67,6 +67,23 @@ export class ChartedCells {
 
   find(key: CellRef): SummarizedCell | undefined {
     return this.byId.get(keyOfCell(key));
+  }
+
+  /** The values of a setting that were meant for a cell's curve, also those that failed, were never run or are not charted. */
+  plannedLevels(cell: CellSummary, name: SettingKey): number[] {
+    const level = new RegExp(`(?<=(?:^|,)${name}=)[^,]*`);
+    const keys = (this.find(cell)?.record?.cells ?? []).map((entry) => entry.cell);
+    const inPlan = keys.filter((key) => key.replace(level, "") === cell.cell.replace(level, ""));
+    const tried = this.summary.cells.filter(
+      (other) =>
+        other.arm === cell.arm &&
+        other.run_id === cell.run_id &&
+        workloadOf(other, [name]) === workloadOf(cell, [name]),
+    );
+    return [
+      ...inPlan.map((key) => Number(level.exec(key)?.[0])),
+      ...tried.map((other) => Number(other[name] ?? Number.NaN)),
+    ];
   }
 
   /** What tells this workload from the others, in words. Where all are alike, its load. */

@@ -52,6 +52,9 @@ function rowsOf(
   const look = (cell: SummarizedCell) => ({
     line: keyOf(keyOfArm(cell), workloadOf(cell.summary, LOAD_LEVELS)),
     panel: chosen.panel(cell.summary, LOAD_LEVELS),
+    planned: LOAD_LEVELS.flatMap((name) =>
+      cell.summary[name] === null ? [] : chosen.plannedLevels(cell.summary, name),
+    ),
     hollow: cell.summary.goodput?.meets_slo === false,
   });
   const [ups, acrosses] = [total, latency].map((metric) =>

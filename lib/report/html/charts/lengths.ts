@@ -95,12 +95,11 @@ export function turnCharts(chosen: ChartedCells): Chart[] {
   return metrics.flatMap((metric) => {
     const points = chosen.cells.flatMap((cell, line) => {
       const turns = (cell.summary.by_turn?.length ?? 0) > 1 ? (cell.summary.by_turn ?? []) : [];
+      const look = { line, panel: panelOf(chosen, cell), planned: turns.map(({ turn }) => turn) };
       return turns.flatMap(({ turn, streams, failed, ttft_ms, decode_tok_s, prompt_tokens }) => {
         const own = { ...cell.summary, streams, failed, ok: streams - failed, ttft_ms, decode_tok_s };
         const data = { turn, prompt_tokens: prompt_tokens?.p50 ?? null };
-        return metric.value(own) === null
-          ? []
-          : pointOf(chosen, own, metric, { data, look: { line, panel: panelOf(chosen, cell) } }, NO_BOUNDS);
+        return metric.value(own) === null ? [] : pointOf(chosen, own, metric, { data, look }, NO_BOUNDS);
       });
     });
     const against = { name: "turn", label: "turn", title: "Turn, from 0" };

@@ -36,27 +36,13 @@ export function loadCharts(chosen: ChartedCells): Chart[] {
 
 const lineOf = (cell: CellSummary, { name }: Load): string => keyOf(keyOfArm(cell), workloadOf(cell, [name]));
 
-/** The levels that were meant for a cell's curve, also those that failed or were never run. */
-function plannedFor(chosen: ChartedCells, cell: CellSummary, load: Load): number[] {
-  const level = new RegExp(`(?<=(?:^|,)${load.name}=)[^,]*`);
-  const keys = (chosen.find(cell)?.record?.cells ?? []).map((entry) => entry.cell);
-  const inPlan = keys.filter((key) => key.replace(level, "") === cell.cell.replace(level, ""));
-  const tried = chosen.summary.cells.filter(
-    (other) => other.arm === cell.arm && lineOf(other, load) === lineOf(cell, load),
-  );
-  return [
-    ...inPlan.map((key) => Number(level.exec(key)?.[0])),
-    ...tried.map((other) => other[load.name] ?? Number.NaN),
-  ];
-}
-
 function chartOf(chosen: ChartedCells, cells: CellSummary[], load: Load, metric: ChartedMetric): Chart {
   const points = cells.map((cell) => {
     const hollow = cell.goodput?.meets_slo === false;
     const look = {
       line: lineOf(cell, load),
       panel: chosen.panel(cell, [load.name]),
-      planned: plannedFor(chosen, cell, load),
+      planned: chosen.plannedLevels(cell, load.name),
       hollow,
     };
     return pointOf(chosen, cell, metric, { data: { [load.name]: cell[load.name] }, look });
