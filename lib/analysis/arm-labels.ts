@@ -1,4 +1,4 @@
-import { isSettingName, namePart } from "../schema/settings.js";
+import { isDefault, isSettingName, namePart } from "../schema/settings.js";
 import { AUTO_CAPS } from "../schema/values.js";
 import { groupBy, unique } from "../util/collections.js";
 import { type CellSettings, settingEntries, WORKLOAD_NAMES } from "./settings.js";
@@ -66,12 +66,20 @@ function shortened(arm: NamedArm, shared: string[]): string {
 export function armLabels(arms: NamedArm[]): string[] {
   const shared = sharedSettings(arms);
   const isAlone = unique(arms.map(({ arm }) => arm)).length === 1;
-  const spellsSetting = (arm: NamedArm) =>
-    [...armSettings(arm)].some(
-      ([name, value]) => value !== null && !shared.includes(name) && namesSetting(arm, name),
+  const spelledBy = (arm: NamedArm) =>
+    [...armSettings(arm)].flatMap(([name, value]) =>
+      value !== null && !shared.includes(name) && namesSetting(arm, name) ? name : [],
+    );
+  const spelled = unique(arms.flatMap(spelledBy));
+  const isOnDefaults = (arm: NamedArm) =>
+    [...armSettings(arm)].every(
+      ([name, value]) =>
+        !spelled.includes(name) || (isSettingName(name) ? isDefault(name, value) : value === null),
     );
   // Beside a name of the user's own, an arm that has only the shared settings in its name need not be on any default.
-  const isGenerated = arms.every((arm) => shortened(arm, shared) === "" || spellsSetting(arm));
+  const isGenerated = arms.every((arm) =>
+    shortened(arm, shared) === "" ? isOnDefaults(arm) : spelledBy(arm).length > 0,
+  );
   const labels = arms.map((arm) => {
     if (isAlone)
       return shortened(arm, shared) === "" && namesSetting(arm, "model") ? partFor(arm, "model") : arm.arm;

@@ -58,6 +58,14 @@ test.each([
     [capped("vllm", null), capped("vllm-ctx4096", null, { context_length: 4096 })],
     ["default", "ctx4096"],
   ],
+  [
+    "a name that does not spell a setting of its own",
+    [
+      { arm: "mistral", model: "mistral", quantization: "q4_0" },
+      { arm: "mistral-q8_0", model: "mistral", quantization: "q8_0" },
+    ],
+    ["mistral", "mistral-q8_0"],
+  ],
   ["lines without settings", [{ arm: "-a--" }, { arm: "" }], ["-a--", ""]],
   ["a lone arm", [ollama("q4_K_M")], ["smollm2:q4_K_M"]],
   ["a lone arm with a name", [{ ...ollama("q4_K_M"), arm: "ollama-tuned" }], ["ollama-tuned"]],
