@@ -205,6 +205,42 @@ test("where pooled streams and rounds put different arms first, the answer says 
   );
 });
 
+test("no arm that the table shows ahead of the rounds' best is said to be behind", async () => {
+  const arm = (name, ttftOf, repeats = 30) =>
+    waves({ arm: name, repeats, each: (_, repeat) => ({ ttft: ttftOf(repeat) + repeat / 10 }) });
+  const between = (low, high) => (repeat) => (repeat % 5 < 3 ? low : high);
+  const three = [...arm("a", between(90, 160)), ...arm("m", between(100, 400)), ...arm("b", () => 110)];
+  const { headlines } = await summarize(three);
+  expect(headlines.find(({ metric }) => metric === "ttft_ms").leaders.map(({ arm }) => arm)).toEqual([
+    "a",
+    "m",
+    "b",
+  ]);
+  const untested = [...arm("a", (repeat) => (repeat < 2 ? 100 : 160), 3), ...arm("b", () => 110, 1)];
+  expect(await lead(untested)).not.toContain("round by round");
+});
+
+test("a median's margin reaches the far end of an interval that it is inside of, if off its centre", async () => {
+  async function margins(each) {
+    const { headlines, cells } = await summarize(waves({ repeats: 10, each }));
+    const { value, half_width } = headlines.find(({ metric }) => metric === "ttft_ms");
+    return { ...cells[0].intervals.ttft_ms, value, half_width };
+  }
+  const skewed = await margins((_, repeat) => ({ ttft: repeat < 7 ? 100 : 400 }));
+  expect(skewed.value).toBeGreaterThan(skewed.low);
+  expect(skewed.value * (1 + skewed.half_width)).toBeCloseTo(skewed.high);
+  const even = await margins((_, repeat) => ({ ttft: 100 + repeat }));
+  expect(even.half_width).toBeCloseTo(Math.sqrt(even.high / even.low) - 1, 3);
+});
+
+test("a saved comparison whose labels have no mark still marks its simulated cells", async () => {
+  const lines = ["base", "real", "fake"].flatMap((arm) => waves({ arm, simulated: arm === "fake" }));
+  const saved = await compare(lines, { baseline: "base" });
+  for (const cell of saved.cells)
+    cell.candidate = { ...cell.candidate, label: cell.candidate.arm, simulated: undefined };
+  expect(formatComparison(saved, "table", { color: false })).toContain("fake [simulated] against base");
+});
+
 test("a median's margin covers the interval of uneven rounds", async () => {
   const { headlines, cells } = await summarize(waves({ repeats: 30, each: uneven }));
   const { value, half_width } = headlines.find(({ metric }) => metric === "ttft_ms");

@@ -73,7 +73,8 @@ function headlineOf(
   // Rounds are ranked and streams are pooled, and the two may disagree.
   const inTable = standings.toSorted((a, b) => sign * (figureOf(b) - figureOf(a)));
   const [best] = inTable;
-  const leaders = inTable.filter((each) => each === best || ranked.includes(each.cell));
+  const ahead = inTable.slice(0, inTable.indexOf(standings[0] as Standing));
+  const leaders = inTable.filter((each) => ahead.includes(each) || ranked.includes(each.cell));
   const next = inTable.find((each) => !leaders.includes(each));
   const interval =
     best && intervalOf(best.cell.judgedValues[metric], (logs) => estimateOver(best.cell, logs));
@@ -87,13 +88,15 @@ function headlineOf(
     has_intervals: hasIntervals,
     next: next ? { ...cellRef(next.cell), value: figureOf(next) } : null,
     left_out: barred.map(({ cell, obstacle }) => ({ ...cellRef(cell), reason: obstacle.reason })),
-    ahead_by_rounds: best && ranked[0] && !ranked.includes(best.cell) ? cellRef(ranked[0]) : null,
+    ahead_by_rounds:
+      hasIntervals && best && ranked[0] && !ranked.includes(best.cell) ? cellRef(ranked[0]) : null,
   };
 }
 
-/** Uneven rounds can put a pooled median outside their interval. Its margin then reaches the far end. */
+/** Uneven rounds can put a pooled median beyond the middle half of their interval. Its margin then reaches the far end. */
 function marginAround(value: number, interval: Interval): number | null {
   const { low, high } = interval;
-  const isOutside = low && high && low < high && (value < low || value > high);
-  return isOutside ? Math.max(high / value, value / low) - 1 : halfWidthOf(interval);
+  const isOffCentre =
+    low && high && low < high && Math.abs(Math.log(value / low) / Math.log(high / low) - 0.5) > 0.25;
+  return isOffCentre ? Math.max(high / value, value / low) - 1 : halfWidthOf(interval);
 }

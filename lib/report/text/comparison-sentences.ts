@@ -10,10 +10,10 @@ import type { Section } from "./layout.js";
 
 const VERDICT_ORDER: Verdict[] = ["better", "worse", "equivalent", "unclear"];
 
-/** A comparison that an earlier release saved has no labels. */
+/** A comparison that an earlier release saved has no labels, or none with a mark. */
 export const labelOf = ({ label, arm }: CellComparison["baseline"]): string => label ?? arm;
 const candidateOf = ({ candidate, simulated }: CellComparison): string =>
-  candidate.label ?? candidate.arm + (simulated ? SIMULATED_MARK : "");
+  labelOf(candidate) + (simulated && candidate.simulated === undefined ? SIMULATED_MARK : "");
 
 export const cellTitle = (cell: CellComparison): string =>
   cell.workload ? `${candidateOf(cell)} at ${cell.workload}` : candidateOf(cell);
