@@ -25,3 +25,13 @@ export type ImportedLine = Omit<CoreFields, "t_send" | "chunks"> &
   Record<"t_send" | "chunks", number | null> &
   Partial<Omit<StreamLine, keyof CoreFields>> &
   SourceFields;
+
+/** The `load` of a round whose requests may have waited for the tool's cap on concurrency. */
+export const cappedLoad = (shape: string, rate: number | null | undefined, cap: number): string =>
+  `${shape}${rate ? ` at ${rate}/s` : ""} capped at ${cap}`;
+
+/** The shape and rate that such a `load` asked for. */
+export function askedLoad(load: string | null): { load: string; rate: number } | null {
+  const [, shape, rate] = /^(.+) at ([\d.]+)\/s capped at \d+$/.exec(load ?? "") ?? [];
+  return shape ? { load: shape, rate: Number(rate) } : null;
+}

@@ -1,7 +1,8 @@
-import { groupBy, keyOf } from "../../util/collections.js";
+import { askedLoad } from "../../schema/imported-line.js";
+import { groupBy, groupMap, keyOf } from "../../util/collections.js";
 import type { CellSummary, SummarizedCell } from "../cell-summary.js";
 import { REQUIRED_SHARE } from "../goodput.js";
-import { type ArmRef, type CellRef, cellRef } from "../labels.js";
+import { type ArmRef, type CellRef, cellRef, keyOfArm } from "../labels.js";
 import { LOAD_LEVELS, loadOf, workloadOf } from "../settings.js";
 import { rank } from "./leaders.js";
 
@@ -37,10 +38,31 @@ const workload = ({ summary }: SummarizedCell): string => workloadOf(summary, LO
 
 const meets = ({ goodput }: CellSummary): boolean => goodput?.meets_slo === true;
 
+const curveKey = (cell: CellSummary): string => keyOf(keyOfArm(cell), workloadOf(cell, LOAD_LEVELS));
+
+/** A rate at which another tool may have held requests back. It keeps that tool's words as its `load`. */
+export const isHeldBack = ({ load, rate }: CellSummary): boolean => rate !== null && askedLoad(load) !== null;
+
+/**
+ * Each arm's cells that differ only in their load, lowest first. A rate that was tried only under another tool's cap
+ * stands there too: a miss under the cap is a miss, and anything else is in doubt.
+ */
+export function loadCurves(cells: CellSummary[]): CellSummary[][] {
+  const judged = cells.filter(({ goodput }) => goodput);
+  const curves = groupMap(judged, curveKey);
+  for (const cell of judged.toSorted((a, b) => Number(meets(a)) - Number(meets(b)))) {
+    const asked = askedLoad(cell.load);
+    if (!asked) continue;
+    const curve = curves.get(curveKey({ ...cell, ...asked }));
+    if (curve?.every(({ rate }) => rate !== asked.rate)) curve.push({ ...cell, rate: asked.rate });
+  }
+  return [...curves.values()].map((curve) => curve.sort((a, b) => loadOf(a) - loadOf(b)));
+}
+
 export function goodputAnswers(cells: SummarizedCell[]): Goodput | null {
   const judged = cells.filter(({ summary }) => summary.goodput);
   if (judged.length === 0) return null;
-  const curves = groupBy(judged, (cell) => keyOf(cell.run_id, cell.arm, workload(cell)));
+  const curves = loadCurves(judged.map(({ summary }) => summary));
   const meeting = judged.filter(({ summary }) => summary.goodput?.meets_slo);
   const most_efficient = groupBy(meeting, workload).flatMap((group) => {
     const {
@@ -55,22 +77,28 @@ export function goodputAnswers(cells: SummarizedCell[]): Goodput | null {
   return { required_share: REQUIRED_SHARE, capacity: curves.map(capacityOf), most_efficient };
 }
 
-function capacityOf(curve: [SummarizedCell, ...SummarizedCell[]]): Capacity {
-  const cells = curve.map(({ summary }) => summary).sort((a, b) => loadOf(a) - loadOf(b));
+function capacityOf(cells: CellSummary[]): Capacity {
+  const own = cells.find((cell) => !isHeldBack(cell)) as CellSummary;
   const firstMiss = cells.findIndex((cell) => !meets(cell));
   const met = firstMiss < 0 ? cells : cells.slice(0, firstMiss);
   // A doubt about one load is settled by a higher one that the server keeps up with.
-  const unbroken = met.slice(0, 1 + met.findLastIndex(({ backlog }) => backlog?.trend !== "doubtful"));
-  const shown = unbroken.findLast(({ goodput }) => goodput?.shown);
+  const unbroken = met.slice(
+    0,
+    1 + met.findLastIndex((cell) => cell.backlog?.trend !== "doubtful" && !isHeldBack(cell)),
+  );
+  const shown = unbroken.findLast((cell) => cell.goodput?.shown && !isHeldBack(cell));
   return {
-    run_id: curve[0].run_id,
-    arm: curve[0].arm,
-    workload: workload(curve[0]),
+    run_id: own.run_id,
+    arm: own.arm,
+    workload: workloadOf(own, LOAD_LEVELS),
     highest_concurrency: unbroken.at(-1)?.concurrency ?? null,
     highest_rate: unbroken.at(-1)?.rate ?? null,
     highest_speedup: unbroken.at(-1)?.speedup ?? null,
     shown_load: shown ? loadOf(shown) : null,
     at_least: unbroken.length === cells.length,
-    also_met: cells.slice(met.length).filter(meets).map(loadOf),
+    also_met: cells
+      .slice(met.length)
+      .filter((cell) => meets(cell) && !isHeldBack(cell))
+      .map(loadOf),
   };
 }

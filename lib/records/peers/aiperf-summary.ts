@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { z } from "zod";
+import { cappedLoad } from "../../schema/imported-line.js";
 import { type ReadOptions, readJson } from "../read-json.js";
 import { amount, count, endpointOf, type PeerLoad, type PeerRound, parsed, UNKNOWN_LOAD } from "./peer.js";
 import { kindOf } from "./recognize.js";
@@ -82,5 +83,5 @@ function loadOf(phase: Phase | undefined): PeerLoad {
   if (type === "concurrency") return concurrency ? { load: "closed", concurrency } : UNKNOWN_LOAD;
   if (rate && !concurrency) return { load: type, rate };
   // Requests that waited for a cap were not sent at that rate.
-  return { load: `${type}${rate ? ` at ${rate}/s` : ""}${concurrency ? ` capped at ${concurrency}` : ""}` };
+  return { load: concurrency ? cappedLoad(type, rate, concurrency) : type };
 }

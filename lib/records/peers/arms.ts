@@ -3,7 +3,7 @@ import { groupBy, groupMap, keyOf, sumOf } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import { sha256 } from "../../util/text.js";
 import type { ReadOptions } from "../read-json.js";
-import { type PeerRound, UNKNOWN_LOAD } from "./peer.js";
+import { type PeerRequest, type PeerRound, UNKNOWN_LOAD } from "./peer.js";
 
 export interface PeerArm {
   arm: string;
@@ -14,11 +14,12 @@ export interface PeerArm {
 /** The digest is of its times, so that it is the same however the file was named, encoded or ordered. */
 export type IdentifiedRound = PeerRound & { digest: string };
 
-const LENGTHS = ["prompt_tokens", "completion_tokens"] as const;
 /** Mean lengths differ from this share, and from so many standard errors. */
 const [LENGTH_MARGIN, LENGTH_Z] = [0.1, 4];
 /** Where requests were lost: under a heavier load, more of the long ones fail or are cut off. */
 const ACROSS_LOADS_MARGIN = 0.25;
+/** The most that a chat template is taken to add to the client's count of a prompt. */
+const TEMPLATE_TOKENS = 100;
 const SEPARATELY = "Import each with an --arm of its own.";
 
 /** Sorts rounds into arms. Those of one arm and load will count as repeats, so they must be alike. */
@@ -85,39 +86,69 @@ function cappedAlike({ arm, rounds }: PeerArm): PeerArm {
   };
 }
 
+interface Length {
+  value: number;
+  error: number;
+}
+
 interface Sized {
   round: IdentifiedRound;
-  lengths: ReturnType<typeof meanLength>[];
+  /** Of the prompt and the output. NaN where unknown. */
+  lengths: [Length, Length];
   isWhole: boolean;
 }
 
 /** The files do not say which prompts were asked for, so only the counts show a sweep of lengths. */
 function splitByLengths(whole: PeerArm, { onWarning }: ReadOptions): PeerArm[] {
-  const sized = whole.rounds.map((round) => ({
-    round,
-    lengths: LENGTHS.map((field) => meanLength(round, field)),
-    isWhole: round.missing + round.cutOff === 0 && round.requests.every(({ error }) => error === null),
-  }));
-  const isTold = ({ lengths }: Sized) => lengths.some(({ value }) => !Number.isNaN(value));
+  const sized = whole.rounds.map(sizedOf);
+  const isTold = ({ round, lengths }: Sized) =>
+    round.requests.some(isOk) && lengths.some(({ value }) => !Number.isNaN(value));
   const groups = groupsOfLength(sized.filter(isTold));
+  const nameOf = ([{ lengths }]: [Sized, ...Sized[]]) =>
+    [
+      whole.arm,
+      ...lengths.flatMap(({ value }, at) => (value >= 0 ? `${Math.round(value)}${["in", "out"][at]}` : [])),
+    ].join("-");
+  // Set apart, a round that failed would leave its repeats looking sound.
+  for (const untold of sized.filter((each) => !isTold(each))) {
+    const [fit, other] = groups.filter(([first]) => mayHaveAsked(untold.lengths[0], first.lengths[0]));
+    if (fit && other)
+      throw new UsageError(
+        `${untold.round.place} has no reply that tells its lengths, and may be of ${nameOf(fit)} or of ${nameOf(other)}. Import the results of each length with an --arm of their own.`,
+      );
+    if (fit) fit.push(untold);
+    else groups.push([untold]);
+  }
   if (groups.length <= 1) return [whole];
-  const armOf = (suffix: string, own: Sized[]) => ({
-    arm: `${whole.arm}-${suffix}`,
-    rounds: own.map(({ round }) => round),
-  });
-  const arms = groups.map((own) => {
-    const [prompt, output] = own[0].lengths.map(({ value }) => Math.round(value));
-    return armOf(`${prompt}in-${output}out`, own);
-  });
-  const untold = sized.filter((each) => !isTold(each));
-  if (untold.length > 0) arms.push(armOf("unknown-lengths", untold));
+  const arms = groups.map((own) => ({
+    arm: nameOf(own),
+    rounds: sized.filter((each) => own.includes(each)).map(({ round }) => round),
+  }));
   onWarning?.(
     `Rounds of ${whole.arm} differ in their lengths, and so are not repeats or one curve. They are the arms ${arms.map(({ arm }) => arm).join(", ")}.`,
   );
   return arms;
 }
 
-/** The nearest rounds join first, so that one which fits two groups goes to its own, in whatever order they ran. */
+const isOk = ({ error }: PeerRequest): boolean => error === null;
+
+function sizedOf(round: IdentifiedRound): Sized {
+  const ok = round.requests.filter(isOk);
+  const prompts =
+    ok.length > 0
+      ? ok.map(({ fields }) => fields.prompt_tokens)
+      : round.requests.map(({ askedTokens }) => askedTokens);
+  return {
+    round,
+    lengths: [meanLength(prompts), meanLength(ok.map(({ fields }) => fields.completion_tokens))],
+    isWhole: round.missing + round.cutOff === 0 && ok.length === round.requests.length,
+  };
+}
+
+/**
+ * No two rounds of a group differ. The nearest join first, so that one which fits two groups goes to its own, in
+ * whatever order they ran.
+ */
 function groupsOfLength(rounds: Sized[]): [Sized, ...Sized[]][] {
   const distance = (one: Sized, other: Sized) =>
     sumOf(
@@ -127,31 +158,42 @@ function groupsOfLength(rounds: Sized[]): [Sized, ...Sized[]][] {
   const pairs = rounds
     .flatMap((one, at) => rounds.slice(at + 1).map((other) => ({ one, other, apart: distance(one, other) })))
     .sort((a, b) => a.apart - b.apart);
-  const groupOf = new Map(rounds.map((round) => [round, [round]]));
-  const firstOfEachLoad = (group: Sized[]) =>
-    groupBy(group, ({ round }) => loadKey(round)).map(([first]) => first);
+  // It rises so that many pairs together are no likelier to differ by chance than one.
+  const z = Math.sqrt(LENGTH_Z ** 2 + 2 * Math.log(pairs.length));
+  const groupOf = new Map(
+    rounds.map((round) => [
+      round,
+      { members: [round], unlike: new Set(rounds.filter((other) => lengthsDiffer(round, other, z))) },
+    ]),
+  );
   for (const { one, other } of pairs) {
-    const [ours, theirs] = [groupOf.get(one), groupOf.get(other)] as [Sized[], Sized[]];
-    if (ours === theirs || lengthsDiffer(one, other)) continue;
-    if (firstOfEachLoad(ours).some((a) => firstOfEachLoad(theirs).some((b) => lengthsDiffer(a, b)))) continue;
-    ours.push(...theirs);
-    for (const round of theirs) groupOf.set(round, ours);
+    const [ours, theirs] = [groupOf.get(one), groupOf.get(other)];
+    if (!ours || !theirs || ours === theirs || theirs.members.some((round) => ours.unlike.has(round)))
+      continue;
+    ours.members.push(...theirs.members);
+    for (const round of theirs.unlike) ours.unlike.add(round);
+    for (const round of theirs.members) groupOf.set(round, ours);
   }
-  return groupBy(rounds, (round) => String(rounds.indexOf(groupOf.get(round)?.[0] as Sized)));
+  return groupBy(rounds, (round) => String(rounds.indexOf(groupOf.get(round)?.members[0] as Sized)));
 }
 
-function lengthsDiffer(one: Sized, other: Sized): boolean {
-  const isSameSample = loadKey(one.round) === loadKey(other.round) || (one.isWhole && other.isWhole);
-  const margin = isSameSample ? LENGTH_MARGIN : ACROSS_LOADS_MARGIN;
-  return one.lengths.some((a, at) => {
-    const b = other.lengths[at] as typeof a;
-    const chance = LENGTH_Z * Math.hypot(a.error, b.error);
-    return Math.abs(a.value - b.value) > Math.max(margin * Math.max(a.value, b.value), chance);
-  });
+function lengthsDiffer(one: Sized, other: Sized, z: number): boolean {
+  const [own, others] = [one, other].map(({ round }) => round.loadIfCapped ?? loadKey(round));
+  const margin = own === others || (one.isWhole && other.isWhole) ? LENGTH_MARGIN : ACROSS_LOADS_MARGIN;
+  return one.lengths.some((length, at) => differ(length, other.lengths[at] as Length, margin, z));
 }
 
-function meanLength({ requests }: PeerRound, field: (typeof LENGTHS)[number]) {
-  const values = requests.flatMap(({ error, fields }) => (error === null ? (fields[field] ?? []) : []));
+function mayHaveAsked(asked: Length, read: Length): boolean {
+  const value = Math.min(Math.max(read.value, asked.value), asked.value + TEMPLATE_TOKENS);
+  return !differ({ ...asked, value }, read, ACROSS_LOADS_MARGIN, LENGTH_Z);
+}
+
+const differ = (a: Length, b: Length, margin: number, z: number): boolean =>
+  Math.abs(a.value - b.value) >
+  Math.max(margin * Math.max(a.value, b.value), z * Math.hypot(a.error, b.error));
+
+function meanLength(counts: (number | null | undefined)[]): Length {
+  const values = counts.filter((value) => value != null);
   return {
     value: values.length > 0 ? mean(values) : Number.NaN,
     error: values.length > 1 ? Math.sqrt(sampleVariance(values) / values.length) : 0,

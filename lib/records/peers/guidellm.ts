@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { cappedLoad } from "../../schema/imported-line.js";
 import { countOf } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import { parseJson } from "../../util/text.js";
@@ -132,7 +133,7 @@ function loadOf({ type_, streams, rate, max_concurrency }: Benchmark["config"]["
   if (type_ === "synchronous") return { load: "closed", concurrency: 1 };
   if (type_ === "concurrent" && streams) return { load: "closed", concurrency: streams };
   if ((type_ === "constant" || type_ === "poisson") && rate) return { load: type_, rate };
-  return { load: max_concurrency ? `${type_} capped at ${max_concurrency}` : type_ };
+  return { load: max_concurrency ? cappedLoad(type_, null, max_concurrency) : type_ };
 }
 
 function requestOf(request: Request, { rate }: PeerLoad, error: string | null): PeerRequest {

@@ -13,6 +13,8 @@ export interface PeerRequest {
   end?: number | null;
   /** Null if it succeeded. */
   error: string | null;
+  /** Of a failure: the client's own count of its prompt. */
+  askedTokens?: number;
   gapsMs?: number[] | null;
   text?: string | null;
   /** Empty if the model is known not to have reasoned. */
@@ -26,7 +28,7 @@ export interface PeerLoad {
   load: string;
   concurrency?: number;
   rate?: number;
-  /** What `load` would be, had the tool's cap on concurrency been reached. */
+  /** What `load` is if the tool's cap on concurrency may have been reached. */
   loadIfCapped?: string;
 }
 

@@ -1,4 +1,6 @@
+import { STATUS_CODES } from "node:http";
 import { z } from "zod";
+import { cappedLoad } from "../../schema/imported-line.js";
 import { countOf, sumOf } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import type { JsonObject, ReadOptions } from "../read-json.js";
@@ -88,7 +90,16 @@ function requestOf(result: Result, at: number, endpoint: PeerRound["endpoint"]):
   const cause = result.errors[at]?.trim().split("\n").at(-1);
   if (cause || !first || !tokens) {
     const error = cause || "No output, and no cause was recorded";
-    return { sent: sent || null, first: null, last: null, end: latency || null, error, fields: {} };
+    const askedTokens = result.input_lens[at] || undefined;
+    return {
+      sent: sent || null,
+      first: null,
+      last: null,
+      end: latency || null,
+      error,
+      askedTokens,
+      fields: {},
+    };
   }
   return {
     sent,
@@ -113,17 +124,24 @@ function loadOf(result: Result, requests: PeerRequest[]): PeerLoad {
     : { load: shape, rate: rate as number };
   if (limit >= requests.length) return free;
   // Requests that waited for the cap were not sent at that rate, and their TTFT leaves the wait out.
-  const loadIfCapped = `${free.load}${ramp ? "" : ` at ${rate}/s`} capped at ${limit}`;
-  return mayHaveReached(limit, requests) ? { load: loadIfCapped } : { ...free, loadIfCapped };
+  const loadIfCapped = cappedLoad(free.load, free.rate, limit);
+  return { ...(mayHaveReached(limit, requests) ? { load: loadIfCapped } : free), loadIfCapped };
 }
 
-/** A failure whose end is not recorded may have hung, and so holds its place to the last. */
+/** The tool's words for a 4xx but a timeout, which a server sends before it does any work. */
+const REFUSALS = new Set<unknown>(
+  Object.entries(STATUS_CODES).flatMap(([code, reason]) => (/^4(?!08)/.test(code) ? [reason] : [])),
+);
+
+/** Any other failure whose end is not recorded may have hung, and so holds its place to the last. */
 function mayHaveReached(limit: number, requests: PeerRequest[]): boolean {
   if (requests.some(({ sent, error }) => sent === null && error === null)) return true;
   const sends = Float64Array.from(requests, ({ sent }) => sent ?? Number.NEGATIVE_INFINITY).sort();
   const ends = Float64Array.from(
     requests,
-    ({ sent, last, end }) => (sent ?? Number.POSITIVE_INFINITY) + (last ?? end ?? Number.POSITIVE_INFINITY),
+    ({ sent, last, end, error }) =>
+      (sent ?? Number.POSITIVE_INFINITY) +
+      (last ?? end ?? (REFUSALS.has(error) ? 0 : Number.POSITIVE_INFINITY)),
   ).sort();
   return ends.some((end, ended) => (sends[ended + limit - 1] ?? end) < end);
 }

@@ -1,11 +1,11 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { type CellSummary, isOverloaded } from "../../analysis/cell-summary.js";
-import type { Capacity, Goodput } from "../../analysis/conclusions/capacity.js";
+import { type Capacity, type Goodput, isHeldBack, loadCurves } from "../../analysis/conclusions/capacity.js";
 import { sloText } from "../../analysis/conclusions/search-words.js";
 import { type CellRef, cellFinder, keyOfArm, type Labels } from "../../analysis/labels.js";
 import { isOpenLoop, LOAD_LEVELS, loadOf, workloadOf } from "../../analysis/settings.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
-import { groupBy, groupMap, keyOf, maxOf, unique } from "../../util/collections.js";
+import { groupBy, keyOf, maxOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { joined, type Section } from "./layout.js";
 
@@ -13,16 +13,24 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
   if (!goodput) return [];
   const judged = cells.filter((cell) => cell.goodput);
   const objectives = unique(judged.map((cell) => sloText(cell.goodput?.slo ?? {}, cell.speech)));
-  const curves = groupMap(judged, (cell) => keyOf(keyOfArm(cell), workloadOf(cell, LOAD_LEVELS)));
+  const curves = new Map(
+    loadCurves(judged).flatMap((curve) =>
+      curve
+        .filter((cell) => !isHeldBack(cell))
+        .map((cell) => [keyOf(keyOfArm(cell), workloadOf(cell, LOAD_LEVELS)), curve] as const),
+    ),
+  );
   const varying = new Set<string>(labels.varying);
-  const answers = goodput.capacity.map((arm) => {
+  // A load that shows no capacity must not take the opening from one that does.
+  const ordered = goodput.capacity.toSorted((a, b) => Number(hasNoLevel(a)) - Number(hasNoLevel(b)));
+  const answers = ordered.map((arm) => {
     const curve = curves.get(keyOf(keyOfArm(arm), arm.workload)) as CellSummary[];
     const where = arm.workload.split(",").filter((part) => varying.has(part.split("=")[0] as string));
     return {
       arm,
       bestShare: maxOf(curve, (cell) => cell.goodput?.share ?? 0),
       where: where.length > 0 ? ` (${where.join(" ")})` : "",
-      ...capacityAnswer(arm, curve, goodput),
+      ...capacityAnswer(arm, curve, goodput, varying.has("load")),
     };
   });
   const capacities = groupBy(answers, ({ where, claim, doubt }) => keyOf(where, claim, doubt)).map(
@@ -49,13 +57,18 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
   return [{ title, sentences: [...capacities, ...thriftiest] }];
 }
 
+const highestOf = (arm: Capacity): number | null =>
+  arm.highest_concurrency ?? arm.highest_rate ?? arm.highest_speedup;
+const hasNoLevel = (arm: Capacity): boolean => highestOf(arm) === null && arm.at_least;
+
 function capacityAnswer(
   arm: Capacity,
   curve: CellSummary[],
   { required_share }: Goodput,
+  namesLoad: boolean,
 ): { claim: string; doubt: string } {
   const { shown_load: shown, at_least, also_met } = arm;
-  const highest = arm.highest_concurrency ?? arm.highest_rate ?? arm.highest_speedup;
+  const highest = highestOf(arm);
   const { rate, speedup, by_turn } = curve[0] as CellSummary;
   function load(...values: number[]): string {
     const list = listed(values.map(numeral));
@@ -66,9 +79,9 @@ function capacityAnswer(
   const next = curve.toSorted((a, b) => loadOf(a) - loadOf(b)).find((cell) => loadOf(cell) > (highest ?? 0));
   const miss = next && `${missOf(next)} at ${load(loadOf(next))}`;
   const beyond = also_met.length > 0 && `${miss}, though not at ${load(...also_met)}`;
-  if (highest === null && at_least)
+  if (hasNoLevel(arm))
     return {
-      claim: `Not missed under ${curve[0]?.load ?? "an unknown load"}`,
+      claim: namesLoad ? "Not missed" : `Not missed under ${curve[0]?.load ?? "an unknown load"}`,
       doubt: "That load is no steady rate or concurrency, so it shows no capacity.",
     };
   if (highest === null)
@@ -102,5 +115,6 @@ function capacityAnswer(
 
 function missOf(cell: CellSummary): string {
   if (isOverloaded(cell)) return "Overloaded";
-  return cell.goodput?.meets_slo ? "Perhaps overloaded" : "Missed";
+  if (!cell.goodput?.meets_slo) return "Missed";
+  return isHeldBack(cell) ? "Perhaps held back by the tool's cap" : "Perhaps overloaded";
 }

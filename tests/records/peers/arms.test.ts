@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { compare, formatSummary, importResults, report, summarize } from "../../../lib/index.js";
+import { seededRandom } from "../../../lib/util/random.js";
 import { streambench } from "../../helpers/cli.js";
 import { failure, waves } from "../../helpers/results.js";
 import { fixture, imported, saved, VLLM, VLLM_AGAIN } from "./files.js";
@@ -113,10 +114,39 @@ test("a round goes to the arm that is nearest in length, in whatever order they 
   }
 });
 
-test("a round in which all failed is not guessed into one of several lengths", async () => {
-  const failed = [800, 4, { errors: Array(8).fill("Timeout"), completed: 0 }];
-  expect(await armsOfSweep(failed, [800, 2])).toEqual(["a 2", "a 4"]);
-  expect(await armsOfSweep(failed, [1000, 2], [800, 2])).toContain("a-unknown-lengths 4");
+test("no two rounds of a fine sweep of lengths that differ by over 10% are repeats, in either order", async () => {
+  const lengths = Array.from({ length: 10 }, (_, at) => 1000 + 100 * at);
+  for (const order of [lengths, lengths.toReversed()]) {
+    const results = order.map((length, at) => ({
+      ...VLLM,
+      date: `20260101-00000${at}`,
+      input_lens: Array(8).fill(length),
+    }));
+    const { cells } = await imported(saved(...results), { arm: "a" });
+    expect(Math.min(...cells.map(({ prompt_tokens: { min, max } }) => min / max))).toBeGreaterThanOrEqual(
+      0.9,
+    );
+  }
+});
+
+test("many repeats with prompts of random lengths stay one arm", async () => {
+  const random = seededRandom(1);
+  const results = Array.from({ length: 40 }, (_, at) => ({
+    ...{ ...VLLM, date: `20260101-0000${10 + at}` },
+    input_lens: Array.from({ length: 8 }, () => 500 + Math.round(1000 * random())),
+  }));
+  expect((await imported(saved(...results))).cells).toMatchObject([{ rounds: 40 }]);
+});
+
+test("a round in which all failed goes with the prompts that it sent, and is not guessed", async () => {
+  const failed = (length) => [length, 4, { errors: Array(8).fill("Timeout"), completed: 0 }];
+  // The server's count holds its chat template.
+  expect(await armsOfSweep(failed(32), [67, 2])).toEqual(["a 2", "a 4"]);
+  expect(await armsOfSweep(failed(1000), [4000, 2], [1000, 2])).toEqual(["a-1000 2", "a-1000 4", "a-4000 2"]);
+  expect(await armsOfSweep(failed(9000), [1000, 2])).toEqual(["a-1000 2", "a-9000in 4"]);
+  await expect(armsOfSweep(failed(0), [4000, 2], [1000, 2])).rejects.toThrow(
+    "may be of a-4000in-12out or of a-1000in-12out. Import",
+  );
 });
 
 test("a second --arm is refused, as it would pool two servers", async () => {

@@ -123,12 +123,47 @@ test("failures that may have hung count against the cap", async () => {
   const cellOf = async (result) => (await imported(saved(result))).cell.cell;
   expect(await cellOf(spaced(2))).toBe("load=poisson,rate=1");
   expect(await cellOf(spaced(3))).toBe("load=poisson at 1/s capped at 4");
+  const refused = spaced(9).errors.map((error) => error && "Bad Request");
+  expect(await cellOf({ ...spaced(9), errors: refused })).toBe("load=poisson,rate=1");
   expect(await cellOf({ ...spaced(3), latencies: Array(20).fill(0.2) })).toBe("load=poisson,rate=1");
 });
 
 test("a round that reached the cap stays with its repeats", async () => {
   const { cells } = await imported(saved(spaced(0), spaced(5, "20300101-000000")));
   expect(cells).toMatchObject([{ cell: "load=poisson at 1/s capped at 4", rounds: 2, failed: 5 }]);
+});
+
+test("a round that reached the cap is no repeat of one with other lengths", async () => {
+  const longer = { ...spaced(5, "20300101-000000"), input_lens: Array(20).fill(10) };
+  expect((await imported(saved(spaced(0), longer))).cells.map(({ rounds }) => rounds)).toEqual([1, 1]);
+});
+
+test("a rate that was tried under a cap ends the arm's curve, unless a higher one settles a doubt", async () => {
+  const at = (request_rate, fields) => ({
+    ...spaced(0, `20300101-00000${request_rate}`),
+    request_rate,
+    ...fields,
+  });
+  async function answer(...results) {
+    const summary = await summarize(await importResults(saved(...results)), { slo: { ttft_ms: 500 } });
+    const capacity = summary.goodput.capacity.find(({ workload }) => !workload.includes("capped"));
+    return { ...capacity, text: formatSummary(summary, "md") };
+  }
+  const [missed, held] = [
+    { ...spaced(5), request_rate: 2 },
+    at(2, { max_concurrency: 1, latencies: Array(20).fill(1.5) }),
+  ];
+  expect(await answer(at(1), missed, at(4))).toMatchObject({
+    ...{ highest_rate: 1, at_least: false, also_met: [4] },
+    text: expect.stringContaining("Missed at 2 requests/s, though not at 4"),
+  });
+  expect(await answer(at(1), held)).toMatchObject({
+    ...{ highest_rate: 1, at_least: false },
+    text: expect.stringMatching(
+      /held back by the tool's cap at 2 requests\/s[\s\S]*Not missed \(load=poisson at 2/,
+    ),
+  });
+  expect(await answer(at(1), held, at(4))).toMatchObject({ highest_rate: 4, at_least: true });
 });
 
 test("under a cap, an SLO is neither proven nor called missed", async () => {
