@@ -2,7 +2,7 @@ import { quantileSorted } from "simple-statistics";
 import { floatFields, formatLine } from "../../schema/fields.js";
 import { anyStreamLineSchema, type ImportedLine } from "../../schema/imported-line.js";
 import { coreFields } from "../../schema/stream-line.js";
-import { ensure, keyOf, recordOf } from "../../util/collections.js";
+import { ensure, keyOf, recordOf, unique } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import { clip, plural, sha256 } from "../../util/text.js";
 import type { ReadOptions } from "../read-json.js";
@@ -28,8 +28,10 @@ export function linesOf({ arm, rounds }: PeerArm, options: ReadOptions): Importe
     ),
   ).slice(0, 12)}`;
   const repeats = new Map<unknown, { count: number }>();
+  // A round in which all failed does not show it, and would leave its repeats and its arm's curve.
+  const [usual, other] = unique(rounds.flatMap((round) => isStreamed(round) ?? []));
   return rounds.flatMap((round) => {
-    const common = roundFields(round);
+    const common = roundFields(round, isStreamed(round) ?? (other === undefined ? usual : undefined));
     const repeat = ensure(repeats, common.cell, () => ({ count: 0 })).count++;
     return requestFields(round, options).map((own) => inOrder({ arm, run_id, repeat, ...common, ...own }));
   });
@@ -41,7 +43,12 @@ function inOrder(fields: Fields): ImportedLine {
   return { ...BLANK, ...recordOf(known, (name) => fields[name] ?? null) } as unknown as ImportedLine;
 }
 
-function roundFields(round: IdentifiedRound): Fields {
+function isStreamed({ requests }: PeerRound): boolean | undefined {
+  const ok = requests.filter(({ error }) => error === null);
+  return ok.length > 0 ? ok.some(({ first }) => first !== null) : undefined;
+}
+
+function roundFields(round: IdentifiedRound, stream: boolean | undefined): Fields {
   const { tool, requests, digest, rate } = round;
   const leftOut = round.missing + round.cutOff;
   // A closed loop that has no request to send after its first ones is a wave.
@@ -50,8 +57,6 @@ function roundFields(round: IdentifiedRound): Fields {
     requests.length <= (round.concurrency ?? 0) &&
     !requests.some(({ fields }) => fields.turn);
   const [load, concurrency] = isWave ? ["wave", requests.length] : [round.load, round.concurrency];
-  const ok = requests.filter(({ error }) => error === null);
-  const stream = ok.length > 0 ? ok.some(({ first }) => first !== null) : undefined;
   const cell = Object.entries({ concurrency, load, rate, stream: stream === false ? stream : undefined })
     .flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`))
     .join(",");

@@ -149,6 +149,16 @@ test("a round in which all failed goes with the prompts that it sent, and is not
   );
 });
 
+test("a load at which all failed is a load that was tried", async () => {
+  const at = (max_concurrency, fields) => ({
+    ...{ ...VLLM, date: `20260101-00000${max_concurrency}`, request_rate: "inf", max_concurrency },
+    ...fields,
+  });
+  const lines = await importResults(saved(at(2), at(4, { errors: Array(8).fill("Timeout"), completed: 0 })));
+  const { goodput } = await summarize(lines, { slo: { ttft_ms: 60_000 } });
+  expect(goodput.capacity).toMatchObject([{ highest_concurrency: 2, at_least: false }]);
+});
+
 test("a second --arm is refused, as it would pool two servers", async () => {
   const args = [saved(VLLM), "--arm", "fast", saved(VLLM_AGAIN), "--arm", "slow"];
   expect(await streambench(["import", ...args])).toMatchObject({
