@@ -18,8 +18,8 @@ export type IdentifiedRound = PeerRound & { digest: string };
 const [LENGTH_MARGIN, LENGTH_Z] = [0.1, 4];
 /** Where requests were lost: under a heavier load, more of the long ones fail or are cut off. */
 const ACROSS_LOADS_MARGIN = 0.25;
-/** The most that a chat template is taken to add to the client's count of a prompt. */
-const TEMPLATE_TOKENS = 100;
+/** What a chat template may add to the client's count of a prompt: without and with a system prompt of its own. */
+const TEMPLATE_TOKENS = [100, 1000] as const;
 const SEPARATELY = "Import each with an --arm of its own.";
 
 /** Sorts rounds into arms. Those of one arm and load will count as repeats, so they must be alike. */
@@ -88,13 +88,16 @@ function cappedAlike({ arm, rounds }: PeerArm): PeerArm {
 
 interface Length {
   value: number;
-  error: number;
+  variance: number;
+  count: number;
 }
 
 interface Sized {
   round: IdentifiedRound;
   /** Of the prompt and the output. NaN where unknown. */
   lengths: [Length, Length];
+  /** Of the prompts with those that failed, as the survivors may be the short ones. */
+  sent: Length;
   isWhole: boolean;
 }
 
@@ -111,10 +114,17 @@ function splitByLengths(whole: PeerArm, { onWarning }: ReadOptions): PeerArm[] {
     ].join("-");
   // Set apart, a round that failed would leave its repeats looking sound.
   for (const untold of sized.filter((each) => !isTold(each))) {
-    const [fit, other] = groups.filter(([first]) => mayHaveAsked(untold.lengths[0], first.lengths[0]));
+    const [fit, other] =
+      TEMPLATE_TOKENS.map((added) =>
+        groups.filter(([first]) => mayHaveAsked(untold.sent, added, first.lengths[0])),
+      ).find(({ length }) => length > 0) ?? [];
     if (fit && other)
       throw new UsageError(
         `${untold.round.place} has no reply that tells its lengths, and may be of ${nameOf(fit)} or of ${nameOf(other)}. Import the results of each length with an --arm of their own.`,
+      );
+    if (fit && !mayHaveAsked(untold.sent, TEMPLATE_TOKENS[0], fit[0].lengths[0]))
+      onWarning?.(
+        `${untold.round.place} has no reply, and counts with ${fit[0].round.place}, whose prompts a chat template may have lengthened. If their lengths differed, import each with an --arm of its own.`,
       );
     if (fit) fit.push(untold);
     else groups.push([untold]);
@@ -134,13 +144,14 @@ const isOk = ({ error }: PeerRequest): boolean => error === null;
 
 function sizedOf(round: IdentifiedRound): Sized {
   const ok = round.requests.filter(isOk);
-  const prompts =
-    ok.length > 0
-      ? ok.map(({ fields }) => fields.prompt_tokens)
-      : round.requests.map(({ askedTokens }) => askedTokens);
+  const sent = meanLength(
+    round.requests.map((each) => (isOk(each) ? each.fields.prompt_tokens : each.askedTokens)),
+  );
+  const prompts = ok.length > 0 ? meanLength(ok.map(({ fields }) => fields.prompt_tokens)) : sent;
   return {
     round,
-    lengths: [meanLength(prompts), meanLength(ok.map(({ fields }) => fields.completion_tokens))],
+    lengths: [prompts, meanLength(ok.map(({ fields }) => fields.completion_tokens))],
+    sent,
     isWhole: round.missing + round.cutOff === 0 && ok.length === round.requests.length,
   };
 }
@@ -180,22 +191,30 @@ function groupsOfLength(rounds: Sized[]): [Sized, ...Sized[]][] {
 function lengthsDiffer(one: Sized, other: Sized, z: number): boolean {
   const [own, others] = [one, other].map(({ round }) => round.loadIfCapped ?? loadKey(round));
   const margin = own === others || (one.isWhole && other.isWhole) ? LENGTH_MARGIN : ACROSS_LOADS_MARGIN;
-  return one.lengths.some((length, at) => differ(length, other.lengths[at] as Length, margin, z));
+  const differIn = (lengthOf: (round: Sized) => Length) => differ(lengthOf(one), lengthOf(other), margin, z);
+  return (
+    differIn(({ lengths }) => lengths[1]) ||
+    (differIn(({ lengths }) => lengths[0]) && differIn(({ sent }) => sent))
+  );
 }
 
-function mayHaveAsked(asked: Length, read: Length): boolean {
-  const value = Math.min(Math.max(read.value, asked.value), asked.value + TEMPLATE_TOKENS);
+function mayHaveAsked(asked: Length, added: number, read: Length): boolean {
+  const value = Math.min(Math.max(read.value, asked.value), asked.value + added);
   return !differ({ ...asked, value }, read, ACROSS_LOADS_MARGIN, LENGTH_Z);
 }
 
-const differ = (a: Length, b: Length, margin: number, z: number): boolean =>
-  Math.abs(a.value - b.value) >
-  Math.max(margin * Math.max(a.value, b.value), z * Math.hypot(a.error, b.error));
+function differ(a: Length, b: Length, margin: number, z: number): boolean {
+  // Pooled, since a survivor or two show no spread.
+  const squares = sumOf([a, b], ({ variance, count }) => variance * (count - 1));
+  const error = Math.sqrt((squares / Math.max(1, a.count + b.count - 2)) * (1 / a.count + 1 / b.count));
+  return Math.abs(a.value - b.value) > Math.max(margin * Math.max(a.value, b.value), z * error);
+}
 
 function meanLength(counts: (number | null | undefined)[]): Length {
   const values = counts.filter((value) => value != null);
   return {
     value: values.length > 0 ? mean(values) : Number.NaN,
-    error: values.length > 1 ? Math.sqrt(sampleVariance(values) / values.length) : 0,
+    variance: values.length > 1 ? sampleVariance(values) : 0,
+    count: values.length,
   };
 }

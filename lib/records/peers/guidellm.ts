@@ -72,9 +72,16 @@ const KEEP_ALL = "Run GuideLLM again without --sample-requests (from 0.7, withou
 /** A round for each benchmark, which is one load level. */
 export function guidellmRounds(value: JsonObject, place: string): PeerRound[] {
   const { metadata, benchmarks } = parsed(reportSchema, value, place);
-  return benchmarks.map((benchmark, at) =>
+  const rounds = benchmarks.map((benchmark, at) =>
     roundOf(benchmark, `${place}, benchmark ${at + 1}`, metadata?.guidellm_version ?? null),
   );
+  // A file has one backend, which a benchmark without a reply may not tell.
+  const told = rounds.find(({ requests }) => requests.some(({ error }) => error === null));
+  return rounds.map((round) => ({
+    ...round,
+    model: round.model ?? told?.model ?? null,
+    endpoint: round.endpoint ?? told?.endpoint ?? null,
+  }));
 }
 
 function roundOf(benchmark: Benchmark, place: string, version: string | null): PeerRound {
@@ -152,6 +159,7 @@ function requestOf(request: Request, { rate }: PeerLoad, error: string | null): 
     last: after(timings.last_token_iteration) ?? (error === null ? end : null),
     end,
     error,
+    askedTokens: request.prompt_tokens || undefined,
     text: request.output,
     reasoning: request.reasoning_output === undefined ? null : (request.reasoning_output ?? ""),
     fields: {

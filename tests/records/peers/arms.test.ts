@@ -91,6 +91,7 @@ async function armsOfSweep(...rounds) {
   const { cells } = await imported(saved(...results), { arm: "a" });
   return cells.map(({ arm, concurrency }) => `${arm.replace("in-12out", "")} ${concurrency}`).sort();
 }
+const PER_REQUEST = Object.keys(VLLM).filter((name) => VLLM[name]?.length === 8 && Array.isArray(VLLM[name]));
 const LOSSY = { errors: VLLM.errors.with(0, "Timeout"), completed: 7 };
 
 test("other lengths under another load are not one curve, unless lost requests may explain them", async () => {
@@ -142,11 +143,57 @@ test("a round in which all failed goes with the prompts that it sent, and is not
   const failed = (length) => [length, 4, { errors: Array(8).fill("Timeout"), completed: 0 }];
   // The server's count holds its chat template.
   expect(await armsOfSweep(failed(32), [67, 2])).toEqual(["a 2", "a 4"]);
+  expect(await armsOfSweep(failed(128), [628, 2])).toEqual(["a 2", "a 4"]);
+  expect(await armsOfSweep(failed(512), [1024, 2], [540, 2])).toEqual(["a-1024 2", "a-540 2", "a-540 4"]);
   expect(await armsOfSweep(failed(1000), [4000, 2], [1000, 2])).toEqual(["a-1000 2", "a-1000 4", "a-4000 2"]);
   expect(await armsOfSweep(failed(9000), [1000, 2])).toEqual(["a-1000 2", "a-9000in 4"]);
   await expect(armsOfSweep(failed(0), [4000, 2], [1000, 2])).rejects.toThrow(
     "may be of a-4000in-12out or of a-1000in-12out. Import",
   );
+});
+
+test("a failed round that joins much longer prompts is warned of", async () => {
+  const failed = {
+    ...VLLM_AGAIN,
+    input_lens: Array(8).fill(128),
+    errors: Array(8).fill("Timeout"),
+    completed: 0,
+  };
+  const warningsAt = async (length) =>
+    (
+      await imported(saved({ ...VLLM, input_lens: Array(8).fill(length) }, failed), { arm: "a" })
+    ).warnings.join();
+  expect(await warningsAt(628)).toContain("a chat template may have lengthened");
+  expect(await warningsAt(160)).not.toContain("chat template");
+});
+
+test("survivors that are short by chance or by selection do not leave their arm", async () => {
+  const round = (max_concurrency, isOk, field) => {
+    const lengths = Array.from({ length: 104 }, (_, at) => 20 + 4 * at);
+    const many = (name) => [name, Array(13).fill(VLLM[name]).flat()];
+    const errors = lengths.map((_, at) => (isOk(at) ? "" : "Timeout"));
+    return {
+      ...{ ...VLLM, ...Object.fromEntries(PER_REQUEST.map(many)), max_concurrency, errors, [field]: lengths },
+      ...{
+        date: `20260101-00000${max_concurrency}`,
+        num_prompts: 104,
+        completed: errors.filter((e) => !e).length,
+      },
+    };
+  };
+  for (const [field, survivors] of [
+    ["input_lens", 30],
+    ["output_lens", 1],
+  ]) {
+    const { cells } = await imported(
+      saved(
+        round(2, () => true, field),
+        round(4, (at) => at < survivors, field),
+      ),
+      { arm: "a" },
+    );
+    expect(cells.map(({ arm }) => arm)).toEqual(["a", "a"]);
+  }
 });
 
 test("a load at which all failed is a load that was tried", async () => {

@@ -91,3 +91,41 @@ test.each([
 ])("refuses lists that would mislead: %#", async (edit, message) => {
   await expect(importResults(edited(edit))).rejects.toThrow(message);
 });
+
+/** The benchmark at so many streams, a minute later for each, with prompts of that length. */
+function variant(streams, prompt_tokens, { isFailed = false, model = "sim" } = {}) {
+  const benchmark = structuredClone(BENCHMARK);
+  const { config, requests, metrics } = benchmark;
+  Object.assign(config, {
+    strategy: { type_: "concurrent", streams },
+    backend: { ...config.backend, model },
+  });
+  for (const request of [...requests.successful, ...requests.errored])
+    Object.assign(request, { prompt_tokens, request_args: isFailed ? null : '{"body":{"model":"sim"}}' });
+  if (isFailed) {
+    Object.assign(requests, { successful: [], errored: requests.successful });
+    Object.assign(metrics.request_totals, { successful: 0, errored: TOTALS.successful });
+  }
+  benchmark.start_time -= (streams + prompt_tokens) / 1e7;
+  return benchmark;
+}
+const armsOf = async (...benchmarks) =>
+  (await imported(saved({ ...REPORT, benchmarks }))).cells.map(({ arm, ok }) => [
+    arm.replace(/in.*/, ""),
+    ok > 0,
+  ]);
+
+test("a benchmark in which all failed has the model that the others asked for", async () => {
+  expect(await armsOf(variant(2, 16, { model: "" }), variant(4, 16, { model: "", isFailed: true }))).toEqual([
+    ["guidellm-sim", true],
+    ["guidellm-sim", false],
+  ]);
+});
+
+test("a benchmark in which all failed is no repeat of one with much shorter prompts", async () => {
+  const arms = await armsOf(variant(2, 1000), variant(2, 32000, { isFailed: true }));
+  expect(arms.sort()).toEqual([
+    ["guidellm-sim-1000", true],
+    ["guidellm-sim-32000", false],
+  ]);
+});
