@@ -78,6 +78,18 @@ test("a redone round counts as abandoned, also while it is still in both files",
   }
 });
 
+test("a crash names its load where that has no row", async () => {
+  const streams = waves();
+  async function messageAt(cell) {
+    const event = { at: "", launch_id: "launch-1", round_id: null, start_ms: null, message: "exit 137" };
+    const run = runFile({ events: [{ ...event, kind: "server_crashed", arm: "a", cell }] });
+    const { findings } = await summarize(writeRun({ streams, rounds: roundLines(streams), run }));
+    return findings.find(({ code }) => code === "server_crashed").message;
+  }
+  expect(await messageAt("concurrency=64,max_tokens=101")).toContain("at concurrency=64, where nothing was");
+  expect(await messageAt(streams[0].cell)).not.toContain("nothing was");
+});
+
 test("a round that was redone after an interruption is no crash", async () => {
   const abandoned = waves({ repeats: 1, round_id: "round-lost", ...failure("aborted") });
   expect(await findingCodes(writeRun({ streams: waves(), abandoned, run: runFile() }))).toEqual([]);

@@ -216,6 +216,7 @@ test("no arm that the table shows ahead of the rounds' best is said to be behind
     "m",
     "b",
   ]);
+  expect(await lead(three)).toContain("no arm leads in median TTFT");
   const untested = [...arm("a", (repeat) => (repeat < 2 ? 100 : 160), 3), ...arm("b", () => 110, 1)];
   expect(await lead(untested)).not.toContain("round by round");
 });

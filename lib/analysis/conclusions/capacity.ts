@@ -15,7 +15,7 @@ export interface Capacity extends ArmRef {
   highest_speedup: number | null;
   /** The highest of those loads at which the data prove it: `goodput.shown`. */
   shown_load: number | null;
-  /** No higher load was tried. */
+  /** No higher load was measured. */
   at_least: boolean;
   /** Loads that met it beyond one that did not. */
   also_met: number[];

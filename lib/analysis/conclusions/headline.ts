@@ -29,7 +29,7 @@ export interface Headline {
   /** The best of the arms that are shown to be behind. */
   next: (CellRef & { value: number }) | null;
   left_out: (CellRef & { reason: string })[];
-  /** Where the first leader is ahead over pooled streams, yet shown to be behind round by round: the arm that beats it. */
+  /** Where a leader is ahead over pooled streams, yet shown to be behind round by round: the arm that beats it. */
   ahead_by_rounds: CellRef | null;
 }
 
@@ -89,7 +89,9 @@ function headlineOf(
     next: next ? { ...cellRef(next.cell), value: figureOf(next) } : null,
     left_out: barred.map(({ cell, obstacle }) => ({ ...cellRef(cell), reason: obstacle.reason })),
     ahead_by_rounds:
-      hasIntervals && best && ranked[0] && !ranked.includes(best.cell) ? cellRef(ranked[0]) : null,
+      hasIntervals && ranked[0] && ahead.some(({ cell }) => !ranked.includes(cell))
+        ? cellRef(ranked[0])
+        : null,
   };
 }
 

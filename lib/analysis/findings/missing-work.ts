@@ -4,7 +4,7 @@ import { groupBy, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import type { SummarizedCell } from "../cell-summary.js";
 import { armNames } from "../labels.js";
-import { isInWaves } from "../settings.js";
+import { isInWaves, LOAD_LEVELS } from "../settings.js";
 import { listed, numeral, quoted } from "../words.js";
 import type { Observation, WideObservation } from "./finding.js";
 
@@ -53,12 +53,20 @@ function crashes(shards: RunFile[], cells: SummarizedCell[]): WideObservation | 
   const redone = sumOf(hit, (cell) => cell.crashedRounds.length);
   const failed = sumOf(hit, (cell) => cell.summary.failed_in_crashes);
   const message = events.find((event) => event.message)?.message;
+  // A load that ended the server in its warm-up has no row to point at.
+  const loads = events
+    .filter((event) => cellsNamed(cells, [event]).length === 0)
+    .flatMap(
+      ({ cell }) =>
+        cell?.split(",").filter((part) => LOAD_LEVELS.some((name) => part.startsWith(`${name}=`))) ?? [],
+    );
   return {
     code: "server_crashed",
     cells: hit,
     evidence:
       `The server stopped answering ${events.length === 1 ? "once" : `${numeral(events.length)} times`} ` +
       `under ${armNames(events.map(({ arm }) => arm))}${message ? `: ${quoted(message)}` : ""}.` +
+      (loads.length > 0 ? ` It did so at ${listed(unique(loads))}, where nothing was measured.` : "") +
       (redone > 0
         ? ` The figures leave out ${plural(redone, "abandoned round")}, in which ${plural(failed, "stream")} failed, and show the server only when it lived.`
         : ""),

@@ -21,18 +21,19 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
     ),
   );
   const varying = new Set<string>(labels.varying);
-  // A load that shows no capacity must not take the opening from one that does.
-  const ordered = goodput.capacity.toSorted((a, b) => Number(hasNoLevel(a)) - Number(hasNoLevel(b)));
-  const answers = ordered.map((arm) => {
+  const answers = goodput.capacity.map((arm) => {
     const curve = curves.get(keyOf(keyOfArm(arm), arm.workload)) as CellSummary[];
     const where = arm.workload.split(",").filter((part) => varying.has(part.split("=")[0] as string));
     return {
       arm,
+      hasLevel: curve.some((cell) => loadOf(cell) > 0),
       bestShare: maxOf(curve, (cell) => cell.goodput?.share ?? 0),
       where: where.length > 0 ? ` (${where.join(" ")})` : "",
       ...capacityAnswer(arm, curve, goodput, varying.has("load")),
     };
   });
+  // A load that can show no capacity must not take the opening from one that does.
+  answers.sort((a, b) => Number(b.hasLevel) - Number(a.hasLevel));
   const capacities = groupBy(answers, ({ where, claim, doubt }) => keyOf(where, claim, doubt)).map(
     (alike) => {
       const { where, claim, doubt } = alike[0];
@@ -57,10 +58,6 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
   return [{ title, sentences: [...capacities, ...thriftiest] }];
 }
 
-const highestOf = (arm: Capacity): number | null =>
-  arm.highest_concurrency ?? arm.highest_rate ?? arm.highest_speedup;
-const hasNoLevel = (arm: Capacity): boolean => highestOf(arm) === null && arm.at_least;
-
 function capacityAnswer(
   arm: Capacity,
   curve: CellSummary[],
@@ -68,7 +65,7 @@ function capacityAnswer(
   namesLoad: boolean,
 ): { claim: string; doubt: string } {
   const { shown_load: shown, at_least, also_met } = arm;
-  const highest = highestOf(arm);
+  const highest = arm.highest_concurrency ?? arm.highest_rate ?? arm.highest_speedup;
   const { rate, speedup, by_turn } = curve[0] as CellSummary;
   function load(...values: number[]): string {
     const list = listed(values.map(numeral));
@@ -76,10 +73,14 @@ function capacityAnswer(
       ? `${speedup === null ? "concurrency" : "speedup"} ${list}`
       : `${list} ${by_turn ? "sessions" : "requests"}/s`;
   }
-  const next = curve.toSorted((a, b) => loadOf(a) - loadOf(b)).find((cell) => loadOf(cell) > (highest ?? 0));
-  const miss = next && `${missOf(next)} at ${load(loadOf(next))}`;
+  const above = curve.filter((cell) => loadOf(cell) > (highest ?? 0));
+  const [next] = above;
+  const missed = above.find(({ goodput }) => !goodput?.meets_slo);
+  const missAt = (cell: CellSummary) => `${missOf(cell)} at ${load(loadOf(cell))}`;
+  const miss =
+    next && missAt(next) + (missed && missed !== next ? `, and ${missAt(missed).toLowerCase()}` : "");
   const beyond = also_met.length > 0 && `${miss}, though not at ${load(...also_met)}`;
-  if (hasNoLevel(arm))
+  if (highest === null && at_least)
     return {
       claim: namesLoad ? "Not missed" : `Not missed under ${curve[0]?.load ?? "an unknown load"}`,
       doubt: "That load is no steady rate or concurrency, so it shows no capacity.",
@@ -92,7 +93,7 @@ function capacityAnswer(
   const top = curve.find((cell) => loadOf(cell) === highest) as CellSummary;
   const low = top.goodput?.share_low ?? 0;
   const after = (beyond || (next && missOf(next) !== "Missed")) && `${beyond || miss}.`;
-  const reach = at_least ? `at least ${load(highest)}, the highest tried` : load(highest);
+  const reach = at_least ? `at least ${load(highest)}, the highest measured` : load(highest);
   if (shown === highest) return { claim: `Met up to ${reach}, with 95% confidence`, doubt: after || "" };
   const isUnsettled = top.backlog ? top.backlog.trend !== "steady" : isOpenLoop(top);
   const ofRounds = isUnsettled

@@ -366,7 +366,7 @@ describe("an SLO", () => {
     [{ 1: 100, 2: 300, 4: 300, 8: 100 }, 1, "Missed at concurrency 2, though not at concurrency 8"],
     [{ 2: 300, 4: 300, 8: 100 }, null, "Missed at concurrency 2, though not at concurrency 8"],
     [{ 2: 100, 4: 100, 8: 300 }, 4, "Met up to concurrency 4, with 95% confidence"],
-    [{ 2: 100, 4: 100 }, 4, "Met up to at least concurrency 4, the highest tried"],
+    [{ 2: 100, 4: 100 }, 4, "Met up to at least concurrency 4, the highest measured"],
   ])("is met up to the highest unbroken load: %o", async (ttfts, highest, sentence) => {
     const summary = await summarize(curve(ttfts), { slo });
     expect(summary.goodput.capacity[0].highest_concurrency).toBe(highest);

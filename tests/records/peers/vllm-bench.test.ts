@@ -155,7 +155,7 @@ test("a rate that was tried under a cap ends the arm's curve, unless a higher on
   ];
   expect(await answer(at(1), missed, at(4))).toMatchObject({
     ...{ highest_rate: 1, at_least: false, also_met: [4] },
-    text: expect.stringContaining("Missed at 2 requests/s, though not at 4"),
+    text: expect.stringMatching(/Missed at 2 requests\/s, though not at 4.*Met at no load/),
   });
   expect(await answer(at(1), held)).toMatchObject({
     ...{ highest_rate: 1, at_least: false },
@@ -163,6 +163,9 @@ test("a rate that was tried under a cap ends the arm's curve, unless a higher on
       /held back by the tool's cap at 2 requests\/s[\s\S]*Not missed \(load=poisson at 2/,
     ),
   });
+  expect((await answer(held, at(4, { ttfts: Array(20).fill(0.6) }))).text).toContain(
+    "held back by the tool's cap at 2 requests/s, and missed at 4 requests/s",
+  );
   expect(await answer(at(1), held, at(4))).toMatchObject({ highest_rate: 4, at_least: true });
 });
 
