@@ -114,16 +114,19 @@ async function notebookOn(run) {
   return { opening: outputs[0].text.join(""), charts, energy, gaps };
 }
 
-test("the notebook runs, draws its charts, and agrees with summarize on gaps and energy", async () => {
+test("the notebook runs, draws its charts, and finds summarize's gaps and the card's true draw", async () => {
   const { opening, charts, energy, gaps } = await notebookOn("demo");
   expect([opening, charts]).toEqual(["SIMULATED: 24 streams in 6 rounds\n", 2]);
   const { cells } = await summarize(join(folder, "demo"));
   expect(energy.map(({ arm }) => arm)).toEqual(cells.map(({ arm }) => arm));
   for (const [at, { itl_ms }] of cells.entries()) expect(gaps[at].gap_p99_ms / itl_ms.p99).toBeCloseTo(1, 1);
-  const powered = cells.filter(({ power }) => power);
-  expect(powered).not.toEqual([]);
-  for (const { arm, power } of powered) {
-    expect(energy.find((row) => row.arm === arm).j_per_token / power.j_per_token).toBeCloseTo(1, 1);
+  // The card draws its cap where that binds. Our own figure would not do: on rounds of a second, it moves with how
+  // long the queries at their edges take.
+  const capped = cells.filter(({ power_cap_w }) => power_cap_w <= 300);
+  expect(capped).toHaveLength(2);
+  for (const { arm, power_cap_w, output_tok_s } of capped) {
+    const { j_per_token } = energy.find((row) => row.arm === arm);
+    expect((j_per_token * output_tok_s) / power_cap_w).toBeCloseTo(1, 1);
   }
 });
 
