@@ -71,6 +71,18 @@ function meanOf(cells: SummarizedCell[], read: Reader): Mean {
   return { mean: sum / count, error: Math.sqrt(variance / count) };
 }
 
+/** The standard deviation of single tokens' sizes, as a share of their mean: about that of English text. */
+const TOKEN_SIZE_SPREAD = 0.5;
+
+/** A stream or two show no spread, so the error is at least what chance does to that many tokens. */
+function tokenSizeOf(cells: SummarizedCell[]): Mean {
+  const { mean, error } = meanOf(cells, AMOUNTS.tokenSize);
+  const tokens = sumOf(cells, (cell) =>
+    sumOf(cell.okRows, (row) => (AMOUNTS.tokenSize(cell, row) ? cell.tokensOf(row) : 0)),
+  );
+  return { mean, error: Math.max(error, (TOKEN_SIZE_SPREAD * mean) / Math.sqrt(tokens)) };
+}
+
 export const roundAmounts = (cell: SummarizedCell, amount: Amount): number[] =>
   cell.rounds.map(({ okRows }) => meanOf([{ ...cell, okRows }], AMOUNTS[amount]).mean);
 
@@ -106,7 +118,7 @@ function measureWork(cells: Cells): Work {
     prompt,
     output: meanOf(cells, AMOUNTS.output),
     chars: meanOf(cells, AMOUNTS.chars),
-    tokenSize: meanOf(cells, AMOUNTS.tokenSize),
+    tokenSize: tokenSizeOf(cells),
     simulated: cells.some((cell) => cell.simulated),
     overloaded: cells.some(({ summary }) => isOverloaded(summary)),
     failures: pooled(cells.map(failuresOf)),

@@ -174,6 +174,17 @@ describe("unequal work", () => {
     );
   });
 
+  test("a short reply or two are not taken for two tokenizers, and long ones are", async () => {
+    const codesOf = (tokens) =>
+      findingCodes(
+        [4.8, 6].flatMap((size, at) =>
+          waves({ arm: `m${at}`, concurrency: 1, repeats: 1, tokens, text_chars: Math.round(size * tokens) }),
+        ),
+      );
+    expect(await codesOf(16)).not.toContain("unequal_work");
+    expect(await codesOf(512)).toContain("unequal_work");
+  });
+
   test("quantizations of one model whose texts differ a little are not taken for two tokenizers", async () => {
     const codesOf = async (sizes) => {
       const lines = ["f16", "q8_0"].flatMap((quantization, at) => {
