@@ -78,7 +78,7 @@ test("a redone round counts as abandoned, also while it is still in both files",
   }
 });
 
-test("a crash names its load where that has no row", async () => {
+test("a crash names its arm and workload where that has no row", async () => {
   const streams = waves();
   async function messageAt(cell) {
     const event = { at: "", launch_id: "launch-1", round_id: null, start_ms: null, message: "exit 137" };
@@ -86,8 +86,14 @@ test("a crash names its load where that has no row", async () => {
     const { findings } = await summarize(writeRun({ streams, rounds: roundLines(streams), run }));
     return findings.find(({ code }) => code === "server_crashed").message;
   }
-  expect(await messageAt("concurrency=64,max_tokens=101")).toContain("at concurrency=64, where nothing was");
-  expect(await messageAt(streams[0].cell)).not.toContain("nothing was");
+  const [{ cell }] = streams;
+  expect(await messageAt(cell.replace("concurrency=4", "concurrency=64"))).toContain(
+    "Nothing was measured of a at concurrency=64.",
+  );
+  expect(await messageAt(cell.replace("max_tokens=101", "max_tokens=8000"))).toContain(
+    "Nothing was measured of a at concurrency=4 max_tokens=8000.",
+  );
+  expect(await messageAt(cell)).not.toContain("Nothing was");
 });
 
 test("a round that was redone after an interruption is no crash", async () => {

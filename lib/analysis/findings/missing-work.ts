@@ -53,20 +53,20 @@ function crashes(shards: RunFile[], cells: SummarizedCell[]): WideObservation | 
   const redone = sumOf(hit, (cell) => cell.crashedRounds.length);
   const failed = sumOf(hit, (cell) => cell.summary.failed_in_crashes);
   const message = events.find((event) => event.message)?.message;
-  // A load that ended the server in its warm-up has no row to point at.
-  const loads = events
+  // A workload that ended the server in its warm-up has no row to point at.
+  const isTelling = (part: string) =>
+    LOAD_LEVELS.some((name) => part.startsWith(`${name}=`)) ||
+    cells.some(({ cell }) => !cell.split(",").includes(part));
+  const unmeasured = events
     .filter((event) => cellsNamed(cells, [event]).length === 0)
-    .flatMap(
-      ({ cell }) =>
-        cell?.split(",").filter((part) => LOAD_LEVELS.some((name) => part.startsWith(`${name}=`))) ?? [],
-    );
+    .map(({ arm, cell }) => [arm, cell?.split(",").filter(isTelling).join(" ")].filter(Boolean).join(" at "));
   return {
     code: "server_crashed",
     cells: hit,
     evidence:
       `The server stopped answering ${events.length === 1 ? "once" : `${numeral(events.length)} times`} ` +
       `under ${armNames(events.map(({ arm }) => arm))}${message ? `: ${quoted(message)}` : ""}.` +
-      (loads.length > 0 ? ` It did so at ${listed(unique(loads))}, where nothing was measured.` : "") +
+      (unmeasured.length > 0 ? ` Nothing was measured of ${listed(unique(unmeasured))}.` : "") +
       (redone > 0
         ? ` The figures leave out ${plural(redone, "abandoned round")}, in which ${plural(failed, "stream")} failed, and show the server only when it lived.`
         : ""),
