@@ -18,8 +18,10 @@ export type IdentifiedRound = PeerRound & { digest: string };
 const [LENGTH_MARGIN, LENGTH_Z] = [0.1, 4];
 /** Where requests were lost: under a heavier load, more of the long ones fail or are cut off. */
 const ACROSS_LOADS_MARGIN = 0.25;
-/** What a chat template may add to the client's count of a prompt: without and with a system prompt of its own. */
-const TEMPLATE_TOKENS = [100, 1000] as const;
+/** The most that a plain chat template adds to the client's count of a prompt. */
+const TEMPLATE_TOKENS = 100;
+/** So many prompts, within this share of their mean, were made to one length. */
+const [FIXED_COUNT, FIXED_SPREAD] = [8, 0.05];
 const SEPARATELY = "Import each with an --arm of its own.";
 
 /** Sorts rounds into arms. Those of one arm and load will count as repeats, so they must be alike. */
@@ -90,14 +92,13 @@ interface Length {
   value: number;
   variance: number;
   count: number;
+  isFixed?: boolean;
 }
 
 interface Sized {
   round: IdentifiedRound;
   /** Of the prompt and the output. NaN where unknown. */
   lengths: [Length, Length];
-  /** Of the prompts with those that failed, as the survivors may be the short ones. */
-  sent: Length;
   isWhole: boolean;
 }
 
@@ -114,17 +115,17 @@ function splitByLengths(whole: PeerArm, { onWarning }: ReadOptions): PeerArm[] {
     ].join("-");
   // Set apart, a round that failed would leave its repeats looking sound.
   for (const untold of sized.filter((each) => !isTold(each))) {
-    const [fit, other] =
-      TEMPLATE_TOKENS.map((added) =>
-        groups.filter(([first]) => mayHaveAsked(untold.sent, added, first.lengths[0])),
-      ).find(({ length }) => length > 0) ?? [];
+    const fitting = (added: number) =>
+      groups.filter(([first]) => mayHaveAsked(untold.lengths[0], added, first.lengths[0]));
+    const near = fitting(TEMPLATE_TOKENS);
+    const [fit, other] = near.length > 0 ? near : fitting(untold.round.uncountedTokens ?? 0);
     if (fit && other)
       throw new UsageError(
         `${untold.round.place} has no reply that tells its lengths, and may be of ${nameOf(fit)} or of ${nameOf(other)}. Import the results of each length with an --arm of their own.`,
       );
-    if (fit && !mayHaveAsked(untold.sent, TEMPLATE_TOKENS[0], fit[0].lengths[0]))
+    if (fit && near.length === 0)
       onWarning?.(
-        `${untold.round.place} has no reply, and counts with ${fit[0].round.place}, whose prompts a chat template may have lengthened. If their lengths differed, import each with an --arm of its own.`,
+        `${untold.round.place} has no reply, and counts with ${fit[0].round.place}, whose prompts a chat template or a prefix may have lengthened. If their lengths differed, import each with an --arm of its own.`,
       );
     if (fit) fit.push(untold);
     else groups.push([untold]);
@@ -147,11 +148,13 @@ function sizedOf(round: IdentifiedRound): Sized {
   const sent = meanLength(
     round.requests.map((each) => (isOk(each) ? each.fields.prompt_tokens : each.askedTokens)),
   );
-  const prompts = ok.length > 0 ? meanLength(ok.map(({ fields }) => fields.prompt_tokens)) : sent;
+  const read = meanLength(ok.map(({ fields }) => fields.prompt_tokens));
+  // Either may fall short: the survivors may be the short ones, and a failure's count lacks the template.
+  const prompts = read.value > sent.value ? read : sent;
+  const isFixed = prompts.count >= FIXED_COUNT && Math.sqrt(prompts.variance) < FIXED_SPREAD * prompts.value;
   return {
     round,
-    lengths: [prompts, meanLength(ok.map(({ fields }) => fields.completion_tokens))],
-    sent,
+    lengths: [{ ...prompts, isFixed }, meanLength(ok.map(({ fields }) => fields.completion_tokens))],
     isWhole: round.missing + round.cutOff === 0 && ok.length === round.requests.length,
   };
 }
@@ -191,11 +194,7 @@ function groupsOfLength(rounds: Sized[]): [Sized, ...Sized[]][] {
 function lengthsDiffer(one: Sized, other: Sized, z: number): boolean {
   const [own, others] = [one, other].map(({ round }) => round.loadIfCapped ?? loadKey(round));
   const margin = own === others || (one.isWhole && other.isWhole) ? LENGTH_MARGIN : ACROSS_LOADS_MARGIN;
-  const differIn = (lengthOf: (round: Sized) => Length) => differ(lengthOf(one), lengthOf(other), margin, z);
-  return (
-    differIn(({ lengths }) => lengths[1]) ||
-    (differIn(({ lengths }) => lengths[0]) && differIn(({ sent }) => sent))
-  );
+  return one.lengths.some((length, at) => differ(length, other.lengths[at] as Length, margin, z));
 }
 
 function mayHaveAsked(asked: Length, added: number, read: Length): boolean {
@@ -204,9 +203,12 @@ function mayHaveAsked(asked: Length, added: number, read: Length): boolean {
 }
 
 function differ(a: Length, b: Length, margin: number, z: number): boolean {
-  // Pooled, since a survivor or two show no spread.
+  // A few requests understate their spread, so the other round lends its own.
   const squares = sumOf([a, b], ({ variance, count }) => variance * (count - 1));
-  const error = Math.sqrt((squares / Math.max(1, a.count + b.count - 2)) * (1 / a.count + 1 / b.count));
+  const pooled = squares / Math.max(1, a.count + b.count - 2);
+  const error = Math.sqrt(
+    sumOf([a, b], ({ variance, count, isFixed }) => Math.max(variance, isFixed ? 0 : pooled) / count),
+  );
   return Math.abs(a.value - b.value) > Math.max(margin * Math.max(a.value, b.value), z * error);
 }
 

@@ -115,14 +115,16 @@ function roundOf(benchmark: Benchmark, place: string, version: string | null): P
     place,
     tool: "GuideLLM",
     version,
-    model: config.backend?.model || modelAskedIn(successful),
-    endpoint: endpointOf(config.backend?.request_format ?? successful[0]?.request_type),
+    model: config.backend?.model || modelAskedIn([...successful, ...errored]),
+    endpoint: endpointOf(config.backend?.request_format ?? (successful[0] ?? errored[0])?.request_type),
     date: start_time,
     ...load,
     requests: [
       ...successful.map((each) => requestOf(each, load, null)),
       ...errored.map((each) => requestOf(each, load, each.info.error || "No cause was recorded")),
     ],
+    // Its own count leaves out a prefix.
+    uncountedTokens: Number.POSITIVE_INFINITY,
     missing,
     cutOff: Math.max(0, totals.incomplete - unsent),
   };

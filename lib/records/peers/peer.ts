@@ -47,6 +47,8 @@ export interface PeerRound extends PeerLoad {
   /** Epoch seconds, good enough to put repeats in order. */
   date: number;
   requests: PeerRequest[];
+  /** The most that the server may count beyond `askedTokens`, where that is more than a plain template. */
+  uncountedTokens?: number;
   /** Requests that the tool measured and the file lacks. */
   missing: number;
   /** Requests that the tool itself stopped, which neither failed nor finished. */

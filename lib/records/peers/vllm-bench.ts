@@ -67,6 +67,8 @@ export function vllmRound(value: JsonObject, place: string, { onWarning }: ReadO
       Date.parse(result.date?.replace(/^(.{4})(..)(..)-(..)(..)(..)$/, "$1-$2-$3T$4:$5:$6Z") ?? "") / 1000,
     ...loadOf(result, requests),
     requests,
+    // A chat template may hold a system prompt of its own.
+    uncountedTokens: endpoint === "completions" ? 0 : 1000,
     missing: Math.max(0, result.completed - requests.length),
     cutOff: 0,
     seconds: result.duration,

@@ -143,7 +143,6 @@ test("a round in which all failed goes with the prompts that it sent, and is not
   const failed = (length) => [length, 4, { errors: Array(8).fill("Timeout"), completed: 0 }];
   // The server's count holds its chat template.
   expect(await armsOfSweep(failed(32), [67, 2])).toEqual(["a 2", "a 4"]);
-  expect(await armsOfSweep(failed(128), [628, 2])).toEqual(["a 2", "a 4"]);
   expect(await armsOfSweep(failed(512), [1024, 2], [540, 2])).toEqual(["a-1024 2", "a-540 2", "a-540 4"]);
   expect(await armsOfSweep(failed(1000), [4000, 2], [1000, 2])).toEqual(["a-1000 2", "a-1000 4", "a-4000 2"]);
   expect(await armsOfSweep(failed(9000), [1000, 2])).toEqual(["a-1000 2", "a-9000in 4"]);
@@ -152,48 +151,95 @@ test("a round in which all failed goes with the prompts that it sent, and is not
   );
 });
 
-test("a failed round that joins much longer prompts is warned of", async () => {
-  const failed = {
-    ...VLLM_AGAIN,
-    input_lens: Array(8).fill(128),
-    errors: Array(8).fill("Timeout"),
-    completed: 0,
+/** The arm and size of each cell, from chat rounds in the order in which they ran. A failure has no template. */
+async function sorted(...rounds) {
+  const results = rounds.map((round, order) => {
+    const { streams, size = 100, prompt, output = 128, template = 0, isOk = () => true } = round;
+    const each = (value) =>
+      Array.from({ length: size }, (_, at) => (typeof value === "function" ? value(at) : value));
+    const oks = each(isOk);
+    return {
+      ...VLLM,
+      ...Object.fromEntries(PER_REQUEST.map((name) => [name, each((at) => VLLM[name][at % 8])])),
+      backend: round.backend ?? "openai-chat",
+      date: `20260101-00000${order}`,
+      max_concurrency: streams,
+      num_prompts: size,
+      completed: oks.filter(Boolean).length,
+      errors: oks.map((ok) => (ok ? "" : "Timeout")),
+      input_lens: each(prompt).map((length, at) => length + (oks[at] ? template : 0)),
+      output_lens: each(output),
+    };
+  });
+  const { cells, warnings } = await imported(saved(...results), { arm: "a" });
+  return {
+    cells: cells.map(({ arm, ok, streams }) => `${arm} ${ok}/${streams}`).sort(),
+    isWarned: warnings.join().includes("may have lengthened"),
   };
-  const warningsAt = async (length) =>
-    (
-      await imported(saved({ ...VLLM, input_lens: Array(8).fill(length) }, failed), { arm: "a" })
-    ).warnings.join();
-  expect(await warningsAt(628)).toContain("a chat template may have lengthened");
-  expect(await warningsAt(160)).not.toContain("chat template");
+}
+const none = () => false;
+const spread = (at) => 20 + 4 * (at % 100);
+
+test("a failed round joins much longer prompts with a warning, and only where there is a chat template", async () => {
+  const withPrompts = (prompt, backend) =>
+    sorted({ streams: 2, prompt, backend }, { streams: 2, prompt: 128, backend, isOk: none });
+  expect(await withPrompts(628)).toEqual({ cells: ["a 100/200"], isWarned: true });
+  expect(await withPrompts(160)).toEqual({ cells: ["a 100/200"], isWarned: false });
+  expect((await withPrompts(628, "openai")).cells).toEqual(["a-128in 0/100", "a-628in-128out 100/100"]);
 });
 
-test("survivors that are short by chance or by selection do not leave their arm", async () => {
-  const round = (max_concurrency, isOk, field) => {
-    const lengths = Array.from({ length: 104 }, (_, at) => 20 + 4 * at);
-    const many = (name) => [name, Array(13).fill(VLLM[name]).flat()];
-    const errors = lengths.map((_, at) => (isOk(at) ? "" : "Timeout"));
-    return {
-      ...{ ...VLLM, ...Object.fromEntries(PER_REQUEST.map(many)), max_concurrency, errors, [field]: lengths },
-      ...{
-        date: `20260101-00000${max_concurrency}`,
-        num_prompts: 104,
-        completed: errors.filter((e) => !e).length,
-      },
-    };
-  };
-  for (const [field, survivors] of [
-    ["input_lens", 30],
-    ["output_lens", 1],
-  ]) {
-    const { cells } = await imported(
-      saved(
-        round(2, () => true, field),
-        round(4, (at) => at < survivors, field),
-      ),
-      { arm: "a" },
-    );
-    expect(cells.map(({ arm }) => arm)).toEqual(["a", "a"]);
-  }
+test.each([
+  [
+    "short prompts survive",
+    [
+      { streams: 2, prompt: spread },
+      { streams: 4, prompt: spread, isOk: (at) => at < 30 },
+    ],
+    ["a 100/100", "a 30/100"],
+  ],
+  [
+    "one short reply survives",
+    [
+      { streams: 2, prompt: 32, output: spread },
+      { streams: 4, prompt: 32, output: spread, isOk: (at) => at < 1 },
+    ],
+    ["a 1/100", "a 100/100"],
+  ],
+  [
+    "the first round lost its long prompts, and a later one all",
+    [
+      { streams: 4, prompt: (at) => 10 * spread(at), isOk: (at) => at < 30 },
+      { streams: 2, prompt: (at) => 10 * spread(at) },
+      { streams: 2, prompt: (at) => 10 * spread(at), isOk: none },
+    ],
+    ["a 100/200", "a 30/100"],
+  ],
+  [
+    "two replies of a small round end early",
+    [
+      { streams: 2, size: 10, prompt: 1024, output: (at) => (at < 2 ? 5 : 128) },
+      { streams: 4, size: 640, prompt: 1024, output: (at) => (at % 100 === 7 ? 5 : 128) },
+    ],
+    ["a 10/10", "a 640/640"],
+  ],
+  [
+    "a small round of one length stands beside a large one of many",
+    [
+      { streams: 4, size: 1000, prompt: (at) => (at % 10 === 0 ? 1400 : 100) },
+      { streams: 4, size: 32, prompt: 128 },
+    ],
+    ["a-128in-128out 32/32", "a-230in-128out 1000/1000"],
+  ],
+  [
+    "a template is as long as the step between two lengths",
+    [
+      { streams: 4, prompt: 512, template: 500 },
+      { streams: 4, prompt: 1024, template: 500, isOk: (at) => at < 10 },
+    ],
+    ["a-1012in-128out 100/100", "a-1524in-128out 10/100"],
+  ],
+])("rounds are sorted by what was sent when %s", async (_, rounds, cells) => {
+  expect((await sorted(...rounds)).cells).toEqual(cells);
 });
 
 test("a load at which all failed is a load that was tried", async () => {

@@ -122,6 +122,19 @@ test("a benchmark in which all failed has the model that the others asked for", 
   ]);
 });
 
+test("a benchmark in which all failed stays with its arm under a prefix that its count leaves out", async () => {
+  expect(await armsOf(variant(2, 2304), variant(4, 256, { isFailed: true }))).toEqual([
+    ["guidellm-sim", true],
+    ["guidellm-sim", false],
+  ]);
+});
+
+test("a file in which all failed has the model that its requests named", async () => {
+  const failed = variant(4, 16, { model: "", isFailed: true });
+  for (const request of failed.requests.errored) request.request_args = '{"body":{"model":"sim"}}';
+  expect(await armsOf(failed)).toEqual([["guidellm-sim", false]]);
+});
+
 test("a benchmark in which all failed is no repeat of one with much shorter prompts", async () => {
   const arms = await armsOf(variant(2, 1000), variant(2, 32000, { isFailed: true }));
   expect(arms.sort()).toEqual([
