@@ -6,7 +6,7 @@ import { seededRandom } from "../../lib/util/random.js";
 import { tempFolder } from "../helpers/cli.js";
 import { expectToSurviveKills, wholeLines } from "../helpers/kills.js";
 import { cardsIn, managedServer } from "../helpers/managed.js";
-import { processesIn, readRun, startRun } from "../helpers/runs.js";
+import { eventually, processesIn, readRun, startRun } from "../helpers/runs.js";
 
 test("killed at 20 seeded moments and resumed, a capped sweep of a managed server loses and doubles nothing", async () => {
   const cwd = tempFolder();
@@ -34,20 +34,25 @@ test("killed at 12 seeded moments, a cap search resumes to a valid answer, and m
     telemetry_hz: 10,
   };
   const [random, out] = [seededRandom("search kills"), join(cwd, "run")];
+  const roundsPath = join(out, "rounds.jsonl");
   const committed = new Set();
   for (let kill = 0; kill < 12; kill++) {
     const runner = startRun(cwd, config);
+    // On a slow machine, every kill would otherwise come before the first round ends.
+    await eventually(() =>
+      expect(wholeLines(roundsPath).length).toBeGreaterThanOrEqual(Math.floor(kill / 3)),
+    );
     await sleep(500 + 4000 * random());
     runner.kill("SIGKILL");
     await runner;
-    for (const line of wholeLines(join(out, "rounds.jsonl"))) committed.add(line);
+    for (const line of wholeLines(roundsPath)) committed.add(line);
   }
   const { exitCode, stderr } = await startRun(cwd, config);
   expect(exitCode, stderr).toBe(0);
 
   const { rounds, run } = readRun(out);
   expect(committed.size).toBeGreaterThan(0);
-  expect(wholeLines(join(out, "rounds.jsonl"))).toEqual(expect.arrayContaining([...committed]));
+  expect(wholeLines(roundsPath)).toEqual(expect.arrayContaining([...committed]));
   const asked = run.searches[0].decisions.flatMap((decision) => decision.rounds);
   expect(rounds.map(({ power_cap_w, repeat }) => ({ level: power_cap_w, repeat }))).toEqual(asked);
   // The built-in curve is within 7% of its best from 190 to 280 W, and a shared machine is no quieter than that.
