@@ -1,7 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 /** Long, but nothing that they assert depends on having the cores to themselves. */
-const PARALLEL = ["tests/real/{conclusions,experiments,install,kills,statistics}.test.ts"];
+const PARALLEL = ["tests/real/{conclusions,experiments,fidelity,install,kills,statistics}.test.ts"];
 
 export default defineConfig({
   test: {

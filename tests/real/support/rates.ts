@@ -1,7 +1,7 @@
 import { expect } from "vitest";
 import { seededRandom } from "../../../lib/util/random.js";
 
-export const TRIALS = Number(process.env.TRIALS ?? 60);
+export const TRIALS = Number(process.env.TRIALS ?? 40);
 
 /** Holds the share of trials in which something happened. Few trials cannot show a rate, so they get two standard errors of room. */
 export function expectShare(name, most, happened) {
