@@ -38,7 +38,8 @@ const workload = ({ summary }: SummarizedCell): string => workloadOf(summary, LO
 
 const meets = ({ goodput }: CellSummary): boolean => goodput?.meets_slo === true;
 
-const curveKey = (cell: CellSummary): string => keyOf(keyOfArm(cell), workloadOf(cell, LOAD_LEVELS));
+export const keyOfCurve = (arm: ArmRef, workload: string): string => keyOf(keyOfArm(arm), workload);
+const curveOf = (cell: CellSummary): string => keyOfCurve(cell, workloadOf(cell, LOAD_LEVELS));
 
 /** A rate at which another tool may have held requests back. It keeps that tool's words as its `load`. */
 export const isHeldBack = ({ load, rate }: CellSummary): boolean => rate !== null && askedLoad(load) !== null;
@@ -47,22 +48,22 @@ export const isHeldBack = ({ load, rate }: CellSummary): boolean => rate !== nul
  * Each arm's cells that differ only in their load, lowest first. A rate that was tried only under another tool's cap
  * stands there too: a miss under the cap is a miss, and anything else is in doubt.
  */
-export function loadCurves(cells: CellSummary[]): CellSummary[][] {
-  const judged = cells.filter(({ goodput }) => goodput);
-  const curves = groupMap(judged, curveKey);
+export function loadCurves(judged: CellSummary[]): Map<string, CellSummary[]> {
+  const curves = groupMap(judged, curveOf);
   for (const cell of judged.toSorted((a, b) => Number(meets(a)) - Number(meets(b)))) {
     const asked = askedLoad(cell.load);
     if (!asked) continue;
-    const curve = curves.get(curveKey({ ...cell, ...asked }));
+    const curve = curves.get(curveOf({ ...cell, ...asked }));
     if (curve?.every(({ rate }) => rate !== asked.rate)) curve.push({ ...cell, rate: asked.rate });
   }
-  return [...curves.values()].map((curve) => curve.sort((a, b) => loadOf(a) - loadOf(b)));
+  for (const curve of curves.values()) curve.sort((a, b) => loadOf(a) - loadOf(b));
+  return curves;
 }
 
 export function goodputAnswers(cells: SummarizedCell[]): Goodput | null {
   const judged = cells.filter(({ summary }) => summary.goodput);
   if (judged.length === 0) return null;
-  const curves = loadCurves(judged.map(({ summary }) => summary));
+  const curves = [...loadCurves(judged.map(({ summary }) => summary)).values()];
   const meeting = judged.filter(({ summary }) => summary.goodput?.meets_slo);
   const most_efficient = groupBy(meeting, workload).flatMap((group) => {
     const {

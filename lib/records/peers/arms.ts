@@ -3,7 +3,7 @@ import { groupBy, groupMap, keyOf, sumOf } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import { sha256 } from "../../util/text.js";
 import type { ReadOptions } from "../read-json.js";
-import { type PeerRequest, type PeerRound, UNKNOWN_LOAD } from "./peer.js";
+import { isOk, type PeerRound, UNKNOWN_LOAD } from "./peer.js";
 
 export interface PeerArm {
   arm: string;
@@ -140,8 +140,6 @@ function splitByLengths(whole: PeerArm, { onWarning }: ReadOptions): PeerArm[] {
   );
   return arms;
 }
-
-const isOk = ({ error }: PeerRequest): boolean => error === null;
 
 function sizedOf(round: IdentifiedRound): Sized {
   const ok = round.requests.filter(isOk);

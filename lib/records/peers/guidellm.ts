@@ -8,6 +8,7 @@ import {
   amount,
   count,
   endpointOf,
+  isOk,
   type PeerLoad,
   type PeerRequest,
   type PeerRound,
@@ -76,7 +77,7 @@ export function guidellmRounds(value: JsonObject, place: string): PeerRound[] {
     roundOf(benchmark, `${place}, benchmark ${at + 1}`, metadata?.guidellm_version ?? null),
   );
   // A file has one backend, which a benchmark without a reply may not tell.
-  const told = rounds.find(({ requests }) => requests.some(({ error }) => error === null));
+  const told = rounds.find(({ requests }) => requests.some(isOk));
   return rounds.map((round) => ({
     ...round,
     model: round.model ?? told?.model ?? null,

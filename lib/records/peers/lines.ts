@@ -7,7 +7,7 @@ import { UsageError } from "../../util/errors.js";
 import { clip, plural, sha256 } from "../../util/text.js";
 import type { ReadOptions } from "../read-json.js";
 import type { IdentifiedRound, PeerArm } from "./arms.js";
-import { type PeerRequest, type PeerRound, TOOLS } from "./peer.js";
+import { isOk, type PeerRequest, type PeerRound, TOOLS } from "./peer.js";
 import { firstSend, timelineFault } from "./timeline.js";
 
 type Fields = Partial<ImportedLine>;
@@ -44,7 +44,7 @@ function inOrder(fields: Fields): ImportedLine {
 }
 
 function isStreamed({ requests }: PeerRound): boolean | undefined {
-  const ok = requests.filter(({ error }) => error === null);
+  const ok = requests.filter(isOk);
   return ok.length > 0 ? ok.some(({ first }) => first !== null) : undefined;
 }
 

@@ -23,6 +23,8 @@ export interface PeerRequest {
   fields: Partial<ImportedLine>;
 }
 
+export const isOk = ({ error }: PeerRequest): boolean => error === null;
+
 export interface PeerLoad {
   /** One of ours, or words for a shape that we do not have. */
   load: string;

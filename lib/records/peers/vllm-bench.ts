@@ -4,7 +4,7 @@ import { cappedLoad } from "../../schema/imported-line.js";
 import { countOf, sumOf } from "../../util/collections.js";
 import { UsageError } from "../../util/errors.js";
 import type { JsonObject, ReadOptions } from "../read-json.js";
-import { amount, count, type PeerLoad, type PeerRequest, type PeerRound, parsed } from "./peer.js";
+import { amount, count, isOk, type PeerLoad, type PeerRequest, type PeerRound, parsed } from "./peer.js";
 
 /** JSON has no infinity, so the tool writes "inf", or a bare Infinity, which is read as null. */
 const unbounded = z.union([z.number().positive(), z.literal("inf").transform(() => null), z.null()]);
@@ -52,7 +52,7 @@ export function vllmRound(value: JsonObject, place: string, { onWarning }: ReadO
   checkLengths(result, place);
   const endpoint = ENDPOINTS.get(result.backend) ?? null;
   const requests = result.ttfts.map((_, at) => requestOf(result, at, endpoint));
-  const ok = countOf(requests, ({ error }) => error === null);
+  const ok = countOf(requests, isOk);
   if (ok !== result.completed)
     onWarning?.(`${place}: it counts ${result.completed} requests as completed, and ${ok} have output.`);
   return {

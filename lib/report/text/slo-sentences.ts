@@ -1,9 +1,15 @@
 import type { Summary } from "../../analysis/analyze.js";
 import { type CellSummary, isOverloaded } from "../../analysis/cell-summary.js";
-import { type Capacity, type Goodput, isHeldBack, loadCurves } from "../../analysis/conclusions/capacity.js";
+import {
+  type Capacity,
+  type Goodput,
+  isHeldBack,
+  keyOfCurve,
+  loadCurves,
+} from "../../analysis/conclusions/capacity.js";
 import { sloText } from "../../analysis/conclusions/search-words.js";
-import { type CellRef, cellFinder, keyOfArm, type Labels } from "../../analysis/labels.js";
-import { isOpenLoop, LOAD_LEVELS, loadOf, workloadOf } from "../../analysis/settings.js";
+import { type CellRef, cellFinder, type Labels } from "../../analysis/labels.js";
+import { isOpenLoop, loadOf } from "../../analysis/settings.js";
 import { figure, listed, numeral, percent } from "../../analysis/words.js";
 import { groupBy, keyOf, maxOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
@@ -13,16 +19,10 @@ export function sloSections({ goodput, cells }: Summary, labels: Labels): Sectio
   if (!goodput) return [];
   const judged = cells.filter((cell) => cell.goodput);
   const objectives = unique(judged.map((cell) => sloText(cell.goodput?.slo ?? {}, cell.speech)));
-  const curves = new Map(
-    loadCurves(judged).flatMap((curve) =>
-      curve
-        .filter((cell) => !isHeldBack(cell))
-        .map((cell) => [keyOf(keyOfArm(cell), workloadOf(cell, LOAD_LEVELS)), curve] as const),
-    ),
-  );
+  const curves = loadCurves(judged);
   const varying = new Set<string>(labels.varying);
   const answers = goodput.capacity.map((arm) => {
-    const curve = curves.get(keyOf(keyOfArm(arm), arm.workload)) as CellSummary[];
+    const curve = curves.get(keyOfCurve(arm, arm.workload)) as CellSummary[];
     const where = arm.workload.split(",").filter((part) => varying.has(part.split("=")[0] as string));
     return {
       arm,

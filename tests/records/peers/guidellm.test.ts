@@ -92,7 +92,7 @@ test.each([
   await expect(importResults(edited(edit))).rejects.toThrow(message);
 });
 
-/** The benchmark at so many streams, a minute later for each, with prompts of that length. */
+/** The benchmark at so many streams, with a start of its own and prompts of that length. */
 function variant(streams, prompt_tokens, { isFailed = false, model = "sim" } = {}) {
   const benchmark = structuredClone(BENCHMARK);
   const { config, requests, metrics } = benchmark;
