@@ -2,7 +2,7 @@ import { defineConfig } from "vitest/config";
 
 const RUNS = "tests/**/*.run.test.ts";
 /** Long, but nothing that they assert depends on having the cores to themselves. */
-const PARALLEL = ["tests/real/{fidelity,install,kills}.test.ts"];
+const PARALLEL = ["tests/real/{agents,fidelity,install,kills}.test.ts"];
 
 /** Each needs a core, and no more. */
 const PAIRED = ["tests/real/{search-kills,tokens}.test.ts"];

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { BACKENDS } from "../lib/backends/index.js";
+import { agentFields, optionalSettingFields, speechFields } from "../lib/schema/feature-fields.js";
 import { fidelityLineSchema } from "../lib/schema/fidelity.js";
 import { launchFields } from "../lib/schema/fields.js";
 import { FILES } from "../lib/schema/files.js";
@@ -15,11 +15,11 @@ import {
   type SettingName,
   settingsWhere,
 } from "../lib/schema/settings.js";
-import { speechFields, speechSettingFields } from "../lib/schema/speech-fields.js";
 import { chunkLineSchema, textLineSchema } from "../lib/schema/stream-details.js";
 import { coreFields, settingFields } from "../lib/schema/stream-line.js";
 import { telemetryLineSchema } from "../lib/schema/telemetry-line.js";
 import { names, watts, words } from "../lib/schema/values.js";
+import { BACKENDS } from "../lib/server/kinds/index.js";
 
 export type JsonSchema = Record<string, unknown>;
 
@@ -157,8 +157,9 @@ const TABLES: Record<string, string[][]> = {
   "Arm settings": settingRows("arm"),
   "Workload settings": settingRows("workload"),
   "Run settings": settingRows("run"),
-  "Stream fields": fieldRows(anyStreamLineSchema, { ...settingFields, ...speechFields }),
-  "Speech fields": fieldRows(z.object(speechFields), speechSettingFields),
+  "Stream fields": fieldRows(anyStreamLineSchema, { ...settingFields, ...speechFields, ...agentFields }),
+  "Fields of tools, images and sessions": fieldRows(z.object(agentFields), optionalSettingFields),
+  "Speech fields": fieldRows(z.object(speechFields), optionalSettingFields),
   "Round fields": fieldRows(roundLineSchema, launchFields),
   "Telemetry fields": fieldRows(telemetryLineSchema, launchFields),
 };

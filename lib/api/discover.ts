@@ -1,10 +1,11 @@
-import { addressOf, Control } from "../backends/control.js";
-import { BACKENDS } from "../backends/index.js";
-import { listedModels, nameToSend } from "../backends/openai.js";
 import { isListening } from "../host/ports.js";
 import { namesApiBase, normalizeUrl } from "../plan/url.js";
+import { addressOf } from "../send/address.js";
+import { BACKENDS } from "../server/kinds/index.js";
+import { listedModels, nameToSend } from "../server/kinds/openai.js";
 import { unique } from "../util/collections.js";
 import { isOnThisMachine, showUrl } from "../util/url.js";
+import { Control } from "../wire/control.js";
 
 export interface FoundServer {
   backend: string;

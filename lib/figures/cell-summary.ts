@@ -10,9 +10,18 @@ import type { Figure } from "./figure.js";
 import { type Power, powerOf } from "./power.js";
 import { type Impossible, impossibleReadings } from "./readings.js";
 import { type Sampling, samplingOf } from "./sampling.js";
+import { wholeSessions } from "./sessions.js";
 import { pooled } from "./shares.js";
-import type { ComparedName, FigureName, NameWith, Values } from "./table.js";
-import { appliesTo, COMPARED_NAMES, figureOf, namesWhere } from "./table.js";
+import {
+  appliesTo,
+  COMPARED_NAMES,
+  type ComparedName,
+  type FigureName,
+  figureOf,
+  type NameWith,
+  namesWhere,
+  type Values,
+} from "./table.js";
 
 const AUDIO_VERDICTS = ["pass", "warn", "fail"] as const;
 
@@ -46,6 +55,8 @@ export type CellFigures = CellRef &
     backlog: Backlog | null;
     delivery: Delivery;
     by_turn: TurnSummary[] | null;
+    /** Of conversations and agents. `count` is of the whole ones, on which `task_s` rests. */
+    sessions: ({ count: number } & Within<"sessions">) | null;
     sampling: Sampling;
     memory: Within<"memory">;
     /** What the server itself says. */
@@ -107,6 +118,7 @@ export function summarizeCell(measured: MeasuredCell): SummarizedCell {
   const estimates = estimatesOf(cell);
   const intervals = recordOf(COMPARED_NAMES, (name) => intervalOf(estimates[name]));
   const [power, server, lost] = [powerOf(cell), valuesWithin("server"), pooled(cell.crashedRounds)];
+  const by_turn = byTurn(cell);
   const summary: CellFigures = {
     ...cellRef(cell),
     ...cell.settings,
@@ -123,7 +135,8 @@ export function summarizeCell(measured: MeasuredCell): SummarizedCell {
     failed_in_crashes: lost.count,
     backlog: backlogOf(cell),
     delivery: deliveryOf(cell),
-    by_turn: byTurn(cell),
+    by_turn,
+    sessions: by_turn && { count: wholeSessions(cell), ...valuesWithin("sessions") },
     sampling: samplingOf(cell, intervals),
     memory: valuesWithin("memory"),
     server: Object.values(server).some((value) => value !== null) ? server : null,

@@ -9,6 +9,7 @@ import {
   quantileOf,
   UNKNOWN,
 } from "../util/distribution.js";
+import { sessionsIn } from "./sessions.js";
 import { peakOverlap } from "./stream-values.js";
 
 /** Totals over the ok streams for which both are known. */
@@ -27,10 +28,20 @@ export interface Delivery {
   cache_hit_ceiling: number | null;
   /** An estimate from prefill times, where the server does not count its hits. */
   cache_hit_share_by_timing: number | null;
-  /** A trace's requests that did not fit the context, and were not sent. */
+  /** Requests of a trace or of sessions that did not fit the context, and were not sent. */
   requests_skipped: number;
-  /** Of conversations: how many there were, how many a failure ended early, and the most requests that were open at once. */
-  sessions: { started: number; cut_short: number; peak_requests: number | null } | null;
+  /** Of conversations and agents. */
+  sessions: {
+    started: number;
+    /** Those that a failure ended early, and those that did not fit the context. */
+    cut_short: number;
+    skipped: number;
+    /** The most requests that were open at once. */
+    peak_requests: number | null;
+    /** How many pauses `max_pause_s` cut, and by how much in all. */
+    pauses_cut: number;
+    pause_cut_s: number;
+  } | null;
 }
 
 export interface TurnSummary {
@@ -48,6 +59,10 @@ export interface TurnSummary {
 export const askedTokens = ({ numbers }: StreamTable, row: number): number =>
   numbers.prompt_length.at(row) +
   (numbers.turn.at(row) > 0 ? numbers.context_tokens.at(row) : numbers.context_tokens.at(row) || 0);
+
+/** A tool call or a grammar may end it, so its `max_tokens` is only a limit. */
+export const hasNaturalLength = ({ numbers, texts }: StreamTable, row: number): boolean =>
+  numbers.tool_calls.at(row) >= 0 || texts.output_format.at(row) !== null;
 
 function tokensOf(
   rows: number[],
@@ -106,7 +121,7 @@ function hitShareByTiming(cell: MeasuredCell, rows: number[]): number | null {
 
 export function deliveryOf(cell: MeasuredCell): Delivery {
   const { table, rows, okRows, rounds } = cell;
-  const { prompt_tokens, completion_tokens, max_tokens, cacheable_tokens, t_send, t_scheduled, turn, turns } =
+  const { prompt_tokens, completion_tokens, max_tokens, cacheable_tokens, t_send, t_scheduled } =
     table.numbers;
   const cacheable = (row: number) => Math.min(cacheable_tokens.at(row), prompt_tokens.at(row));
   const ceiling =
@@ -115,7 +130,11 @@ export function deliveryOf(cell: MeasuredCell): Delivery {
       : known(sumOf(okRows, cacheable) / sumOf(okRows, prompt_tokens.read));
   return {
     prompt_tokens: tokensOf(okRows, (row) => askedTokens(table, row), prompt_tokens.read),
-    output_tokens: tokensOf(okRows, max_tokens.read, completion_tokens.read),
+    output_tokens: tokensOf(
+      okRows,
+      (row) => (hasNaturalLength(table, row) ? Number.NaN : max_tokens.at(row)),
+      completion_tokens.read,
+    ),
     send_late_ms:
       t_scheduled.read === UNKNOWN
         ? null
@@ -123,13 +142,23 @@ export function deliveryOf(cell: MeasuredCell): Delivery {
     cache_hit_ceiling: ceiling,
     cache_hit_share_by_timing: ceiling ? hitShareByTiming(cell, okRows) : null,
     requests_skipped: sumOf(rounds, skippedIn),
-    sessions: isConversation(cell)
-      ? {
-          started: countOf(rows, (row) => turn.at(row) === 0),
-          cut_short: countOf(rows, (row) => !table.isOk(row) && turn.at(row) + 1 < turns.at(row)),
-          peak_requests: maxOf(rounds, (round) => peakOverlap(round.rows, t_send.read, table.endOf)) || null,
-        }
-      : null,
+    sessions: isConversation(cell) ? sessionsOf(cell) : null,
+  };
+}
+
+function sessionsOf(cell: MeasuredCell): Delivery["sessions"] {
+  const { table, rows, rounds } = cell;
+  const { t_send, turn, turns, pause_cut_s } = table.numbers;
+  const sessions = sessionsIn(cell, rows);
+  const endsEarly = (row: number) => !table.isOk(row) && turn.at(row) + 1 < turns.at(row);
+  return {
+    // Imported lines number their turns, and do not say how many a session has.
+    started: sessions.length || countOf(rows, (row) => turn.at(row) === 0),
+    cut_short: countOf(sessions, (own) => own.some(endsEarly)),
+    skipped: sumOf(rounds, ({ line }) => line?.sessions_skipped ?? 0),
+    peak_requests: maxOf(rounds, (round) => peakOverlap(round.rows, t_send.read, table.endOf)) || null,
+    pauses_cut: countOf(rows, (row) => pause_cut_s.at(row) > 0),
+    pause_cut_s: sumOf(rows, (row) => pause_cut_s.at(row) || 0),
   };
 }
 

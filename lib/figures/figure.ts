@@ -5,7 +5,7 @@ import { sumOf } from "../util/collections.js";
 import { type Distribution, distributionOf, known, medianOf, quantileOf } from "../util/distribution.js";
 import { joulesOf, meteredIn, meteredOver } from "./energy.js";
 import { powerOf, sensorShortfall } from "./power.js";
-import { amountSent, rateOf } from "./stream-values.js";
+import { amountSent, hasHeldCalls, rateOf } from "./stream-values.js";
 
 export type Quantile = "min" | "p50" | "p90" | "p99";
 
@@ -32,8 +32,8 @@ export interface Figure {
   /** It is null in cells of the other kind. */
   of?: "text" | "speech";
 
-  /** The five fields from here on come from `ofStreams`, `perSecond`, `perOutput`, `tailOf` or `ofCell`. */
-  shape: "streams" | "rate" | "energy" | "tail" | "cell";
+  /** The five fields from here on come from `ofStreams`, `perSecond`, `perOutput`, `tailOf`, `ofCell` or `sessions.ts`. */
+  shape: "streams" | "rate" | "sessions" | "energy" | "tail" | "cell";
   part?: Part;
   /** What is printed: its value over all of a cell's streams. NaN and null are unknown. */
   value(cell: MeasuredCell): Distribution | number | null | undefined;
@@ -45,7 +45,7 @@ export interface Figure {
   range?: readonly [least: number, most: number];
 
   /** The object of the summary's cell in which it stands, if not the cell itself. */
-  within?: "power" | "memory" | "server";
+  within?: "power" | "memory" | "server" | "sessions";
   /** Its name in a comparison. With one, it gets an estimate and `compare` judges it. */
   compared?: string;
   /** It counts tokens, so it does not compare across tokenizers. Where it has a like in characters, that name. */
@@ -150,6 +150,8 @@ function judgedWindow(cell: MeasuredCell): (round: MeasuredRound) => Stretch | n
 /** The ok streams that a round's value rests on: of a closed loop, no wait of the burst and no decoding of the drain. */
 export function judgedRows(cell: MeasuredCell, part?: Part): (round: MeasuredRound) => number[] {
   const [windowOf, { table, settings }] = [judgedWindow(cell), cell];
+  // The streams that show their parts are then no fair sample, and not the same ones as in another arm.
+  if (part && hasHeldCalls(cell)) return () => [];
   return (round) => {
     const window = windowOf(round);
     if (!window) return round.okRows;

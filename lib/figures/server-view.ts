@@ -1,5 +1,6 @@
 import type { MeasuredCell, MeasuredRound } from "../read/run.js";
 import { PAGE_ID, processId, type SampleField } from "../read/sample-table.js";
+import { replaysSessions } from "../read/settings.js";
 import type { RoundLine } from "../schema/round-line.js";
 import { bestBy, sumOf } from "../util/collections.js";
 import { known, UNKNOWN } from "../util/distribution.js";
@@ -23,7 +24,7 @@ export function ownTokens({ table, settings }: MeasuredCell, round: MeasuredRoun
   const counted = sumOf(round.rows, (row) => (isCounted(row) ? completion_tokens.at(row) : 0));
   const uncounted = sumOf(round.rows, (row) => (isCounted(row) ? 0 : limitOf(row)));
   // Filling a context takes a request of its own.
-  const requests = round.rows.length * (settings.context_depth ? 2 : 1);
+  const requests = round.rows.length * (settings.context_depth || replaysSessions(settings) ? 2 : 1);
   const slack = UNSURE_TOKENS_A_STREAM * requests + (round.line?.page_tokens_rounding ?? 0);
   return [counted - slack, counted + uncounted + slack];
 }

@@ -1,13 +1,39 @@
 import type { MeasuredCell, MeasuredRound, Stretch } from "../read/run.js";
-import { isInWaves } from "../read/settings.js";
+import { isInWaves, isReplay } from "../read/settings.js";
 import type { RowReader, StreamTable } from "../read/stream-table.js";
 import { steadyWindow } from "../read/windows.js";
 import { countOf, maxOf, sumOf } from "../util/collections.js";
 import { medianOf, UNKNOWN } from "../util/distribution.js";
 import { freshPromptTest } from "./cache.js";
+import type { Share } from "./shares.js";
 
 export const isStreamed = ({ table, okRows }: MeasuredCell): boolean =>
   okRows.some((row) => table.numbers.ttft_ms.at(row) >= 0);
+
+export const hasHeldCalls = ({ table, okRows }: MeasuredCell): boolean =>
+  table.texts.token_check.has("held_call") && okRows.some(table.isHeld);
+
+export const hasTools = ({ table: { numbers }, okRows }: MeasuredCell): boolean =>
+  numbers.tool_calls.read !== UNKNOWN && okRows.some((row) => numbers.tool_calls.at(row) >= 0);
+
+/** Of these streams' calls, how many were valid. */
+export function validCalls({ table: { numbers } }: MeasuredCell, rows: number[]): Share {
+  const judged =
+    numbers.tool_calls_valid.read === UNKNOWN
+      ? []
+      : rows.filter((row) => numbers.tool_calls_valid.at(row) >= 0);
+  return {
+    count: sumOf(judged, numbers.tool_calls_valid.read),
+    total: sumOf(judged, numbers.tool_calls.read),
+  };
+}
+
+/** Of the streams that had tools, how many called one. */
+export function callingStreams({ table: { numbers } }: MeasuredCell, rows: number[]): Share {
+  const among = (least: number) =>
+    numbers.tool_calls.read === UNKNOWN ? 0 : countOf(rows, (row) => numbers.tool_calls.at(row) >= least);
+  return { count: among(1), total: among(0) };
+}
 
 export function stalledShare({ table: { numbers }, okRows }: MeasuredCell): number {
   const among = (test: (underruns: number) => boolean) =>
@@ -15,8 +41,13 @@ export function stalledShare({ table: { numbers }, okRows }: MeasuredCell): numb
   return among((count) => count > 0) / among((count) => count >= 0);
 }
 
-export function mostGenerating({ table: { numbers }, rounds, settings }: MeasuredCell): number | null {
-  if (settings.stream === false) return null;
+export function mostGenerating(cell: MeasuredCell): number | null {
+  const {
+    table: { numbers },
+    rounds,
+    settings,
+  } = cell;
+  if (settings.stream === false || hasHeldCalls(cell)) return null;
   return (
     maxOf(rounds, ({ rows }) => peakOverlap(rows, numbers.t_first_token.read, numbers.t_last_token.read)) ||
     null
@@ -56,6 +87,8 @@ export function prefillRate(cell: MeasuredCell): RowReader {
 function waitedForTokens({ numbers, texts }: StreamTable, row: number): boolean {
   const check = texts.token_check.at(row);
   const earlierMs = (1000 * (numbers.first_read_tokens.at(row) - 1)) / numbers.decode_tok_s.at(row);
+  // A reply may open with a call, whose first tokens are held back.
+  if (numbers.tool_calls.at(row) > 0) return true;
   return check === "hidden_tokens" || check === "buffered" || earlierMs > 0.1 * numbers.ttft_ms.at(row);
 }
 
@@ -97,7 +130,7 @@ const [LIVES_COUNTED, LIVES_SPREAD] = [0.5, 3];
 export function steadyRate(cell: MeasuredCell): number {
   const { t_last_token, completion_tokens } = cell.table.numbers;
   const isUncounted = completion_tokens.read === UNKNOWN && cell.okRows.length > 0;
-  if (isInWaves(cell.settings) || cell.settings.load === "trace" || isUncounted) return Number.NaN;
+  if (isInWaves(cell.settings) || isReplay(cell.settings) || isUncounted) return Number.NaN;
   const chunks = cell.chunks?.isWhole && cell.chunks;
   let [tokens, seconds] = [chunks ? chunks.steadyTokens : 0, 0];
   for (const round of cell.rounds) {

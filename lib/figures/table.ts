@@ -1,8 +1,16 @@
 import type { MeasuredCell } from "../read/run.js";
 import { distributionOf } from "../util/distribution.js";
 import { cacheHitShare } from "./delivery.js";
-import type { Columns, Figure } from "./figure.js";
-import { field, ofCell, ofStreams, perOutput, perSecond, tailOf } from "./figure.js";
+import {
+  type Columns,
+  type Figure,
+  field,
+  ofCell,
+  ofStreams,
+  perOutput,
+  perSecond,
+  tailOf,
+} from "./figure.js";
 import { powerOf } from "./power.js";
 import {
   cardsPeakMib,
@@ -12,14 +20,19 @@ import {
   queueMs,
   residentPeakMib,
 } from "./server-view.js";
+import { taskTime, userSpeed } from "./sessions.js";
+import { shareOf } from "./shares.js";
 import {
+  callingStreams,
   driftPct,
+  hasTools,
   isStreamed,
   mostGenerating,
   prefillRate,
   stalledShare,
   steadyRate,
   ttftFromSchedule,
+  validCalls,
 } from "./stream-values.js";
 
 const columnsIn =
@@ -69,9 +82,9 @@ export const FIGURES = {
   },
   total_s: {
     ...ofStreams(field("total_s")),
-    // Where it has a wait and a pace of its own, those are judged in its place.
+    // Where it has a wait and a pace of its own, those are judged in its place. A rival may hold its tool calls back.
     ofRound: (cell: MeasuredCell) =>
-      isStreamed(cell) ? () => Number.NaN : ofStreams(field("total_s")).ofRound(cell),
+      isStreamed(cell) && !hasTools(cell) ? () => Number.NaN : ofStreams(field("total_s")).ofRound(cell),
     label: "reply time",
     unit: "s",
     better: "lower",
@@ -159,6 +172,41 @@ export const FIGURES = {
     label: "energy of an output token",
     unit: "J/token",
     columns: extra(81, "J a token", "decode"),
+  },
+
+  user_tok_s: {
+    ...userSpeed,
+    within: "sessions",
+    of: "text",
+    label: "speed for one user",
+    unit: "tok/s",
+    better: "higher",
+    compared: "user tok/s",
+    inTokens: true,
+    columns: main(5, "user", "tok/s"),
+    charts: ["load"],
+  },
+  task_s: {
+    ...taskTime,
+    within: "sessions",
+    of: "text",
+    label: "median time of a task",
+    unit: "s",
+    better: "lower",
+    compared: "task s",
+    columns: main(6, "task s", ["p50"]),
+  },
+  tool_call_share: {
+    ...ofCell((cell) => shareOf(callingStreams(cell, cell.okRows))),
+    ...SHARE,
+    label: "share of replies that called a tool",
+    columns: main(38, "calls", "made"),
+  },
+  valid_call_share: {
+    ...ofCell((cell) => shareOf(validCalls(cell, cell.okRows))),
+    ...SHARE,
+    label: "share of tool calls that were valid",
+    columns: main(39, "calls", "valid"),
   },
 
   audio_seconds: { ...ofStreams(field("audio_seconds")), of: "speech", label: "audio length", unit: "s" },

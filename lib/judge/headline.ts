@@ -1,7 +1,9 @@
 import { mainWorkload, quotedValue } from "../figures/cell-summary.js";
 import { halfWidthOf } from "../figures/sampling.js";
+import { hasTools } from "../figures/stream-values.js";
 import { type ComparedName, figureOf, HEADLINE_NAMES } from "../figures/table.js";
 import { type CellRef, cellRef } from "../read/run.js";
+import { replaysSessions } from "../read/settings.js";
 import { isWindowed } from "../read/windows.js";
 import type { JudgedCell } from "./cell.js";
 import { type Claim, hasIntervals, leadersOf, leadIn, type Ratio } from "./claims.js";
@@ -31,17 +33,24 @@ export interface Headline {
   left_out: (CellRef & { reason: string })[];
 }
 
-/** Totals come first. */
-const NAMES = HEADLINE_NAMES.toSorted(
-  (a, b) => Number(figureOf(b).shape === "rate") - Number(figureOf(a).shape === "rate"),
-);
+/** Totals come first. But an agent's total hangs on its pauses, and with tools only a reply's time is known of every arm. */
+function namesFor(cells: JudgedCell[]): ComparedName[] {
+  const areAgents = cells.some(({ settings }) => replaysSessions(settings) || settings.turn_length);
+  const rankOf = (name: ComparedName): number =>
+    areAgents && figureOf(name).within === "sessions"
+      ? 3
+      : name === "total_s" && cells.some(hasTools)
+        ? 2
+        : Number(figureOf(name).shape === "rate");
+  return HEADLINE_NAMES.toSorted((a, b) => rankOf(b) - rankOf(a));
+}
 
 export function headlinesOf(all: JudgedCell[]): Headline[] {
   const main = new Set(mainWorkload(all.map(({ summary }) => summary)));
   const cells = all.filter(({ summary }) => main.has(summary));
   const isBarredBy = (code: Obstacle["code"], lead: Claim<"lead">) =>
     lead.cells.length === 0 && lead.barred.some(({ obstacle }) => obstacle.code === code);
-  return NAMES.flatMap((name) => {
+  return namesFor(cells).flatMap((name) => {
     const [own, { inTokens }] = [leadIn(cells, name), figureOf(name)];
     // Where tokens differ or were not counted, characters take their place.
     const lacksTokens =

@@ -1,5 +1,10 @@
-import type { Answers, Outputs } from "../figures/agreement.js";
-import { agreementOf, measuredAnswers, probeAnswers } from "../figures/agreement.js";
+import {
+  type Answers,
+  agreementOf,
+  measuredAnswers,
+  type Outputs,
+  probeAnswers,
+} from "../figures/agreement.js";
 import { summarizeCell } from "../figures/cell-summary.js";
 import { type Score, scoreFidelity } from "../figures/fidelity.js";
 import { type CellRef, keyOfArm, keyOfCell, type Run, withVoided } from "../read/run.js";

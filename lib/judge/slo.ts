@@ -68,17 +68,21 @@ export interface CellGoodput {
 }
 
 function waitReader(cell: MeasuredCell): RowReader {
-  const fromSchedule = ttftFromSchedule(cell);
-  return (row) => fromSchedule(row) || cell.table.numbers.ttft_ms.at(row);
+  const [fromSchedule, { numbers, isHeld }] = [ttftFromSchedule(cell), cell.table];
+  const toCall = (row: number) =>
+    1000 * (numbers.t_tool_call.at(row) - (numbers.t_scheduled.at(row) || numbers.t_send.at(row)));
+  return (row) => fromSchedule(row) || (isHeld(row) ? toCall(row) : numbers.ttft_ms.at(row));
 }
 
 /** The logarithm of how much of its tightest limit an ok stream uses; NaN when a figure that counts is unknown. */
 export function usedReader(cell: MeasuredCell, { ttft_ms, decode_tok_s }: Slo): RowReader {
   const { decode_tok_s: speed, completion_tokens: tokens } = cell.table.numbers;
   const wait = waitReader(cell);
-  // An answer of one token has no decoding to be slow in.
+  // An answer of one token has no decoding to be slow in, and that of a held call is part of its wait.
   const decodeUse = (row: number) =>
-    decode_tok_s && tokens.at(row) !== 1 ? decode_tok_s / speed.at(row) : 0;
+    decode_tok_s && tokens.at(row) !== 1 && !(ttft_ms && cell.table.isHeld(row))
+      ? decode_tok_s / speed.at(row)
+      : 0;
   return (row) => Math.log(Math.max(ttft_ms ? wait(row) / ttft_ms : 0, decodeUse(row), 1e-9));
 }
 

@@ -5,7 +5,7 @@ import { field } from "../figures/figure.js";
 import { FINDING_ALPHA, type LogEstimate, pValueOf, welchEstimate } from "../figures/intervals.js";
 import { pooled, type Share } from "../figures/shares.js";
 import { leftOutOf } from "../read/run.js";
-import type { CellSettings } from "../read/settings.js";
+import { type CellSettings, isReplay } from "../read/settings.js";
 import type { RowReader } from "../read/stream-table.js";
 import { countOf, keyOf, recordOf, sumOf, unique } from "../util/collections.js";
 import { UNKNOWN } from "../util/distribution.js";
@@ -166,7 +166,7 @@ function measureWork(cells: Cells): Work {
   // Hits that a workload allows are the server's merit.
   const isReported =
     settings.prefix_cache !== "shared" &&
-    settings.load !== "trace" &&
+    !isReplay(settings) &&
     cells.some(
       ({ table, okRows, voided }) =>
         voided.includes("cached_tokens") ||

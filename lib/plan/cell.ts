@@ -48,10 +48,11 @@ type Reshaped = {
   backend: string;
   /** A level that is written here stands in `thinking_level`. */
   thinking: boolean | null;
-  /** Where lengths vary, these are their upper bounds, and `ranges` has the rest. */
+  /** Where lengths or pauses vary, these are their upper bounds, and `ranges` has the rest. */
   prompt_length: number | null;
   max_tokens: number | null;
-  ranges?: Partial<Record<"prompt_length" | "max_tokens", LengthSource>>;
+  think_time_s: number | null;
+  ranges?: Partial<Record<"prompt_length" | "max_tokens" | "think_time_s", LengthSource>>;
   /** Its server has refused a system message. */
   takesNoSystem?: true;
   headers: Record<string, string>;
@@ -130,9 +131,9 @@ export const idOf = (cell: Cell): string => cellId(cell.settings.arm, cell.key);
 /** The rounds that a cell is owed before anything has been measured. */
 export const firstRepeats = ({ search, repeats }: Settings): number => (search ? 1 : repeats);
 
-/** Sessions in each round, or null where rounds last for a time. */
-export const roundSize = ({ duration_s, concurrency }: Settings): number | null =>
-  duration_s === null ? concurrency : null;
+/** Sessions in each round, at the most; null where rounds last for a time. */
+export const roundSize = ({ duration_s, requests, concurrency }: Settings): number | null =>
+  duration_s === null ? (requests ?? concurrency) : null;
 
 /** A speech arm keeps its `sim` options only when it names no server. */
 export const isSimulated = ({ backend, sim }: Settings): boolean => backend === "sim" || sim !== null;
@@ -142,13 +143,15 @@ export const startsSimulator = (settings: Settings): boolean =>
 export const isManaged = (settings: Settings): boolean =>
   settings.server !== null || startsSimulator(settings);
 
-/** Its prompts are cut from the corpus, in whole or in part. A trace may yet turn out to have texts of its own. */
+/** Its prompts are cut from the corpus, in whole or in part. A trace or a file of sessions may yet turn out to have texts of its own. */
 export const generatesText = ({
   prompt_length,
   shared_prefix_length,
   context_depth,
   load,
-}: Settings): boolean => !!(prompt_length || shared_prefix_length || context_depth) || load === "trace";
+  sessions_file,
+}: Settings): boolean =>
+  !!(prompt_length || shared_prefix_length || context_depth || sessions_file) || load === "trace";
 
 /** Its prompts hold text of ours, if only the marker. */
 export const addsText = (settings: Settings): boolean =>
@@ -171,4 +174,4 @@ export const grammarOf = ({ extra_body }: Settings): string | undefined =>
 
 /** Its marker is to open a system message, which streambench adds where a prompt has none. */
 export const marksSystem = ({ prefix_cache, endpoint }: Settings): boolean =>
-  prefix_cache === "defeat" && endpoint === "chat";
+  prefix_cache === "defeat" && endpoint !== "completions";

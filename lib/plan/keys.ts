@@ -45,10 +45,20 @@ export function sizingKey(settings: Settings): string {
     duration_s,
     speedup,
   } = settings;
-  const ofTrace = trace_file && [trace_file, length_scale, duration_s, speedup];
+  const ofTrace = trace_file
+    ? [trace_file, length_scale, duration_s, speedup]
+    : [settings.sessions_file, length_scale];
   return (
     frameKey(settings) +
-    canonicalJson([prompt_length, !ranges?.prompt_length, context_depth, turns, turns && max_tokens, ofTrace])
+    canonicalJson([
+      prompt_length,
+      !ranges?.prompt_length,
+      context_depth,
+      turns,
+      turns && max_tokens,
+      settings.turn_length,
+      ofTrace,
+    ])
   );
 }
 

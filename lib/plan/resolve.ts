@@ -55,7 +55,8 @@ export function resolveSettings(
   traits: BackendTraits,
 ): Settings {
   const simulated = given.backend === "sim" || speaksToSimulator(given);
-  const settings = applying(given) as Settings;
+  const settings = applying(withImplied(given)) as Settings;
+  if (settings.sessions_file) settings.speedup = given.speedup ?? null;
   if (typeof given.thinking === "string" && settings.thinking !== null)
     settings.thinking_level = given.thinking;
   // A level beside a sweep of thinking applies to the arm that thinks.
@@ -73,16 +74,31 @@ export function resolveSettings(
   return settings;
 }
 
-/** Leaves one number in each length, and moves what varies to `ranges`. */
+/** MLPerf's limit for its agents. The usual one would cut off many a call. */
+const SESSION_TOKENS = 1024;
+
+/** The defaults that follow from other settings. */
+function withImplied(given: Choices): Choices {
+  const { sessions_file, shared_prefix_length: shared, turn_length } = given;
+  const implied: Choices = sessions_file
+    ? { load: "closed", turns: "all", history: "recorded", max_tokens: SESSION_TOKENS }
+    : {
+        prefix_cache: shared ? "shared" : null,
+        prompt_length: shared && turn_length && shared + turn_length,
+      };
+  return { ...implied, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value != null)) };
+}
+
+/** Leaves one number in each length and in the pause, and moves what varies to `ranges`. */
 function resolveLengths(settings: Settings & SettingValues): void {
-  for (const name of ["prompt_length", "max_tokens"] as const) {
+  const replay = settings.sessions_file ? "sessions" : settings.load === "trace" ? "trace" : null;
+  for (const name of ["prompt_length", "max_tokens", "think_time_s"] as const) {
     const written = (settings as SettingValues)[name] as Choices[typeof name];
     const isOne = written == null || typeof written === "number";
-    if (isOne && settings.load !== "trace") continue;
-    const source = isOne ? "trace" : written === "file" ? "file" : rangeOf(written);
-    settings.ranges = { ...settings.ranges, [name]: settings.load === "trace" ? "trace" : source };
-    if (!isOne)
-      settings[name] = typeof source === "object" ? source.max : (SETTINGS.max_tokens.default as number);
+    const own = isOne ? null : written === "file" ? "file" : rangeOf(written);
+    const source = replay === "trace" && name === "think_time_s" ? null : (replay ?? own);
+    if (source) settings.ranges = { ...settings.ranges, [name]: source };
+    if (own) settings[name] = own === "file" ? (SETTINGS.max_tokens.default as number) : own.max;
   }
 }
 

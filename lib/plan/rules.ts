@@ -8,7 +8,7 @@ type Rule = [setting: SettingName, isBroken: unknown, message: string];
 
 /** Refuses settings that are valid alone but would together measure something other than their label. */
 export function checkCombination(settings: Settings, given: Choices, traits: BackendTraits): void {
-  const rules = [loadRules, sessionRules, promptRules, armRules, bodyRules].flatMap((of) =>
+  const rules = [loadRules, replayRules, sessionRules, promptRules, armRules, bodyRules].flatMap((of) =>
     of(settings, given, traits),
   );
   const broken = rules.find(([, isBroken]) => isBroken);
@@ -16,7 +16,7 @@ export function checkCombination(settings: Settings, given: Choices, traits: Bac
 }
 
 function loadRules(settings: Settings, given: Choices, traits: BackendTraits): Rule[] {
-  const { load, duration_s, rate, concurrency } = settings;
+  const { load, duration_s, requests, rate, concurrency } = settings;
   const cold = settings.warm_state === "cold";
   return [
     ["rate", given.rate && !given.load, "rate needs a load shape. Add load: poisson, or load: constant."],
@@ -27,8 +27,19 @@ function loadRules(settings: Settings, given: Choices, traits: BackendTraits): R
     ],
     [
       "load",
-      load !== "wave" && load !== "trace" && duration_s === null,
-      `load: ${load} needs duration_s, the seconds that a round sends.`,
+      load !== "wave" && load !== "trace" && !(duration_s ?? requests ?? settings.sessions_file),
+      `load: ${load} needs duration_s, the seconds that a round sends, or requests, their number.`,
+    ],
+    ["requests", requests && duration_s, "requests and duration_s are both set. Keep one."],
+    [
+      "requests",
+      requests && load === "trace",
+      "a trace is sent whole, or up to duration_s. Remove requests.",
+    ],
+    [
+      "requests",
+      requests && requests < (concurrency ?? 0),
+      `requests ${requests} is below concurrency ${concurrency}, which would never be reached. Raise it${given.search ? ", or lower search.to" : ""}.`,
     ],
     [
       "max_repeats",
@@ -38,13 +49,46 @@ function loadRules(settings: Settings, given: Choices, traits: BackendTraits): R
     ],
     [
       "warm_state",
-      cold && duration_s !== null,
-      "warm_state: cold cannot go with duration_s, as only a round's first streams are cold. Use single waves.",
+      cold && (duration_s ?? requests),
+      `warm_state: cold cannot go with ${requests ? "requests" : "duration_s"}, as only a round's first streams are cold. Use single waves.`,
     ],
     [
       "warm_state",
       cold && !traits.unload && !isManaged(settings),
       `warm_state: cold has to restart a ${settings.backend} server. Add a server setting with its command.`,
+    ],
+  ];
+}
+
+/** What a file of sessions says for itself. */
+const IN_SESSIONS = [
+  "prompt",
+  "prompts_file",
+  "turns",
+  "think_time_s",
+  "context_depth",
+  "shared_prefix_length",
+] as const;
+
+function replayRules({ sessions_file, load, history, prefix_cache }: Settings, given: Choices): Rule[] {
+  if (!sessions_file) return [];
+  const own = IN_SESSIONS.find((name) => given[name]);
+  return [
+    [
+      own ?? "sessions_file",
+      own,
+      `a sessions_file has its own prompts, turns and pauses. Remove ${own}, or set it to null for this arm.`,
+    ],
+    [
+      "load",
+      load !== "closed" && load !== "wave",
+      `a sessions_file is sent by concurrency, not under load: ${load}. Use load: closed.`,
+    ],
+    ["history", history === "live", "a sessions_file's prompts hold its recorded replies. Remove history."],
+    [
+      "prefix_cache",
+      prefix_cache !== "defeat",
+      "each replay of a session starts with its own marker, and its later turns are cached anyway. Remove prefix_cache.",
     ],
   ];
 }
@@ -67,7 +111,7 @@ function sessionRules(settings: Settings, given: Choices): Rule[] {
     ],
     [
       "turns",
-      turns === "all" && !prompts_file,
+      turns === "all" && !prompts_file && !settings.sessions_file,
       "turns: all takes a file's own turns. Add prompts_file, or give a number.",
     ],
     [
@@ -93,7 +137,7 @@ function sessionRules(settings: Settings, given: Choices): Rule[] {
     [
       "warm_state",
       warm_state === "cold" && (depth || isTrace || (turns ?? 1) !== 1),
-      "warm_state: cold cannot go with turns, context_depth or a trace, whose earlier requests warm the server. Use single waves.",
+      "warm_state: cold cannot go with turns, context_depth, sessions or a trace, whose earlier requests warm the server. Use single waves.",
     ],
   ];
 }
@@ -109,9 +153,9 @@ function promptRules(settings: Settings, given: Choices): Rule[] {
       "prompt and prompts_file are both set. Keep one.",
     ],
     [
-      "shared_prefix_length",
-      given.shared_prefix_length && !given.prefix_cache,
-      "shared_prefix_length needs prefix_cache: shared. Add that.",
+      "shared_prefixes",
+      (given.shared_prefixes ?? 1) > 1 && !given.shared_prefix_length,
+      "shared_prefixes needs shared_prefix_length, the tokens of each. Add that.",
     ],
     [
       "prefix_cache",
@@ -127,6 +171,16 @@ function promptRules(settings: Settings, given: Choices): Rule[] {
       "thinking",
       settings.thinking !== null && settings.endpoint === "completions",
       "thinking acts through the chat template, which endpoint: completions skips. Use endpoint: chat.",
+    ],
+    [
+      "seed",
+      settings.seed !== null && (settings.endpoint === "responses" || settings.endpoint === "messages"),
+      `endpoint: ${settings.endpoint} has no seed. Remove it, or put it in extra_body for a server that reads one.`,
+    ],
+    [
+      "client",
+      settings.client === "sdk" && settings.endpoint === "messages",
+      "client: sdk has no SDK for endpoint: messages. Use client: wire.",
     ],
   ];
 }
@@ -216,6 +270,7 @@ const LABELLED = {
   think: "thinking",
   max_tokens: "max_tokens",
   max_completion_tokens: "max_tokens",
+  max_output_tokens: "max_tokens",
   num_predict: "max_tokens",
   num_ctx: "context_length",
 } as const;

@@ -24,14 +24,18 @@ export function firstProbe(written: Choices, build: Build): Cell {
   const { over, from, to, max_slowdown } = asked as Exclude<Choices["search"], string | null | undefined>;
   const given: Choices =
     over === "rate"
-      ? { ...written, load: written.load ?? "poisson", duration_s: written.duration_s ?? DURATION_S }
+      ? {
+          ...written,
+          load: written.load ?? "poisson",
+          duration_s: written.duration_s ?? (written.requests ? null : DURATION_S),
+        }
       : over === "concurrency"
         ? { ...written, max_repeats: written.max_repeats ?? ROUNDS_TO_SHOW }
         : written;
   const rateOf = (requests: number): number =>
     Math.min(
       Number(to ?? 1000),
-      Math.max(0.001, Number((requests / (given.duration_s ?? 1)).toPrecision(2))),
+      Math.max(0.001, Number((requests / (given.duration_s ?? DURATION_S)).toPrecision(2))),
     );
   const slo = given.slo && Object.keys(given.slo).length > 0 ? given.slo : null;
   const search: SearchSettings = {

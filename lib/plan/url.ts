@@ -1,4 +1,4 @@
-import { SettingError } from "./cell.js";
+import { SettingError, type Settings } from "./cell.js";
 
 /** The server's root: with a scheme, and without `/v1` or an endpoint's path. */
 export function normalizeUrl(written: string, usual?: string): string {
@@ -18,7 +18,7 @@ export function normalizeUrl(written: string, usual?: string): string {
   if (url.hostname === "[::]") url.hostname = "[::1]";
   url.hash = "";
   url.pathname = url.pathname.replace(
-    /(\/v1)?(\/chat\/completions|\/completions|\/audio\/speech)?(\/api\/(chat|generate))?\/*$/,
+    /(\/v1(\/responses|\/messages)?)?(\/chat\/completions|\/completions|\/audio\/speech)?(\/api\/(chat|generate))?\/*$/,
     "",
   );
   return url.search ? url.href : url.href.replace(/\/$/, "");
@@ -31,10 +31,12 @@ const pathOf = (written: string): string =>
     .replace(/\/+$/, "");
 
 /** The endpoint whose whole path the url has, if it has one. */
-export function endpointIn(written: string): "chat" | "completions" | "speech" | undefined {
+export function endpointIn(written: string): Settings["endpoint"] | "speech" | undefined {
   const path = pathOf(written);
   if (/\/(chat\/completions|api\/chat)$/.test(path)) return "chat";
   if (/\/(completions|api\/generate)$/.test(path)) return "completions";
+  if (path.endsWith("/v1/responses")) return "responses";
+  if (path.endsWith("/v1/messages")) return "messages";
   return path.endsWith("/audio/speech") ? "speech" : undefined;
 }
 

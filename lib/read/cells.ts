@@ -17,9 +17,23 @@ import { tallyHashes, UNKNOWN } from "../util/distribution.js";
 import type { Collector, RawCell } from "./collector.js";
 import { LENGTH_MARGIN } from "./import/lengths.js";
 import { roundsOf } from "./rounds.js";
-import type { ArmRef, MeasuredCell, MeasuredRound, RoundPairing } from "./run.js";
-import { keyOfArm, keyOfCell } from "./run.js";
-import { type CellSettings, LENGTHS, LOAD_LEVELS, loadOf, settingsInKey, workloadOf } from "./settings.js";
+import {
+  type ArmRef,
+  keyOfArm,
+  keyOfCell,
+  type MeasuredCell,
+  type MeasuredRound,
+  type RoundPairing,
+} from "./run.js";
+import {
+  type CellSettings,
+  isReplay,
+  LENGTHS,
+  LOAD_LEVELS,
+  loadOf,
+  settingsInKey,
+  workloadOf,
+} from "./settings.js";
 import { namePartsIn } from "./upgrade.js";
 
 const TEXT_LENGTHS = ["short", "medium", "long"];
@@ -106,7 +120,8 @@ function inOrder({ runs, cells }: Collector): RawCell[] {
 /** The runner records where in its prompts file a round began, and draws lengths and arrivals from the plan's seed. */
 function pairingFor({ settings, cell }: RawCell, file: RunFile | undefined, record: ArmRecord | null) {
   const hasDrawnLengths =
-    settings.load !== "trace" && (settings.prompt_length_range ?? settings.max_tokens_range);
+    settings.load !== "trace" &&
+    (settings.prompt_length_range ?? settings.max_tokens_range ?? settings.think_time_s_range);
   return ({ run_id, repeat, interleave_id, first_prompt }: RoundLine): RoundPairing => {
     const seed = file?.plan_seed ?? run_id;
     // Commit 45b77f9 did not, and began each repeat at the same place in every arm.
@@ -181,9 +196,7 @@ function withCommonLengths(cells: MeasuredCell[]): MeasuredCell[] {
 /** A cache outlives a cell, so a run's cells on one model are taken together. */
 function withRepeatedPrompts(cells: MeasuredCell[]): MeasuredCell[] {
   const cacheOf = ({ run_id, arm, settings }: MeasuredCell) =>
-    settings.load === "trace"
-      ? null
-      : keyOf(run_id, settings.backend, settings.model ?? arm, settings.quantization);
+    isReplay(settings) ? null : keyOf(run_id, settings.backend, settings.model ?? arm, settings.quantization);
   const counts = new Map<MeasuredCell, number>();
   for (const [cache, group] of groupMap(cells, cacheOf)) {
     const { promptHash } = group[0].table;

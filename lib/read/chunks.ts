@@ -71,7 +71,8 @@ export async function readChunksOf(
       stalls: new Map(),
     }));
     chunks.isWhole = ++chunks.streams === cell.okRows.length;
-    const longest = chunks.gaps.add(t_ms);
+    // A server holds back at least a tool call's opening, so such gaps are not the model's.
+    const longest = numbers.tool_calls.at(row) > 0 ? 0 : chunks.gaps.add(t_ms);
     const limit = stallLimitMs(cell.table, round, row, longest);
     for (let at = 1; longest >= limit && at < t_ms.length; at++) {
       const gap = [t_ms[at - 1], t_ms[at]] as [number, number];

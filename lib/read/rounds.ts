@@ -3,7 +3,7 @@ import { countOf, ensure, groupBy, joinRows, sumOf } from "../util/collections.j
 import { UNKNOWN } from "../util/distribution.js";
 import type { Collector, RawCell, RowGroup } from "./collector.js";
 import type { MeasuredCell, MeasuredRound, RoundPairing, Span } from "./run.js";
-import { type CellSettings, isInWaves } from "./settings.js";
+import { type CellSettings, isInWaves, replaysSessions } from "./settings.js";
 import type { RowReader, StreamTable } from "./stream-table.js";
 import { sendingWindow } from "./windows.js";
 
@@ -87,12 +87,16 @@ function looksWhole(span: Span, group: RowGroup, settings: CellSettings, table: 
   if (group.needsCommit || span.rows.some((row) => table.errorKind.at(row) === "aborted")) return false;
   const { turn, turns } = table.numbers;
   const endsSession = (row: number) => !table.isOk(row) || !(turn.at(row) + 1 < turns.at(row));
-  if (countOf(span.rows, endsSession) < countOf(span.rows, (row) => turn.at(row) === 0)) return false;
-  if (isInWaves(settings))
+  // A deadline or a count of requests ends sessions in their midst.
+  const isCutOff = settings.requests !== null || (replaysSessions(settings) && settings.duration_s !== null);
+  if (!isCutOff && countOf(span.rows, endsSession) < countOf(span.rows, (row) => turn.at(row) === 0))
+    return false;
+  if (isInWaves(settings) && !isCutOff)
     return countOf(span.rows, endsSession) >= (group.size ?? settings.concurrency ?? 0);
   // Sends are numbered, so a gap is a stream that was still open when the file ended.
   const { stream_index } = table.numbers;
-  if (span.rows.some((row) => stream_index.at(row) >= span.rows.length)) return false;
+  if (span.rows.some((row) => stream_index.at(row) >= (isCutOff ? group : span).rows.length)) return false;
+  if (isCutOff) return group.rows.length >= (settings.requests ?? 0);
   const endedEarly = settings.load === "closed" && span.end - span.start < 0.9 * (settings.duration_s ?? 0);
   return !(endedEarly && span.rows.every(table.isOk));
 }

@@ -156,5 +156,5 @@ export const withRounds = <Cell extends MeasuredCell>(cell: Cell, rounds: Measur
 export const leftOutOf = ({ rounds }: Pick<MeasuredCell, "rounds">): number =>
   sumOf(rounds, ({ leftOut }) => leftOut);
 
-/** A trace's requests that did not fit the context, and were not sent. */
+/** A trace's or a session's requests that did not fit the context, and were not sent. */
 export const skippedIn = ({ line }: MeasuredRound): number => line?.requests_skipped ?? 0;

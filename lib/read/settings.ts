@@ -1,5 +1,5 @@
+import { type OptionalSettingFields, optionalSettingFields } from "../schema/feature-fields.js";
 import { isSettingName, SETTINGS } from "../schema/settings.js";
-import { type SpeechSettingFields, speechSettingFields } from "../schema/speech-fields.js";
 import { type Scalar, type SettingFields, settingFields } from "../schema/stream-line.js";
 import { unique } from "../util/collections.js";
 import { parseJson } from "../util/text.js";
@@ -8,11 +8,12 @@ import type { ReadLine } from "./check-stream.js";
 /** A cell's settings: null where its lines do not tell. */
 export type CellSettings = {
   [Name in keyof SettingFields]: SettingFields[Name] | null;
-} & SpeechSettingFields & {
+} & OptionalSettingFields & {
     concurrency: number | null;
     /** Where each stream has its own, the setting is null, and these say how it was written. */
     prompt_length_range: string | null;
     max_tokens_range: string | null;
+    think_time_s_range: string | null;
     [name: `var_${string}`]: Scalar;
   };
 
@@ -20,11 +21,12 @@ export type SettingKey = Exclude<keyof CellSettings, `var_${string}`>;
 
 const SETTING_KEYS = [
   "concurrency",
-  ...Object.keys({ ...settingFields, ...speechSettingFields }),
+  ...Object.keys({ ...settingFields, ...optionalSettingFields }),
   "prompt_length_range",
   "max_tokens_range",
+  "think_time_s_range",
 ] as SettingKey[];
-const LOAD_KEYS: SettingKey[] = ["concurrency", "rate", "load", "duration_s"];
+const LOAD_KEYS: SettingKey[] = ["concurrency", "rate", "load", "duration_s", "requests"];
 /** The settings that make a cell, its load first; the others make its arm. */
 export const WORKLOAD_NAMES = unique([
   ...LOAD_KEYS,
@@ -33,6 +35,14 @@ export const WORKLOAD_NAMES = unique([
 
 /** Lines that name no load shape are waves. */
 export const isInWaves = ({ load }: { load: string | null }): boolean => (load ?? "wave") === "wave";
+
+export const replaysSessions = ({
+  prompt_length_range,
+}: Pick<CellSettings, "prompt_length_range">): boolean => prompt_length_range === "sessions";
+
+/** Its prompts share what a file says, and that is the server's to cache. */
+export const isReplay = (settings: Pick<CellSettings, "load" | "prompt_length_range">): boolean =>
+  settings.load === "trace" || replaysSessions(settings);
 
 /** The setting and `var_` fields of a line or a cell, less those in `except`. */
 export function settingEntries(source: object, except: readonly string[] = []): [string, Scalar][] {
@@ -49,8 +59,9 @@ export function settingsInKey(key: string): Partial<CellSettings> {
   const entries = key.split(",").flatMap((pair): [string, unknown][] => {
     const [name = "", written = ""] = pair.split("=");
     const value = parseJson(written) ?? written;
-    if (typeof value !== "string" || ![...LENGTHS, "turns"].includes(name)) return [[name, value]];
-    return LENGTHS.some((length) => length === name)
+    if (typeof value !== "string" || ![...LENGTHS, "think_time_s", "turns"].includes(name))
+      return [[name, value]];
+    return name !== "turns"
       ? [
           [name, null],
           [`${name}_range`, value],
@@ -63,7 +74,9 @@ export function settingsInKey(key: string): Partial<CellSettings> {
 /** A line has its stream's own lengths and turns. Only its cell's key tells whether the other streams have the same. */
 export function settingsOf(line: ReadLine): CellSettings {
   const inKey = Object.entries(settingsInKey(line.cell ?? ""));
-  const ofCell = inKey.filter(([name]) => /^(prompt_length|max_tokens|turns)(_range)?$/.test(name));
+  const ofCell = inKey.filter(([name]) =>
+    /^(prompt_length|max_tokens|think_time_s|turns)(_range)?$/.test(name),
+  );
   return Object.fromEntries([...settingEntries(line), ...ofCell]) as CellSettings;
 }
 
@@ -85,7 +98,10 @@ export const loadOf = ({ concurrency, rate, speedup }: CellSettings): number =>
 
 /** The known workload settings as `key=value`, less those in `except`. It is the cell of a line that names none. */
 export function workloadOf(source: Partial<CellSettings>, except: readonly SettingKey[] = []): string {
-  return WORKLOAD_NAMES.filter((name) => source[name] != null && !except.includes(name))
+  // Beside a concurrency, a speedup is no level of load: it only shortens sessions' pauses.
+  const isKept = (name: SettingKey) =>
+    !except.includes(name) || (name === "speedup" && source.concurrency != null);
+  return WORKLOAD_NAMES.filter((name) => source[name] != null && isKept(name))
     .map((name) => `${name}=${source[name]}`)
     .join(",");
 }

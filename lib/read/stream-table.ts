@@ -20,6 +20,7 @@ const TEXTS = [
   "served_model",
   "stamp_source",
   "token_check",
+  "output_format",
   "audio_verdict",
   "audio_problems",
 ] as const;
@@ -37,6 +38,8 @@ export class StreamTable {
   readonly headers = new Map<string, Column>();
   readonly textHash = new Column();
   readonly promptHash = new Column();
+  /** Only of conversations and agents. */
+  readonly sessionHash = new Column();
   /** null on the rows that succeeded. */
   readonly errorKind = new TextColumn();
   private readonly failedAt = new Column();
@@ -50,6 +53,7 @@ export class StreamTable {
     const output = outputDigest(line);
     if (output) this.textHash.set(row, shortHash(output));
     if (line.prompt_sha256) this.promptHash.set(row, shortHash(line.prompt_sha256));
+    if (line.turns && line.session_id) this.sessionHash.set(row, shortHash(line.session_id));
     if (!line.ok) {
       this.errorKind.set(row, errorKindOf(line));
       const sent = line.t_send ?? Number.NEGATIVE_INFINITY;
@@ -76,6 +80,9 @@ export class StreamTable {
   /** When it was sent, if it began a session. Later turns follow replies, and may come long after the load has ended. */
   readonly sessionStart = (row: number): number =>
     this.numbers.turn.at(row) > 0 ? Number.NaN : this.numbers.t_send.at(row);
+
+  /** The server held its tool call back until it was whole, so it has no TTFT and no decode speed. */
+  readonly isHeld = (row: number): boolean => this.texts.token_check.at(row) === "held_call";
 
   /** The characters of its answer and its reasoning. */
   readonly charsOf = (row: number): number =>

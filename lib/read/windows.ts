@@ -1,7 +1,7 @@
 import { countOf, sumOf } from "../util/collections.js";
 import { medianOf, quantileOf, UNKNOWN } from "../util/distribution.js";
 import type { MeasuredCell, MeasuredRound, Span, Stretch } from "./run.js";
-import type { CellSettings } from "./settings.js";
+import { type CellSettings, replaysSessions } from "./settings.js";
 import type { StreamTable } from "./stream-table.js";
 
 const LOCKSTEP_SHARE = 0.1;
@@ -15,7 +15,9 @@ export function sendingWindow(
   table: StreamTable,
   { rows, start }: Span,
 ): Stretch | null {
-  if (settings.load !== "closed" || rows.length <= (settings.concurrency ?? 0)) return null;
+  // A file's sessions open with no burst, and stop at the deadline or are the same work in every arm.
+  if (settings.load !== "closed" || replaysSessions(settings) || rows.length <= (settings.concurrency ?? 0))
+    return null;
   const end = quantileOf(rows, table.sessionStart, 1);
   return end > start && end - start >= (settings.duration_s ?? 0) / 2 ? { start, end } : null;
 }
@@ -38,9 +40,10 @@ export function steadyWindow(round: MeasuredRound, cell: MeasuredCell) {
 }
 
 /** How long a usual session lasts, pauses included. */
-export function sessionSeconds({ table: { numbers }, settings }: MeasuredCell, okRows: number[]): number {
+export function sessionSeconds({ table: { numbers } }: MeasuredCell, okRows: number[]): number {
   const { total_s, turn } = numbers;
   const later = turn.read === UNKNOWN ? 0 : countOf(okRows, (row) => turn.at(row) > 0);
   if (later === 0) return medianOf(okRows, total_s.read);
-  return (sumOf(okRows, total_s.read) + later * (settings.think_time_s ?? 0)) / (okRows.length - later);
+  const pauseS = (row: number) => (turn.at(row) > 0 && numbers.think_time_s.at(row)) || 0;
+  return sumOf(okRows, (row) => total_s.at(row) + pauseS(row)) / (okRows.length - later);
 }

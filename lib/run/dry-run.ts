@@ -41,10 +41,13 @@ export async function dryRun(
   const cells = cellsOf(pending);
   const arms = new Set(cells.map(({ settings }) => settings.arm));
   const sizes = pending.flatMap(({ cell: { settings } }) => {
-    const { turns, prompts_file } = settings;
+    const { turns, requests, prompts_file, sessions_file } = settings;
+    if (requests) return requests;
     const sessions = loaded.traceOf(settings)?.requests ?? roundSize(settings);
     // A file's conversations may end early.
-    return sessions === null || (turns && prompts_file) ? [] : sessions * Number(turns ?? 1);
+    return sessions === null || (turns && (prompts_file ?? sessions_file))
+      ? []
+      : sessions * Number(turns ?? 1);
   });
   const timed =
     rounds > sizes.length

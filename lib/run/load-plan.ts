@@ -1,20 +1,21 @@
-import type { Backend } from "../backends/backend.js";
-import { addressOf } from "../backends/control.js";
-import { BACKENDS } from "../backends/index.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import { referenceFirst } from "../plan/fidelity.js";
 import { makePlan, parseShard, selectCells } from "../plan/plan.js";
 import { Secrets } from "../plan/secrets.js";
 import { fileSource, flagSource, objectSource } from "../plan/source.js";
 import type { RunFile } from "../schema/run-file.js";
+import { addressOf } from "../send/address.js";
+import { type Backend, kindOf, type ServerKind } from "../send/server-kind.js";
+import { BACKENDS } from "../server/kinds/index.js";
 import { fingerprint } from "../store/arm-records.js";
 import { locateFolder, readRunFile } from "../store/locate.js";
 import type { Selection } from "../store/selection.js";
-import { groupBy, keyOf } from "../util/collections.js";
+import { groupBy, keyOf, recordOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { setDefaultContexts } from "../workload/context.js";
 import { fidelityPrompts } from "../workload/fidelity-prompts.js";
 import { readPromptsFile } from "../workload/prompts-file.js";
+import { FEATURES, type Features } from "../workload/request.js";
 import { promptsHash, readSources } from "../workload/sources.js";
 import { isTable } from "../workload/table-file.js";
 import { tooLong } from "../workload/trace.js";
@@ -22,12 +23,13 @@ import type { PlanOptions, RunConfig } from "./options.js";
 
 /** A checked plan, with all that it reads from disk. Making one touches nothing. */
 export interface LoadedPlan extends Selection {
-  backendOf(settings: Settings): Backend;
+  backendOf(settings: Settings): ServerKind;
 }
 
 export async function loadPlan(config: RunConfig, options: PlanOptions): Promise<LoadedPlan> {
-  const backends = { ...BACKENDS, ...options.backends };
-  const backendOf = (settings: Settings): Backend => backends[settings.backend] as Backend;
+  const own = options.backends ?? {};
+  const backends = { ...BACKENDS, ...recordOf(Object.keys(own), (name) => kindOf(own[name] as Backend)) };
+  const backendOf = (settings: Settings): ServerKind => backends[settings.backend] as ServerKind;
   const source = typeof config === "string" ? fileSource(config) : objectSource(config);
   const hasOnlyFlags = typeof config === "object" && Object.keys(config ?? {}).length === 0;
   const flags = flagSource(options.overrides ?? {});
@@ -52,8 +54,16 @@ export async function loadPlan(config: RunConfig, options: PlanOptions): Promise
     const problem = trace && settings.context_length && tooLong(trace, settings.context_length);
     if (problem) warn(problem.message);
   }
+  for (const { settings } of plan.cells)
+    refuseUncarried(settings, backendOf(settings), sources.featuresOf(settings));
+  const isNatural = ({ settings }: Cell) =>
+    [FEATURES.tools, "response_format"].some((name) => sources.featuresOf(settings).has(name));
+  if (plan.cells.some((cell) => cell.settings.ignore_eos && isNatural(cell)))
+    warn("ignore_eos is not sent with tools or a response_format, as it would force output past their end.");
   // Over the whole plan, so that --only and --shard change no arm's settings.
-  const settingContext = plan.cells.filter(({ settings }) => backendOf(settings).setsContext);
+  const settingContext = plan.cells.filter(
+    ({ settings }) => backendOf(settings).protocol(settings).setsContext,
+  );
   setDefaultContexts(settingContext, sources);
   return {
     plan,
@@ -64,6 +74,22 @@ export async function loadPlan(config: RunConfig, options: PlanOptions): Promise
     backendOf,
     ...sources,
   };
+}
+
+function refuseUncarried(settings: Settings, kind: ServerKind, features: Features): void {
+  const { carries } = kind.protocol(settings);
+  // A protocol that says nothing gets any messages, as long as they are text.
+  const [feature, place] =
+    [...features].find(([name]) => !(carries?.(name) ?? name === FEATURES.lateSystem)) ?? [];
+  if (!feature) return;
+  const { arm, backend, endpoint } = settings;
+  const part = Object.values<string>(FEATURES).includes(feature)
+    ? feature
+    : `the field ${JSON.stringify(feature)}`;
+  throw new UsageError(
+    `${place}: this has ${part}, which backend ${backend}${endpoint ? ` on endpoint ${endpoint}` : ""} cannot carry (arm ${arm}). ` +
+      "Without it the request would be another, so take it out of the file, or use another endpoint.",
+  );
 }
 
 /** Whether the run that is being resumed read this table as commit 45b77f9 did: a prompt a line. */

@@ -1,7 +1,7 @@
-import type { Backend } from "../backends/backend.js";
 import type { RunFile } from "../schema/run-file.js";
 import type { ArmsConfig } from "../schema/settings.js";
 import type { StreamLine } from "../schema/stream-line.js";
+import type { Backend } from "../send/server-kind.js";
 
 /** An arms file's path, or its content. */
 export type RunConfig = string | ArmsConfig;

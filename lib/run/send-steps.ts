@@ -1,4 +1,3 @@
-import { optional } from "../backends/control.js";
 import { otherProcesses } from "../host/gpu/other-processes.js";
 import type { Machine } from "../host/machine.js";
 import { addsText, type Cell, isSimulated } from "../plan/cell.js";
@@ -20,9 +19,10 @@ import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
 import { randomId, seededRandom } from "../util/random.js";
 import { roughTokens } from "../util/tokens.js";
+import { optional } from "../wire/control.js";
 import type { CellPrompts } from "../workload/cell-prompts.js";
 import { promptText } from "../workload/prompt.js";
-import { tooLong } from "../workload/trace.js";
+import { endsByItself } from "../workload/request.js";
 import {
   firstPrompt,
   measuredWorkload,
@@ -32,6 +32,7 @@ import {
   type Workload,
   warmUpWorkload,
 } from "../workload/workload.js";
+import { ContextFit } from "./context-fit.js";
 import type { LoadedPlan } from "./load-plan.js";
 import type { RunOptions } from "./options.js";
 
@@ -60,7 +61,7 @@ export class SendSteps {
   /** By arm. */
   private readonly probes = new Map<string, CountedPrompt>();
   private readonly checkedPrompts = new Set<Cell>();
-  private readonly toldTooLong = new Set<Cell>();
+  private readonly fit: ContextFit;
   private readonly reportedStarts = new Set<string>();
 
   constructor(
@@ -73,7 +74,9 @@ export class SendSteps {
     this.tokenizers = new Tokenizers(signal);
     this.sizer = new Sizer(plan, this.tokenizers, store.log);
     const all = plan.plan.cells.map((cell) => cell.settings);
-    this.format = new LineFormat(all, store.ids, plan.secrets);
+    const features = all.flatMap((settings) => [...plan.featuresOf(settings).keys()]);
+    this.format = new LineFormat(all, store.ids, plan.secrets, features);
+    this.fit = new ContextFit(plan, store.log);
   }
 
   async size({ cell, server, client }: ReadyCell): Promise<void> {
@@ -89,6 +92,7 @@ export class SendSteps {
 
   /** False if the server answered none of it, so that its first real answer is still to come. */
   async warmUp(ready: ReadyCell): Promise<boolean> {
+    await this.unfitOf(ready);
     const prompts = this.promptsOf(ready);
     let isWarm = false;
     for (let repeat = 0; repeat < Math.max(1, ready.cell.settings.warmup); repeat++) {
@@ -109,8 +113,8 @@ export class SendSteps {
 
   async tryOne(ready: ReadyCell): Promise<void> {
     const { client, server } = ready;
-    this.countSkipped(ready);
-    const measured = await whileBusy(() => client.ask(trialRequest(this.promptsOf(ready), 0)), client);
+    await this.unfitOf(ready);
+    const measured = await whileBusy(() => client.ask(trialRequest(this.promptsOf(ready))), client);
     if (measured.ok) return;
     await server.adaptTo(measured);
     const isRefused = measured.error_kind === "http";
@@ -129,13 +133,13 @@ export class SendSteps {
     // The same arrivals and lengths for every arm, so that luck in the schedule cannot pass for an effect.
     const arrivals = seededRandom(store.run.plan_seed, cell.key, repeat);
     const lengths = (index: number) => seededRandom(store.run.plan_seed, "lengths", repeat, index);
-    const requests_skipped = this.countSkipped(ready);
     const workload = measuredWorkload(prompts, {
       first,
       repeat,
       arrivals,
       lengths,
       context: server.contextLimit,
+      unfit: await this.unfitOf(ready),
     });
     const round_id = randomId("round");
     store.log.subject.round_id = round_id;
@@ -157,14 +161,16 @@ export class SendSteps {
     const isDue = counter && counter.source !== "approximate" && !this.checkedPrompts.has(cell);
     const check = isDue ? new PromptCheck(counter, bare) : undefined;
     let leastAdded = Number.POSITIVE_INFINITY;
+    let mayBeForced = false;
     let hostFigures: ReturnType<typeof hostLoad> | undefined;
     const { counts, clientFigures, lastFailure, pause, tokens, countFailure } = await this.send(
       ready,
       workload,
       labels,
       {
-        onEnd: (line, { messages }) => {
-          check?.add(line, messages);
+        onEnd: (line, request) => {
+          check?.add(line, request);
+          mayBeForced ||= !endsByItself(request);
           if (line.prompt_tokens) leastAdded = Math.min(leastAdded, line.prompt_tokens - line.prompt_words);
         },
         onQuiet: () => {
@@ -207,7 +213,8 @@ export class SendSteps {
       client_paused: pause !== null,
       ...hostFigures,
       template_tokens: this.templateTokens(cell, prompts, leastAdded),
-      requests_skipped,
+      requests_skipped: workload.skipped?.requests ?? this.fit.skippedRequests(ready),
+      ...(workload.skipped && { sessions_skipped: workload.skipped.sessions }),
       power_cap_w: machine.demandOf(cell.settings).capW,
       rest_s: machine.restOf(cell.settings),
       meter_scope: server.isRemote ? null : (cell.settings.meter?.scope ?? null),
@@ -221,26 +228,15 @@ export class SendSteps {
       prompt_excess_tokens: null,
       ...checked,
       text_version: addsText(cell.settings) ? TEXT_VERSION : null,
-      ignore_eos: client.ignoresEos,
+      ignore_eos: mayBeForced && client.ignoresEos,
     };
     return { line, lastFailure, pause };
   }
 
-  /** A trace's requests that do not fit the server's context. It tells of them before the cell's first round. */
-  private countSkipped({ cell, server }: ReadyCell): number | null {
-    const trace = this.plan.traceOf(cell.settings);
-    if (!trace) return null;
-    const problem = tooLong(trace, server.contextLimit);
-    if (problem?.count === trace.requests) throw new GiveUp("cell", problem.message);
-    if (problem && !this.toldTooLong.has(cell))
-      this.store.log.warn(`${cell.settings.arm}: ${problem.message}`);
-    this.toldTooLong.add(cell);
-    return problem?.count ?? 0;
-  }
-
   /** `most` is what the round's prompts leave room for: a probe has the template's system message, which theirs replace. */
   private templateTokens(cell: Cell, { settings, own }: CellPrompts, most: number): number | null {
-    if (settings.system_prompt || own?.at(0)?.messages[0]?.role === "system") return null;
+    if (settings.system_prompt || settings.sessions_file || own?.at(0)?.messages[0]?.role === "system")
+      return null;
     const probe = this.probes.get(settings.arm);
     const ofProbe =
       probe && Math.max(0, Math.min(most, probe.tokens - roughTokens(promptText(probe.messages))));
@@ -252,7 +248,17 @@ export class SendSteps {
   }
 
   private promptsOf({ cell, client: { settings } }: ReadyCell): CellPrompts {
-    return { settings, own: this.plan.ownPrompts(settings), sizes: this.sizingOf(cell) };
+    return {
+      settings,
+      own: this.plan.ownPrompts(settings),
+      recorded: this.plan.sessionsOf(settings)?.sessions,
+      sizes: this.sizingOf(cell),
+      temperatureIsDefault: cell.temperatureIsDefault,
+    };
+  }
+
+  private unfitOf(ready: ReadyCell): Promise<Set<number>> {
+    return this.fit.check(ready, this.sizingOf(ready.cell).counter);
   }
 
   private roundsWithPromptsOf({ key, settings }: Cell): RoundLine[] {

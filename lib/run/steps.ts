@@ -1,9 +1,9 @@
-import type { Backend } from "../backends/backend.js";
 import type { HookScope } from "../host/hooks.js";
 import { type Cell, isManaged, type Settings } from "../plan/cell.js";
 import { passKey } from "../plan/fidelity.js";
 import { serverKey, sizingKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
+import type { ServerKind } from "../send/server-kind.js";
 import { isWarm } from "../server/warmth.js";
 import { groupBy, unique } from "../util/collections.js";
 import { canonicalJson } from "../util/text.js";
@@ -11,7 +11,7 @@ import { isOnThisMachine } from "../util/url.js";
 import type { OwedPass } from "./score-step.js";
 import { AT_REST, after, type State, type Step } from "./state.js";
 
-export type BackendOf = (settings: Settings) => Pick<Backend, "unload">;
+export type BackendOf = (settings: Settings) => Pick<ServerKind, "unload">;
 
 /** The steps so far, and the state to which they lead. */
 class StepList {

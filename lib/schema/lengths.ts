@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { choice, mappingIn, whole } from "./values.js";
+import { choice, decimal, mappingIn, whole } from "./values.js";
 
 /** Lengths that differ from stream to stream: drawn evenly between the bounds, or around a mean and within them. */
 export type LengthRange = { min: number; max: number } & (
@@ -8,7 +8,7 @@ export type LengthRange = { min: number; max: number } & (
 );
 
 /** Where a cell's streams get their own length from, in place of the setting's one number. */
-export type LengthSource = LengthRange | "file" | "trace";
+export type LengthSource = LengthRange | "file" | "trace" | "sessions";
 
 export const MAX_TOKENS = 2_000_000;
 const RANGE = /^([1-9]\d*)\.\.([1-9]\d*)$/;
@@ -60,6 +60,25 @@ export const outputLengths = {
   expects: `file, ${EXPECTS}`,
   coerce,
 };
+
+/** Seconds, or a range of them. */
+export function pauses(most: number) {
+  const one = decimal(0, most, "s");
+  const range = z
+    .string()
+    .regex(/^\d+(\.\d+)?\.\.\d+(\.\d+)?$/)
+    .refine((written) => rangeOf(written).min <= rangeOf(written).max && rangeOf(written).max <= most);
+  return {
+    schema: z.union([one.schema, range]),
+    expects: `${one.expects}, or a range such as 0.5..5`,
+    coerce(written: unknown): unknown {
+      const plain = one.coerce(written);
+      return typeof plain === "string"
+        ? plain.replace(/\s*s?\s*(\.{2,3}|[-–…])\s*/, "..").replace(/\s*s?\s*$/, "")
+        : plain;
+    },
+  };
+}
 
 /** As it stands in a cell's key, where a comma would end it. */
 export function lengthText(source: LengthSource): string {

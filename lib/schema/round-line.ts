@@ -58,8 +58,9 @@ export const roundLineSchema = z.object({
     "About how many tokens the server adds to a prompt without the user's system message; null if unknown",
   ).nullish(),
   requests_skipped: integer(
-    "A trace's requests that did not fit the context; null under other loads",
+    "Requests of a trace or a sessions_file that were not sent for want of context; otherwise null",
   ).nullish(),
+  sessions_skipped: integer("The sessions of those requests; only with a sessions_file").optional(),
   rest_s: float(
     "Nothing was sent for so long before and after, for the power sensor's sake; null without one",
   ).nullish(),

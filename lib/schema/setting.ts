@@ -28,6 +28,8 @@ export interface Facts {
   alwaysInKey?: true;
   /** Its field on a stream line. */
   field?: z.ZodType;
+  /** Only a run that sets it has that field. For every new setting. */
+  fieldIfSet?: true;
   /** A change needs another start of a managed server, another load of the model, or prompts sized anew. */
   invalidates?: readonly ("server" | "model" | "sizing")[];
   /** A change needs no new warm-up, sends the same request, lets a run resume, or lets two arms take turns. */

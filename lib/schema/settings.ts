@@ -4,7 +4,7 @@ import { simOptionsSchema } from "../simulator/options.js";
 import { canonicalJson } from "../util/text.js";
 import { fidelityValue } from "./fidelity.js";
 import { flag, float, integer, text } from "./fields.js";
-import { MAX_TOKENS, outputLengths, promptLengths } from "./lengths.js";
+import { MAX_TOKENS, outputLengths, pauses, promptLengths } from "./lengths.js";
 import { searchValue } from "./search.js";
 import { defaultText, inGroup, one, type Setting, swept } from "./setting.js";
 import { choice, command, decimal, mapping, names, share, truth, watts, whole, words } from "./values.js";
@@ -79,10 +79,12 @@ const pageOrTruth = {
 
 type Resolving = Record<string, unknown>;
 const isTrace = ({ load }: Resolving): boolean => load === "trace";
+const hasSessions = ({ sessions_file }: Resolving): boolean => sessions_file !== null;
+const isReplay = (cell: Resolving): boolean => isTrace(cell) || hasSessions(cell);
 const hasTurns = ({ turns }: Resolving): boolean => turns !== null;
 const isPaced = ({ load }: Resolving): boolean => load === "poisson" || load === "constant";
 const isGenerated = (cell: Resolving): boolean =>
-  cell.prompt === null && cell.prompts_file === null && !isTrace(cell);
+  cell.prompt === null && cell.prompts_file === null && !isReplay(cell);
 const notInTrace = (cell: Resolving): boolean => !isTrace(cell);
 
 const ARM = inGroup("arm", {
@@ -114,14 +116,18 @@ const ARM = inGroup("arm", {
   }),
   api_key_env: one(words, "The environment variable that holds the API key", { keeps: ["resume"] }),
   headers: one(mapping(headers), "Further request headers", { mergesByKey: true }),
-  endpoint: swept(choice("chat", "completions"), "With the chat template, or without", {
-    default: "chat",
-    otherwise: "the one that url ends in, or chat",
-    only: "text",
-    inName: [9],
-    field: text("chat or completions").nullable(),
-    invalidates: ["sizing"],
-  }),
+  endpoint: swept(
+    choice("chat", "completions", "responses", "messages"),
+    "The API; completions skips the chat template",
+    {
+      default: "chat",
+      otherwise: "the one that url ends in, or chat",
+      only: "text",
+      inName: [9],
+      field: text("chat, completions, responses or messages").nullable(),
+      invalidates: ["sizing"],
+    },
+  ),
   client: swept(choice("wire", "sdk"), "Our own client, or the official SDKs", {
     default: "wire",
     inName: [10],
@@ -287,6 +293,7 @@ const WORKLOAD = inGroup("workload", {
   }),
   load: swept(choice("wave", "closed", "poisson", "constant", "trace"), "The load's shape", {
     default: "wave",
+    otherwise: "wave, or closed for a sessions_file",
     alwaysInKey: true,
     field: text("wave, closed, poisson, constant or trace"),
     keeps: ["request"],
@@ -317,6 +324,7 @@ const WORKLOAD = inGroup("workload", {
   }),
   prefix_cache: swept(choice("defeat", "shared", "reuse"), "What prompts do to the server's cache", {
     default: "defeat",
+    otherwise: "defeat, or shared with a shared_prefix_length",
     alwaysInKey: true,
     appliesIf: notInTrace,
     only: "text",
@@ -342,6 +350,7 @@ const WORKLOAD = inGroup("workload", {
     {
       only: "speech",
       field: text("defeat or reuse; only in a run that sets it").nullable(),
+      fieldIfSet: true,
       invalidates: ["sizing"],
     },
   ),
@@ -359,11 +368,13 @@ const WORKLOAD = inGroup("workload", {
     appliesIf: notInTrace,
     field: integer("This session's turns; null outside conversations").nullable(),
   }),
-  think_time_s: swept(decimal(0, WEEK_S, "s"), "The pause before each later turn", {
+  think_time_s: swept(pauses(WEEK_S), "The pause before each later turn: seconds, or a range such as 1..5", {
     default: 0,
     only: "text",
     appliesIf: hasTurns,
-    field: float("The pause before each later turn").nullable(),
+    field: float(
+      "The pause before each later turn; where pauses vary, the one before this stream",
+    ).nullable(),
     keeps: ["request"],
   }),
   history: swept(choice("live", "recorded"), "The replies that later turns carry", {
@@ -386,17 +397,25 @@ const WORKLOAD = inGroup("workload", {
     appliesIf: isTrace,
     isPath: true,
   }),
-  speedup: swept(decimal(0.001, 1_000_000, "x"), "How many times faster a trace is replayed", {
-    default: 1,
-    appliesIf: isTrace,
-    field: float("How many times faster the trace was replayed").nullable(),
-    keeps: ["request"],
-  }),
-  length_scale: swept(decimal(0.0001, 1000, "x"), "What a trace's lengths are multiplied by", {
-    default: 1,
-    appliesIf: isTrace,
-    field: float("What the trace's lengths were multiplied by").nullable(),
-  }),
+  speedup: swept(
+    decimal(0.001, 1_000_000, "x"),
+    "How many times faster a trace, or a sessions_file's pauses, go by",
+    {
+      default: 1,
+      appliesIf: isReplay,
+      field: float("How many times faster the trace, or the pauses, went by").nullable(),
+      keeps: ["request"],
+    },
+  ),
+  length_scale: swept(
+    decimal(0.0001, 1000, "x"),
+    "What the lengths of a trace or a sessions_file are multiplied by",
+    {
+      default: 1,
+      appliesIf: isReplay,
+      field: float("What the file's lengths were multiplied by").nullable(),
+    },
+  ),
   prompt_field: one(words, "The key or column that holds the prompt", {
     otherwise: "a usual one",
     asWritten: true,
@@ -416,9 +435,44 @@ const WORKLOAD = inGroup("workload", {
     otherwise: "built-in prose",
     only: "text",
     appliesIf: (cell: Resolving) =>
-      isGenerated(cell) || isTrace(cell) || !!(cell.context_depth || cell.shared_prefix_length),
+      isGenerated(cell) || isReplay(cell) || !!(cell.context_depth || cell.shared_prefix_length),
     isPath: true,
     invalidates: ["sizing"],
+  }),
+  sessions_file: one(
+    words,
+    "Agents' sessions to replay, in MLPerf's, Weka's or TraceLab's format: a file, or a folder",
+    {
+      only: "text",
+      isPath: true,
+    },
+  ),
+  max_pause_s: one(decimal(0, WEEK_S, "s"), "The longest pause that a sessions_file keeps", {
+    otherwise: "all are kept",
+    appliesIf: hasSessions,
+    field: float("The longest pause that was kept").nullable(),
+    fieldIfSet: true,
+    keeps: ["request"],
+  }),
+  turn_length: swept(whole(1, MAX_TOKENS), "Tokens that each later generated turn adds", {
+    otherwise: "prompt_length",
+    only: "text",
+    appliesIf: (cell: Resolving) => hasTurns(cell) && isGenerated(cell),
+    field: integer("Tokens that each later turn adds").nullable(),
+    fieldIfSet: true,
+  }),
+  shared_prefixes: swept(whole(1, 10_000), "How many different shared prefixes the sessions take in turn", {
+    default: 1,
+    only: "text",
+    appliesIf: (cell: Resolving) => cell.prefix_cache === "shared" && cell.shared_prefix_length !== null,
+    field: integer("How many different shared prefixes there are").nullable(),
+    fieldIfSet: true,
+    invalidates: ["sizing"],
+  }),
+  requests: one(whole(1, 100_000_000), "How many requests a round sends, in place of duration_s", {
+    field: integer("How many requests a round sends").nullable(),
+    fieldIfSet: true,
+    keeps: ["request"],
   }),
 });
 

@@ -21,9 +21,15 @@ export type ChunkLine = z.infer<typeof chunkLineSchema>;
 /** A line of `texts.jsonl`. */
 export const textLineSchema = z.object({
   ...keyFields,
-  prompt: text("The messages' texts as sent, joined by line breaks"),
+  prompt: text(
+    "The tools and the messages' texts as sent, with a hash for each image, joined by line breaks",
+  ),
   reasoning: text("The reasoning that was sent; null for speech").nullable(),
   answer: text("The answer; null for speech").nullable(),
+  tool_calls: z
+    .array(z.object({ name: z.string(), arguments: z.string() }))
+    .meta({ description: "The reply's calls as they came, where the request had tools" })
+    .optional(),
 });
 export type TextLine = z.infer<typeof textLineSchema>;
 

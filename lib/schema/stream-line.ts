@@ -1,8 +1,8 @@
 import { z } from "zod";
+import { agentFields, type OptionalFields, optionalSettingFields, speechFields } from "./feature-fields.js";
 import { flag, float, integer, launchFields, text } from "./fields.js";
 import { fieldsOf } from "./setting.js";
 import { TABLE } from "./settings.js";
-import { type SpeechFields, speechFields } from "./speech-fields.js";
 
 const ERROR_KINDS = [
   "connect",
@@ -17,7 +17,15 @@ const ERROR_KINDS = [
 ] as const;
 export type ErrorKind = (typeof ERROR_KINDS)[number];
 
-const TOKEN_VERDICTS = ["agrees", "silent_tail", "buffered", "hidden_tokens", "miscount", "unclear"] as const;
+const TOKEN_VERDICTS = [
+  "agrees",
+  "silent_tail",
+  "buffered",
+  "hidden_tokens",
+  "miscount",
+  "unclear",
+  "held_call",
+] as const;
 export type TokenCheck = (typeof TOKEN_VERDICTS)[number];
 
 /** The twenty fields that every stream line starts with, and all that the oldest lines have. */
@@ -28,7 +36,9 @@ export const coreFields = {
   stream_index: integer("Counts a round's sends from 0"),
   repeat: integer("Counts a cell's rounds from 0"),
   t_send: float("Monotonic seconds: the request was written, or the attempt to connect failed"),
-  t_first_token: float("Monotonic seconds: the first read that carried output").nullable(),
+  t_first_token: float(
+    "Monotonic seconds: the first read that carried output; null for a tool call that was held",
+  ).nullable(),
   t_last_token: float(
     "Monotonic seconds: the last read that carried output, or the finish after tokens without text",
   ).nullable(),
@@ -38,12 +48,14 @@ export const coreFields = {
   ).nullable(),
   chunks: integer("Events that carried output"),
   finish_reason: text("The server's").nullable(),
-  text_sha256: text("Of the answer's UTF-8 bytes; null when it is empty").nullable(),
-  text_chars: integer("The answer's code points").nullable(),
+  text_sha256: text(
+    "Of the answer's UTF-8 bytes, and then of its tool calls; null when it is empty",
+  ).nullable(),
+  text_chars: integer("The code points of the same").nullable(),
   error: text("The cause of a failure").nullable(),
   reasoning_chunks: integer("Events that carried reasoning").nullable(),
   reasoning_chars: integer("The reasoning's code points").nullable(),
-  ttft_ms: float("1000 × (t_first_token − t_send); null when not streamed").nullable(),
+  ttft_ms: float("1000 × (t_first_token − t_send); null when not streamed, or held").nullable(),
   decode_tok_s: float(
     "(completion_tokens − first_read_tokens) / (t_last_token − t_first_token); null without a count of tokens",
   ).nullable(),
@@ -63,10 +75,12 @@ const identityFields = {
     .meta({ description: "Only warmup.jsonl has the last two" }),
 };
 
-// Those four stand among the speech fields.
-const { voice, response_format, stream_format, reply_cache, ...settingFields } = fieldsOf(TABLE);
+const allSettingFields = fieldsOf(TABLE);
 
-export { settingFields };
+/** Those that every line has. */
+export const settingFields = Object.fromEntries(
+  Object.entries(allSettingFields).filter(([name]) => !(name in optionalSettingFields)),
+) as Omit<typeof allSettingFields, keyof typeof optionalSettingFields>;
 
 const measuredFields = {
   sent_at: text("ISO wall time of t_send"),
@@ -143,7 +157,7 @@ export const streamLineSchema = z.looseObject({
   ...identityFields,
   ...settingFields,
   ...measuredFields,
-  ...z.object(speechFields).partial().shape,
+  ...z.object({ ...speechFields, ...agentFields }).partial().shape,
 });
 
 export type Scalar = string | number | boolean | null;
@@ -154,6 +168,6 @@ export type StreamLine = CoreFields &
   Fields<typeof identityFields> &
   SettingFields &
   Fields<typeof measuredFields> &
-  Partial<SpeechFields> & {
+  Partial<OptionalFields> & {
     [name: `var_${string}` | `header_${string}`]: Scalar;
   };

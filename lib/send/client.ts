@@ -1,26 +1,31 @@
-import type { Backend } from "../backends/backend.js";
-import { addressOf, Control } from "../backends/control.js";
-import { limitTokens, mergeBody, record } from "../backends/loose.js";
-import type { Measured, Meter } from "../backends/meter.js";
-import { Sdks } from "../backends/sdks.js";
-import { codePoints } from "../backends/text/text-digest.js";
-import { TextMeter } from "../backends/text/text-meter.js";
 import type { Cell, Settings } from "../plan/cell.js";
+import { limitTokens, mergeBody } from "../protocols/body.js";
+import type { Measured, Meter } from "../protocols/meter.js";
+import type { BackendRequest, Protocol } from "../protocols/protocol.js";
+import { Sdks } from "../protocols/sdks.js";
+import { codePoints } from "../protocols/text/text-digest.js";
+import { TextMeter } from "../protocols/text/text-meter.js";
 import { now } from "../util/clock.js";
+import { unlessThrown } from "../util/errors.js";
+import { record, text } from "../util/loose.js";
 import { sha256 } from "../util/text.js";
 import { possibleTokens, wordsIn } from "../util/tokens.js";
 import { hostOf, portOf } from "../util/url.js";
+import { Control } from "../wire/control.js";
 import { connectFailure } from "../wire/failures.js";
 import { type KernelReader, kernelReader } from "../wire/kernel-reader.js";
 import type { Failure, Link, Outgoing } from "../wire/link.js";
 import { Links } from "../wire/links.js";
 import { type Address, serialize } from "../wire/request.js";
 import { WireLink } from "../wire/wire-link.js";
-import { promptText } from "../workload/prompt.js";
-import type { Request } from "../workload/request.js";
+import { toolsOf } from "../workload/extras-record.js";
+import { imagesIn, promptText } from "../workload/prompt.js";
+import { endsByItself, type Request, requestText, type Tool } from "../workload/request.js";
 import type { SentPrompts } from "../workload/seen-prefixes.js";
+import { addressOf } from "./address.js";
 import { withoutEcho } from "./echo.js";
 import { noteRetryAfter } from "./retry-after.js";
+import type { ServerKind } from "./server-kind.js";
 
 /** A stream with all its work done but the sending. */
 export interface ReadyStream {
@@ -30,21 +35,26 @@ export interface ReadyStream {
   promptFields: Measured;
 }
 
-/** Sends one cell's requests to its server: the backend words them, a link carries them, a meter reads the reply. */
+/** Sends one cell's requests to its server: the protocol words them, a link carries them, a meter reads the reply. */
 export class Client {
   readonly address: Address;
   readonly links: Links;
+  readonly protocol: Protocol;
+  /** Those of `extra_body`. */
+  private readonly ownTools: Tool[] | undefined;
   private readonly poolKey: string | null;
 
   constructor(
     readonly settings: Settings & { url: string },
-    readonly backend: Backend,
+    readonly backend: ServerKind,
     readonly signal: AbortSignal,
     /** Its open connections are taken over, where they may be reused. */
     previous?: Client,
-    /** Under `prefix_cache: reuse`, what this model on this server has been sent. */
+    /** What this model on this server has been sent. */
     private readonly sent?: SentPrompts,
   ) {
+    this.protocol = backend.protocol(settings);
+    this.ownTools = unlessThrown(() => toolsOf(settings.extra_body.tools));
     this.address = addressOf(settings, settings.url);
     const reuses = settings.connection === "reuse" && !(backend.closesAfterStream && settings.stream);
     this.poolKey = reuses
@@ -58,32 +68,44 @@ export class Client {
     return Control.for(this.address, this.settings, this.signal);
   }
 
-  /** Its requests tell the server to go on past an answer's end. */
+  /** Its plain requests tell the server to go on past an answer's end. */
   get ignoresEos(): boolean {
-    const { body } = this.backend.request(this.settings, [{ role: "user", content: "" }]);
-    return mergeBody(body, this.settings.extra_body).ignore_eos === true;
+    const { settings } = this;
+    const { body } = this.bodyOf(settings, {
+      messages: [{ role: "user", content: "" }],
+      maxTokens: settings.max_tokens,
+    });
+    return (
+      (body.ignore_eos ?? record(body.extra_params).ignore_eos) === true ||
+      body.min_tokens === settings.max_tokens
+    );
   }
 
-  prepare(request: Request): ReadyStream {
-    const { backend } = this;
-    const { messages } = request;
+  prepare(request: Request, keepsAnswer = false): ReadyStream {
+    const { protocol } = this;
+    const { messages, fields } = request;
     const settings = this.settingsFor(request);
-    const { path, body } = backend.request(settings, messages);
+    const { path, body } = this.bodyOf(settings, request);
     const prompt = promptText(messages);
+    const images = messages.flatMap(imagesIn).length;
+    const format = text(record(fields?.response_format).type);
     return {
       request,
-      outgoing: serialize(this.address, path, mergeBody(body, settings.extra_body)),
+      outgoing: serialize(this.address, path, body),
       meter:
-        backend.meter?.(settings, messages) ??
-        new TextMeter(backend, settings.stream, {
+        protocol.meter?.(settings, messages) ??
+        new TextMeter(protocol, settings, {
           maxTokens: settings.max_tokens,
-          endTokens: endTokensOf(settings),
-          keepsText: settings.save_text || request.follow !== undefined,
+          endTokens: endTokensOf(settings, request),
+          keepsText: settings.save_text || keepsAnswer,
+          tools: request.tools ?? this.ownTools,
         }),
       promptFields: {
-        prompt_sha256: sha256(prompt),
+        prompt_sha256: sha256(requestText(request)),
         prompt_chars: codePoints(prompt),
         prompt_words: wordsIn(prompt),
+        ...(images > 0 && { images }),
+        ...(format && { output_format: format }),
       },
     };
   }
@@ -109,16 +131,13 @@ export class Client {
     const ending = await link.exchange(outgoing, meter, limits);
     this.links.giveBack(link);
     const measured = { ...meter.result(ending), ...promptFields, connect_ms: connectMs };
-    if (this.sent && measured.error_kind !== "http") {
-      const share = this.sent.add(request.messages, measured.prompt_sha256 as string);
-      measured.cacheable_tokens = Math.round(share * (measured.prompt_tokens ?? measured.prompt_chars ?? 0));
-    }
+    if (measured.error_kind !== "http") this.noteSent(request, measured);
     if (!measured.error) return measured;
     noteRetryAfter(this, meter.headers.get("retry-after"));
     const isServersWords = ["http", "server", "protocol"].includes(measured.error_kind ?? "");
     const isPrivate = !this.settings.save_text && hasOwnText(this.settings);
     return isServersWords && isPrivate
-      ? { ...measured, error: withoutEcho(measured.error, request.messages) }
+      ? { ...measured, error: withoutEcho(measured.error, request) }
       : measured;
   }
 
@@ -142,9 +161,30 @@ export class Client {
     return measured;
   }
 
-  /** Backends take a request's limit as the setting. */
-  private settingsFor({ maxTokens }: Request): Settings {
-    const { settings } = this;
+  private noteSent(request: Request, measured: Measured): void {
+    const { sent, settings } = this;
+    // A later turn's history is meant to be cached.
+    const from = request.labels?.turn
+      ? request.messages.findLastIndex(({ role }) => role === "assistant")
+      : 0;
+    if (measured.images)
+      measured.repeated_images = sent?.addImages(request.messages.slice(from).flatMap(imagesIn));
+    // Other prompts start with a marker of their own, so only these can be found again.
+    if (!sent || settings.prefix_cache !== "reuse") return;
+    const share = sent.add(request, measured.prompt_sha256 as string);
+    measured.cacheable_tokens = Math.round(share * (measured.prompt_tokens ?? measured.prompt_chars ?? 0));
+  }
+
+  private bodyOf(settings: Settings, request: Request): BackendRequest {
+    const { path, body } = this.protocol.encode(settings, request);
+    return { path, body: mergeBody(body, settings.extra_body) };
+  }
+
+  /** Protocols take a request's limit, and whether it is forced, as settings. */
+  private settingsFor(request: Request): Settings {
+    const { maxTokens } = request;
+    const natural = { ignore_eos: false, extra_body: { ...this.settings.extra_body, ignore_eos: null } };
+    const settings: Settings = endsByItself(request) ? { ...this.settings, ...natural } : this.settings;
     if (maxTokens === null || maxTokens === settings.max_tokens) return settings;
     const extra_body = limitTokens(settings.extra_body, maxTokens);
     // The limit itself under its other name, which a record's own may also raise.
@@ -161,7 +201,7 @@ export class Client {
 
   private async open(): Promise<Link> {
     const { address, settings, signal } = this;
-    const { viaSdk } = this.backend;
+    const { viaSdk } = this.protocol;
     const dial = {
       url: address.url,
       timeoutS: Math.min(settings.timeout_s, settings.idle_timeout_s),
@@ -175,13 +215,16 @@ export class Client {
   }
 }
 
-function endTokensOf({ extra_body: { stop, options } }: Settings): number {
-  const stops = [stop ?? record(options).stop ?? []].flat();
+function endTokensOf(
+  { extra_body: { stop, options, stop_sequences } }: Settings,
+  { fields }: Request,
+): number {
+  const stops = [stop ?? stop_sequences ?? record(options).stop ?? fields?.stop ?? []].flat();
   return Math.max(1, ...stops.map((each) => possibleTokens(String(each)).most));
 }
 
-const hasOwnText = ({ prompt, prompts_file, system_prompt, trace_file }: Settings): boolean =>
-  (prompt ?? prompts_file ?? system_prompt ?? trace_file) !== null;
+const hasOwnText = ({ prompt, prompts_file, system_prompt, trace_file, sessions_file }: Settings): boolean =>
+  (prompt ?? prompts_file ?? system_prompt ?? trace_file ?? sessions_file) !== null;
 
 /** Undefined where streams get the client's own stamps. */
 export async function kernelReaderFor({ stamps, client, url }: Settings): Promise<KernelReader | undefined> {

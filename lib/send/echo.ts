@@ -1,5 +1,7 @@
 import { HIDDEN } from "../plan/secrets.js";
-import type { Prompt } from "../workload/prompt.js";
+import { clip } from "../util/text.js";
+import { imagesIn, messageText } from "../workload/prompt.js";
+import type { Request } from "../workload/request.js";
 
 /** Any two texts share shorter runs of letters and digits. */
 const LEAST_ECHO = 12;
@@ -13,7 +15,7 @@ const lettersOf = (text: string): string => text.toLowerCase().replace(NO_LETTER
  * A server's error without what it repeats of the prompt. Only letters and digits are compared, since the server may
  * have quoted, escaped or shortened it.
  */
-export function withoutEcho(error: string, prompt: Prompt): string {
+export function withoutEcho(error: string, { messages, tools }: Pick<Request, "messages" | "tools">): string {
   let letters = "";
   /** Where each of the letters starts and ends in the error. */
   const places: [start: number, end: number][] = [];
@@ -23,7 +25,13 @@ export function withoutEcho(error: string, prompt: Prompt): string {
     letters += lettersOf(code ? String.fromCharCode(Number.parseInt(code, 16)) : isEscape ? "" : written);
     while (places.length < letters.length) places.push([index, index + written.length]);
   }
-  const texts = prompt.map(({ content }) => lettersOf(content.replace(/\\+[nrt]|&#?\w{2,6};/g, "")));
+  const shown = [
+    ...messages.flatMap((each) =>
+      [each.reasoning ?? [], messageText(each), imagesIn(each).map(({ url }) => clip(url, 1000))].flat(),
+    ),
+    ...(tools?.map((tool) => JSON.stringify(tool)) ?? []),
+  ];
+  const texts = shown.map((content) => lettersOf(content.replace(/\\+[nrt]|&#?\w{2,6};/g, "")));
   const whole = texts.join("");
   const isWithinWord = (at: number): boolean =>
     places[at - 1]?.[1] === places[at]?.[0] && /^[a-z\d]{2}$/.test(letters.slice(at - 1, at + 1));

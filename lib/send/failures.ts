@@ -1,4 +1,4 @@
-import type { Measured } from "../backends/meter.js";
+import type { Measured } from "../protocols/meter.js";
 import { sleep } from "../util/wait.js";
 import type { Client } from "./client.js";
 import { retryAfterS } from "./retry-after.js";

@@ -1,14 +1,13 @@
 import { mkdir, open } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { HttpError } from "../backends/control.js";
-import type { Measured, Meter, Recounting } from "../backends/meter.js";
+import type { Measured, Meter, Recounting } from "../protocols/meter.js";
 import { FILES, slug } from "../schema/files.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import { sumOf } from "../util/collections.js";
 import { describeError } from "../util/errors.js";
 import { MIB } from "../util/text.js";
 import type { Counter } from "../util/tokens.js";
-import type { Prompt } from "../workload/prompt.js";
+import { HttpError } from "../wire/control.js";
 
 /** With more than this waiting, as for a slow disk, a stream's sender waits too. */
 const MAX_WAITING = 256;
@@ -23,7 +22,7 @@ const COUNTED_AT_ONCE = 8;
 export interface Exchanged {
   meter: Meter;
   /** Empty unless it is to be saved. */
-  prompt: Prompt;
+  prompt: string;
 }
 
 /** Hands over lines once the work that was put off is done, so that the next request need not wait for it. */
@@ -46,8 +45,7 @@ export class LateLines {
   add(line: StreamLine, stream: Exchanged): Promise<void> | undefined {
     const recounting = this.counter && line.ok && !line.client_paused && stream.meter.recounting();
     if (recounting && this.uncountedBytes < MAX_UNCOUNTED_BYTES) {
-      this.uncountedBytes +=
-        LINE_BYTES + recounting.heldBytes + sumOf(stream.prompt, ({ content }) => content.length);
+      this.uncountedBytes += LINE_BYTES + recounting.heldBytes + stream.prompt.length;
       return void this.uncounted.push({ line, stream, recounting });
     }
     const rest = stream.meter.afterwards();

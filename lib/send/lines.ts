@@ -1,14 +1,15 @@
 import { hostname } from "node:os";
-import type { Measured, Meter } from "../backends/meter.js";
-import type { Settings } from "../plan/cell.js";
+import type { Settings, SettingValues } from "../plan/cell.js";
 import type { Secrets } from "../plan/secrets.js";
+import type { Measured, Meter } from "../protocols/meter.js";
+import { FEATURE_FIELDS, optionalSettingFields } from "../schema/feature-fields.js";
 import { floatFields, formatLine } from "../schema/fields.js";
-import { speechFields, speechSettingFields } from "../schema/speech-fields.js";
+import { isDefault, isSettingName, SETTINGS } from "../schema/settings.js";
 import type { DetailName } from "../schema/stream-details.js";
 import { type Scalar, type StreamLine, settingFields, streamLineSchema } from "../schema/stream-line.js";
 import { now } from "../util/clock.js";
 import { unique } from "../util/collections.js";
-import { promptText } from "../workload/prompt.js";
+import { FEATURES } from "../workload/request.js";
 import type { Exchanged } from "./late-lines.js";
 
 const SIMULATED_HEADER = "x-streambench-simulated";
@@ -26,6 +27,8 @@ export class LineFormat {
     plan: Settings[],
     private readonly ids: { run_id: string; launch_id: string },
     private readonly secrets: Secrets,
+    /** What the plan's files ask a protocol to carry. */
+    features: string[] = [],
   ) {
     const vars = unique(plan.flatMap((settings) => Object.keys(settings.vars)));
     for (const name of vars) {
@@ -34,18 +37,26 @@ export class LineFormat {
       if (values.some((value) => typeof value === "number" && !Number.isInteger(value)))
         this.floats.add(`var_${name}`);
     }
-    const speaks = plan.some(({ backend }) => backend === "speech");
-    const isUsed = (name: string): boolean =>
-      name === "reply_cache"
-        ? plan.some(({ reply_cache }) => reply_cache)
-        : speaks || !(name in speechFields);
+    const uses = {
+      speech: plan.some(({ backend }) => backend === "speech"),
+      tools: features.includes(FEATURES.tools) || plan.some(({ extra_body }) => extra_body.tools),
+      images: features.includes(FEATURES.images),
+      format: features.includes("response_format"),
+      sessions: plan.some(({ sessions_file }) => sessions_file),
+    };
+    function isUsed(name: string): boolean {
+      if (isSettingName(name) && SETTINGS[name].fieldIfSet)
+        return plan.some((settings: SettingValues) => !isDefault(name, settings[name]));
+      const feature = Object.entries(FEATURE_FIELDS).find(([, fields]) => name in fields)?.[0];
+      return !feature || uses[feature as keyof typeof uses];
+    }
     const names = [
       ...Object.keys(streamLineSchema.shape).filter(isUsed),
       ...vars.map((name) => `var_${name}`),
       ...new Set(plan.flatMap(recordedHeaders).map((name) => `header_${name}`)),
     ];
     this.blank = Object.fromEntries(names.map((name) => [name, null]));
-    const settingNames = Object.keys({ ...settingFields, ...speechSettingFields }).filter(isUsed);
+    const settingNames = Object.keys({ ...settingFields, ...optionalSettingFields }).filter(isUsed);
     this.settingNames = ["arm", "concurrency", ...settingNames] as (keyof Settings)[];
   }
 
@@ -88,8 +99,9 @@ export class LineFormat {
       const times = meter.arrivals.times.map((t) => (1000 * (t - t_send)).toFixed(3));
       return `${key},"t_ms":[${times}],"tokens":${JSON.stringify(meter.chunkTokens())}}\n`;
     }
-    const texts = Object.entries({ prompt: promptText(prompt), ...meter.texts() });
-    return `${key}${texts.map(([field, text]) => `,"${field}":${JSON.stringify(this.scrub(text))}`).join("")}}\n`;
+    const scrubbed = (_: string, value: unknown): unknown =>
+      typeof value === "string" ? this.scrub(value) : value;
+    return `${key},${JSON.stringify({ prompt, ...meter.texts() }, scrubbed).slice(1)}\n`;
   }
 
   private scrub(text: string | null | undefined): string | null {

@@ -1,18 +1,21 @@
 import { MAX_CONCURRENCY } from "../schema/settings.js";
-import type { StreamLine } from "../schema/stream-line.js";
 import { now } from "../util/clock.js";
 import { sleep } from "../util/wait.js";
 import { ownTurn } from "../wire/later.js";
 import type { Failure, Link } from "../wire/link.js";
-import type { Request } from "../workload/request.js";
+import type { OpenSession } from "../workload/open-session.js";
+import type { Session } from "../workload/session.js";
 import type { Workload } from "../workload/workload.js";
-import type { Client, ReadyStream } from "./client.js";
-import type { ClientLoad } from "./client-load.js";
+import {
+  CONNECT_AHEAD_S,
+  type Opening,
+  openingOf,
+  PREPARE_AHEAD_S,
+  reach,
+  type Sender,
+  sendSession,
+} from "./session.js";
 
-/** Under a rate, a connection is opened this long before its request is due. */
-const CONNECT_AHEAD_S = 0.25;
-/** A trace's request is made this long before, as dozens of long ones may be due at once. */
-const PREPARE_AHEAD_S = 1;
 /** How long making a request may take, and how long after its time a send is surely done. */
 const [PREPARING_S, SEND_S] = [0.025, 0.004];
 /** A server may accept no more connections until it has had a request. */
@@ -20,88 +23,45 @@ const CONNECT_PATIENCE_S = 2;
 /** So that a server which fails at once is not asked thousands of times a second. */
 const PAUSE_AFTER_FAILURE_S = 0.1;
 
-/** What a load shape needs of the round that it drives. */
-export interface Sender {
-  readonly client: Client;
-  readonly clientLoad: ClientLoad;
-  readonly stopped: boolean;
-  readonly elapsedS: number;
-  takeNext(): Request;
-  newSessionId(): string;
-  send(stream: ReadyStream, link: Link | Failure, place: Partial<StreamLine>): Promise<StreamLine | null>;
-}
-
 const TOO_MANY_OPEN: Failure = {
   kind: "client_limit",
   message: `${MAX_CONCURRENCY} streams are open, which is the limit. The server cannot keep up: lower rate`,
 };
 
-export function sendLoad(round: Sender, { shape, lanes, durationS, requests }: Workload): Promise<void> {
-  if (shape === "schedule") return sendOnSchedule(round, requests);
+export function sendLoad(round: Sender, { shape, lanes, durationS, sessions }: Workload): Promise<void> {
+  if (shape === "schedule") return sendOnSchedule(round, sessions);
   return (shape === "wave" ? sendWaves : keepInFlight)(round, lanes, durationS);
 }
 
-/** Sends a session's requests, each after the reply before it. Resolves to when it ended, or to null if a turn failed. */
-async function sendSession(
-  round: Sender,
-  first: ReadyStream,
-  link: Link | Failure,
-  place: Partial<StreamLine>,
-): Promise<number | null> {
-  const session_id = round.newSessionId();
-  let stream = first;
-  let line = await round.send(stream, link, { ...place, session_id });
-  while (line && stream.request.follow && !round.stopped) {
-    const { pauseS, next } = stream.request.follow;
-    const t = line.t_end + pauseS;
-    stream = round.client.prepare(next(stream.meter.texts().answer ?? "", line));
-    await reach(t - CONNECT_AHEAD_S, round);
-    if (round.stopped) break;
-    const opened = await round.client.connect();
-    await reach(t, round);
-    line = await round.send(stream, opened, {
-      wave: place.wave ?? null,
-      t_scheduled: place.t_scheduled ? t : null,
-      session_id,
-    });
-  }
-  return line?.t_end ?? null;
-}
-
-/** Puts a request's context in the server's cache, and notes what that took. A failure shows as a miss. */
-async function filled(round: Sender, request: Request): Promise<Request> {
-  if (!request.fill) return request;
-  const { server_prefill_ms, total_s, prompt_tokens } = await round.client.ask(
-    { messages: request.fill, maxTokens: 1 },
-    { stream: false, client: "wire" },
-  );
-  const cacheable_tokens = prompt_tokens ?? request.labels?.cacheable_tokens;
-  const fill_ms = server_prefill_ms ?? (total_s ? 1000 * total_s : null);
-  return { ...request, labels: { ...request.labels, cacheable_tokens, fill_ms } };
+/** Puts a session's context in the server's cache. */
+async function fill({ client }: Sender, session: OpenSession): Promise<void> {
+  const request = session.fill();
+  if (request) session.noteFill(await client.ask(request, { stream: false, client: "wire" }));
 }
 
 /** Prepares and connects all streams first, then starts each in a turn of its own, so that early tokens are not kept waiting. */
 async function burst<Result>(
   round: Sender,
   size: number,
-  start: (stream: ReadyStream, link: Link | Failure) => Promise<Result>,
+  start: (opening: Opening, link: Link | Failure | null) => Promise<Result>,
 ): Promise<Result[]> {
-  const requests = await Promise.all(Array.from({ length: size }, () => filled(round, round.takeNext())));
-  const streams = requests.map((request) => round.client.prepare(request));
-  const links = streams.map(() => round.client.connect());
+  const sessions = Array.from({ length: size }, () => round.takeNext() as OpenSession);
+  await Promise.all(sessions.map((session) => fill(round, session)));
+  const openings = sessions.map((session) => openingOf(round, session));
+  const links = sessions.map(async ({ session }) => (session.joined?.delayS ? null : round.client.connect()));
   await whileAnySettles(links, CONNECT_PATIENCE_S);
   await sleep(acceptingTime(size));
   round.clientLoad.resume();
   let firstSend: number | undefined;
   const started: Promise<Result>[] = [];
-  for (const [at, stream] of streams.entries()) {
+  for (const [at, opening] of openings.entries()) {
     await ownTurn();
-    const begin = (link: Link | Failure): Promise<Result> => {
+    const begin = (link: Link | Failure | null): Promise<Result> => {
       firstSend ??= now();
       round.clientLoad.noteSpread(now() - firstSend);
-      return start(stream, link);
+      return start(opening, link);
     };
-    started.push((links[at] as Promise<Link | Failure>).then(begin));
+    started.push((links[at] as Promise<Link | Failure | null>).then(begin));
   }
   return Promise.all(started);
 }
@@ -122,31 +82,41 @@ function whileAnySettles(promises: Promise<unknown>[], patienceS: number): Promi
   });
 }
 
-async function sendWaves(round: Sender, size: number, durationS: number): Promise<void> {
+async function sendWaves(round: Sender, lanes: number, durationS: number): Promise<void> {
   for (let wave = 0; !round.stopped && (wave === 0 || round.elapsedS < durationS); wave++) {
-    const results = await burst(round, size, (stream, link) =>
-      sendSession(round, stream, link, { wave, round_size: round.client.settings.turns ? null : size }),
+    const size = Math.min(lanes, round.requestsLeft);
+    const results = await burst(round, size, (opening, link) =>
+      sendSession(round, opening, link, { wave, round_size: round.client.settings.turns ? null : size }),
     );
     round.clientLoad.pause();
-    if (durationS > 0 && results.every((tEnd) => tEnd === null)) await sleep(PAUSE_AFTER_FAILURE_S);
+    if (results.includes("late")) return;
+    if (durationS > 0 && results.every((end) => end === "failed")) await sleep(PAUSE_AFTER_FAILURE_S);
   }
 }
 
 async function keepInFlight(round: Sender, lanes: number, durationS: number): Promise<void> {
   const isOver = (): boolean => round.stopped || round.elapsedS >= durationS;
+  const openNext = (): Opening | undefined => {
+    const session = round.takeNext();
+    return session && openingOf(round, session);
+  };
+  const ready: (Opening | undefined)[] = [];
   await burst(round, lanes, async (first, firstLink) => {
-    for (let [stream, link] = [first, firstLink]; ; ) {
-      const sending = sendSession(round, stream, link, {});
-      // The next request is made ready while this one is open, and in a turn of its own.
+    for (let [opening, link] = [first as Opening | undefined, firstLink]; opening; ) {
+      const sending = sendSession(round, opening, link, {});
+      // The next is made ready while this one is open, and in a turn of its own. A file's session is too large to hold so long.
       await ownTurn();
-      stream = round.client.prepare(round.takeNext());
-      const tEnd = await sending;
-      if (tEnd === null) await sleep(PAUSE_AFTER_FAILURE_S);
-      if (isOver()) return;
+      if (!round.client.settings.sessions_file) ready.push(openNext());
+      const end = await sending;
+      if (end === "failed") await sleep(PAUSE_AFTER_FAILURE_S);
+      // A session that the deadline has cut off is still live, and keeps its place.
+      if (isOver() || end === "late") return;
+      opening = ready.shift() ?? openNext();
+      if (!opening) return;
       link = await round.client.connect();
       if (isOver()) return;
-      if (tEnd !== null && !("kind" in link))
-        round.clientLoad.noteTurn(now() - tEnd - (link.connectMs ?? 0) / 1000, lanes);
+      if (typeof end === "number" && !("kind" in link))
+        round.clientLoad.noteTurn(now() - end - (link.connectMs ?? 0) / 1000, lanes);
     }
   });
 }
@@ -154,18 +124,18 @@ async function keepInFlight(round: Sender, lanes: number, durationS: number): Pr
 /** Each resolves when it is time for that step of a request, and never before the same step of the request before it. */
 type Cues = Record<"connect" | "send", Promise<void>>;
 
-async function sendOnSchedule(round: Sender, requests: Workload["requests"]): Promise<void> {
+async function sendOnSchedule(round: Sender, sessions: Workload["sessions"]): Promise<void> {
   const aheadS = round.client.settings.load === "trace" ? PREPARE_AHEAD_S : CONNECT_AHEAD_S;
   const open = new Set<Promise<unknown>>();
   /** When the requests that have been made ready are due, in order. */
   const due: number[] = [];
   let origin: number | undefined;
   let cues: Cues = { connect: Promise.resolve(), send: Promise.resolve() };
-  for await (const request of requests) {
+  for await (const session of sessions) {
     // From the first request, as a trace may take a while to give it.
     origin ??= now() + aheadS;
     round.clientLoad.resume();
-    const t = origin + (request.dueS ?? 0);
+    const t = origin + (session.dueS ?? 0);
     await reach(t - aheadS, round);
     await ownTurn();
     if (round.stopped) break;
@@ -175,7 +145,7 @@ async function sendOnSchedule(round: Sender, requests: Workload["requests"]): Pr
       connect: cues.connect.then(() => reach(t - CONNECT_AHEAD_S, round)),
       send: cues.send.then(() => reach(t, round)),
     };
-    const sending = sendAt(round, request, t, cues, open.size >= MAX_CONCURRENCY).finally(() =>
+    const sending = sendAt(round, session, t, cues, open.size >= MAX_CONCURRENCY).finally(() =>
       open.delete(sending),
     );
     open.add(sending);
@@ -198,12 +168,12 @@ async function afterImminentSends(round: Sender, due: number[], t: number): Prom
 
 async function sendAt(
   round: Sender,
-  request: Request,
+  session: Session,
   t: number,
   cues: Cues,
   isOverLimit: boolean,
 ): Promise<void> {
-  const stream = round.client.prepare(request);
+  const opening = openingOf(round, round.open(session));
   const connecting = cues.connect.then(() => {
     if (round.stopped) return null;
     return isOverLimit ? TOO_MANY_OPEN : round.client.connect();
@@ -212,10 +182,5 @@ async function sendAt(
   const link = await connecting;
   if (!link) return;
   round.clientLoad.noteLateness(now() - t);
-  await sendSession(round, stream, link, { t_scheduled: t });
-}
-
-/** Never early, though a timer may be. */
-async function reach(t: number, round: Sender): Promise<void> {
-  while (now() < t && !round.stopped) await sleep(Math.min(CONNECT_AHEAD_S, t - now()));
+  await sendSession(round, opening, link, { t_scheduled: t });
 }

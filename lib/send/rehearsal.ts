@@ -1,13 +1,14 @@
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Backend } from "../backends/backend.js";
-import { BACKENDS } from "../backends/index.js";
 import type { Settings } from "../plan/cell.js";
+import { chat } from "../protocols/chat.js";
+import { ollamaChat } from "../protocols/ollama.js";
 import { probeWorkload } from "../workload/workload.js";
 import { Client, kernelReaderFor } from "./client.js";
 import type { LineFormat } from "./lines.js";
 import { Round } from "./round.js";
+import type { ServerKind } from "./server-kind.js";
 
 const [LEAST_STREAMS, MOST_STREAMS] = [2, 48];
 const CHUNKS = 64;
@@ -39,18 +40,18 @@ export async function rehearse(
   settings: Settings,
   /** The most streams that the run has open at once. */
   widest: number,
-  real: Backend,
+  real: ServerKind,
   format: LineFormat,
   signal: AbortSignal,
 ): Promise<void> {
-  const framing = real.framing ?? "sse";
+  const framing = real.protocol(settings).framing ?? "sse";
   const path = `${framing} ${settings.client} ${settings.stamps}`;
   // Slow code costs the kernel's stamps nothing, as long as it keeps up.
   const needed = (await kernelReaderFor(settings)) ? widest : MOST_STREAMS;
   const streams = Math.max(LEAST_STREAMS, Math.min(MOST_STREAMS, needed));
   if (streams <= (rehearsed.get(path) ?? 0)) return;
   const stamps = settings.url?.startsWith("https:") ? "user" : settings.stamps;
-  const backend = BACKENDS[framing === "sse" ? "vllm" : "ollama"] as Backend;
+  const backend = { protocol: () => (framing === "sse" ? chat : ollamaChat) };
   const server = createServer({ noDelay: true }, (socket) => {
     socket.on("error", () => {}).once("data", () => reply(socket, REPLIES[framing]));
   });

@@ -4,14 +4,17 @@ import { now } from "../util/clock.js";
 import { recordOf } from "../util/collections.js";
 import type { Counter } from "../util/tokens.js";
 import type { Failure, Link } from "../wire/link.js";
-import type { Request } from "../workload/request.js";
+import { OpenSession } from "../workload/open-session.js";
+import { type Request, requestText } from "../workload/request.js";
+import type { Session } from "../workload/session.js";
 import type { Workload } from "../workload/workload.js";
 import type { Client, ReadyStream } from "./client.js";
 import { type ClientFigures, ClientLoad } from "./client-load.js";
 import { blamesServer } from "./failures.js";
 import { type Exchanged, LateLines } from "./late-lines.js";
 import type { LineFormat } from "./lines.js";
-import { type Sender, sendLoad } from "./loads.js";
+import { sendLoad } from "./loads.js";
+import type { Sender } from "./session.js";
 
 /** After so many failures in a row, a round that is still sending asks whether the server is there. */
 const FAILURES_BEFORE_DOUBT = 4;
@@ -91,7 +94,16 @@ export class Round implements Sender {
   }
 
   get stopped(): boolean {
-    return this.client.signal.aborted || this.counts.server_lost || this.isWasted;
+    return this.client.signal.aborted || this.counts.server_lost || this.isWasted || this.requestsLeft <= 0;
+  }
+
+  get requestsLeft(): number {
+    return (this.setup.workload.requests ?? Number.POSITIVE_INFINITY) - this.counts.streams;
+  }
+
+  get deadline(): number {
+    const { hasDeadline, durationS } = this.setup.workload;
+    return hasDeadline && durationS > 0 ? this.counts.t_start + durationS : Number.POSITIVE_INFINITY;
   }
 
   get elapsedS(): number {
@@ -127,9 +139,13 @@ export class Round implements Sender {
     };
   }
 
-  /** The next session's first request. */
-  takeNext(): Request {
-    return (this.setup.workload.requests as IterableIterator<Request>).next().value;
+  open(session: Session): OpenSession {
+    return new OpenSession(session, this.setup.workload.sizes);
+  }
+
+  takeNext(): OpenSession | undefined {
+    const { done, value } = (this.setup.workload.sessions as IterableIterator<Session>).next();
+    return done ? undefined : this.open(value);
   }
 
   newSessionId(): string {
@@ -159,7 +175,7 @@ export class Round implements Sender {
     this.account(line);
     const { meter, request } = stream;
     this.setup.onEnd?.(line, request);
-    await this.lines.add(line, { meter, prompt: this.client.settings.save_text ? request.messages : [] });
+    await this.lines.add(line, { meter, prompt: this.client.settings.save_text ? requestText(request) : "" });
     return line.ok ? line : null;
   }
 

@@ -1,14 +1,14 @@
-import type { Backend } from "../backends/backend.js";
-import { type Control, optional } from "../backends/control.js";
 import type { Settings } from "../plan/cell.js";
+import type { ServerKind } from "../send/server-kind.js";
 import type { Counter } from "../util/tokens.js";
+import { type Control, optional } from "../wire/control.js";
 import type { Cost } from "../workload/prose.js";
 import type { Tokenizers } from "./tokenizers.js";
 
 /** The tokenizer that the user names, or else the server's own, if it gives one. */
 export async function findCounter(
   settings: Settings,
-  { tokenize, vocabulary }: Backend,
+  { tokenize, vocabulary }: ServerKind,
   control: () => Control,
   tokenizers: Tokenizers,
 ): Promise<Counter | undefined> {
@@ -50,7 +50,7 @@ const SLOT = "SYSTEMTEXT";
 /** As `ServerFacts.systemPrompt`, by what the chat template makes of a prompt with a system message and without. Null if it takes none. */
 export async function templateSystem(
   settings: Settings,
-  { render }: Backend,
+  { render }: ServerKind,
   control: Control,
 ): Promise<string | null | undefined> {
   const question = { role: "user", content: "Hello" };

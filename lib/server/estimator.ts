@@ -1,8 +1,8 @@
 import { GiveUp } from "../send/failures.js";
 import { roughTokens } from "../util/tokens.js";
 import { lengthTolerance } from "../workload/context.js";
+import { placeOf } from "../workload/conversations.js";
 import type { Cost } from "../workload/prose.js";
-import { placeOf } from "../workload/sessions.js";
 import { questionOf, Writer } from "../workload/writer.js";
 
 /** A sample has a character for each token of the longest prompt, so that it fits any context, within these bounds. */

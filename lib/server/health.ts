@@ -1,5 +1,5 @@
-import type { Measured } from "../backends/meter.js";
 import { marksSystem } from "../plan/cell.js";
+import type { Measured } from "../protocols/meter.js";
 import type { Client } from "../send/client.js";
 import { blamesServer, GiveUp } from "../send/failures.js";
 import { waitUntil } from "../util/wait.js";

@@ -1,11 +1,12 @@
-import type { Backend, ServerFacts } from "../backends/backend.js";
 import type { Gpu } from "../host/gpu/gpus.js";
 import { thisMachine } from "../host/provenance.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import { remoteProblem } from "../plan/rules.js";
+import type { Protocol } from "../protocols/protocol.js";
 import type { ServerRecord } from "../schema/run-file.js";
 import type { Client } from "../send/client.js";
 import { GiveUp } from "../send/failures.js";
+import type { ServerFacts, ServerKind } from "../send/server-kind.js";
 import { unique } from "../util/collections.js";
 import type { Log } from "../util/log.js";
 import { MIB } from "../util/text.js";
@@ -18,7 +19,12 @@ export function modelList({ models }: ServerFacts): string {
 }
 
 /** Checks a cell's labels against what the server says of itself, and fills in those that were left out. */
-export function reconcile(cell: Cell, url: string, backend: Backend, facts: ServerFacts): Partial<Settings> {
+export function reconcile(
+  cell: Cell,
+  url: string,
+  backend: ServerKind,
+  facts: ServerFacts,
+): Partial<Settings> {
   const { settings } = cell;
   const problem = facts.isRemote && remoteProblem(settings);
   if (problem) throw new GiveUp(problem.setting === "warm_state" ? "cell" : "arm", problem.message);
@@ -26,7 +32,7 @@ export function reconcile(cell: Cell, url: string, backend: Backend, facts: Serv
   return {
     model: modelOf(settings, url, backend, facts),
     quantization: quantizationOf(settings, facts),
-    context_length: contextOf(cell, backend, facts),
+    context_length: contextOf(cell, backend.protocol(settings), facts),
     extra_body: { ...(settings.stream && facts.streamFields), ...settings.extra_body },
   };
 }
@@ -45,7 +51,7 @@ function requireThinking(
   );
 }
 
-function modelOf({ model }: Settings, url: string, backend: Backend, facts: ServerFacts): string | null {
+function modelOf({ model }: Settings, url: string, backend: ServerKind, facts: ServerFacts): string | null {
   const { models } = facts;
   const refusal = (cause: string): GiveUp =>
     new GiveUp("arm", `${showUrl(url)} ${cause}. ${modelList(facts)}`);
@@ -70,7 +76,11 @@ function quantizationOf({ quantization: given, model }: Settings, facts: ServerF
   );
 }
 
-function contextOf(cell: Cell, { setsContext }: Backend, { contextLimit }: ServerFacts): number | null {
+function contextOf(
+  cell: Cell,
+  { setsContext }: Protocol,
+  { contextLimit, contextSetBy }: ServerFacts,
+): number | null {
   const { settings, contextIsDefault } = cell;
   const { context_length: asked, prompt_length, max_tokens, turns, context_depth } = settings;
   if (setsContext && !contextIsDefault && asked && contextLimit && asked > contextLimit) {
@@ -79,19 +89,24 @@ function contextOf(cell: Cell, { setsContext }: Backend, { contextLimit }: Serve
       `context_length ${asked} is above the ${contextLimit} to which the server cuts it for this model. Lower it.`,
     );
   }
+  if (contextSetBy && asked && contextLimit && asked > contextLimit)
+    throw new GiveUp(
+      "arm",
+      `context_length ${asked} cannot be asked for on this endpoint, and the server holds ${contextLimit} tokens. Start it with ${contextSetBy}=${asked}.`,
+    );
   const held = setsContext && asked ? Math.min(asked, contextLimit ?? asked) : contextLimit;
   if (held && prompt_length && generatedContext(settings) > held) {
     throw new GiveUp(
       "cell",
       `prompt_length ${prompt_length} and max_tokens ${max_tokens}${turns ? ` over ${turns} turns` : ""}${context_depth ? ` at context_depth ${context_depth}` : ""} do not fit the context of ${held} tokens. ` +
-        `Lower them, or raise ${setsContext && !contextIsDefault ? "context_length" : "the server's context"}.`,
+        `Lower them, or raise ${setsContext && !contextIsDefault ? "context_length" : (contextSetBy ?? "the server's context")}.`,
     );
   }
   return setsContext ? (held ?? null) : asked;
 }
 
 export function serverRecord(
-  { settings, backend }: Client,
+  { settings, protocol }: Client,
   facts: ServerFacts,
   gpus: Gpu[],
   mayBeLocal: boolean,
@@ -107,7 +122,7 @@ export function serverRecord(
     model_digest: facts.modelDigest ?? null,
     model_mib: facts.modelBytes && !facts.isRemote ? facts.modelBytes / MIB : null,
     quantization: facts.quantization ?? null,
-    context_length: backend.setsContext ? context_length : (facts.contextLimit ?? null),
+    context_length: protocol.setsContext ? context_length : (facts.contextLimit ?? null),
     slots: facts.slots ?? null,
     gpus: gpus.map((gpu) => gpu.record),
   };

@@ -1,9 +1,9 @@
-import type { ServerFacts } from "../backends/backend.js";
-import { addressOf } from "../backends/control.js";
-import { type Figure, type Reading, readPage } from "../backends/server-metrics.js";
 import { type PageWatch, pageControl } from "../host/telemetry/page-samples.js";
+import { type Figure, type Reading, readPage } from "../protocols/server-metrics.js";
 import type { RoundLine } from "../schema/round-line.js";
+import { addressOf } from "../send/address.js";
 import type { Client } from "../send/client.js";
+import type { ServerFacts } from "../send/server-kind.js";
 import { describeError } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { showUrl } from "../util/url.js";

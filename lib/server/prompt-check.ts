@@ -3,11 +3,10 @@ import type { RoundLine } from "../schema/round-line.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import { type Counter, countTokens, countTolerance } from "../util/tokens.js";
 import type { Prompt } from "../workload/prompt.js";
+import { MESSAGE_TOKENS, type Request } from "../workload/request.js";
 
 /** A server that miscounts does so throughout, so a few prompts tell. */
 const [MOST_PROMPTS, MOST_CHARS] = [8, 200_000];
-/** What a chat template adds for one more message, at the most. */
-const MESSAGE_TOKENS = 12;
 
 /** A prompt with the server's count of it. */
 export interface CountedPrompt {
@@ -26,10 +25,16 @@ export class PromptCheck {
     private readonly known: CountedPrompt | undefined,
   ) {}
 
-  add({ ok, prompt_tokens, prompt_chars, prefix_cache, context_depth }: StreamLine, messages: Prompt): void {
+  add(
+    { ok, prompt_tokens, prompt_chars, prefix_cache, context_depth }: StreamLine,
+    { messages, tools, fields }: Request,
+  ): void {
     // Where hits are asked for, a server may count only what it computed. A template may cut the reasoning from replies.
     const isPlain =
-      prefix_cache === "defeat" && !context_depth && messages.every(({ role }) => role !== "assistant");
+      prefix_cache === "defeat" &&
+      !context_depth &&
+      !(tools ?? fields) &&
+      messages.every(({ role, parts }) => role !== "assistant" && !parts);
     if (!ok || !prompt_tokens || !isPlain || this.sample.length >= MOST_PROMPTS || this.chars > MOST_CHARS)
       return;
     this.sample.push({ messages, tokens: prompt_tokens });

@@ -1,13 +1,16 @@
-import { Control, HttpError } from "../backends/control.js";
-import { isMatchable, ranked } from "../backends/logprobs.js";
-import { limitTokens, mergeBody, record } from "../backends/loose.js";
-import type { Measured } from "../backends/meter.js";
+import type { Settings } from "../plan/cell.js";
+import { limitTokens, mergeBody } from "../protocols/body.js";
+import { isMatchable, ranked } from "../protocols/logprobs.js";
+import type { Measured } from "../protocols/meter.js";
+import type { StreamEvent } from "../protocols/protocol.js";
 import type { FidelityLine } from "../schema/fidelity.js";
 import type { Client } from "../send/client.js";
 import { withoutEcho } from "../send/echo.js";
 import { isRefusal, whileBusy } from "../send/failures.js";
 import { noteRetryAfter } from "../send/retry-after.js";
 import { describeError } from "../util/errors.js";
+import { record } from "../util/loose.js";
+import { Control, HttpError } from "../wire/control.js";
 import { MAX_POSITIONS_A_PROMPT } from "../workload/fidelity-prompts.js";
 
 type Answer = Pick<FidelityLine, "prompt_tokens" | "text" | "tokens" | "logprobs">;
@@ -99,7 +102,7 @@ export class Scorer {
 
   /** Steps over a character that takes several tokens. Undefined where the text ends. */
   private async nextCharacter(prefix: string): Promise<string | undefined> {
-    const { answer = "" } = this.client.backend.decode(await this.request(prefix, TOKENS_A_CHARACTER, {}));
+    const { answer = "" } = this.decode(await this.request(prefix, TOKENS_A_CHARACTER, {}));
     const step = /^\s*\S/u.exec(answer)?.[0];
     return step && isMatchable(step) && /\P{ASCII}/u.test(step) ? step : undefined;
   }
@@ -114,24 +117,32 @@ export class Scorer {
       this.fields = fewerFields;
       return this.request(prefix, 1, fewerFields);
     });
-    const { answer: text = "", promptTokens } = backend.decode(payload);
+    const { answer: text = "", promptTokens } = this.decode(payload);
     return { prompt_tokens: promptTokens ?? null, text, ...ranked(backend.logprobs.read(payload), text) };
+  }
+
+  /** For a completion without the chat template. */
+  private get raw(): Settings {
+    const plain = { stream: false, temperature: 0, ignore_eos: false, thinking: null, thinking_level: null };
+    return { ...this.client.settings, ...plain, endpoint: "completions" };
+  }
+
+  private decode(payload: Record<string, unknown>): StreamEvent {
+    return this.client.backend.protocol(this.raw).decoder(this.raw)(payload);
   }
 
   private async request(content: string, max_tokens: number, fields: Record<string, unknown>) {
     const { backend, settings } = this.client;
-    const raw = { endpoint: "completions", stream: false, temperature: 0, ignore_eos: false } as const;
-    const { path, body } = backend.request(
-      { ...settings, ...raw, max_tokens, thinking: null, thinking_level: null },
-      [{ role: "user", content }],
-    );
+    const { path, body } = backend
+      .protocol(this.raw)
+      .encode({ ...this.raw, max_tokens }, { messages: [{ role: "user", content }], maxTokens: max_tokens });
     // extra_body may choose the weights, as with a LoRA.
     const own = mergeBody(body, limitTokens(settings.extra_body, max_tokens));
     let payload = record(null);
     const attempt = async (): Promise<Measured> => {
       try {
         payload = record(await this.control.post(path, mergeBody(own, { stream_options: null, ...fields })));
-        return { error: backend.decode(payload).error };
+        return { error: this.decode(payload).error };
       } catch (error) {
         this.client.signal.throwIfAborted();
         if (error instanceof HttpError) noteRetryAfter(this.client, error.retryAfter);
@@ -142,7 +153,7 @@ export class Scorer {
     if (!outcome.error) return payload;
     const cause = settings.save_text
       ? outcome.error
-      : withoutEcho(outcome.error, [{ role: "user", content }]);
+      : withoutEcho(outcome.error, { messages: [{ role: "user", content }] });
     throw isRefusal(outcome) ? new Refusal(cause) : new Error(cause);
   }
 }

@@ -1,26 +1,28 @@
-import type { Backend, LoadedModel, ServerFacts } from "../backends/backend.js";
-import { type Control, optional } from "../backends/control.js";
-import type { Measured } from "../backends/meter.js";
-import { listedModels } from "../backends/openai.js";
-import { REFUSED_FIELDS, type RefusedField, SYSTEM_MESSAGE } from "../backends/refused-fields.js";
 import type { Assignment } from "../host/gpu/assigner.js";
 import { tunnelAt } from "../host/listeners.js";
 import { freePort, isListening } from "../host/ports.js";
 import { type Cell, isManaged, type Settings } from "../plan/cell.js";
+import type { Measured } from "../protocols/meter.js";
+import type { Protocol } from "../protocols/protocol.js";
 import type { ServerRecord } from "../schema/run-file.js";
 import { Client } from "../send/client.js";
 import { GiveUp, isRefusal, RequestChanged, ServerLost, whileBusy } from "../send/failures.js";
+import type { LoadedModel, ServerFacts, ServerKind } from "../send/server-kind.js";
 import { ensure, keyOf } from "../util/collections.js";
 import { describeError } from "../util/errors.js";
 import type { Log } from "../util/log.js";
 import { showUrl } from "../util/url.js";
 import { waitUntil } from "../util/wait.js";
+import { type Control, optional } from "../wire/control.js";
 import { SentPrompts } from "../workload/seen-prefixes.js";
 import { probeRequest } from "../workload/workload.js";
 import { cannotGenerate, isHealthy, refusesSystem, requireHttp1 } from "./health.js";
 import { modelList, reconcile, sameServer, serverRecord } from "./identity.js";
+import { realKind } from "./kinds/index.js";
+import { listedModels } from "./kinds/openai.js";
 import { MetricsPage, pageOf } from "./metrics-page.js";
 import { type ProcessSetup, ServerProcess } from "./process.js";
+import { REFUSED_FIELDS, type RefusedField, SYSTEM_MESSAGE } from "./refused-fields.js";
 
 /** Long enough for a dying server to finish dying, and for a busy one to answer. */
 const GRACE_S = 2;
@@ -45,13 +47,15 @@ export class Server {
   private readonly refused = new Map<string, Omit<RefusedField, "error">[]>();
   /** By model and endpoint, since the model was last loaded. */
   private readonly sent = new Map<string, SentPrompts>();
+  /** By model. */
+  private readonly loadedContexts = new Map<string | null, number>();
   /** It has been stopped or unloaded in this launch. */
   private hasForgotten = false;
   private wasLoaded = false;
   private needsV1: boolean | undefined;
 
   constructor(
-    private readonly backendOf: (settings: Settings) => Backend,
+    private readonly backendOf: (settings: Settings) => ServerKind,
     private readonly log: Log,
     private readonly signal: AbortSignal,
     /** The `prompt_sha256` of what earlier launches sent to a model, on a server that may have stayed up since. */
@@ -131,12 +135,14 @@ export class Server {
     this.signal.throwIfAborted();
     this.facts.set(settings.arm, facts);
     const previous = this.current?.client;
-    const labels = { power_cap_w: capW, ...reconcile(cell, this.url, backend, facts) };
+    const told = (): Partial<Settings> => reconcile(cell, this.url, backend, facts);
+    await this.askForContext({ ...settings, ...told() }, facts);
+    const labels = { power_cap_w: capW, ...told() };
     const accepted = (this.refused.get(settings.arm) ?? []).reduce<Settings>(
       (own, field) => Object.assign(own, field.without(own, cell)),
       { ...settings, ...labels },
     );
-    const client = this.clientOf(accepted, previous, this.sentTo(accepted, backend));
+    const client = this.clientOf(accepted, previous, this.sentTo(accepted, backend.protocol(accepted)));
     if (previous?.links !== client.links) this.closeConnections();
     this.current = { cell, client, facts };
     return client;
@@ -319,15 +325,34 @@ export class Server {
     this.log.warn(`${model} could not be unloaded, and may still hold GPU memory: ${cause}`);
   }
 
-  /** Other prompts start with a marker of their own, so only these can be found again. */
-  private sentTo(settings: Settings, { setsContext }: Backend): SentPrompts | undefined {
-    if (settings.prefix_cache !== "reuse") return undefined;
+  /** The context of a server that cuts prompts in silence shows only once such a request has loaded the model. */
+  private async askForContext(settings: Settings, facts: ServerFacts): Promise<void> {
+    const client = this.clientOf(settings);
+    const { contextSetting, loaded } = realKind(client.backend, facts);
+    if (!contextSetting || client.protocol.setsContext || facts.isRemote) return;
+    if (!this.loadedContexts.has(settings.model)) {
+      await whileBusy(
+        () => client.ask({ ...probeRequest(settings), maxTokens: 1 }, { client: "wire" }),
+        client,
+      );
+      const { contextLength } = (loaded && (await optional(loaded(client.control, settings)))) ?? {};
+      if (contextLength) this.loadedContexts.set(settings.model, contextLength);
+    }
+    facts.contextLimit = this.loadedContexts.get(settings.model) ?? facts.contextLimit;
+    facts.contextSetBy = contextSetting;
+  }
+
+  private sentTo(settings: Settings, { setsContext }: Protocol): SentPrompts {
     const isAsFound = !this.hasForgotten && !isManaged(settings);
-    return ensure(
+    // The APIs with a chat template word the same prompt alike, and so share a cache.
+    const isTemplated = settings.endpoint !== "completions";
+    const sent = ensure(
       this.sent,
-      keyOf(settings.model, settings.endpoint, setsContext && settings.context_length),
-      () => new SentPrompts(isAsFound ? this.sentEarlier(settings) : undefined),
+      keyOf(settings.model, isTemplated, setsContext && settings.context_length),
+      () => new SentPrompts(() => (isAsFound ? this.sentEarlier(settings) : new Set())),
     );
+    if (settings.prefix_cache === "reuse") sent.recall();
+    return sent;
   }
 
   private forgetPrompts(): void {

@@ -1,22 +1,23 @@
-import { optional } from "../backends/control.js";
-import { BACKENDS } from "../backends/index.js";
-import type { Measured } from "../backends/meter.js";
 import { generatesText, marksSystem, type Settings } from "../plan/cell.js";
 import { frameKey } from "../plan/keys.js";
+import type { Measured } from "../protocols/meter.js";
 import type { Client } from "../send/client.js";
 import { GiveUp, isBusy, isRefusal, ServerLost, whileBusy } from "../send/failures.js";
 import { bestBy, groupBy, maxOf, sumOf } from "../util/collections.js";
 import type { Log } from "../util/log.js";
 import { plural } from "../util/text.js";
 import { type Counter, countTokens, roughTokens } from "../util/tokens.js";
+import { optional } from "../wire/control.js";
 import { framed, type Sizes } from "../workload/cell-prompts.js";
-import { generatedContext, lengthTolerance } from "../workload/context.js";
-import { MARKER_WORDS, type Prompt, promptText } from "../workload/prompt.js";
+import { generatedContext, lengthTolerance, longestSession } from "../workload/context.js";
+import { placeOf } from "../workload/conversations.js";
+import { inWords, MARKER_WORDS, type Prompt, promptText } from "../workload/prompt.js";
 import { type Cost, wordsOf } from "../workload/prose.js";
 import type { Sources } from "../workload/sources.js";
 import { BARE_QUESTION, BARE_REPLY, OWN_WORDS, Writer } from "../workload/writer.js";
 import { findCounter, templateSystem, wordCosts } from "./counter.js";
 import { type CountQuestion, estimateCost, fitLength } from "./estimator.js";
+import { realKind } from "./kinds/index.js";
 import type { CountedPrompt } from "./prompt-check.js";
 import { refuseReplyCache } from "./reply-cache.js";
 import type { Server } from "./server.js";
@@ -89,7 +90,7 @@ export class Sizer {
     if (sizing.frame === undefined) {
       sizing.markerWords = bestBy(groupBy(MARKER_WORDS, cost), ({ length }) => length);
       const ofShared = shared_prefix_length && (await writerFor(shared_prefix_length));
-      if (ofShared) sizing.shared = ofShared.paragraph(shared_prefix_length, ofShared.prose.from(0));
+      if (ofShared) sizing.shared = sharedPrefixes(ofShared, settings);
       Object.assign(sizing, await measureFrame(sizing, settings, count));
     }
     const { frame = 0, bare } = sizing;
@@ -116,6 +117,7 @@ export class Sizer {
 
   /** The most generated tokens that one session can hold. */
   private longestOf(settings: Settings): number {
+    if (settings.sessions_file) return longestSession(settings, this.sources);
     const needs = this.sources.traceOf(settings)?.needs;
     if (needs) return maxOf([...needs.keys()], Number);
     const held = generatedContext(settings.turns ? settings : { ...settings, max_tokens: 0 });
@@ -123,15 +125,23 @@ export class Sizer {
   }
 }
 
-/** What can be had without generating. A server that names itself in its list of models is asked as that kind is. */
+/** All but the first open with words of their own, as two may be cut from the same place. */
+const sharedPrefixes = (writer: Writer, { shared_prefixes, shared_prefix_length }: Settings): string[] =>
+  Array.from({ length: shared_prefixes ?? 1 }, (_, at) =>
+    writer.paragraph(
+      shared_prefix_length as number,
+      writer.marked(writer.prose.from(placeOf(at)), at > 0 ? inWords(at) : ""),
+    ),
+  );
+
+/** What can be had without generating. */
 async function inquire(
   server: Server,
   { settings, backend }: Client,
   tokenizers: Tokenizers,
 ): Promise<Sizing> {
-  const { owner = "", systemPrompt } = server.currentFacts;
-  const kind =
-    backend === BACKENDS.openai && Object.hasOwn(BACKENDS, owner) ? (BACKENDS[owner] ?? backend) : backend;
+  const { systemPrompt } = server.currentFacts;
+  const kind = realKind(backend, server.currentFacts);
   const control = () => server.controlOf(settings);
   return {
     counter: await findCounter(settings, kind, control, tokenizers),

@@ -3,14 +3,13 @@ import { existsSync, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, isAbsolute, join } from "node:path";
 import { Worker } from "node:worker_threads";
-import type { Vocabulary } from "../backends/gguf.js";
 import { ownScript } from "../host/processes.js";
 import { ensure } from "../util/collections.js";
 import { describeError, UsageError } from "../util/errors.js";
 import { replaceFile } from "../util/replace-file.js";
 import { sha256 } from "../util/text.js";
 import { isFolder, readTextFile } from "../util/text-file.js";
-import type { Counter } from "../util/tokens.js";
+import type { Counter, Vocabulary } from "../util/tokens.js";
 
 const FILE = "tokenizer.json";
 const MAX_FILE_MIB = 128;

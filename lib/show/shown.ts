@@ -8,7 +8,7 @@ const TELLS: Record<
   NonNullable<Figure["when"]>,
   (cell: CellFigures, value: Distribution | number) => boolean
 > = {
-  no_ttft: (cell) => !cell.speech && cell.ttft_ms === null,
+  no_ttft: (cell) => !cell.speech && (cell.ttft_ms === null || cell.tool_call_share !== null),
   thinks_first: ({ ttfa_ms, ttft_ms }) => (ttfa_ms?.p50 ?? 0) > 1.01 * (ttft_ms?.p50 ?? 0),
   cold: (cell) => cell.warm_state === "cold",
   stalls: (cell) => Boolean(cell.stalled_share),

@@ -1,3 +1,6 @@
+import { recordOf } from "../util/collections.js";
+import { record } from "../util/loose.js";
+
 const WORDS = (
   "the a river stone light over under quiet morning field and of in bright slow water wind hill road " +
   "small old town bridge tree leaf rain cloud night star walks finds keeps turns near far green cold " +
@@ -25,3 +28,26 @@ export function answerText(seed: number, from: number, to: number): string {
   for (let index = from; index < to; index++) text += WORDS[mixedHash(seed, index) % WORDS.length];
   return text;
 }
+
+export interface SimTool {
+  name: string;
+  parameters: unknown;
+}
+
+const WORDS_A_TEXT = 12;
+
+function valueFor(schema: unknown, seed: number): unknown {
+  const { type, enum: choices, properties, required } = record(schema);
+  if (Array.isArray(choices)) return choices[0];
+  const kind = [type].flat()[0];
+  if (kind === "object" || properties)
+    return recordOf(Array.isArray(required) ? required.map(String) : [], (name) =>
+      valueFor(record(properties)[name], seed),
+    );
+  if (kind === "integer" || kind === "number") return 1 + (mixedHash(seed, 1) % 99);
+  return kind === "array" ? [] : kind === "boolean" || answerText(seed, 0, WORDS_A_TEXT).trim();
+}
+
+/** Arguments with what a plain schema requires, token by token. */
+export const argumentPieces = ({ parameters }: SimTool, seed: number): string[] =>
+  JSON.stringify(valueFor({ type: "object", ...record(parameters) }, seed)).match(/ ?\w+|./gsu) as string[];

@@ -1,6 +1,6 @@
 import { now } from "../util/clock.js";
 import { answerText } from "./answer.js";
-import type { Job, JobState } from "./job.js";
+import type { Job, JobState, SimCall } from "./job.js";
 import type { Fault, SimOptions } from "./options.js";
 import type { Reply } from "./reply.js";
 import type { Timeline } from "./timeline.js";
@@ -73,10 +73,17 @@ export class Generation implements JobState {
     this.engine.onEnd(this);
   }
 
+  get call(): SimCall | undefined {
+    const { call, reasoningTokens } = this.job.output;
+    if (!call || this.tokens <= reasoningTokens) return undefined;
+    const name = this.fault === "bad_call" ? "no_such_tool" : call.name;
+    return { name, arguments: call.pieces.slice(0, this.tokens - reasoningTokens).join("") };
+  }
+
   /** The answer within the first `tokens` tokens of output. */
   answer(tokens: number): string {
     const { prompt, output, format } = this.job;
-    return format.isAudio ? "" : answerText(prompt.seed, 0, tokens - output.reasoningTokens);
+    return format.isAudio || output.call ? "" : answerText(prompt.seed, 0, tokens - output.reasoningTokens);
   }
 
   private readonly step = (): void => {
@@ -110,10 +117,27 @@ export class Generation implements JobState {
     if (!this.job.stream) return;
     const { prompt, output, format } = this.job;
     const isReasoning = from < output.reasoningTokens;
+    if (output.call && !isReasoning) {
+      this.addCallChunk(from - output.reasoningTokens);
+      return;
+    }
     const text = isReasoning
       ? answerText(~prompt.seed, from, this.tokens)
       : answerText(prompt.seed, from - output.reasoningTokens, this.tokens - output.reasoningTokens);
     this.unsent += format.chunk(text, isReasoning, this);
+    this.chunks++;
+  }
+
+  private addCallChunk(from: number): void {
+    const { output, format } = this.job;
+    const { pieces, isHeld } = output.call as NonNullable<typeof output.call>;
+    if (isHeld && this.tokens < this.goal) return;
+    const start = isHeld ? 0 : from;
+    this.unsent += format.callChunk?.(
+      pieces.slice(start, this.tokens - output.reasoningTokens).join(""),
+      start === 0,
+      this,
+    );
     this.chunks++;
   }
 

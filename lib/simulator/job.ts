@@ -1,5 +1,5 @@
 import { normal } from "../util/random.js";
-import { mixedHash } from "./answer.js";
+import { argumentPieces, mixedHash, type SimTool } from "./answer.js";
 import type { SimModel } from "./models.js";
 import type { Fault, SimOptions } from "./options.js";
 import type { SimPrompt } from "./tokenizer.js";
@@ -10,7 +10,14 @@ const NATURAL_ANSWER_TOKENS = 128;
 interface PlannedOutput {
   reasoningTokens: number;
   answerTokens: number;
-  finishReason: "stop" | "length";
+  finishReason: "stop" | "length" | "tool_calls";
+  /** It takes the answer's place. Each piece of its arguments is a token. */
+  call?: { name: string; pieces: string[]; isHeld: boolean };
+}
+
+export interface SimCall {
+  name: string;
+  arguments: string;
 }
 
 /** A request to generate, whatever protocol it came in. */
@@ -34,6 +41,8 @@ export interface JobState {
   readonly tokens: number;
   readonly firstGenerated: number;
   readonly lastGenerated: number;
+  /** As far as it has been generated. */
+  readonly call: SimCall | undefined;
 }
 
 /** How one protocol spells a reply. */
@@ -44,6 +53,8 @@ export interface ReplyFormat {
   /** Whether the headers go out ahead of the queue and the prefill, or with the first token. */
   earlyHeaders: boolean;
   chunk(text: string, isReasoning: boolean, state: JobState): string;
+  /** A piece of the call's arguments, or all of them. */
+  callChunk?(piece: string, isFirst: boolean, state: JobState): string;
   end(state: JobState): string;
   error(message: string): string;
   errorBody(message: string, status: number): unknown;
@@ -58,6 +69,9 @@ interface OutputLimits {
   minTokens: number;
   /** Tokens for which the context has room. */
   room: number;
+  /** The model calls one of them, if it has any. */
+  tools?: SimTool[];
+  holdsCalls?: boolean;
 }
 
 /** Where the model stops by itself. Like the answer's words, it depends on the prompt alone. */
@@ -68,14 +82,23 @@ function naturalLength({ stop_after, stop_spread }: SimOptions, { seed }: SimPro
 }
 
 export function planOutput(options: SimOptions, prompt: SimPrompt, limits: OutputLimits): PlannedOutput {
-  const { maxTokens, thinking, minTokens, room } = limits;
+  const { maxTokens, thinking, minTokens, room, tools = [] } = limits;
   const limit = Math.min(maxTokens ?? room, room);
   const reasoning = thinking ? options.reasoning_tokens : 0;
   const stops = options.stop_after !== null || options.stop_spread > 0 || maxTokens === undefined;
-  const answer = stops ? naturalLength(options, prompt) : Number.POSITIVE_INFINITY;
-  const natural = Math.max(reasoning + answer, minTokens);
+  const tool = tools[mixedHash(prompt.seed, 0) % tools.length];
+  const call = tool && {
+    name: tool.name,
+    pieces: argumentPieces(tool, prompt.seed),
+    isHeld: limits.holdsCalls ?? options.held_calls,
+  };
+  const answer = call?.pieces.length ?? (stops ? naturalLength(options, prompt) : Number.POSITIVE_INFINITY);
+  const natural = Math.max(reasoning + answer, call ? 0 : minTokens);
   const total = Math.min(natural, limit);
   const reasoningTokens = Math.min(reasoning, total);
-  const finishReason = natural < limit ? "stop" : "length";
-  return { reasoningTokens, answerTokens: total - reasoningTokens, finishReason };
+  const finishReason = natural >= limit ? "length" : call ? "tool_calls" : "stop";
+  return { reasoningTokens, answerTokens: total - reasoningTokens, finishReason, call };
 }
+
+export const finishOf = ({ tokens, job }: JobState): PlannedOutput["finishReason"] =>
+  tokens === 0 ? "stop" : job.output.finishReason;

@@ -12,6 +12,7 @@ const FAULTS = [
   "garbage",
   "buffered",
   "no_usage",
+  "bad_call",
 ] as const;
 
 const GPU_FAULTS = [
@@ -119,6 +120,10 @@ export const simOptionsSchema = z.strictObject({
     .default(0)
     .describe("Share of prompts after which its logprobs swap the two likeliest tokens, each a KL of 0.173"),
   tokens_per_chunk: positiveCount.default(1).describe("Tokens in each streamed event"),
+  held_calls: z
+    .boolean()
+    .default(false)
+    .describe("Hold a tool call until it is whole, as the Ollama routes always do"),
   fault: unset(z.enum(FAULTS), "How requests go wrong"),
   fault_rate: z.number().min(0).max(1).default(1).describe("Share of requests that get the fault"),
   fault_after: count.default(0).describe("Requests that are spared before faults begin"),

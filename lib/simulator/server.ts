@@ -12,6 +12,7 @@ import { openHardware } from "./hardware.js";
 import { Models } from "./models.js";
 import { parseOptions, type SimOptionsInput, simOptionsSchema } from "./options.js";
 import { HttpError, type Reply } from "./reply.js";
+import { anthropicError } from "./routes/agent-formats.js";
 import { METRICS_ROUTES } from "./routes/metrics.js";
 import { OLLAMA_ROUTES } from "./routes/ollama.js";
 import { ollamaError } from "./routes/ollama-format.js";
@@ -121,7 +122,11 @@ export function route(call: RouteCall): void {
     serve(call);
   } catch (error) {
     const status = error instanceof HttpError ? error.status : 500;
-    const bodyOf = call.path.startsWith("/api/") ? ollamaError : openAiError;
+    const bodyOf = call.path.startsWith("/api/")
+      ? ollamaError
+      : call.path === "/v1/messages"
+        ? anthropicError
+        : openAiError;
     call.reply.json(bodyOf(describeError(error), status), status);
   }
 }

@@ -14,6 +14,8 @@ export interface SimPrompt {
 const TEMPLATE_TOKENS_PER_MESSAGE = 3;
 const TEMPLATE_TOKENS_TO_ANSWER = 2;
 
+const LINE_BREAK = 10;
+
 const SPACE = 0;
 const LETTER = 1;
 const SINGLE = 2;
@@ -30,17 +32,24 @@ function kindOf(code: number): number {
   return endsSurrogatePair || code === 0xa0 ? SPACE : SINGLE;
 }
 
-/** A word, a digit or a punctuation mark is a token. One pass counts and hashes, and builds no strings. */
-export function tokenize(text: string, templateTokens = 0): SimPrompt {
+/**
+ * A word, a digit or a punctuation mark is a token. One pass counts and hashes, and builds no strings. The template's
+ * tokens at each of the `breaks` between messages are cached with them.
+ */
+export function tokenize(text: string, templateTokens = 0, breaks: number[] = []): SimPrompt {
   const blocks: number[] = [];
   let tokens = 0;
+  let passed = 0;
   let previous = SPACE;
   let low = 0x811c9dc5 | 0;
   let high = 0x2545f491;
   for (let index = 0; index < text.length; index++) {
     const code = text.charCodeAt(index);
     const kind = kindOf(code);
-    if (kind === SINGLE || (kind === LETTER && previous !== LETTER)) {
+    let begun = Number(kind === SINGLE || (kind === LETTER && previous !== LETTER));
+    if (code === LINE_BREAK && index === breaks[passed])
+      [begun, passed] = [TEMPLATE_TOKENS_PER_MESSAGE, passed + 1];
+    for (; begun > 0; begun--) {
       // 52 bits, as 32 would give a false cache hit in a long run.
       if (tokens > 0 && tokens % BLOCK_TOKENS === 0) blocks.push((high >>> 12) * 2 ** 32 + (low >>> 0));
       tokens++;
@@ -68,10 +77,9 @@ export function tokenIdsOf(text: string): number[] {
 }
 
 export function tokenizeChat(contents: string[]): SimPrompt {
-  return tokenize(
-    contents.join("\n"),
-    TEMPLATE_TOKENS_PER_MESSAGE * contents.length + TEMPLATE_TOKENS_TO_ANSWER,
-  );
+  const breaks: number[] = [];
+  for (const { length } of contents.slice(0, -1)) breaks.push((breaks.at(-1) ?? -1) + length + 1);
+  return tokenize(contents.join("\n"), TEMPLATE_TOKENS_PER_MESSAGE + TEMPLATE_TOKENS_TO_ANSWER, breaks);
 }
 
 /** Each id is spelled as one word, so that it counts as one token; the text is the ids as JSON. */

@@ -46,6 +46,8 @@ export function armRecords(prepared: Recordable, cells: Cell[]): ArmRecord[] {
     // The prompts matter, not where their file lies.
     prompts_file: settings.prompts_file && prepared.promptsHashOf(settings),
     trace_file: settings.trace_file && prepared.traceOf(settings)?.sha256,
+    // Where the file has no output lengths, max_tokens is the limit, and no cell's key names it.
+    sessions_file: settings.sessions_file && [prepared.sessionsOf(settings)?.sha256, settings.max_tokens],
     corpus_file: settings.corpus_file && corpusHash(settings.corpus_file, settings),
   });
 

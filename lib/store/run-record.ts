@@ -120,7 +120,10 @@ export function hasDroppedRounds({ status, arms, not_run }: RunFile, now: RunFil
 export function plannedCounts(arms: ArmRecord[]): RunFile["planned"] {
   const cells = arms.flatMap((arm) => arm.cells);
   const isTimed = cells.some(({ cell }) => /duration_s=|turns=|load=trace/.test(cell));
-  const streams = cells.map(({ cell, repeats }) => repeats * Number(/concurrency=(\d+)/.exec(cell)?.[1]));
+  const streams = cells.map(
+    ({ cell, repeats }) =>
+      repeats * Number((/requests=(\d+)/.exec(cell) ?? /concurrency=(\d+)/.exec(cell))?.[1]),
+  );
   const rounds = sumOf(cells, ({ repeats }) => repeats);
   return { arms: arms.length, cells: cells.length, rounds, streams: isTimed ? null : sum(streams) };
 }

@@ -174,7 +174,7 @@ export class RunStore {
           value.launch_id !== this.ids.launch_id &&
           arms.has(value.arm as string) &&
           value.model === model &&
-          value.endpoint === endpoint &&
+          (value.endpoint === "completions") === (endpoint === "completions") &&
           value.http_status === 200
         )
           hashes.add(value.prompt_sha256);

@@ -49,3 +49,6 @@ export const snakeCase = (key: string): string =>
     .replace(/([a-z])([A-Z])/g, "$1_$2")
     .replace(/[- ]/g, "_")
     .toLowerCase();
+
+/** A spreadsheet's "Max Tokens" is max_tokens. */
+export const plainKey = (key: string): string => key.trim().toLowerCase().replaceAll(" ", "_");

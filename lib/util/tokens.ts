@@ -5,6 +5,13 @@ export interface Counter {
   encode(text: string): Promise<unknown[]>;
 }
 
+export interface Vocabulary {
+  /** What a `tokenizer.json` holds, and in `ranks` the order of its merges, if they are not listed in it. */
+  tokenizer: object;
+  /** Its way of splitting is unknown. The one that its tokens suggest stands in, so a count may be a little off. */
+  isApproximate: boolean;
+}
+
 export const countTokens = async (counter: Counter, text: string): Promise<number> =>
   text ? (await counter.encode(text)).length : 0;
 

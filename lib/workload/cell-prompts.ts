@@ -1,7 +1,10 @@
 import { randomInt } from "node:crypto";
 import type { Settings } from "../plan/cell.js";
 import { marker, type Prompt } from "./prompt.js";
-import type { Prompts } from "./prompt-list.js";
+import type { Prompts } from "./prompt-record.js";
+import type { Extras, Request } from "./request.js";
+import type { RecordedSession } from "./session.js";
+import type { Records } from "./spool.js";
 import type { Writer } from "./writer.js";
 
 const SHORT = "The ferry leaves at nine, so bring a coat.";
@@ -29,8 +32,8 @@ export interface Sizes {
   system?: string | null;
   /** Those of the marker's words that cost alike, so that every marker does. */
   markerWords?: string[];
-  /** What all prompts have in common. */
-  shared?: string;
+  /** What prompts have in common. Sessions take these in turn. */
+  shared?: string[];
   /** For a cell that generates text. */
   writer?: Writer;
   /** The tokens of a prompt with a bare question: the chat template, the system message, what is shared, the marker. */
@@ -44,11 +47,31 @@ export interface CellPrompts {
   settings: Settings;
   /** The user's; null where they are generated. */
   own: Prompts | null;
+  /** Those of its `sessions_file`. */
+  recorded?: Records<RecordedSession>;
   sizes: Sizes;
+  /** The user gave no `temperature`, so a record's own holds. */
+  temperatureIsDefault?: boolean;
+}
+
+/** A record's tools and fields, but for those that the arm sets, and what its lines must say of them. */
+export function extrasFor(
+  { settings, temperatureIsDefault }: CellPrompts,
+  { tools, fields: given }: Extras = {},
+): Extras & Pick<Request, "labels"> {
+  if (!given) return { tools };
+  const fields = { ...given };
+  if (!temperatureIsDefault) delete fields.temperature;
+  if (settings.seed !== null) delete fields.seed;
+  return {
+    tools,
+    fields,
+    labels: typeof fields.temperature === "number" ? { temperature: fields.temperature } : {},
+  };
 }
 
 /** With the system prompt, and with what `prefix_cache` puts before the text. `context` goes before the first question. */
-export function framed({ settings, sizes }: CellPrompts, turns: Prompt, context = ""): Prompt {
+export function framed({ settings, sizes }: CellPrompts, turns: Prompt, context = "", position = 0): Prompt {
   const { prefix_cache: mode, system_prompt: system } = settings;
   const plain =
     system && turns[0]?.role !== "system" ? [{ role: "system", content: system }, ...turns] : turns;
@@ -62,7 +85,11 @@ export function framed({ settings, sizes }: CellPrompts, turns: Prompt, context 
   if (mode === "defeat") return withMarker(prompt, settings, sizes);
   if (mode !== "shared") return prompt;
   const firstUnshared = prompt.findIndex(({ role }) => role !== "system");
-  return prefixed(prompt, firstUnshared, (sizes.shared ?? "") + marker(sizes.markerWords));
+  return prefixed(
+    prompt,
+    firstUnshared,
+    (sizes.shared?.at(position % sizes.shared.length) ?? "") + marker(sizes.markerWords),
+  );
 }
 
 /** The marker opens the system message. Left to the template, that would stand before the marker and be cached. */
@@ -72,7 +99,8 @@ function withMarker(
   { system, markerWords }: Sizes,
 ): Prompt {
   const marked = prefixed(prompt, 0, marker(markerWords));
-  if (endpoint !== "chat" || prompt[0]?.role === "system" || system === null || takesNoSystem) return marked;
+  if (endpoint === "completions" || prompt[0]?.role === "system" || system === null || takesNoSystem)
+    return marked;
   // Mistral's template moves a system message to the last turn, so a conversation gets none that it lacked.
   if (!system && (turns || prompt.length > 1)) return marked;
   // An unknown template may drop the system message.

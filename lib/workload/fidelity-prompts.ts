@@ -4,6 +4,7 @@ import { UsageError } from "../util/errors.js";
 import { promptText } from "./prompt.js";
 import { type Chat, usedMessages } from "./prompt-record.js";
 import { readPromptsFile } from "./prompts-file.js";
+import { FEATURES, Features } from "./request.js";
 
 /** Each stops in mid-text, so that base and chat models alike go on. Runs hold their hash, so they cannot change. */
 const BUILT_IN = [
@@ -54,7 +55,13 @@ export async function fidelityPrompts(
   warn: (message: string) => void,
 ): Promise<string[]> {
   const wanted = { field: null, turns: [null], recordedReplies: false, ownLimits: false };
-  const chats = promptsFile === null ? null : await readPromptsFile(promptsFile, wanted, warn);
+  const features = new Features();
+  const chats = promptsFile === null ? null : await readPromptsFile(promptsFile, wanted, warn, features);
+  const unsendable = [FEATURES.tools, FEATURES.calls, FEATURES.images].find((name) => features.has(name));
+  if (unsendable)
+    throw new UsageError(
+      `${features.get(unsendable)}: this record has ${unsendable}, and fidelity scores plain text. Remove it.`,
+    );
   const textAt = (at: number): string => promptText(usedMessages(chats?.at(at) as Chat, null));
   const all = chats ? unique(spread(chats.length, MOST_CANDIDATES).map(textAt)) : BUILT_IN;
   if (positions > MAX_POSITIONS_A_PROMPT * all.length)

@@ -1,14 +1,22 @@
+import { record } from "../util/loose.js";
+import { plainKey } from "../util/spelling.js";
 import { clip, isRecord, parseJson } from "../util/text.js";
-import type { Message, Prompt } from "./prompt.js";
+import { extrasOf } from "./extras-record.js";
+import { imagesUnder, messagesOf, refuseUnsent } from "./message-record.js";
+import type { Image, Message, Prompt } from "./prompt.js";
+import type { Extras } from "./request.js";
+import type { Records } from "./spool.js";
 
 /** One record of a prompts file. */
-export interface Chat {
+export interface Chat extends Extras {
   id: string | null;
   messages: Prompt;
   /** How many of them are sent when the record is one request, and no conversation. */
   single: number;
   maxTokens: number | null;
 }
+
+export type Prompts = Records<Chat>;
 
 type Fields = Record<string, unknown>;
 
@@ -23,13 +31,6 @@ const PASSAGE_KEYS = ["context", "contexts", "passage", "passages"];
 const SUBJECT_KEYS = ["input", ...PASSAGE_KEYS];
 const CHOICE_KEYS = ["choices", "options"];
 const SYSTEM_KEYS = ["system", "system_prompt", "system_message"];
-/** Parts of a prompt that cannot be sent, as keys of a record or of a message. */
-const UNSENT_KEYS = [
-  ...["tools", "functions", "tool_calls", "function_call", "tool_call_id", "history"],
-  ...["image", "images", "image_url", "audio", "audios", "video", "videos", "attachments"],
-];
-const TOOL_ROLES = ["tool", "function", "function_call", "function_response", "observation", "ipython"];
-const TEXT_TYPES = ["message", "text", "input_text", "output_text"];
 /** A table's cell holds a list of messages as text. */
 const MESSAGES_START = /^\s*\[\s*\{\s*["'](role|from|content)["']\s*:/;
 export const LIMIT_KEYS = [
@@ -37,18 +38,22 @@ export const LIMIT_KEYS = [
   ...["output_length", "output_len", "output_tokens", "output_tokens_count"],
 ];
 const ID_KEYS = ["custom_id", "question_id", "prompt_id", "id", "uid", "task_id"];
-const ASSISTANTS = ["gpt", "chatgpt", "bard", "bing"];
 
-/** A spreadsheet's "Max Tokens" is max_tokens. */
-export const plainKey = (key: string): string => key.trim().toLowerCase().replaceAll(" ", "_");
+/** The request of a line of a batch: OpenAI's has it under `body`, and Anthropic's under `params`. */
+export function bodyOf(entry: unknown): Fields | undefined {
+  const { body, params, custom_id, prompt, messages } = record(entry);
+  const request = body ?? (custom_id === undefined ? undefined : params);
+  return isRecord(request) && prompt === undefined && messages === undefined ? request : undefined;
+}
 
-/** A record's fields, by their plain keys. A line of an OpenAI batch has its request under `body`. */
+/** A record's fields, and those of its body, by their plain keys. */
 export function fieldsOf(entry: unknown): Fields {
   if (!isRecord(entry)) return { prompt: entry };
   const own = Object.fromEntries(Object.entries(entry).map(([key, value]) => [plainKey(key), value]));
-  if (!isRecord(own.body) || "prompt" in own || "messages" in own) return own;
-  const { body, method, url, ...rest } = own;
-  return { ...rest, ...fieldsOf(body) };
+  const request = bodyOf(own);
+  if (!request) return own;
+  const { body, params, method, url, ...rest } = own;
+  return { ...rest, ...fieldsOf(request) };
 }
 
 export const firstKey = (fields: Fields, keys: string[]): string | undefined =>
@@ -78,16 +83,23 @@ function valueAt(fields: Fields, path: string): unknown {
 
 /**
  * Null for a conversation without a question, of which the published sets have many. `used` gains the keys
- * that were read.
+ * that were read. All of a batch line's `body` is sent.
  */
-export function chatOf(fields: Fields, promptField: string | null, used: Set<string>): Chat | null {
+export function chatOf(
+  fields: Fields,
+  promptField: string | null,
+  used: Set<string>,
+  body?: Fields,
+): Chat | null {
   const key = promptKeyOf(fields, promptField);
   const value = promptField === null ? fields[key ?? ""] : valueAt(fields, promptField);
   const [idKey, limitKey] = [firstKey(fields, ID_KEYS), firstKey(fields, LIMIT_KEYS)];
   for (const each of [key, idKey]) if (each) used.add(each);
   const list = typeof value === "string" && MESSAGES_START.test(value) ? listIn(value) : value;
   // A text that prompt_field names is the whole prompt.
-  if (promptField === null || typeof list !== "string") refuseUnsent(fields);
+  const isWhole = promptField === null || typeof list !== "string";
+  if (isWhole) refuseUnsent(fields);
+  const images = isWhole ? imagesUnder(fields, used) : [];
   const textsUnder = (keys: string[]): string[] =>
     keys
       .filter((each) => each !== key && each in fields && used.add(each))
@@ -97,9 +109,13 @@ export function chatOf(fields: Fields, promptField: string | null, used: Set<str
     // JSON has rounded a larger number, which may then be another record's too.
     id: idKey && !(typeof id === "number" && id > Number.MAX_SAFE_INTEGER) ? String(id) : null,
     maxTokens: limit || null,
+    ...(isWhole && extrasOf(fields, body, used)),
   };
   const added = (keys: string[]): string[] => (promptField === null ? textsUnder(keys) : []);
-  const system = added(SYSTEM_KEYS).map((content) => ({ role: "system", content }));
+  const system = added(key === "input" ? [...SYSTEM_KEYS, "instructions"] : SYSTEM_KEYS).map((content) => ({
+    role: "system",
+    content,
+  }));
   if (typeof list === "string" && list.trim()) {
     const parts =
       key === "instruction"
@@ -109,7 +125,7 @@ export function chatOf(fields: Fields, promptField: string | null, used: Set<str
             list,
             ...added(key === "question" ? CHOICE_KEYS : []),
           ];
-    const messages = [...system, { role: "user", content: parts.join("\n\n") }];
+    const messages = withImages([...system, { role: "user", content: parts.join("\n\n") }], images);
     return { ...about, messages, single: messages.length };
   }
   if (!Array.isArray(list)) {
@@ -122,8 +138,9 @@ export function chatOf(fields: Fields, promptField: string | null, used: Set<str
       `this record has no ${wanted}. Its keys are ${keyList(keys) || "none"}: name one in prompt_field.`,
     );
   }
-  const own = list.map(messageOf);
-  const messages = own[0]?.content === system[0]?.content ? own : [...system, ...own];
+  // BFCL has a list of messages for each turn.
+  const own = messagesOf(list.flat());
+  const messages = withImages(own[0]?.content === system[0]?.content ? own : [...system, ...own], images);
   const isConversation = CONVERSATION_KEYS.includes(key as string);
   const first = messages.findIndex(isQuestion);
   if (first < 0 && isConversation) return null;
@@ -135,23 +152,8 @@ export function chatOf(fields: Fields, promptField: string | null, used: Set<str
   return { ...about, messages, single: last + 1 };
 }
 
-const isEmpty = (value: unknown): boolean =>
-  !value || value === "[]" || (Array.isArray(value) && value.length === 0);
-
-const unsent = (part: string): Error =>
-  new Error(
-    `this record has ${part}, and only text can be sent. Without it the prompt would be another, so remove that part or the record, or name a text that stands alone in prompt_field.`,
-  );
-
-function refuseUnsent(fields: Fields): void {
-  // Under "function", some files have code as text, and others their tools.
-  const keys = typeof fields.function === "object" ? ["function", ...UNSENT_KEYS] : UNSENT_KEYS;
-  const key = keys.find((each) => !isEmpty(fields[each]));
-  if (key) throw unsent(`"${key}"`);
-}
-
 function textsIn(key: string, value: unknown): string[] {
-  const parts = [value ?? []].flat();
+  const parts = [value ?? []].flat().map((part) => (record(part).type === "text" ? record(part).text : part));
   if (!parts.every((part) => typeof part === "string"))
     throw new Error(
       `"${key}" is part of the prompt, and is not text. Make it text, or name the whole prompt in prompt_field.`,
@@ -166,39 +168,26 @@ function listIn(text: string): unknown {
 }
 
 /** Replies that end a record are what the model is to write. */
-const isAsked = ({ role, content }: Message): boolean => role !== "assistant" && content.trim() !== "";
+const isAsked = ({ role, content, parts, resultOf }: Message): boolean =>
+  role !== "assistant" && (content.trim() !== "" || !!(parts ?? resultOf));
 
-const isQuestion = ({ role, content }: Message): boolean => role === "user" && content.trim() !== "";
+const isQuestion = (message: Message): boolean => message.role === "user" && isAsked(message);
 
-function messageOf(turn: unknown): Message {
-  const fields: Fields = isRecord(turn) ? turn : { content: turn };
-  const { role, from, content, value, text } = fields;
-  // MT-Bench and its like list only the user's turns.
-  const speaker = role ?? from ?? "user";
-  const name = String(speaker).trim().toLowerCase();
-  if (TOOL_ROLES.includes(name)) throw unsent(`a message with the role "${name}"`);
-  refuseUnsent(fields);
-  const given = [content ?? value ?? text].flat();
-  // A list may hold typed parts in place of messages.
-  for (const { type } of [...given.filter(isRecord), ...((role ?? from) ? [] : [fields])])
-    if (typeof type === "string" && !TEXT_TYPES.includes(type))
-      throw unsent(`a part of the type ${JSON.stringify(clip(type, 40))}`);
-  const parts = given.map((part) => (isRecord(part) ? part.text : part));
-  if (typeof speaker !== "string" || !parts.every((part) => typeof part === "string"))
-    throw new Error('a message needs a "role" and a text "content". Mend or remove this record.');
-  return {
-    role: name === "human" ? "user" : ASSISTANTS.includes(name) ? "assistant" : name,
-    content: parts.join("\n"),
-  };
+/** A record's own images follow its first question. */
+function withImages(messages: Prompt, images: Image[]): Prompt {
+  const at = images.length > 0 ? messages.findIndex(isQuestion) : -1;
+  return messages.map((each, index) =>
+    index === at ? { ...each, parts: [...(each.parts ?? []), ...images] } : each,
+  );
 }
 
-export interface Turn {
+interface Question {
   question: Message;
   /** What the record has between the question before and this one. */
   reply: Prompt;
 }
 
-export function turnsOf({ messages }: Chat): Turn[] {
+export function turnsOf({ messages }: Chat): Question[] {
   const places = messages.flatMap((message, at) => (isQuestion(message) ? at : []));
   return places.map((at, turn) => ({
     question: messages[at] as Message,

@@ -1,19 +1,22 @@
 import { explained, UsageError } from "../util/errors.js";
+import { plainKey } from "../util/spelling.js";
 import { LineSplitter, ObjectSplitter, type Piece, type Splitter } from "../util/split-json.js";
 import { MIB, plural } from "../util/text.js";
 import { isLargerThan } from "../util/text-file.js";
-import { PromptList, type Prompts } from "./prompt-list.js";
 import {
+  bodyOf,
   type Chat,
   chatOf,
   fieldsOf,
   isPromptKey,
   keyList,
   LIMIT_KEYS,
-  plainKey,
+  type Prompts,
   turnsOf,
   usedMessages,
 } from "./prompt-record.js";
+import { Features } from "./request.js";
+import { Spool } from "./spool.js";
 import { type Header, headerOf, isTable, readTable, textOf } from "./table-file.js";
 
 const [MAX_MIB, MAX_RECORD_MIB] = [2048, 64];
@@ -28,6 +31,7 @@ export interface PromptsWanted {
   /** Each cell's `turns`. Messages that none of them sends are not kept. */
   turns: (number | "all" | null)[];
   recordedReplies: boolean;
+  liveReplies?: boolean;
   ownLimits: boolean;
   /** For speech, where a record's audio is what the text should sound like. */
   isSpoken?: boolean;
@@ -42,8 +46,9 @@ export async function readPromptsFile(
   path: string,
   wanted: PromptsWanted,
   warn: (message: string) => void = () => {},
+  features = new Features(),
 ): Promise<Prompts> {
-  const chats = new PromptList();
+  const chats = new Spool<Chat>();
   const skipped = { count: 0, first: "" };
   const most = Math.max(...wanted.turns.map((turns) => (typeof turns === "number" ? turns : 1)));
   const [seen, used] = [new Set<string>(), new Set(wanted.ownLimits ? LIMIT_KEYS : [])];
@@ -54,7 +59,8 @@ export async function readPromptsFile(
       for (const key in fields) if (seen.size < 100) seen.add(key);
       if (wanted.isSpoken) fields.audio = null;
       const chat = explained(
-        () => checked(chatOf(fields, wanted.field, used), wanted),
+        () =>
+          checked(chatOf(fields, wanted.field, used, wanted.isSpoken ? undefined : bodyOf(entry)), wanted),
         (cause) => `${place}: ${cause}`,
       );
       if (!chat) {
@@ -64,6 +70,7 @@ export async function readPromptsFile(
       chat.id ??= String(chats.length + skipped.count + 1);
       chat.messages = keptMessages(chat, wanted);
       if (most > 1 && turnsOf(chat).length < most) short++;
+      features.note(chat, place);
       chats.add(chat);
     }
   }
@@ -81,7 +88,7 @@ export async function readPromptsFile(
   return chats;
 }
 
-function checked(chat: Chat | null, { ownLimits, recordedReplies }: PromptsWanted): Chat | null {
+function checked(chat: Chat | null, { ownLimits, recordedReplies, liveReplies }: PromptsWanted): Chat | null {
   if (chat && ownLimits && chat.maxTokens === null)
     throw new Error(
       `max_tokens is file, but this record has no whole number under ${LIMIT_KEYS.join(", ")}. Add one, or give max_tokens a number.`,
@@ -89,6 +96,10 @@ function checked(chat: Chat | null, { ownLimits, recordedReplies }: PromptsWante
   const hasNoReplies = chat?.messages.every(({ role }) => role !== "assistant");
   if (recordedReplies && hasNoReplies && turnsOf(chat as Chat).length > 1)
     throw new Error("history is recorded, but this record has no replies. Use history: live.");
+  if (liveReplies && chat && turnsOf(chat).some(({ reply }) => reply.some(({ resultOf }) => resultOf)))
+    throw new Error(
+      "this record's tool results answer its recorded calls, and not the arm's own. Use history: recorded.",
+    );
   return chat;
 }
 

@@ -1,4 +1,6 @@
-import { type Prompt, promptText } from "./prompt.js";
+import { countOf } from "../util/collections.js";
+import type { Image } from "./prompt.js";
+import { type Request, requestText } from "./request.js";
 
 /** The prefixes that are remembered are those of the last two to four million blocks. */
 const BLOCKS_A_GENERATION = 2 ** 21;
@@ -22,15 +24,29 @@ export class SeenPrefixes {
 /** The prompts that one model on one server has been sent. */
 export class SentPrompts {
   private readonly prefixes = new SeenPrefixes();
+  private earlier: ReadonlySet<unknown> | undefined;
+  private readonly images = new Set<string>();
 
-  /** `earlier` has the `prompt_sha256` of what earlier launches sent it. */
-  constructor(private readonly earlier: ReadonlySet<unknown> = new Set()) {}
+  /** `readEarlier` gives the `prompt_sha256` of what earlier launches sent it. */
+  constructor(private readonly readEarlier: () => ReadonlySet<unknown>) {}
+
+  /** Returns how many had been sent before. */
+  addImages(images: Image[]): number {
+    const known = countOf(images, ({ sha256 }) => this.images.has(sha256));
+    for (const { sha256 } of images) this.images.add(sha256);
+    return known;
+  }
+
+  /** Before a stream is open, as it reads the run's files. */
+  recall(): void {
+    this.earlier ??= this.readEarlier();
+  }
 
   /** Returns the share of the prompt's text, from its start, that had been sent before. */
-  add(prompt: Prompt, sha256: string): number {
-    const text = promptText(prompt);
+  add(request: Request, sha256: string): number {
+    const text = requestText(request);
     const known = BLOCK_CHARS * this.prefixes.add(blocksOf(text));
-    return this.earlier.has(sha256) ? 1 : Math.min(1, known / text.length);
+    return this.earlier?.has(sha256) ? 1 : Math.min(1, known / text.length);
   }
 }
 

@@ -1,10 +1,13 @@
 import { createHash } from "node:crypto";
 import type { Cell, Settings } from "../plan/cell.js";
 import { ensure, groupBy, keyOf, unique } from "../util/collections.js";
+import { UsageError } from "../util/errors.js";
 import { builtInCorpus, readCorpus } from "./corpus.js";
-import type { Prompts } from "./prompt-list.js";
-import { usedMessages } from "./prompt-record.js";
+import { type Prompts, usedMessages } from "./prompt-record.js";
 import { type PromptsWanted, readPromptsFile } from "./prompts-file.js";
+import { extrasText, Features } from "./request.js";
+import { SESSION_FORMATS } from "./session-formats.js";
+import { readSessionsFile, type SessionsFile } from "./sessions-file.js";
 import { scanTrace, type Trace } from "./trace.js";
 
 /** What a plan's cells read from the user's files. */
@@ -14,6 +17,9 @@ export interface Sources {
   /** Of all that a cell reads from its prompts file. */
   promptsHashOf(settings: Settings): string;
   traceOf(settings: Settings): Trace | null;
+  sessionsOf(settings: Settings): SessionsFile | null;
+  /** What its files ask a protocol to carry. */
+  featuresOf(settings: Settings): Features;
   /** The text that generated prompts are cut from. */
   corpusOf(settings: Settings): string;
 }
@@ -43,6 +49,7 @@ export async function readSources(
     told.add(message);
   }
   const [files, traces] = [new Map<string, Prompts>(), new Map<string, Trace>()];
+  const features = new Map<string, Features>();
   for (const users of groupBy(
     all.filter(({ prompts_file }) => prompts_file),
     promptsKey,
@@ -52,11 +59,25 @@ export async function readSources(
       field: first.prompt_field,
       turns: unique(users.map(({ turns }) => turns)),
       recordedReplies: users.some(({ history, turns }) => history === "recorded" && turns !== 1),
+      liveReplies: users.some(({ history, turns }) => history === "live" && turns !== 1),
       ownLimits: users.some(({ ranges }) => ranges?.max_tokens === "file"),
       isSpoken: users.every(({ backend }) => backend === "speech"),
       asText: await isText(first),
     };
-    files.set(promptsKey(first), await readPromptsFile(first.prompts_file as string, wanted, tell));
+    const found = ensure(features, promptsKey(first), () => new Features());
+    files.set(promptsKey(first), await readPromptsFile(first.prompts_file as string, wanted, tell, found));
+  }
+  const sessions = new Map<string | null, SessionsFile>();
+  for (const path of unique(all.flatMap(({ sessions_file }) => sessions_file ?? []))) {
+    const file = await readSessionsFile(path, SESSION_FORMATS, tell);
+    if (
+      file.hasText &&
+      all.some(({ sessions_file, length_scale }) => sessions_file === path && Number(length_scale) > 1)
+    )
+      throw new UsageError(
+        `${path}: its sessions are text, which length_scale can only shorten. Give 1 or less.`,
+      );
+    sessions.set(path, file);
   }
   for (const [first] of groupBy(
     all.filter(({ trace_file }) => trace_file),
@@ -89,6 +110,11 @@ export async function readSources(
         ? [{ id: null, messages: [{ role: "user", content: prompt }], single: 1, maxTokens: null }]
         : null;
     },
+    sessionsOf: ({ sessions_file }) => sessions.get(sessions_file) ?? null,
+    featuresOf: (settings) =>
+      (sessions.get(settings.sessions_file) ?? traces.get(traceKey(settings)))?.features ??
+      features.get(promptsKey(settings)) ??
+      new Features(),
     traceOf: (settings) => (settings.trace_file ? (traces.get(traceKey(settings)) as Trace) : null),
   };
 }
@@ -100,7 +126,9 @@ export function promptsHash(chats: Prompts, { turns, ranges }: Pick<Settings, "t
   for (const chat of chats) {
     const messages = usedMessages(chat, turns);
     hash.update(
-      opening + JSON.stringify(ranges?.max_tokens === "file" ? [messages, chat.maxTokens] : messages),
+      opening +
+        JSON.stringify(ranges?.max_tokens === "file" ? [messages, chat.maxTokens] : messages) +
+        extrasText(chat),
     );
     opening = ",";
   }

@@ -5,9 +5,9 @@ import { errorCode, explained, UsageError } from "../util/errors.js";
 import { onDemand } from "../util/on-demand.js";
 import type { Located } from "../util/parse-json.js";
 import { type ReadOptions, readTextChunks } from "../util/read-json.js";
+import { plainKey } from "../util/spelling.js";
 import { plural } from "../util/text.js";
 import { notText, unreadable } from "../util/text-file.js";
-import { plainKey } from "./prompt-record.js";
 
 /** Where a table's header is, and what it says. */
 export interface Header {

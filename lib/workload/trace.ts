@@ -4,14 +4,15 @@ import { SETTINGS } from "../schema/settings.js";
 import { maxOf, sumOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { plural, sha256 } from "../util/text.js";
-import { type CellPrompts, framed, prefixed } from "./cell-prompts.js";
+import { type CellPrompts, extrasFor, framed, prefixed } from "./cell-prompts.js";
+import { placeOf } from "./conversations.js";
 import { marker, markerWords } from "./prompt.js";
 import { keyList, usedMessages } from "./prompt-record.js";
-import type { Request } from "./request.js";
+import { extrasText, Features } from "./request.js";
 import { SeenPrefixes } from "./seen-prefixes.js";
-import { placeOf } from "./sessions.js";
+import { type Session, sessionOf } from "./session.js";
 import { readTrace, type TraceNotes, type TraceRow } from "./trace-file.js";
-import type { Writer } from "./writer.js";
+import type { Branch, Writer } from "./writer.js";
 
 /** What one pass over the part of a trace that a cell replays has found. */
 export interface Trace {
@@ -22,6 +23,7 @@ export interface Trace {
   /** How many requests need each number of tokens of context, as scaled. Those with their own text are estimated. */
   needs: Map<number, number>;
   hasText: boolean;
+  features: Features;
 }
 
 /** A row as a cell sends it: `t` is from the round's start. */
@@ -71,7 +73,13 @@ const leastNeed = (row: Replayed): number =>
 export async function scanTrace(settings: Settings, tell: (message: string) => void): Promise<Trace> {
   const path = settings.trace_file as string;
   const notes: ReplayNotes = { onWarning: tell, failed: 0, unlimited: 0 };
-  const trace = { requests: 0, seconds: 0, needs: new Map<number, number>(), hasText: false };
+  const trace = {
+    requests: 0,
+    seconds: 0,
+    needs: new Map<number, number>(),
+    hasText: false,
+    features: new Features(),
+  };
   const hash = createHash("sha256");
   for await (const rows of replayedRows(settings, notes)) {
     let text = "";
@@ -79,8 +87,10 @@ export async function scanTrace(settings: Settings, tell: (message: string) => v
       trace.requests++;
       trace.seconds = row.t;
       trace.hasText ||= row.chat !== null;
+      if (row.chat)
+        trace.features.note({ ...row.chat, messages: usedMessages(row.chat, null) }, `${path}:${row.line}`);
       trace.needs.set(leastNeed(row), (trace.needs.get(leastNeed(row)) ?? 0) + 1);
-      text += `${row.t} ${row.input} ${row.output} ${row.ids} ${row.chat && JSON.stringify(row.chat.messages)}\n`;
+      text += `${row.t} ${row.input} ${row.output} ${row.ids} ${row.chat && JSON.stringify(row.chat.messages) + extrasText(row.chat)}\n`;
     }
     hash.update(text);
   }
@@ -114,6 +124,7 @@ function remarksOn(
 export function tooLong(
   { needs, requests }: Trace,
   context: number,
+  setBy = "the context",
 ): { count: number; message: string } | null {
   const count = sumOf([...needs], ([tokens, each]) => (tokens > context ? each : 0));
   const [many, room, most] = [count, context, maxOf([...needs.keys()], Number)].map((each) =>
@@ -121,7 +132,7 @@ export function tooLong(
   );
   const message =
     `${many} of the trace's ${plural(requests, "request")} cannot fit the context of ${room} tokens, and will not be sent. ` +
-    `The longest needs ${most}: raise the context, or lower length_scale.`;
+    `The longest needs ${most}: raise ${setBy}, or lower length_scale.`;
   return count > 0 ? { count, message } : null;
 }
 
@@ -130,13 +141,13 @@ export async function* replay(
   prompts: CellPrompts,
   context: number,
   repeat: number,
-): AsyncGenerator<Request> {
+): AsyncGenerator<Session> {
   const { settings, sizes } = prompts;
   const { writer, frame } = sizes as { writer: Writer; frame: number };
   const prefix = marker();
   const seen = new SeenPrefixes();
-  /** By their first block. */
-  const branches = new Map<number, Branch>();
+  /** By its first block, the text that no earlier request had. */
+  const branches = new Map<number, Omit<Branch, "start">>();
   for await (const rows of replayedRows(settings)) {
     for (const row of rows) {
       if (leastNeed(row) > context) continue;
@@ -150,11 +161,11 @@ export async function* replay(
       };
       if (chat) {
         // One prefix for the whole replay keeps what its prompts share.
+        const messages = prefixed(framed(prompts, usedMessages(chat, null)), 0, prefix);
+        const extras = extrasFor(prompts, chat);
         yield {
-          messages: prefixed(framed(prompts, usedMessages(chat, null)), 0, prefix),
-          maxTokens: output,
+          ...sessionOf({ ...extras, messages, maxTokens: output, labels: { ...labels, ...extras.labels } }),
           dueS,
-          labels,
         };
         continue;
       }
@@ -165,17 +176,14 @@ export async function* replay(
       if (known < blocks.length) branches.set(blocks[known] as number, own);
       // What no id covers is the prompt's own too.
       const path = [...blocks.map((block) => branches.get(block)), known < blocks.length ? undefined : own];
-      const content = writer.question((input as number) - frame, (tokens) =>
-        textAlong(path, blockTokens, tokens, writer),
+      const starts = path.flatMap((branch, block) =>
+        branch ? { ...branch, start: Math.round(block * blockTokens) } : [],
       );
+      const content = writer.question((input as number) - frame, writer.along(starts));
       const shared = (settings.system_prompt ? frame : 0) + known * blockTokens;
       const cacheable_tokens = Math.min(input as number, Math.round(shared));
-      yield {
-        messages: framed(prompts, [{ role: "user", content }]),
-        maxTokens: output,
-        dueS,
-        labels: { ...labels, cacheable_tokens },
-      };
+      const messages = framed(prompts, [{ role: "user", content }]);
+      yield { ...sessionOf({ messages, maxTokens: output, labels: { ...labels, cacheable_tokens } }), dueS };
     }
   }
 }
@@ -187,27 +195,4 @@ function chainOf(ids: string[]): number[] {
     key = sha256(`${key} ${id}`).slice(0, 13);
     return Number.parseInt(key, 16);
   });
-}
-
-/** The text from a block on that no earlier request had. It runs on unbroken, up to the block where another branches off. */
-interface Branch {
-  words: string;
-  place: number;
-}
-
-/** `path` has, for each block, the branch that starts there, if one does. */
-function textAlong(
-  path: (Branch | undefined)[],
-  blockTokens: number,
-  tokens: number,
-  writer: Writer,
-): string {
-  const starts = path.flatMap((branch, block) =>
-    branch ? { ...branch, start: Math.min(tokens, Math.round(block * blockTokens)) } : [],
-  );
-  return starts
-    .map(({ words, place, start }, at) =>
-      writer.marked(writer.prose.from(place), words)((starts[at + 1]?.start ?? tokens) - start),
-    )
-    .join("");
 }

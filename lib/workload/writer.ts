@@ -22,6 +22,13 @@ export const OWN_WORDS = [OPENING, CLOSING, PARAGRAPH_END, FILLER, ...MARKER_WOR
   wordsOf(text),
 );
 
+/** Text from a place in the corpus, which begins so many tokens into a passage, with these words. */
+export interface Branch {
+  start: number;
+  place: number;
+  words?: string;
+}
+
 /** Makes the generated parts of prompts, each of a given number of tokens. */
 export class Writer {
   readonly prose: Prose;
@@ -35,6 +42,11 @@ export class Writer {
     this.prose = new Prose(words, cost);
     this.opening = new Prose(wordsOf(OPENING), cost);
     this.closingTokens = costOf(CLOSING, cost);
+  }
+
+  /** What a question has before its passage. */
+  get openingTokens(): number {
+    return this.opening.tokens;
   }
 
   /** How many of a question's tokens are its passage's. */
@@ -63,6 +75,19 @@ export class Writer {
       const left = tokens - costOf(words, this.cost);
       return left < 0 ? read(tokens) : words + read(left);
     };
+  }
+
+  /** A passage that runs along each branch up to the start of the next, so that passages share what their branches do. */
+  along(branches: Branch[]): Reader {
+    return (tokens) =>
+      branches
+        .map(({ start, place, words = "" }, at) =>
+          this.marked(
+            this.prose.from(place),
+            words,
+          )(Math.min(tokens, branches[at + 1]?.start ?? tokens) - Math.min(tokens, start)),
+        )
+        .join("");
   }
 
   private hasClosing(tokens: number): boolean {

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { sum } from "simple-statistics";
 import { expect, test } from "vitest";
-import { completionLogprobs, ranked } from "../../lib/backends/logprobs.js";
 import { divergenceOf, klLowerBound, pairedLines } from "../../lib/figures/divergence.js";
+import { completionLogprobs, ranked } from "../../lib/protocols/logprobs.js";
 import { normal, seededRandom } from "../../lib/util/random.js";
 
 const listOf = (shares, count = 20) =>

@@ -1,6 +1,6 @@
-import { BACKENDS } from "../../lib/backends/index.js";
 import { makePlan } from "../../lib/plan/plan.js";
 import { flagSource, textSource } from "../../lib/plan/source.js";
+import { BACKENDS } from "../../lib/server/kinds/index.js";
 
 /** The plan of an arms file, given as YAML or as an object. */
 export const planOf = (config, flags = {}) =>

@@ -1,4 +1,4 @@
-import { TextMeter } from "../../lib/backends/text/text-meter.js";
+import { TextMeter } from "../../lib/protocols/text/text-meter.js";
 import { streamLineSchema } from "../../lib/schema/stream-line.js";
 import { Exchange } from "../../lib/wire/exchange.js";
 
@@ -10,9 +10,14 @@ const withNulls = (measured) =>
   Object.fromEntries(Object.keys(streamLineSchema.shape).map((name) => [name, measured[name] ?? null]));
 
 /** Passes `[seconds, bytes]` reads through the timed path, as if sent at 0, and then closes the connection. */
-export function measureReads(backend, reads, { stream = true } = {}) {
+export function measureReads(
+  backend,
+  reads,
+  { stream = true, endpoint = "chat", max_tokens = 256, tools } = {},
+) {
+  const settings = { stream, endpoint, max_tokens };
   return new Promise((resolve) => {
-    const meter = new TextMeter(backend, stream);
+    const meter = new TextMeter(backend.protocol(settings), settings, { tools });
     const limits = {
       timeout_s: Number.POSITIVE_INFINITY,
       idle_timeout_s: Number.POSITIVE_INFINITY,

@@ -1,4 +1,4 @@
-import { SpeechMeter } from "../../lib/backends/speech/speech-meter.js";
+import { SpeechMeter } from "../../lib/protocols/speech/speech-meter.js";
 import { wavHeader } from "../../lib/util/wav-header.js";
 import { sse } from "./mock-server.js";
 import { waves } from "./results.js";

@@ -8,7 +8,7 @@ import { writeFile } from "../helpers/results.js";
 import { runBriefly } from "../helpers/runs.js";
 
 const NOTE = 'Patient Zoë Okonkwo said:\n"my knee hurts" & 请不要告诉任何人这件事情的细节';
-const hidden = (error, content = NOTE) => withoutEcho(error, [{ role: "user", content }]);
+const hidden = (error, content = NOTE) => withoutEcho(error, { messages: [{ role: "user", content }] });
 const ascii = (text) =>
   text.replace(/[^ -~]/g, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
 

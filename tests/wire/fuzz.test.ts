@@ -1,10 +1,10 @@
 import { writeFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { ollama } from "../../lib/backends/ollama.js";
-import { openai } from "../../lib/backends/openai.js";
-import { TextMeter } from "../../lib/backends/text/text-meter.js";
 import { readStreams } from "../../lib/index.js";
+import { TextMeter } from "../../lib/protocols/text/text-meter.js";
+import { ollama } from "../../lib/server/kinds/ollama.js";
+import { openai } from "../../lib/server/kinds/openai.js";
 import { UsageError } from "../../lib/util/errors.js";
 import { MIB } from "../../lib/util/text.js";
 import { DONE, delta, finish, usage, WHOLE_STREAM } from "../helpers/mock-server.js";
@@ -60,7 +60,7 @@ function holdsHoweverCut(bodies, measure) {
 }
 
 const measureText = (backend) => (reads) => {
-  const meter = new TextMeter(backend, true);
+  const meter = new TextMeter(backend.protocol({}), { stream: true });
   meter.head(200, new Map());
   for (const [t, bytes] of reads) meter.body(bytes, t);
   return meter.result({ tSend: 0, tEnd: 1, failure: null });

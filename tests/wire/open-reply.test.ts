@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
-import { openai } from "../../lib/backends/openai.js";
-import { SpeechMeter } from "../../lib/backends/speech/speech-meter.js";
-import { TextMeter } from "../../lib/backends/text/text-meter.js";
+import { chat } from "../../lib/protocols/chat.js";
+import { SpeechMeter } from "../../lib/protocols/speech/speech-meter.js";
+import { TextMeter } from "../../lib/protocols/text/text-meter.js";
+import { openai } from "../../lib/server/kinds/openai.js";
 import { MIB, sha256 } from "../../lib/util/text.js";
 import { Exchange } from "../../lib/wire/exchange.js";
 import { DONE, delta, finish } from "../helpers/mock-server.js";
@@ -11,7 +12,7 @@ import { STREAM_HEADER } from "../helpers/speech.js";
 const NO_LIMITS = { timeout_s: Number.POSITIVE_INFINITY, idle_timeout_s: Number.POSITIVE_INFINITY };
 
 /** An open reply. Nothing of it is parsed before the test yields, unless memory is short. */
-function openReply(meter = new TextMeter(openai, true), head = HEAD) {
+function openReply(meter = new TextMeter(chat, { stream: true }), head = HEAD) {
   let exchange;
   const line = new Promise((resolve) => {
     exchange = new Exchange(meter, NO_LIMITS, (ending) => resolve(meter.result(ending)));
@@ -45,7 +46,7 @@ test("over the limit the largest replies fail, and only as many as must", async 
 test("audio that is to be saved counts, and so does a text, which may have to be counted", () => {
   const speech = new SpeechMeter({ stream: true, response_format: "wav", save_audio: true }, 1);
   speech.body(Buffer.concat([STREAM_HEADER, Buffer.alloc(MIB)]), 1);
-  const text = new TextMeter(openai, true);
+  const text = new TextMeter(chat, { stream: true });
   text.body(Buffer.from(delta({ content: "x".repeat(MIB) })), 1);
   expect([speech.heldBytes, text.heldBytes]).toEqual([MIB + 8, MIB + 32]);
 });

@@ -113,18 +113,17 @@ test.each([
 );
 
 const [, ASKED] = CHAT;
-const CALL = { id: "c", type: "function", function: { name: "ls", arguments: "{}" } };
 
 test.each([
-  [{ messages: [ASKED, { role: "assistant", content: "", tool_calls: [CALL] }] }, '"tool_calls"'],
-  [{ messages: [ASKED, { role: "tool", content: "a.txt" }] }, 'the role "tool"'],
-  [{ messages: [{ ...ASKED, images: ["aGk="] }] }, '"images"'],
-  [{ messages: [{ role: "user", content: [{ type: "image_url", image_url: {} }] }] }, 'the type "image_url"'],
-  [{ messages: [{ role: "user", content: [{ type: "tool_result", text: "a" }] }] }, 'the type "tool_result"'],
-  [{ input: [ASKED, { type: "function_call_output", output: "a" }] }, 'the type "function_call_output"'],
+  [{ messages: [ASKED, { role: "tool", content: "a.txt" }] }, "result follows no call"],
+  [{ messages: [{ ...ASKED, images: ["aGk="] }] }, "an image that is neither base64"],
+  [{ question: "What is this?", image: "cat.png" }, "as a data: URL"],
+  [{ messages: [{ role: "user", content: [{ type: "input_audio" }] }] }, 'the type "input_audio"'],
+  [{ input: [ASKED, { type: "web_search_call" }] }, 'the type "web_search_call"'],
   [{ conversations: [...turns, { from: "observation", value: "a" }] }, 'the role "observation"'],
-  [{ body: { messages: [ASKED], tools: [CALL] } }, '"tools"'],
-  [{ question: "What is this?", image: "cat.png" }, '"image"'],
+  [{ body: { messages: [ASKED], tools: [{ type: "web_search" }] } }, 'a tool of the type "web_search"'],
+  [{ body: { messages: [ASKED], n: 2 } }, '"n" asks for several replies'],
+  [{ question: "What is this?", video: "cat.mp4" }, '"video"'],
 ])("a part that cannot be sent is refused by its name, case %#", (record, part) =>
   expect(read("p.jsonl", jsonl([{ prompt: "a" }, record]))).rejects.toThrow(
     new RegExp(`p.jsonl:2: .*${part}`),
@@ -181,7 +180,6 @@ test("the published files open", async (context) => {
 test.for([
   ["mgsm_zh-20.tsv", "the header is missing"],
   ["mgsm_en-20.tsv", "the header is missing"],
-  ["bfcl-simple-10.json", 'has "function"'],
 ])("the published %s is refused: %s", async ([name, cause], context) => {
   needSharedData(context);
   await expect(readPromptsFile(join(SHARED_DATA, "prompts", name), WANTED)).rejects.toThrow(cause);

@@ -5,10 +5,10 @@ import { wordCosts } from "../../lib/server/counter.js";
 import { estimateCost, fitLength } from "../../lib/server/estimator.js";
 import { sha256 } from "../../lib/util/text.js";
 import { lengthTolerance } from "../../lib/workload/context.js";
+import { placeOf, sessionAt } from "../../lib/workload/conversations.js";
 import { builtInCorpus } from "../../lib/workload/corpus.js";
 import { promptText } from "../../lib/workload/prompt.js";
 import { wordsOf } from "../../lib/workload/prose.js";
-import { placeOf, sessionAt } from "../../lib/workload/sessions.js";
 import { BARE_QUESTION, OWN_WORDS, Writer } from "../../lib/workload/writer.js";
 
 const TOKENIZERS = {
@@ -105,7 +105,7 @@ describe("cache modes", async () => {
       { length: 200 },
       (_, at) =>
         sessionAt({ settings: { ...USUAL, ...settings }, own, sizes: { writer, frame: 20, ...sizes } }, at)
-          .messages,
+          .turns[0].messages,
     );
   const chat = (content) => ({ messages: [{ role: "user", content }], single: 1 });
   const distinct = (texts) => new Set(texts).size;
@@ -133,7 +133,7 @@ describe("cache modes", async () => {
 
   test("shared keeps the start common and the rest unique", () => {
     const shared = writer.paragraph(100, writer.prose.from(0));
-    const texts = draw({ prefix_cache: "shared", system_prompt: "Be brief" }, null, { shared }).map(
+    const texts = draw({ prefix_cache: "shared", system_prompt: "Be brief" }, null, { shared: [shared] }).map(
       promptText,
     );
     expect(distinct(texts.map((text) => text.slice(0, shared.length + 9)))).toBe(1);

@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { dryRun, formatSummary, report, summarize } from "../../lib/index.js";
 import { rangeOf } from "../../lib/schema/lengths.js";
 import { seededRandom } from "../../lib/util/random.js";
-import { sessionAt } from "../../lib/workload/sessions.js";
+import { sessionAt } from "../../lib/workload/conversations.js";
 import { readLines, tempFolder } from "../helpers/cli.js";
 import { mockServer, sse } from "../helpers/mock-server.js";
 import { findingCodes, jsonl, waves, writeFile } from "../helpers/results.js";
@@ -89,7 +89,7 @@ describe("mixed lengths", () => {
     const settings = { prompt_length: null, ranges: { max_tokens: rangeOf(written) } };
     const prompts = { settings, own: [{ id: null, messages: [], single: 0 }], sizes: {} };
     const random = seededRandom("lengths");
-    const limits = Array.from({ length: 8000 }, () => sessionAt(prompts, 0, () => random).maxTokens);
+    const limits = Array.from({ length: 8000 }, () => sessionAt(prompts, 0, () => random).turns[0].maxTokens);
     expect(mean(limits) / middle).toBeCloseTo(1, 1.5);
     expect(sampleStandardDeviation(limits) / spread).toBeCloseTo(1, 1);
   });

@@ -1,8 +1,8 @@
-import { Control } from "../../backends/control.js";
-import { readPage } from "../../backends/server-metrics.js";
+import { readPage } from "../../protocols/server-metrics.js";
 import { now } from "../../util/clock.js";
 import { describeError } from "../../util/errors.js";
 import { sleep } from "../../util/wait.js";
+import { Control } from "../../wire/control.js";
 import type { Sample, Source } from "./source.js";
 
 /** Where a server's metrics page is. */

@@ -1,18 +1,39 @@
 import { quotedValue } from "../../figures/cell-summary.js";
 import { ALPHA, holm, pValueOf } from "../../figures/intervals.js";
 import { fisherP, type Share } from "../../figures/shares.js";
-import type { ComparedName } from "../../figures/table.js";
-import { CHAR_NAMES, COMPARED_NAMES, FIGURES, figureOf, signOf } from "../../figures/table.js";
+import {
+  CHAR_NAMES,
+  COMPARED_NAMES,
+  type ComparedName,
+  FIGURES,
+  figureOf,
+  signOf,
+} from "../../figures/table.js";
 import { groupMap, recordOf, sumOf } from "../../util/collections.js";
 import { type Claim, type Ratio, verdictOn } from "../claims.js";
 import { barring, FAILURE_MARGIN, obstacleTo } from "../comparability.js";
 import { tokenSizes } from "../tokenizers.js";
 import { areCounted, type Work, workOf } from "../work.js";
 import type { Pair } from "./pairs.js";
-import type { ShareName, ShareTest } from "./share-tests.js";
-import { isLoss, LAG, pooledFailureP, SHARE_NAMES, SHARES, shareTests } from "./share-tests.js";
-import type { Adjusted, MetricComparison, ShareComparison, Verdict } from "./verdict.js";
-import { judgeShare, metricComparison, thresholdFor } from "./verdict.js";
+import {
+  isLoss,
+  LAG,
+  pooledFailureP,
+  SHARE_NAMES,
+  SHARES,
+  type ShareName,
+  type ShareTest,
+  shareTests,
+} from "./share-tests.js";
+import {
+  type Adjusted,
+  judgeShare,
+  type MetricComparison,
+  metricComparison,
+  type ShareComparison,
+  thresholdFor,
+  type Verdict,
+} from "./verdict.js";
 
 export interface Margins {
   threshold: number;

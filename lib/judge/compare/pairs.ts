@@ -125,9 +125,10 @@ const FOLLOWERS: Record<string, string[]> = {
   model: ["context_length"],
   backend: ["model", "context_length"],
   thinking: ["thinking_level"],
-  turns: ["think_time_s", "history"],
-  load: ["concurrency", "rate", "duration_s"],
-  prefix_cache: ["shared_prefix_length"],
+  turns: ["think_time_s", "history", "turn_length"],
+  endpoint: ["context_length"],
+  load: ["concurrency", "rate", "duration_s", "requests"],
+  prefix_cache: ["shared_prefix_length", "shared_prefixes"],
 };
 
 /** Each arm of the new results against the old arm of its name, or the two arms where each side has only one. */

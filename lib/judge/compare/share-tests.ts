@@ -1,5 +1,6 @@
 import { type Figure, judgedRows } from "../../figures/figure.js";
 import { effectiveShare, fisherP, pooled, type Share, shareOf } from "../../figures/shares.js";
+import { callingStreams, validCalls } from "../../figures/stream-values.js";
 import { type ComparedName, figureOf } from "../../figures/table.js";
 import { longestStalls } from "../../read/chunks.js";
 import { skippedIn } from "../../read/run.js";
@@ -53,6 +54,8 @@ const quantiles = (
     ),
   );
 
+const rest = ({ count, total }: Share): Share => ({ count: total - count, total });
+
 export const SHARES = {
   failed: { label: "failed", isLoss: true, counter: () => (cell) => [failuresOf(cell)] },
   bad_audio: {
@@ -62,6 +65,17 @@ export const SHARES = {
       () =>
       ({ summary: { audio_verdicts, ok } }) =>
         audio_verdicts && [{ count: audio_verdicts.fail, total: ok }],
+  },
+  invalid_calls: {
+    label: "invalid calls",
+    isLoss: true,
+    counter: () => (cell) => [rest(validCalls(cell, cell.okRows))],
+  },
+  // A call that the server cannot parse comes as text.
+  no_call: {
+    label: "made no call",
+    isLoss: true,
+    counter: () => (cell) => [rest(callingStreams(cell, cell.okRows))],
   },
   stalled: {
     label: "stalled",

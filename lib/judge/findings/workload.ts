@@ -1,8 +1,9 @@
 import { identicalAnswers, isReportedHit } from "../../figures/cache.js";
 import type { SummarizedCell } from "../../figures/cell-summary.js";
-import { askedTokens } from "../../figures/delivery.js";
+import { askedTokens, hasNaturalLength } from "../../figures/delivery.js";
 import { draftAcceptance } from "../../figures/server-view.js";
 import type { MeasuredRound, Run } from "../../read/run.js";
+import { replaysSessions } from "../../read/settings.js";
 import { bestBy, groupBy, keyOf, sumOf } from "../../util/collections.js";
 import { known, medianOf, quantileOf, UNKNOWN } from "../../util/distribution.js";
 import { plural } from "../../util/text.js";
@@ -16,6 +17,8 @@ const SHORT_TOKENS = 16;
 const LONG_TEMPLATE_TOKENS = 128;
 // No server cuts a prompt shorter than this.
 const LEAST_CUT_TOKENS = 128;
+// Room for the chat template, and for a reply that is the recorded one.
+const RACE_MARGIN = 0.02;
 // Prompts that share a template or an opening differ in their cached share by less.
 const UNEVEN_SHARE = 0.4;
 
@@ -58,6 +61,23 @@ function prefixCache(cell: SummarizedCell): Observation | null {
   if (cell.settings.prefix_cache === "reuse" || cell.speech) return null;
   // A trace of the user's own texts shares whatever it shares.
   if (cell.settings.load === "trace" && cell.summary.delivery.cache_hit_ceiling === null) return null;
+  const images = affected(
+    cell,
+    0,
+    (row) => cell.table.numbers.repeated_images.at(row) > 0,
+    cell.table.numbers.repeated_images,
+  );
+  if (images && cell.settings.prefix_cache === "defeat")
+    return {
+      evidence: `${images.count} sent an image that the server had been sent before. Servers cache images apart from text, so TTFT may read too low.`,
+      remedy:
+        "Give the prompts file a new image for every stream, with those of all repeats, arms and warm-ups. Or turn the server's image cache off.",
+      weight: images.weight,
+    };
+  const { cache_hit_share: hits, delivery } = cell.summary;
+  // Sub-agents race for what they share, so only the totals of a file's sessions are known.
+  if (replaysSessions(cell.settings) && !(Number(hits) > Number(delivery.cache_hit_ceiling) + RACE_MARGIN))
+    return null;
   const found = cacheEvidence(cell);
   return (
     found && {
@@ -172,7 +192,7 @@ function shortOutput(cell: SummarizedCell): Observation | null {
   if (isMixed && cell.record?.settings.ignore_eos === false && cell.settings.thinking === null) return null;
   const short = affected(cell, 0.2, (row) => {
     if (!(numbers.completion_tokens.at(row) < (0.8 * limitOf(row) || SHORT_TOKENS))) return false;
-    if (texts.token_check.at(row) === "miscount") return false;
+    if (texts.token_check.at(row) === "miscount" || hasNaturalLength(cell.table, row)) return false;
     // A count of chunks, or an unknown limit, says nothing against a server that reports reaching it.
     const doubtful = Number.isNaN(limitOf(row)) || texts.token_source.at(row) === "chunks";
     return !(doubtful && texts.finish_reason.at(row) === "length");
@@ -263,10 +283,13 @@ function cacheMissed(cell: SummarizedCell): Observation | null {
 }
 
 function requestsSkipped({ summary: { delivery, streams } }: SummarizedCell): Observation | null {
-  const { requests_skipped: skipped } = delivery;
+  const { requests_skipped: skipped, sessions } = delivery;
   if (skipped === 0) return null;
+  const what = sessions
+    ? `${numeral(sessions.skipped)} of ${plural(sessions.skipped + sessions.started, "session")}, with ${plural(skipped, "request")},`
+    : `${numeral(skipped)} of the trace's ${plural(skipped + streams, "request")}`;
   return {
-    evidence: `${numeral(skipped)} of the trace's ${plural(skipped + streams, "request")} did not fit the context, and were not sent. They are the longest, so the load was lighter than the trace's. They miss any SLO.`,
+    evidence: `${what} did not fit the context, and were not sent. They are the longest, so the load was lighter than the ${sessions ? "file" : "trace"}'s. They miss any SLO.`,
     remedy: "Raise the server's context, or lower length_scale.",
     weight: skipped,
   };

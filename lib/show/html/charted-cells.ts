@@ -24,6 +24,8 @@ const WORDS: Partial<Record<SettingKey, (value: string) => string>> = {
   prompt_length_range: (value) => `${value} tokens in`,
   max_tokens_range: (value) => `${value} out`,
   turns: (value) => `${value} turns`,
+  turn_length: (value) => `${value} tokens a turn`,
+  requests: (value) => `${value} requests`,
   context_depth: (value) => `depth ${value}`,
   warm_state: (value) => value,
   text_length: (value) => `${value} text`,

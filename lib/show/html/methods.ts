@@ -1,6 +1,7 @@
 import type { CellSummary } from "../../judge/cell.js";
 import { START_SPREAD } from "../../judge/effect.js";
 import { keyOfArm, leftOutOf } from "../../read/run.js";
+import { replaysSessions } from "../../read/settings.js";
 import type { MachineRecord, RunFile } from "../../schema/run-file.js";
 import { isLoad } from "../../schema/search.js";
 import { groupBy, sumOf, unique } from "../../util/collections.js";
@@ -10,6 +11,7 @@ import type { Comparison } from "../comparison.js";
 import type { Analysis } from "../summary.js";
 import { joined } from "../text/layout.js";
 import { BACKEND_NAMES } from "../text/setup-line.js";
+import { cutPausesText } from "../text/summary-sentences.js";
 import { procedure, type Sentence } from "./procedure.js";
 
 const LOADS = new Map([
@@ -118,9 +120,11 @@ function workload(cells: CellSummary[]): Sentence[] {
         LOADS.get(own[0].load ?? "") ?? (!!own[0].measured_by && `under the load "${own[0].load}"`),
         told(of("concurrency", own), (list) => `at concurrency ${list}`),
         told(of("rate", own), (list) => `at ${list} ${own[0].by_turn ? "sessions" : "requests"}/s`),
+        own.some(replaysSessions) && "replaying a file's agent sessions",
         told(of("speedup", own), (list) => `at ${list} times its speed`),
         told(of("length_scale", own), (list) => `with lengths multiplied by ${list}`),
         told(of("duration_s", own), (list) => `for ${list} s a round`),
+        told(of("requests", own), (list) => `for ${list} requests a round`),
       ],
       ", ",
     ),
@@ -128,7 +132,8 @@ function workload(cells: CellSummary[]): Sentence[] {
   const toldOf = (test: (cell: CellSummary) => boolean, fact: string): Sentence =>
     cells.some(test) && `${cells.every(test) ? "Requests" : "Some requests"} ${fact}.`;
   const [caching, ...others] = of("prefix_cache");
-  const ranges = (name: keyof CellSummary) => of(name).filter((range) => range !== "trace");
+  const ranges = (name: keyof CellSummary) =>
+    of(name).filter((range) => range !== "trace" && range !== "sessions");
   const limits = [
     told(of("prompt_length"), (list) => `generated prompts with a target length of ${list} tokens`),
     told(of("max_tokens"), (list) => `an output limit of ${list} tokens`),
@@ -149,10 +154,15 @@ function workload(cells: CellSummary[]): Sentence[] {
       joined([
         "Concurrency and rates count conversations",
         told(of("turns"), (list) => `of up to ${list} turns`),
-        told(of("think_time_s"), (list) => `with ${list} s between turns`),
+        told(of("turn_length"), (list) => `that each added ${list} tokens,`),
+        told(
+          [...of("think_time_s"), ...ranges("think_time_s_range")],
+          (list) => `with ${list} s between turns`,
+        ),
         `that carried ${kinds} replies.`,
       ]),
     ),
+    cutPausesText(cells) && `There were ${cutPausesText(cells)}.`,
     told(
       of("context_depth"),
       (list) =>
@@ -160,7 +170,9 @@ function workload(cells: CellSummary[]): Sentence[] {
     ),
     others.length > 0
       ? `Prefix caching was varied (${listed(of("prefix_cache"))}).`
-      : (CACHING.get(caching ?? "") ?? false),
+      : caching === "defeat" && cells.some(({ history }) => history)
+        ? "Every session began with a marker of its own, so that only its own earlier turns could be cached."
+        : (CACHING.get(caching ?? "") ?? false),
     cells.some(({ warm_state }) => warm_state === "cold") && "Cold rounds began before the model was loaded.",
     toldOf(
       ({ client }) => client === "sdk",

@@ -1,7 +1,6 @@
 import { quotedValue } from "../../figures/cell-summary.js";
 import type { Interval } from "../../figures/estimate.js";
 import type { Figure } from "../../figures/figure.js";
-import type { NameWith } from "../../figures/table.js";
 import {
   appliesTo,
   COMPARED_NAMES,
@@ -9,6 +8,7 @@ import {
   FIGURE_NAMES,
   type FigureName,
   figureOf,
+  type NameWith,
   namesWhere,
 } from "../../figures/table.js";
 import type { CellSummary } from "../../judge/cell.js";

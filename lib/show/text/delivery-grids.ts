@@ -45,6 +45,7 @@ export const DELIVERY_COLUMNS: FigureColumn[] = [
   column("cache hits", "most", ({ cache_hit_ceiling: most }) => (most === null ? null : percent(most))),
   column("sessions", "all", ({ sessions }) => sessions && numeral(sessions.started)),
   column("sessions", "cut", ({ sessions }) => sessions && numeral(sessions.cut_short)),
+  column("sessions", "whole", (_, { sessions }) => sessions && numeral(sessions.count)),
 ];
 
 const TURN_COLUMNS: (GridColumn & { text(turn: TurnSummary): string | null })[] = [

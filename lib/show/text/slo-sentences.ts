@@ -3,7 +3,7 @@ import type { Capacity, Goodput, Load } from "../../judge/capacity.js";
 import type { CellSummary } from "../../judge/cell.js";
 import { REQUIRED_SHARE } from "../../judge/slo.js";
 import { type CellRef, cellFinder, keyOfCell } from "../../read/run.js";
-import { isOpenLoop, LOAD_LEVELS, loadOf } from "../../read/settings.js";
+import { isOpenLoop, LOAD_LEVELS, loadOf, replaysSessions } from "../../read/settings.js";
 import { groupBy, keyOf, maxOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { figure, listed, numeral, percent } from "../../util/words.js";
@@ -40,7 +40,10 @@ function objectiveOf({ goodput, cells }: Summary): string {
 
 function answersOf({ goodput, cells }: Summary, labels: Labels): Answer[] {
   const cellOf = cellFinder(cells);
-  const others = labels.varying.filter((name) => !LOAD_LEVELS.some((level) => level === name));
+  const others = labels.varying.filter(
+    (name) =>
+      !LOAD_LEVELS.some((level) => level === name) || (name === "speedup" && cells.some(replaysSessions)),
+  );
   const answers = (goodput?.capacity ?? []).map((arm) => ({
     arm,
     workload: labels.workload(cellOf(arm.loads[0] as Load), others),

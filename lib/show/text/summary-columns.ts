@@ -123,6 +123,9 @@ export const SETTING_TITLES: Record<string, string> = {
   prompt_length_range: "prompts",
   max_tokens_range: "outputs",
   think_time_s: "think s",
+  think_time_s_range: "think s",
+  turn_length: "turn",
+  shared_prefixes: "prefixes",
   context_depth: "depth",
   length_scale: "scale",
 };

@@ -1,9 +1,10 @@
 import type { ArmAgreement } from "../../figures/agreement.js";
 import type { CellSummary } from "../../judge/cell.js";
 import { type ArmRef, keyOfArm } from "../../read/run.js";
-import { groupBy, unique } from "../../util/collections.js";
+import { replaysSessions } from "../../read/settings.js";
+import { groupBy, sumOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
-import { capitalized, listed, numeral } from "../../util/words.js";
+import { capitalized, figure, listed, numeral } from "../../util/words.js";
 import { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
 import { ESTIMATE_MARK } from "./delivery-grids.js";
@@ -41,13 +42,18 @@ export function workloadLine(cells: CellSummary[]): string {
   });
   const parts = [
     shapes.map((shape) => (Object.hasOwn(LOAD_SHAPES, shape) ? LOAD_SHAPES[shape] : shape)).join(" and "),
-    `${rounds.length > 1 ? `${rounds[0]} to ` : ""}${plural(rounds.at(-1) ?? 0, "round")}${seconds ? ` of ${numeral(seconds)} s` : ""} a cell`,
+    `${rounds.length > 1 ? `${rounds[0]} to ` : ""}${plural(rounds.at(-1) ?? 0, "round")}${seconds ? ` of ${numeral(seconds)} s` : ""}${common("requests") ? ` of ${plural(common("requests") as number, "request")}` : ""} a cell`,
     (prompt || output) &&
       `on average ${listed([prompt && `${prompt} tokens in`, output && `${output}${prompt ? "" : " tokens"} out`].filter(Boolean) as string[])}`,
     (common("length_scale") ?? 1) !== 1 && `lengths × ${common("length_scale")}`,
     cells.every(({ history }) => history) &&
-      `${common("turns") ? plural(common("turns") as number, "turn") : "conversations"}${common("history") ? ` with ${common("history")} replies` : ""}`,
+      `${common("turns") ? plural(common("turns") as number, "turn") : cells.every(replaysSessions) ? "a file's sessions" : "conversations"}${common("history") ? ` with ${common("history")} replies` : ""}`,
     common("think_time_s") && `${numeral(common("think_time_s") as number)} s between turns`,
+    !cells.some(replaysSessions) &&
+      common("think_time_s_range") &&
+      `${common("think_time_s_range")} s between turns`,
+    cutPausesText(cells),
+    (common("shared_prefixes") ?? 1) > 1 && `${numeral(common("shared_prefixes") as number)} shared prefixes`,
     common("context_depth") && `on top of a context of ${plural(common("context_depth") as number, "token")}`,
     common("text_length") && `the ${common("text_length")} text`,
     common("warm_state") === "cold" && "cold",
@@ -55,6 +61,18 @@ export function workloadLine(cells: CellSummary[]): string {
     ["shared", "reuse"].includes(common("prefix_cache") ?? "") && `prefix_cache: ${common("prefix_cache")}`,
   ];
   return `Load: ${parts.filter(Boolean).join("; ")}.`;
+}
+
+/** Shorter pauses raise the load that each agent makes, and give a cache less time to forget. */
+export function cutPausesText(cells: CellSummary[]): string | false {
+  const cut = cells.filter(({ delivery }) => delivery.sessions?.pauses_cut);
+  const total = (name: "pauses_cut" | "pause_cut_s") =>
+    sumOf(cut, ({ delivery }) => delivery.sessions?.[name] ?? 0);
+  const limits = listed(unique(cut.map(({ max_pause_s }) => numeral(max_pause_s ?? 0))));
+  return (
+    cut.length > 0 &&
+    `${plural(total("pauses_cut"), "pause")} cut to ${limits} s, by ${figure(total("pause_cut_s"))} s in all`
+  );
 }
 
 /** What the cells' intervals take one value of. */
@@ -70,6 +88,10 @@ export function legend(grids: Grid[], cells: CellSummary[]): string {
   const keys = [
     columns.some(({ group }) => group === "rtf") && "rtf is time ÷ audio: under 1 is faster than real time.",
     medians.includes("decode") && `${capitalized(listed(medians))} are the median stream's.`,
+    columns.some(({ group }) => group === "user") &&
+      "user tok/s is output over the time that its requests took.",
+    cells.some(({ tool_call_share, ttft_ms, ok }) => tool_call_share && (ttft_ms?.count ?? 0) < ok) &&
+      "A tool call that the server held until it was whole has no TTFT or decode speed.",
     columns.some(({ title }) => title === "±") && `± is the 95% interval over ${unitsText(cells)}.`,
     texts.some((text) => /^×[\d.,]+$/.test(text)) && "×2 is from half to twice the figure.",
     columns.some(({ title }) => title === "most") &&

@@ -1,4 +1,5 @@
-import type { JobState, ReplyFormat } from "../job.js";
+import { parseJson } from "../../util/text.js";
+import { finishOf, type JobState, type ReplyFormat } from "../job.js";
 
 export const ollamaError = (message: string): unknown => ({ error: message });
 
@@ -30,21 +31,40 @@ export class OllamaFormat implements ReplyFormat {
     return `${this.lineStart},${content},"done":false}\n`;
   }
 
+  callChunk(_piece: string, _isFirst: boolean, state: JobState): string {
+    return `${JSON.stringify({ ...this.envelope, ...this.calling(state), done: false })}\n`;
+  }
+
   end(state: JobState): string {
-    return `${JSON.stringify(this.whole("", "", state))}\n`;
+    return `${JSON.stringify({ ...this.whole("", "", state), ...ollamaText(this.chat, "") })}\n`;
   }
 
   error(message: string): string {
     return `${JSON.stringify(ollamaError(message))}\n`;
   }
 
-  whole(answer: string, reasoning: string, state: JobState): unknown {
+  whole(answer: string, reasoning: string, state: JobState): object {
     return {
       ...this.envelope,
       ...ollamaText(this.chat, answer, reasoning || undefined),
+      ...(state.call && this.calling(state, reasoning || undefined)),
       done: true,
-      done_reason: state.tokens === 0 ? "stop" : state.job.output.finishReason,
+      done_reason: finishOf(state) === "length" ? "length" : "stop",
       ...(state.fault !== "no_usage" && this.counts(state)),
+    };
+  }
+
+  /** A call that the limit cut off comes as text. */
+  private calling({ call }: JobState, thinking?: string): object {
+    const given = parseJson(call?.arguments ?? "");
+    if (!given) return ollamaText(true, call?.arguments ?? "", thinking);
+    return {
+      message: {
+        role: "assistant",
+        content: "",
+        thinking,
+        tool_calls: [{ function: { ...call, arguments: given } }],
+      },
     };
   }
 

@@ -1,20 +1,14 @@
 import { z } from "zod";
 import { sha256 } from "../../util/text.js";
+import type { SimTool } from "../answer.js";
 import { planOutput } from "../job.js";
 import { topTokens, withTopTokens } from "../logprobs.js";
 import type { SimOptions } from "../options.js";
 import { HttpError } from "../reply.js";
 import { type SimPrompt, tokenize, tokenizeChat } from "../tokenizer.js";
+import { messagesSchema, templated, toolsShape } from "./chat-template.js";
 import { OllamaFormat, ollamaText } from "./ollama-format.js";
-import {
-  contentsOf,
-  messagesSchema,
-  type RouteCall,
-  type Routes,
-  readBody,
-  SERVER_VERSION,
-  submit,
-} from "./route.js";
+import { type RouteCall, type Routes, readBody, SERVER_VERSION, submit } from "./route.js";
 
 const flag = z.boolean().nullish();
 const commonSchema = z.object({
@@ -28,14 +22,14 @@ const commonSchema = z.object({
   keep_alive: z.union([z.number(), z.string()]).nullish(),
   options: z.object({ num_predict: z.int().nullish(), num_ctx: z.int().min(1).nullish() }).nullish(),
 });
-const chatSchema = commonSchema.extend({ messages: messagesSchema.nullish() });
+const chatSchema = commonSchema.extend({ messages: messagesSchema.nullish(), ...toolsShape });
 const generateSchema = commonSchema.extend({
   prompt: z.string().nullish(),
   system: z.string().nullish(),
   raw: flag,
 });
 
-type OllamaBody = z.output<typeof commonSchema> & { raw?: boolean | null };
+type OllamaBody = z.output<typeof commonSchema> & { raw?: boolean | null; callable?: SimTool[] };
 
 /** A request without a prompt only loads or unloads the model. */
 function serve(call: RouteCall, body: OllamaBody, whole: SimPrompt | undefined): void {
@@ -82,6 +76,8 @@ function workOf(options: SimOptions, body: OllamaBody, whole: SimPrompt, context
     maxTokens: limit > 0 ? limit : undefined,
     thinking: body.think !== false && !body.raw,
     minTokens: 0,
+    tools: body.callable,
+    holdsCalls: true,
     // By default Ollama shifts its context, so output may run past the end.
     room: body.shift === false ? Math.max(1, contextLength - prompt.tokens) : 10 * contextLength,
   });
@@ -120,8 +116,8 @@ function entryOf(name: string, call: RouteCall) {
 export const OLLAMA_ROUTES: Routes = {
   "POST /api/chat"(call) {
     const body = readBody(call, chatSchema);
-    const prompt = body.messages?.length ? tokenizeChat(contentsOf(body.messages)) : undefined;
-    serve(call, body, prompt);
+    const { prompt, tools } = body.messages?.length ? templated(body.messages, body) : {};
+    serve(call, { ...body, callable: tools }, prompt);
   },
   "POST /api/generate"(call) {
     const body = readBody(call, generateSchema);

@@ -1,4 +1,4 @@
-import type { JobState, ReplyFormat } from "../job.js";
+import { finishOf, type JobState, type ReplyFormat } from "../job.js";
 
 /** Whether a stream tells its token counts: never, at its end, or in every event too. */
 type Usage = "none" | "final" | "continuous";
@@ -36,14 +36,22 @@ export class OpenAiFormat implements ReplyFormat {
   }
 
   chunk(text: string, isReasoning: boolean, state: JobState): string {
-    const { output } = state.job;
-    const isLast = state.tokens === output.reasoningTokens + output.answerTokens;
     const field = isReasoning ? "reasoning" : "content";
-    return this.role(state) + this.event(field, text, isLast ? `"${output.finishReason}"` : "null", state);
+    return (
+      this.role(state) + this.event(this.chat ? `"delta":{"${field}":"${text}"}` : `"text":"${text}"`, state)
+    );
+  }
+
+  callChunk(piece: string, isFirst: boolean, state: JobState): string {
+    const call = isFirst ? this.callOf(state, piece) : { function: { arguments: piece } };
+    return (
+      this.role(state) +
+      this.event(`"delta":${JSON.stringify({ tool_calls: [{ index: 0, ...call }] })}`, state)
+    );
   }
 
   end(state: JobState): string {
-    const finish = state.tokens === 0 ? this.role(state) + this.event("content", "", '"stop"', state) : "";
+    const finish = state.tokens === 0 ? this.chunk("", false, state) : "";
     const usage = this.counts !== "none" && this.usage(state);
     return `${finish}${usage ? `${this.eventStart}],"usage":${JSON.stringify(usage)}}\n\n` : ""}${DONE}`;
   }
@@ -53,10 +61,11 @@ export class OpenAiFormat implements ReplyFormat {
   }
 
   whole(answer: string, reasoning: string, state: JobState): unknown {
+    const tool_calls = state.call && [this.callOf(state, state.call.arguments)];
     const content = this.chat
-      ? { message: { role: "assistant", content: answer, reasoning: reasoning || null } }
+      ? { message: { role: "assistant", content: answer, reasoning: reasoning || null, tool_calls } }
       : { text: answer };
-    const finish_reason = state.tokens === 0 ? "stop" : state.job.output.finishReason;
+    const finish_reason = finishOf(state);
     return {
       ...this.envelope(this.chat ? "chat.completion" : "text_completion"),
       choices: [{ index: 0, ...content, logprobs: null, finish_reason }],
@@ -76,8 +85,14 @@ export class OpenAiFormat implements ReplyFormat {
     return `${this.eventStart}${choice}]${this.runningUsage(0, state)}}\n\n`;
   }
 
-  private event(field: string, text: string, finishJson: string, state: JobState): string {
-    const content = this.chat ? `"delta":{"${field}":"${text}"}` : `"text":"${text}"`;
+  private callOf({ call }: JobState, json: string): object {
+    return { id: `call-${this.id}`, type: "function", function: { name: call?.name, arguments: json } };
+  }
+
+  private event(content: string, state: JobState): string {
+    const { reasoningTokens, answerTokens } = state.job.output;
+    const isLast = state.tokens === 0 || state.tokens === reasoningTokens + answerTokens;
+    const finishJson = isLast ? `"${finishOf(state)}"` : "null";
     const usage = this.runningUsage(state.tokens, state);
     return `${this.eventStart}{"index":0,${content},"logprobs":null,"finish_reason":${finishJson}}]${usage}}\n\n`;
   }

@@ -1,18 +1,13 @@
 import { z } from "zod";
-import { planOutput } from "../job.js";
+import type { SimTool } from "../answer.js";
+import { planOutput, type ReplyFormat } from "../job.js";
 import { topTokens, withTopTokens } from "../logprobs.js";
 import { HttpError } from "../reply.js";
-import { type SimPrompt, tokenIdsOf, tokenize, tokenizeChat, tokenizeIds } from "../tokenizer.js";
+import { type SimPrompt, tokenIdsOf, tokenize, tokenizeIds } from "../tokenizer.js";
+import { MessagesFormat, ResponsesFormat } from "./agent-formats.js";
+import { contentSchema, messagesSchema, templated, toolsShape } from "./chat-template.js";
 import { OpenAiFormat } from "./openai-format.js";
-import {
-  contentsOf,
-  messagesSchema,
-  type RouteCall,
-  type Routes,
-  readBody,
-  SERVER_VERSION,
-  submit,
-} from "./route.js";
+import { type RouteCall, type Routes, readBody, SERVER_VERSION, submit } from "./route.js";
 
 const COMPLETION_DEFAULT_MAX_TOKENS = 16;
 
@@ -29,10 +24,25 @@ const commonSchema = z.object({
   ignore_eos: flag,
   n: z.literal(1).nullish(),
 });
-const chatSchema = commonSchema.extend({
+const templatedSchema = commonSchema.extend({
+  ...toolsShape,
+  chat_template_kwargs: z.object({ enable_thinking: flag, thinking: flag }).nullish(),
+});
+const chatSchema = templatedSchema.extend({
   messages: messagesSchema.min(1),
   reasoning_effort: z.string().nullish(),
-  chat_template_kwargs: z.object({ enable_thinking: flag, thinking: flag }).nullish(),
+});
+const responseSchema = templatedSchema.extend({
+  input: z.union([z.string(), z.array(z.looseObject({})).min(1)]),
+  instructions: z.string().nullish(),
+  max_output_tokens: tokenLimit,
+  reasoning: z.object({ effort: z.string().nullish() }).nullish(),
+});
+const anthropicSchema = templatedSchema.extend({
+  messages: messagesSchema.min(1),
+  system: contentSchema,
+  max_tokens: z.int().min(1),
+  thinking: z.object({ type: z.string() }).nullish(),
 });
 const completionSchema = commonSchema.extend({
   logprobs: z.int().min(0).nullish(),
@@ -52,19 +62,23 @@ export function modelName({ models }: RouteCall, asked: string | null | undefine
   throw new HttpError(404, `The model \`${name}\` does not exist.`);
 }
 
+/** What a request asks for, in whichever API. */
+interface Asked {
+  prompt: SimPrompt;
+  tools?: SimTool[];
+  maxTokens: number | undefined;
+  thinking: boolean;
+  format(model: string): ReplyFormat;
+}
+
 function generate(
   call: RouteCall,
   body: OpenAiBody,
-  prompt: SimPrompt,
-  thinking: boolean,
-  logprobs = 0,
+  { prompt, tools, maxTokens, thinking, format }: Asked,
 ): void {
-  const { options, models, reply, received } = call;
-  const chat = "messages" in body;
+  const { options, models, received } = call;
   const name = modelName(call, body.model);
   if (prompt.tokens === 0) throw new HttpError(400, "The prompt cannot be empty.");
-  const maxTokens =
-    body.max_completion_tokens ?? body.max_tokens ?? (chat ? undefined : COMPLETION_DEFAULT_MAX_TOKENS);
   const room = options.context_length - prompt.tokens;
   if ((maxTokens ?? 1) > room) {
     throw new HttpError(
@@ -74,37 +88,77 @@ function generate(
     );
   }
   const minTokens = body.ignore_eos ? room : (body.min_tokens ?? 0);
-  const output = planOutput(options, prompt, { maxTokens, thinking, minTokens, room });
+  const output = planOutput(options, prompt, { maxTokens, thinking, minTokens, room, tools });
+  submit(call, {
+    model: models.load(name, received),
+    prompt,
+    output,
+    stream: body.stream === true,
+    format: format(name),
+  });
+}
+
+function openAiFormat({ reply }: RouteCall, body: OpenAiBody, model: string): OpenAiFormat {
   const { include_usage, continuous_usage_stats } = body.stream_options ?? {};
   const counts = include_usage ? (continuous_usage_stats ? "continuous" : "final") : "none";
-  const format = new OpenAiFormat(reply.id, name, chat, counts);
-  if (logprobs > 0) {
-    const top = topTokens(options, prompt, logprobs);
-    const top_logprobs = [Object.fromEntries(top.map(({ token, logprob }) => [token, logprob]))];
-    withTopTokens(format, top, (whole) => ({
-      ...whole,
-      choices: (whole.choices as object[]).map((choice) => ({ ...choice, logprobs: { top_logprobs } })),
-    }));
-  }
-  submit(call, { model: models.load(name, received), prompt, output, stream: body.stream === true, format });
+  return new OpenAiFormat(reply.id, model, "messages" in body, counts);
 }
+
+const mayThink = ({ chat_template_kwargs: switches }: z.output<typeof templatedSchema>): boolean =>
+  (switches?.enable_thinking ?? switches?.thinking) !== false;
+
+const withSystem = (content: unknown, items: Record<string, unknown>[]) =>
+  content ? [{ role: "system", content }, ...items] : items;
 
 export const OPENAI_ROUTES: Routes = {
   "POST /v1/chat/completions"(call) {
     const body = readBody(call, chatSchema);
-    const switches = body.chat_template_kwargs;
-    const thinking =
-      (switches?.enable_thinking ?? switches?.thinking) !== false && body.reasoning_effort !== "none";
-    generate(call, body, tokenizeChat(contentsOf(body.messages)), thinking);
+    generate(call, body, {
+      ...templated(body.messages, body),
+      maxTokens: body.max_completion_tokens ?? body.max_tokens ?? undefined,
+      thinking: mayThink(body) && body.reasoning_effort !== "none",
+      format: (model) => openAiFormat(call, body, model),
+    });
+  },
+  "POST /v1/responses"(call) {
+    const body = readBody(call, responseSchema);
+    const items = typeof body.input === "string" ? [{ role: "user", content: body.input }] : body.input;
+    generate(call, body, {
+      ...templated(withSystem(body.instructions, items), body),
+      maxTokens: body.max_output_tokens ?? undefined,
+      thinking: mayThink(body) && body.reasoning?.effort !== "none",
+      format: (model) => new ResponsesFormat(call.reply.id, model),
+    });
+  },
+  "POST /v1/messages"(call) {
+    const body = readBody(call, anthropicSchema);
+    generate(call, body, {
+      ...templated(withSystem(body.system, body.messages), body),
+      maxTokens: body.max_tokens,
+      thinking: mayThink(body) && body.thinking?.type !== "disabled",
+      format: (model) => new MessagesFormat(call.reply.id, model),
+    });
   },
   "POST /v1/completions"(call) {
     const body = readBody(call, completionSchema);
     const prompt = typeof body.prompt === "string" ? tokenize(body.prompt) : tokenizeIds(body.prompt);
-    generate(call, body, prompt, false, body.logprobs ?? 0);
+    function format(model: string): ReplyFormat {
+      const own = openAiFormat(call, body, model);
+      if (!body.logprobs) return own;
+      const top = topTokens(call.options, prompt, body.logprobs);
+      const top_logprobs = [Object.fromEntries(top.map(({ token, logprob }) => [token, logprob]))];
+      withTopTokens(own, top, (whole) => ({
+        ...whole,
+        choices: (whole.choices as object[]).map((choice) => ({ ...choice, logprobs: { top_logprobs } })),
+      }));
+      return own;
+    }
+    const maxTokens = body.max_completion_tokens ?? body.max_tokens ?? COMPLETION_DEFAULT_MAX_TOKENS;
+    generate(call, body, { prompt, maxTokens, thinking: false, format });
   },
   "POST /tokenize"(call) {
     const { prompt, messages } = readBody(call, tokenizeSchema);
-    const { text, tokens: count } = messages ? tokenizeChat(contentsOf(messages)) : tokenize(prompt);
+    const { text, tokens: count } = messages ? templated(messages).prompt : tokenize(prompt);
     const ids = tokenIdsOf(text);
     const tokens = [...Array(count - ids.length).fill(0), ...ids];
     call.reply.json({ count, max_model_len: call.options.context_length, tokens });

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import type { z } from "zod";
 import { parseJson } from "../../util/text.js";
 import type { HttpRequest } from "../connection.js";
 import type { Engine } from "../engine.js";
@@ -28,19 +28,6 @@ export function readBody<Schema extends z.ZodType>({ body }: RouteCall, schema: 
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   throw new HttpError(400, `${issue?.path.join(".") || "body"}: ${issue?.message}`);
-}
-
-export const messagesSchema = z.array(
-  z.object({
-    role: z.string(),
-    content: z.union([z.string(), z.array(z.object({ text: z.string().optional() }))]).nullish(),
-  }),
-);
-
-export function contentsOf(messages: z.output<typeof messagesSchema>): string[] {
-  return messages.map(({ content }) =>
-    Array.isArray(content) ? content.map((part) => part.text ?? "").join("") : (content ?? ""),
-  );
 }
 
 /** Not the package's: a run cannot resume on another version of its server, so this changes only with the timings. */

@@ -1,6 +1,6 @@
 import { startLlamaServer } from "../servers.js";
 import { writeModel } from "./models.js";
-import { ask, poster, withRunningUsage, withTool, withUsage } from "./requests.js";
+import { ask, inNewerApis, poster, withRunningUsage, withTool, withUsage } from "./requests.js";
 
 const COMMON = { model: "tiny", temperature: 0, max_tokens: 4 };
 const chat = poster("/v1/chat/completions", { ...COMMON, ...ask("Tell me about lighthouses.") });
@@ -21,10 +21,11 @@ const REQUESTS_BY_MODEL = {
     "cache-hit": chat(long),
     "too-long": chat({ ...withUsage, ...ask("water ".repeat(600)) }),
     "unknown-model": chat({ ...withUsage, model: "no-such-model" }),
+    ...inNewerApis("tiny"),
   },
   stop: { "chat-stop": chat(toItsEnd) },
-  think: { thinking: chat(toItsEnd) },
-  tool: { "tool-call": chat({ ...toItsEnd, ...withTool }) },
+  think: { thinking: chat(toItsEnd), ...inNewerApis("think", "tiny") },
+  tool: { "tool-call": chat({ ...toItsEnd, ...withTool }), ...inNewerApis("tool", "tiny") },
 };
 
 export async function captureLlamacpp({ folder, serving }) {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { ollamaCreate, startOllama } from "../servers.js";
 import { GO_TEMPLATE, hasMarkup, SCRIPTS, writeModel } from "./models.js";
-import { ask, get, poster, withRunningUsage, withTool, withUsage } from "./requests.js";
+import { ask, get, inNewerApis, poster, withRunningUsage, withTool, withUsage } from "./requests.js";
 
 const limit = (num_predict, more) => ({ options: { temperature: 0, num_predict, ...more } });
 const question = { model: "tiny", ...ask("Tell me about lighthouses.") };
@@ -36,6 +36,7 @@ const REQUESTS = {
   "v1-thinking": v1Chat({ model: "think", max_tokens: 20, ...withUsage }),
   "tool-call": chat({ model: "tool", ...limit(20), ...withTool }),
   "v1-tool-call": v1Chat({ model: "tool", max_tokens: 20, ...withUsage, ...withTool }),
+  ...Object.assign({}, ...["tiny", "think", "tool"].map((name) => inNewerApis(name))),
   "unknown-model": chat({ model: "no-such-model" }),
   "v1-unknown-model": v1Chat({ model: "no-such-model", stream: true }),
 };
