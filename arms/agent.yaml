@@ -1,5 +1,5 @@
 # Coding agents: a long system prompt, and a little more each turn. It runs on the simulator.
-# For your own agents' sessions, replace the first five settings with sessions_file.
+# For your own agents' sessions, replace the first five settings with sessions_file: see docs/agents.md.
 shared_prefix_length: 20000
 shared_prefixes: 2 # two kinds of agent, each with its own system prompt
 turn_length: 300

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { Ajv } from "ajv";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
+import { agentFields } from "../lib/schema/feature-fields.js";
 import { sourceFields } from "../lib/schema/imported-line.js";
 import { schemaFiles } from "../scripts/schemas.js";
 import { needSharedData, ROOT, readLines, SHARED_DATA, tempFolder } from "./helpers/cli.js";
@@ -65,7 +66,9 @@ test("a run's files are valid, failures too, and each of their fields is in the 
   for (const [name, values] of Object.entries(files)) {
     expect(problems(name, values)).toEqual([]);
     const fields = Object.keys(values[0]).filter((field) => !/^(var|header)_/.test(field));
-    const ours = Object.keys(schemaOf(name).properties).filter((field) => !(field in sourceFields));
+    const ours = Object.keys(schemaOf(name).properties).filter(
+      (field) => !(field in sourceFields || field in agentFields || field === "sessions_skipped"),
+    );
     expect(fields.sort()).toEqual(ours.sort());
   }
   expect(problems("arms", [config])).toEqual([]);

@@ -3,6 +3,7 @@ import { createSimulatedGpu } from "../../lib/simulator/gpu-state.js";
 import { benchEnergy } from "./energy.js";
 import { benchMemory } from "./memory.js";
 import { benchPrompts } from "./prompts.js";
+import { benchSessions } from "./sessions.js";
 import { benchSummarize } from "./summarize-scale.js";
 import { floorClient, streambenchClient } from "./support/clients.js";
 import { inTempFolder } from "./support/files.js";
@@ -69,6 +70,7 @@ const BENCHMARKS = {
   memory: benchMemory,
   summarize: benchSummarize,
   traces: benchTraces,
+  sessions: benchSessions,
   prompts: benchPrompts,
   energy: benchEnergy,
 };

@@ -157,7 +157,11 @@ test("llama-server is found at its other port, unless url is given", async () =>
   const other = await mockServer(undefined, {
     routes: { "/v1/models": { data: [{ id: "m", owned_by: "llamacpp" }] } },
   });
-  const backends = { llamacpp: { ...llamacpp, defaultUrl: () => usual.url, otherUrl: other.url } };
+  const { encode, decoder } = llamacpp.protocol({});
+  const wording = { request: (settings, _, whole) => encode(settings, whole), decode: decoder() };
+  const backends = {
+    llamacpp: { ...llamacpp, ...wording, defaultUrl: () => usual.url, otherUrl: other.url },
+  };
   await runBriefly({ backend: "llamacpp" }, { backends });
   const streamsOf = ({ requests }) => requests.filter(({ body }) => body.stream).length;
   expect([usual.requests.length, streamsOf(other)]).toEqual([0, 1]);

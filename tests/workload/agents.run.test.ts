@@ -271,7 +271,7 @@ test("a killed run of sessions resumes, unless the file has changed", async () =
   );
   expect((await startRun(cwd, { ...config, sessions_file, repeats })).exitCode).toBe(0);
   expect((await firstCell(join(cwd, "run"))).sessions.count).toBe(2 * repeats);
-  expect(await verify(join(cwd, "run"))).toMatchObject({ ok: true });
+  expect(await verify(join(cwd, "run"))).toMatchObject([{ problems: [] }]);
 });
 
 test.each([
