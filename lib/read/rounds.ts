@@ -35,6 +35,10 @@ export function roundsOf(
         return isWhole;
       });
       if (spans.length === 0) continue;
+      // Agents may all be in a pause when their round ends.
+      const last = spans.at(-1) as Span;
+      if (replaysSessions(cell.settings) && !line?.server_lost)
+        last.end = Math.max(last.end, (spans[0] as Span).start + (cell.settings.duration_s ?? 0));
       const rows = spans.length === 1 ? (spans[0] as Span).rows : joinRows(spans);
       const okRows = table.okAmong(rows);
       const isTimed = !okRows.some((row) => Number.isNaN(table.numbers.t_send.at(row)));

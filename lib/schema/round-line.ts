@@ -13,7 +13,7 @@ export const roundLineSchema = z.object({
   repeat: integer("Counts a cell's rounds from 0"),
   started_at: text("ISO wall time of t_start"),
   t_start: float("Monotonic seconds: the first send"),
-  t_end: float("Monotonic seconds: the last token or failure"),
+  t_end: float("Monotonic seconds: the last token or failure, or the deadline of a file's sessions"),
   streams: integer("Lines that the round wrote"),
   ok: integer("Of those, the ones that succeeded"),
   failed: integer("Of those, the ones that failed"),

@@ -14,7 +14,7 @@ import { blamesServer } from "./failures.js";
 import { type Exchanged, LateLines } from "./late-lines.js";
 import type { LineFormat } from "./lines.js";
 import { sendLoad } from "./loads.js";
-import type { Sender } from "./session.js";
+import { reach, type Sender } from "./session.js";
 
 /** After so many failures in a row, a round that is still sending asks whether the server is there. */
 const FAILURES_BEFORE_DOUBT = 4;
@@ -118,6 +118,11 @@ export class Round implements Sender {
     signal.addEventListener("abort", close);
     try {
       await sendLoad(this, this.setup.workload);
+      // Agents that pause past the deadline are part of the round up to it, in its throughput and its energy.
+      if (Number.isFinite(this.deadline)) {
+        await reach(this.deadline, this);
+        counts.t_end = Math.max(counts.t_end, Math.min(now(), this.deadline));
+      }
     } finally {
       signal.removeEventListener("abort", close);
       this.clientLoad.pause();

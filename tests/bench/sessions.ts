@@ -12,9 +12,9 @@ const FILES = { "weka-session.json": "id", "mlperf-agentic.jsonl": "conversation
 const CASES = [
   [1, 4],
   [10, 4],
-  [100, 4],
   [1000, 4],
-  [1000, 64],
+  [5000, 4],
+  [5000, 64],
 ];
 
 const replay = (name, copies, live) =>

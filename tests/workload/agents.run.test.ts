@@ -231,6 +231,12 @@ test("under duration_s, sessions are joined at the same depths in every arm, fil
   expect((await firstCell(join(out, "streams.jsonl"))).streams).toBe(cells[0].streams);
 });
 
+test("a round whose agents all pause past the deadline still lasts until then", async () => {
+  const { out, streams } = await replay({ sessions_file: fileOf(agent("a", 50, 600)), duration_s: 0.5 });
+  expect(streams).toHaveLength(1);
+  expect((await firstCell(out)).output_tok_s).toBeCloseTo(8 / 0.5);
+});
+
 test("a session that does not fit is counted and misses the SLO, until length_scale fits it", async () => {
   const config = {
     sessions_file: fileOf(agent("short", 2, 0), agent("long", 8, 0)),
