@@ -100,13 +100,18 @@ export class OpenSession {
     const { writer, frame } = this.sizes as { writer: Writer; frame: number };
     const { messages, passage } = this.turnAt(index) as Required<Turn>;
     const branches = this.lineage(index).map((at) => ({ at, ...(this.turnAt(at).passage as Passage) }));
+    const head = frame + writer.openingTokens;
+    // A question's closing is no part of the prompts that go on from it.
+    const passageEnd = head + writer.roomIn(passage.tokens - frame);
     let cacheable_tokens = 0;
     for (const [nth, { at, shared }] of branches.entries()) {
-      const [end, sent] = [branches[nth + 1]?.shared ?? passage.tokens, this.sentUpTo.get(at) ?? 0];
-      if (sent > shared) cacheable_tokens = Math.min(end, sent);
+      const [end, sent] = [
+        Math.min(passageEnd, branches[nth + 1]?.shared ?? passageEnd),
+        this.sentUpTo.get(at) ?? 0,
+      ];
+      if (sent > shared) cacheable_tokens = Math.round(Math.min(end, sent));
       this.sentUpTo.set(at, Math.max(end, sent));
     }
-    const head = frame + writer.openingTokens;
     const starts = branches.map(({ shared, place }) => ({ start: Math.max(0, shared - head), place }));
     const content = writer.question(passage.tokens - frame, writer.along(starts));
     const last = messages.at(-1) as Message;

@@ -40,14 +40,14 @@ describe("a call's times", () => {
       total_s: 2.6,
     });
     const count = (completion_tokens) => ({ usage: { completion_tokens } });
-    const last = sse({ choices: [{ delta: {}, finish_reason: "tool_calls" }], ...count(30) }) + DONE;
-    const counted = await measure([
-      [0.1, delta({}, count(1))],
-      ...streamed((at) => count(14 + at)),
-      [2.6, last],
-    ]);
-    expect(counted).toMatchObject({ ttft_ms: 1000, first_read_tokens: 14 });
-    expect(counted.decode_tok_s).toBeCloseTo(10);
+    const pieces = [[0.1, delta({}, count(1))], ...streamed((at) => count(14 + at))];
+    // vLLM counts with the finish, and llama.cpp only after it.
+    const counting = sse({ choices: [{ delta: {}, finish_reason: "tool_calls" }], ...count(30) }) + DONE;
+    for (const last of [counting, ending(30)]) {
+      const counted = await measure([...pieces, [2.6, last]]);
+      expect(counted).toMatchObject({ ttft_ms: 1000, first_read_tokens: 14, total_s: 2.6 });
+      expect(counted.decode_tok_s).toBeCloseTo(10);
+    }
   });
 
   test("text before a held call keeps its TTFT, and the speed runs to the finish", async () => {

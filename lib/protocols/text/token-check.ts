@@ -181,7 +181,8 @@ export function checkCall(evidence: Evidence): Verdict {
   const { times, pieces, counts, tokens, tSend, tFinish, call } = evidence;
   const [tFirst, burst, opensWithCall] = [times[0] as number, firstBurst(times), pieces[0] === null];
   const isEachSent = call === "streamed" && tokens !== undefined && hasTokenAChunk(tokens, times);
-  const tLast = counts || isEachSent ? (times.at(-1) as number) : tFinish;
+  // llama.cpp's running count ends with the arguments, before the marks that close the call.
+  const tLast = (counts ? sum(counts) === tokens : isEachSent) ? (times.at(-1) as number) : tFinish;
   const opening = pieces.slice(0, burst);
   const ofOpening = isEachSent
     ? Math.max(1, tokens - (times.length - burst))
