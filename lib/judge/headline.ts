@@ -3,7 +3,7 @@ import { halfWidthOf } from "../figures/sampling.js";
 import { hasTools } from "../figures/stream-values.js";
 import { type ComparedName, figureOf, HEADLINE_NAMES } from "../figures/table.js";
 import { type CellRef, cellRef } from "../read/run.js";
-import { replaysSessions } from "../read/settings.js";
+import { isJudgedByUser } from "../read/settings.js";
 import { isWindowed } from "../read/windows.js";
 import type { JudgedCell } from "./cell.js";
 import { type Claim, hasIntervals, leadersOf, leadIn, type Ratio } from "./claims.js";
@@ -33,9 +33,9 @@ export interface Headline {
   left_out: (CellRef & { reason: string })[];
 }
 
-/** Totals come first. But an agent's total hangs on its pauses, and with tools only a reply's time is known of every arm. */
+/** Totals come first. But sessions go by what their users see, and with tools only a reply's time is known of every arm. */
 function namesFor(cells: JudgedCell[]): ComparedName[] {
-  const areAgents = cells.some(({ settings }) => replaysSessions(settings) || settings.turn_length);
+  const areAgents = cells.some(({ settings }) => isJudgedByUser(settings));
   const rankOf = (name: ComparedName): number =>
     areAgents && figureOf(name).within === "sessions"
       ? 3

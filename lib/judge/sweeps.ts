@@ -1,7 +1,8 @@
 import { isOverloaded } from "../figures/cell-summary.js";
+import { hasTools } from "../figures/stream-values.js";
 import { type ComparedName, figureOf, mainFigures } from "../figures/table.js";
 import type { ArmRef } from "../read/run.js";
-import { isOpenLoop, settingEntries } from "../read/settings.js";
+import { isJudgedByUser, isOpenLoop, settingEntries } from "../read/settings.js";
 import { groupBy, keyOf, unique } from "../util/collections.js";
 import { canonicalJson } from "../util/text.js";
 import { hasFinding, type JudgedCell } from "./cell.js";
@@ -31,7 +32,7 @@ export interface Sweep {
   lowest_cap_within_5pct_w: number;
   best_throughput_cap_w: number;
   points: SweepPoint[];
-  /** What speed means here: total throughput, or under a rate, where that is the offered load, what a stream sees. */
+  /** What speed means here: total throughput, or under a rate, where that is the offered load, what a stream sees. Among pauses, what a user sees. */
   judged_by: ComparedName[];
   /** Of the caps with an energy figure, those that cannot be told from the most efficient. */
   most_efficient_caps_w: number[];
@@ -84,10 +85,11 @@ function settingsButCap({ record }: JudgedCell): string {
 
 const NEARLY = 0.95;
 
-export function speedFigures({ speech, settings }: JudgedCell): ComparedName[] {
-  if (!isOpenLoop(settings)) return [mainFigures({ speech }).total];
+export function speedFigures(cell: JudgedCell): ComparedName[] {
+  const { speech, settings } = cell;
+  if (!isOpenLoop(settings)) return [isJudgedByUser(settings) ? "user_tok_s" : mainFigures({ speech }).total];
   if (speech) return ["rtf", "ttft_ms"];
-  return settings.stream === false ? ["total_s"] : ["decode_tok_s", "ttft_ms"];
+  return settings.stream === false || hasTools(cell) ? ["total_s"] : ["decode_tok_s", "ttft_ms"];
 }
 
 function sweepFrom(unordered: JudgedCell[]): Sweep {

@@ -40,6 +40,10 @@ export const replaysSessions = ({
   prompt_length_range,
 }: Pick<CellSettings, "prompt_length_range">): boolean => prompt_length_range === "sessions";
 
+/** Its sessions pause between turns, or are an agent's. Their total throughput then hides much of a server's speed. */
+export const isJudgedByUser = ({ think_time_s, think_time_s_range, turn_length }: CellSettings): boolean =>
+  !!(think_time_s || think_time_s_range || turn_length);
+
 /** Its prompts share what a file says, and that is the server's to cache. */
 export const isReplay = (settings: Pick<CellSettings, "load" | "prompt_length_range">): boolean =>
   settings.load === "trace" || replaysSessions(settings);

@@ -271,6 +271,21 @@ describe("sweeps", () => {
     expect(textOf(summary)).toContain("The caps cannot be told apart in energy");
   });
 
+  test("sessions that pause go by one user's speed", async () => {
+    const fields = { turns: 1, turn: 0, history: "live", think_time_s: 10, session_id: "s" };
+    const summary = await summarize(
+      sweep(
+        [
+          [250, 10, 250],
+          [450, 20, 450],
+        ],
+        { fields },
+      ),
+    );
+    expect(summary.sweeps).toMatchObject([{ judged_by: ["user_tok_s"], lowest_cap_within_5pct_w: 450 }]);
+    expect(textOf(summary)).toContain("within 5% of the best speed for one user");
+  });
+
   test("with energy for 2 caps of 6, none is called the most efficient", async () => {
     const curve = [200, 250, 300, 350, 400, 450].map((cap) => [cap, 20, cap > 350 ? cap : null]);
     const summary = await summarize(sweep(curve));

@@ -122,7 +122,7 @@ function capacityAnswer(
   function load(...values: number[]): string {
     const list = listed(values.map(numeral));
     if (own.concurrency !== null || own.speedup !== null)
-      return `${own.speedup === null ? "concurrency" : "speedup"} ${list}`;
+      return `${own.concurrency === null ? "speedup" : "concurrency"} ${list}`;
     return `${list} ${own.by_turn ? "sessions" : "requests"}/s`;
   }
   const above = loads.filter((each) => each.load > (highest ?? 0));

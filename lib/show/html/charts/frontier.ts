@@ -1,5 +1,5 @@
 import { isOverloaded } from "../../../figures/cell-summary.js";
-import type { ComparedName } from "../../../figures/table.js";
+import { type ComparedName, figureOf } from "../../../figures/table.js";
 import type { JudgedCell } from "../../../judge/cell.js";
 import { frontierOf } from "../../../judge/claims.js";
 import { keyOfArm } from "../../../read/run.js";
@@ -30,7 +30,7 @@ const LEAST_POINTS = 3;
 export function frontierCharts(chosen: ChartedCells): Chart[] {
   const drawn = CHARTED_METRICS.filter(({ charts, headline }) => headline && charts.includes("load"));
   return drawn
-    .filter(({ distribution }) => !distribution)
+    .filter(({ headline }) => figureOf(headline as ComparedName).shape === "rate")
     .flatMap((total) =>
       drawn.flatMap((latency) => {
         const cells = chosen.cells.filter(
