@@ -1,11 +1,12 @@
 import { maxOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
-import { amount, count, records, text } from "../util/loose.js";
+import { records, text } from "../util/loose.js";
 import type { JsonObject } from "../util/parse-json.js";
 import { toolsOf } from "./extras-record.js";
 import { entryMessages, messagesOf } from "./message-record.js";
+import { countIn } from "./prompt-record.js";
 import type { RecordedTurn } from "./session.js";
-import { inRow, type Row, type SessionFormat, tokensAt } from "./sessions-file.js";
+import { inRow, type Row, type SessionFormat, timeAt, tokensAt } from "./sessions-file.js";
 import { weka } from "./weka.js";
 
 const inOrder = (rows: Row[], key: string): Row[] =>
@@ -36,9 +37,10 @@ const mlperf: SessionFormat = {
     const system = text(first.value.system);
     const turns: RecordedTurn[] = [];
     let [from, to, pauseS] = [0, 0, 0];
-    for (const [at, { value }] of rows.entries()) {
+    for (const [at, row] of rows.entries()) {
+      const { value } = row;
       to += sizes[at] as number;
-      pauseS += amount(value.delay_seconds) ?? 0;
+      pauseS += inRow(row, () => timeAt(value, "delay_seconds")) ?? 0;
       if (value.role === "assistant" || (rows[at + 1]?.value.role ?? "assistant") !== "assistant") continue;
       const opening = from === 0 && system ? [{ role: "system", content: system }] : [];
       turns.push({
@@ -80,10 +82,14 @@ const tracelab: SessionFormat = {
         const last = rows[at - 1]?.value;
         if (!last) return { ...own, pauseS: 0 };
         const waitS = lastEvent(value, true) - lastEvent(last, false);
-        const toolS = maxOf(records(last.tools), ({ tool_wall_latency_ms: ms }) => (amount(ms) ?? 0) / 1000);
+        const toolS = maxOf(
+          records(last.tools),
+          (tool) => (timeAt(tool, "tool_wall_latency_ms") ?? 0) / 1000,
+        );
         const before = tokensAt(last, "input_tokens_total");
         // A prompt extends the last, unless it has shrunk. Then only the provider's cache tells how much it kept.
-        const shared = own.tokens >= before ? before : Math.min(own.tokens, count(value.prefix_tokens) ?? 0);
+        const shared =
+          own.tokens >= before ? before : Math.min(own.tokens, countIn(value.prefix_tokens) || 0);
         return { ...own, shared, pauseS: Number.isNaN(waitS) ? toolS : Math.max(0, waitS) };
       }),
     );

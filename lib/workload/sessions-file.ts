@@ -51,6 +51,13 @@ export function tokensAt(row: JsonObject, key: string): number {
   );
 }
 
+/** Undefined where the row has none. A time that was taken for 0 would raise the load unseen. */
+export function timeAt(row: JsonObject, key: string): number | undefined {
+  if (row[key] == null || row[key] === "") return undefined;
+  if (Number.isFinite(Number(row[key]))) return Math.max(0, Number(row[key]));
+  throw new Error(`"${key}" must be a number. Mend or remove this session.`);
+}
+
 const MAX_ROW_MIB = 256;
 
 function filesAt(path: string): string[] {
@@ -74,7 +81,7 @@ async function* rowGroups(
       for (const { value, line } of batch) {
         const [place, fits] = [
           `${file}:${line}`,
-          ({ keys }: SessionFormat) => keys.every((key) => value[key] != null),
+          ({ keys }: SessionFormat) => keys.every((key) => key in value),
         ];
         format ??= formats.find(fits);
         if (!format || !fits(format)) {

@@ -1,7 +1,7 @@
 import { keyOf, maxOf } from "../util/collections.js";
-import { amount, records } from "../util/loose.js";
+import { records } from "../util/loose.js";
 import type { RecordedTurn } from "./session.js";
-import { inRow, type Row, type SessionFormat, tokensAt } from "./sessions-file.js";
+import { inRow, type Row, type SessionFormat, timeAt, tokensAt } from "./sessions-file.js";
 
 // Weka's traces of Claude Code, and AgentX's in their form: a session a record, with block ids and sub-agents.
 
@@ -43,8 +43,9 @@ class BlockTree {
   }
 }
 
-function secondsAt({ t }: Entry): number {
-  if (typeof t === "number") return t;
+function secondsAt(entry: Entry): number {
+  const t = timeAt(entry, "t");
+  if (t !== undefined) return t;
   throw new Error('each of "requests" needs its time in seconds, under "t". Mend or remove this session.');
 }
 
@@ -53,7 +54,7 @@ function secondsAt({ t }: Entry): number {
  * the session's. In the original ones, its `t` is its end and theirs start at 0.
  */
 function spanOf(entry: Entry, origin: number): { start: number; end: number | null; origin: number } {
-  const [t, lengthS] = [secondsAt(entry), (amount(entry.duration_ms) ?? 0) / 1000];
+  const [t, lengthS] = [secondsAt(entry), (timeAt(entry, "duration_ms") ?? 0) / 1000];
   const isOriginal = secondsAt(records(entry.requests)[0] as Entry) < Math.min(ROUNDING_S, t);
   const start = origin + (isOriginal ? t - lengthS : t);
   // Nothing waits for one that ran in the background.
@@ -95,13 +96,13 @@ function turnsOf(session: Entry): RecordedTurn[] {
       running = running.filter((each) => !joined.includes(each));
       const before = [own.at(-1) ?? parent ?? [], joined.map(({ last }) => last)].flat();
       // The recorded pause runs from the agent's own last reply, and so includes the sub-agents that it waited for.
-      const recorded = own.length > 0 && joined.length === 0 ? amount(entry.think_time) : undefined;
+      const recorded = own.length > 0 && joined.length === 0 ? timeAt(entry, "think_time") : undefined;
       const pauseS =
         before.length === 0 ? 0 : (recorded ?? Math.max(0, start - maxOf(before, ({ end }) => end)));
       const tokens = tokensAt(entry, "in");
       const { base, blocks } = tree.add(Array.isArray(entry.hash_ids) ? entry.hash_ids : []);
       const shared = Math.min(tokens, turns[base ?? -1]?.tokens ?? 0, blocks * blockTokens);
-      own.push({ turn: turns.length, start, end: start + (amount(entry.api_time) ?? 0) });
+      own.push({ turn: turns.length, start, end: start + (timeAt(entry, "api_time") ?? 0) });
       const after = before.map(({ turn }) => turn);
       turns.push({
         after,

@@ -290,6 +290,10 @@ test.each([
     ["a", "b", "a"].map((conversation_id, turn) => ({ conversation_id, turn, role: "user", content: "Hi" })),
     "s.jsonl:3: this session's rows have others",
   ],
+  [
+    [{ conversation_id: "a", turn: 1, role: "user", content: "Hi", delay_seconds: "n/a" }],
+    's.jsonl:1: "delay_seconds" must be a number',
+  ],
   [[], "it holds no session"],
 ])("a faulty file is refused by its line, case %#", (rows, message) =>
   expect(read(writeFile(jsonl(rows), "s.jsonl"))).rejects.toThrow(message),
