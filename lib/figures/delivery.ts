@@ -1,4 +1,5 @@
 import { type MeasuredCell, skippedIn } from "../read/run.js";
+import { replaysSessions } from "../read/settings.js";
 import type { StreamTable } from "../read/stream-table.js";
 import { countOf, groupBy, maxOf, sumOf } from "../util/collections.js";
 import {
@@ -154,7 +155,7 @@ function sessionsOf(cell: MeasuredCell): Delivery["sessions"] {
   return {
     // Imported lines number their turns, and do not say how many a session has.
     started: sessions.length || countOf(rows, (row) => turn.at(row) === 0),
-    cut_short: countOf(sessions, (own) => own.some(endsEarly)),
+    cut_short: countOf(sessions, (own) => !replaysSessions(cell.settings) && own.some(endsEarly)),
     skipped: sumOf(rounds, ({ line }) => line?.sessions_skipped ?? 0),
     peak_requests: maxOf(rounds, (round) => peakOverlap(round.rows, t_send.read, table.endOf)) || null,
     pauses_cut: countOf(rows, (row) => pause_cut_s.at(row) > 0),

@@ -58,7 +58,7 @@ export interface Figure {
   /** Its name in the charts' files, where that is not its own. */
   file?: string;
   /** It is shown only for cells in which it tells something. */
-  when?: "no_ttft" | "thinks_first" | "cold" | "stalls" | "positive";
+  when?: "no_ttft" | "thinks_first" | "cold" | "stalls" | "positive" | "all_whole";
   /** What differs in a speech cell. */
   speech?: Partial<Pick<Figure, "label" | "compared" | "columns" | "file">>;
 }

@@ -1,5 +1,5 @@
 import { type MeasuredCell, type MeasuredRound, skippedIn } from "../read/run.js";
-import { countOf, groupBy, sumOf } from "../util/collections.js";
+import { countOf, firstPassing, groupBy, sumOf } from "../util/collections.js";
 import { distributionOf, known, medianOf, quantileOf, UNKNOWN } from "../util/distribution.js";
 import { judgedRows } from "./figure.js";
 
@@ -25,15 +25,30 @@ const tasksIn = (cell: MeasuredCell, rows: number[]): number[] =>
 export const wholeSessions = (cell: MeasuredCell): number =>
   countOf(tasksIn(cell, cell.rows), Number.isFinite);
 
+/** The sessions that were live at a request's send, on average. With no end of its own, a round of a file's sessions drains. */
+export function liveSessions(cell: MeasuredCell): number {
+  const { table, rounds, rows, settings } = cell;
+  const all = sumOf(rounds, (round) => {
+    const ends = Float64Array.from(sessionsIn(cell, round.rows), (own) =>
+      quantileOf(own, table.endOf, 1),
+    ).sort();
+    const endedBy = (t: number) => firstPassing(ends.length, (at) => (ends[at] as number) > t);
+    return sumOf(round.rows, (row) =>
+      Math.min(settings.concurrency ?? 0, Math.max(1, ends.length - endedBy(table.numbers.t_send.at(row)))),
+    );
+  });
+  return all / rows.length;
+}
+
 const hasSessions = ({ table, rows }: MeasuredCell): boolean => table.sessionHash.at(rows[0] ?? 0) >= 0;
 
 export const taskTime = {
   shape: "sessions",
   value: (cell: MeasuredCell) => distributionOf(tasksIn(cell, cell.rows), Number),
-  ofRound: (cell: MeasuredCell) => (round: MeasuredRound) => {
-    const tasks = tasksIn(cell, round.rows);
-    // The sessions that a deadline leaves whole are the short ones, and more of them in a faster arm.
-    return tasks.every(Number.isFinite) && skippedIn(round) === 0 ? medianOf(tasks, Number) : Number.NaN;
+  ofRound(cell: MeasuredCell) {
+    // The sessions that a deadline or a failure leaves whole are the short ones, and more of them in a faster arm.
+    const areWhole = tasksIn(cell, cell.rows).every(Number.isFinite) && !cell.rounds.some(skippedIn);
+    return (round: MeasuredRound) => (areWhole ? medianOf(tasksIn(cell, round.rows), Number) : Number.NaN);
   },
 } as const;
 

@@ -195,6 +195,7 @@ export const FIGURES = {
     better: "lower",
     compared: "task s",
     columns: main(6, "task s", ["p50"]),
+    when: "all_whole",
   },
   tool_call_share: {
     ...ofCell((cell) => shareOf(callingStreams(cell, cell.okRows))),

@@ -3,7 +3,7 @@ import { type ArmRef, type CellRef, cellRef } from "../read/run.js";
 import { LOAD_LEVELS, loadOf, workloadOf } from "../read/settings.js";
 import { groupBy, groupMap, keyOf } from "../util/collections.js";
 import { plural } from "../util/text.js";
-import type { Cells, JudgedCell } from "./cell.js";
+import { type Cells, hasFinding, type JudgedCell } from "./cell.js";
 import { hasIntervals, leadersOf, leadIn } from "./claims.js";
 import { obstacleBy, RULES } from "./comparability.js";
 import { REQUIRED_SHARE } from "./slo.js";
@@ -63,6 +63,8 @@ export function whyVoid(cell: JudgedCell, lower: JudgedCell[], isMet: boolean): 
     return lost > 0 && (goodput?.streams ?? 0) >= REQUIRED_SHARE * (streams - lost)
       ? `lost ${plural(lost, "stream")} to a limit of the client's machine, such as that of open files`
       : null;
+  if (hasFinding(cell.summary, "sessions_drained"))
+    return "had fewer sessions live than its concurrency, which duration_s would mend";
   const rules = RULES.filter(
     ({ kind, code }) => kind === "lighter" || (kind === "fault" && code === "bad_figures"),
   );

@@ -75,7 +75,7 @@ export function resolveSettings(
 }
 
 /** MLPerf's limit for its agents. The usual one would cut off many a call. */
-const SESSION_TOKENS = 1024;
+export const SESSION_TOKENS = 1024;
 
 /** The defaults that follow from other settings. */
 function withImplied(given: Choices): Choices {

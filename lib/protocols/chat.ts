@@ -20,13 +20,14 @@ const common = (settings: Settings, { fields }: Request): Record<string, unknown
   ...fields,
 });
 
-function messageOf({ role, content, parts, reasoning, toolCalls, resultOf }: Message): object {
+function messageOf({ role, name, content, parts, reasoning, toolCalls, resultOf }: Message): object {
   const partOf = (part: Image | string): object =>
     typeof part === "string"
       ? { type: "text", text: part }
       : { type: "image_url", image_url: { url: part.url, detail: part.detail } };
   return {
     role,
+    name,
     content: parts ? [content, ...parts].filter(Boolean).map(partOf) : content,
     reasoning_content: reasoning,
     tool_calls: toolCalls?.map(({ id, ...call }) => ({ id, type: "function", function: call })),

@@ -1,6 +1,7 @@
 import type { Settings } from "../plan/cell.js";
 import { sumOf } from "../util/collections.js";
 import { count, errorText, record, records, text } from "../util/loose.js";
+import type { JsonObject } from "../util/parse-json.js";
 import { isRecord, parseJson } from "../util/text.js";
 import { type Image, inlineImage, type Message, type Prompt, promptText } from "../workload/prompt.js";
 // Anthropic's Messages API.
@@ -15,10 +16,9 @@ import {
   speltAlike,
 } from "./protocol.js";
 
-type Fields = Record<string, unknown>;
-
 const SPELLINGS: Spellings = {
   ...speltAlike("temperature", "top_p", "top_k", "thinking"),
+  reasoning_effort: (effort) => ({ output_config: { effort } }),
   stop: (stop) => ({ stop_sequences: [stop].flat() }),
   tool_choice: (choice) => ({
     tool_choice: isRecord(choice)
@@ -43,7 +43,7 @@ const FINISHES = new Map<unknown, string>([
   ["tool_use", "tool_calls"],
 ]);
 
-function blockOf(part: Image | string): Fields {
+function blockOf(part: Image | string): JsonObject {
   if (typeof part === "string") return { type: "text", text: part };
   const inline = inlineImage(part);
   const source = inline
@@ -52,7 +52,7 @@ function blockOf(part: Image | string): Fields {
   return { type: "image", source };
 }
 
-function contentOf({ content, parts, reasoning, toolCalls, resultOf }: Message): string | Fields[] {
+function contentOf({ content, parts, reasoning, toolCalls, resultOf }: Message): string | JsonObject[] {
   const said = [content, ...(parts ?? [])].filter(Boolean).map(blockOf);
   if (resultOf) return [{ type: "tool_result", tool_use_id: resultOf.id, content: parts ? said : content }];
   if (!(parts || reasoning || toolCalls)) return content;
@@ -69,11 +69,11 @@ function contentOf({ content, parts, reasoning, toolCalls, resultOf }: Message):
 }
 
 /** The results of one reply's calls go back together, as one message of the user's. */
-function turnsOf(prompt: Prompt): Fields[] {
-  const turns: { role: string; content: string | Fields[] }[] = [];
+function messageList(prompt: Prompt): JsonObject[] {
+  const turns: { role: string; content: string | JsonObject[] }[] = [];
   for (const [at, message] of prompt.entries()) {
     const results = message.resultOf && prompt[at - 1]?.resultOf && turns.at(-1)?.content;
-    if (Array.isArray(results)) results.push(...(contentOf(message) as Fields[]));
+    if (Array.isArray(results)) results.push(...(contentOf(message) as JsonObject[]));
     else turns.push({ role: message.resultOf ? "user" : message.role, content: contentOf(message) });
   }
   return turns;
@@ -86,7 +86,7 @@ function encode(settings: Settings, request: Request): BackendRequest {
   const body = {
     model: settings.model ?? undefined,
     system: system.length > 0 ? promptText(system) : undefined,
-    messages: turnsOf(request.messages.filter((message) => !isSystem(message))),
+    messages: messageList(request.messages.filter((message) => !isSystem(message))),
     tools: request.tools?.map(({ parameters, ...tool }) => ({
       ...tool,
       input_schema: parameters ?? { type: "object" },
@@ -100,7 +100,7 @@ function encode(settings: Settings, request: Request): BackendRequest {
   return { path: "/v1/messages", body: spelt(SPELLINGS, request, body) };
 }
 
-function outputOf(blocks: Fields[], index?: unknown): StreamEvent {
+function outputOf(blocks: JsonObject[], index?: unknown): StreamEvent {
   const joined = (key: string): string => blocks.map((block) => text(block[key]) ?? "").join("");
   const toolCall = blocks
     .filter(({ type }) => type === "tool_use")
@@ -116,7 +116,7 @@ function outputOf(blocks: Fields[], index?: unknown): StreamEvent {
 /** Servers give the true counts in the first event or in the last, so each count's latest value holds. */
 function decoder(): Decoder {
   const input: Record<string, number | undefined> = {};
-  function counted(usage: Fields): StreamEvent {
+  function counted(usage: JsonObject): StreamEvent {
     for (const name of ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"])
       input[name] = count(usage[name]) || (input[name] ?? count(usage[name]));
     return {
@@ -124,7 +124,7 @@ function decoder(): Decoder {
       cachedTokens: input.cache_read_input_tokens,
     };
   }
-  const ending = (reason: unknown, usage: Fields): StreamEvent => ({
+  const ending = (reason: unknown, usage: JsonObject): StreamEvent => ({
     ...counted(usage),
     finishReason: FINISHES.get(reason) ?? text(reason),
     completionTokens: count(usage.output_tokens),

@@ -83,7 +83,7 @@ export const spelt = (spellings: Spellings, { fields = {} }: Request, body: Body
   Object.entries(fields).reduce((all, [name, value]) => mergeBody(all, spellings[name]?.(value) ?? {}), body);
 
 /** How a kind of server departs from a protocol. */
-export interface Departures {
+interface Departures {
   /** Fields of its own, which are merged into each request. */
   adds?(settings: Settings, request: Request): Body;
   /** The features that it would drop in silence. */

@@ -1,6 +1,7 @@
 import type { ResponseCreateParams } from "openai/resources/responses/responses";
 import type { Settings } from "../plan/cell.js";
 import { count, errorText, record, records, text } from "../util/loose.js";
+import type { JsonObject } from "../util/parse-json.js";
 import { isRecord } from "../util/text.js";
 import type { Image, Message, Prompt } from "../workload/prompt.js";
 // OpenAI's Responses API.
@@ -16,8 +17,6 @@ import {
   spelt,
   speltAlike,
 } from "./protocol.js";
-
-type Fields = Record<string, unknown>;
 
 const SPELLINGS: Spellings = {
   ...speltAlike("temperature", "top_p", "parallel_tool_calls", "truncation", "include"),
@@ -50,7 +49,7 @@ function itemsOf(
   ];
 }
 
-export const responseItems = (prompt: Prompt): Fields[] => prompt.flatMap(itemsOf) as Fields[];
+export const responseItems = (prompt: Prompt): JsonObject[] => prompt.flatMap(itemsOf) as JsonObject[];
 
 function encode(settings: Settings, request: Request): BackendRequest {
   const { thinking, thinking_level } = settings;
@@ -83,15 +82,15 @@ function decoder({ max_tokens: limit }: Settings): Decoder {
     if (call && text(json)) call.hasArguments = true;
     return [{ index, name: text(name), arguments: text(json) }];
   }
-  const opened = ({ id, name, arguments: json }: Fields): CallPiece[] =>
+  const opened = ({ id, name, arguments: json }: JsonObject): CallPiece[] =>
     pieceAt(calls.push({ id, hasArguments: false }) - 1, json, name);
-  function closed(item: Fields): CallPiece[] | undefined {
+  function closed(item: JsonObject): CallPiece[] | undefined {
     const index = indexOf(item.id);
     if (index < 0) return opened(item);
     return calls[index]?.hasArguments ? undefined : pieceAt(index, item.arguments);
   }
 
-  function ending(response: Fields, timings: unknown): StreamEvent {
+  function ending(response: JsonObject, timings: unknown): StreamEvent {
     const [usage, { reason }] = [record(response.usage), record(response.incomplete_details)];
     if (response.status === "failed" || response.error) return { error: errorText(response) };
     const made = records(response.output).filter(({ type }) => type === "function_call");
@@ -110,7 +109,7 @@ function decoder({ max_tokens: limit }: Settings): Decoder {
     return event;
   }
 
-  function whole(response: Fields): StreamEvent {
+  function whole(response: JsonObject): StreamEvent {
     const ofType = (type: string) => records(response.output).filter((item) => item.type === type);
     return {
       answer: ofType("message")

@@ -1,6 +1,9 @@
+import { sum } from "simple-statistics";
 import type { Cell } from "../plan/cell.js";
+import type { RoundLine } from "../schema/round-line.js";
 import { GiveUp } from "../send/failures.js";
 import type { Server } from "../server/server.js";
+import { sumOf } from "../util/collections.js";
 import type { Log } from "../util/log.js";
 import { plural } from "../util/text.js";
 import { type Counter, countTokens, roughTokens } from "../util/tokens.js";
@@ -23,10 +26,19 @@ export class ContextFit {
     private readonly log: Log,
   ) {}
 
-  /** How many of a trace's requests do not fit. Null without one. */
-  skippedRequests({ cell, server }: ReadyCell): number | null {
-    const trace = this.sources.traceOf(cell.settings);
-    return trace && (tooLong(trace, server.contextLimit)?.count ?? 0);
+  /** What a round that sent so many requests has left out. A round may send only a part of a file's sessions, so there it is in proportion. */
+  skipped(
+    { cell, server }: ReadyCell,
+    sent: number,
+  ): Pick<RoundLine, "requests_skipped" | "sessions_skipped"> {
+    const [trace, file] = [this.sources.traceOf(cell.settings), this.sources.sessionsOf(cell.settings)];
+    if (!file) return { requests_skipped: trace && (tooLong(trace, server.contextLimit)?.count ?? 0) };
+    const unfit = [...(this.found.get(cell) ?? [])];
+    const requests = sumOf(unfit, (position) => file.requests[position] as number);
+    return {
+      requests_skipped: Math.ceil((sent * requests) / (sum(file.requests) - requests)),
+      sessions_skipped: unfit.length,
+    };
   }
 
   /** Tells once of what will not be sent, or gives the cell up. Resolves to the positions of the sessions that do not fit. */

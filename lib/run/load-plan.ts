@@ -60,6 +60,14 @@ export async function loadPlan(config: RunConfig, options: PlanOptions): Promise
     [FEATURES.tools, "response_format"].some((name) => sources.featuresOf(settings).has(name));
   if (plan.cells.some((cell) => cell.settings.ignore_eos && isNatural(cell)))
     warn("ignore_eos is not sent with tools or a response_format, as it would force output past their end.");
+  const mayDrain = ({ settings: { search, duration_s, requests }, settings }: Cell) =>
+    search?.over === "concurrency" &&
+    !(duration_s ?? requests) &&
+    Number(sources.sessionsOf(settings)?.sessions.length) > 1;
+  if (plan.cells.some(mayDrain))
+    warn(
+      "Sessions of unequal length leave places empty, and such a round shows no capacity. Set duration_s for this search.",
+    );
   // Over the whole plan, so that --only and --shard change no arm's settings.
   const settingContext = plan.cells.filter(
     ({ settings }) => backendOf(settings).protocol(settings).setsContext,

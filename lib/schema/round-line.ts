@@ -58,9 +58,9 @@ export const roundLineSchema = z.object({
     "About how many tokens the server adds to a prompt without the user's system message; null if unknown",
   ).nullish(),
   requests_skipped: integer(
-    "Requests of a trace or a sessions_file that were not sent for want of context; otherwise null",
+    "A trace's requests that did not fit the context; for a sessions_file, in the file's proportion to those sent; otherwise null",
   ).nullish(),
-  sessions_skipped: integer("The sessions of those requests; only with a sessions_file").optional(),
+  sessions_skipped: integer("The sessions of a sessions_file that do not fit; only with one").optional(),
   rest_s: float(
     "Nothing was sent for so long before and after, for the power sensor's sake; null without one",
   ).nullish(),

@@ -10,6 +10,7 @@ import {
   CONNECT_AHEAD_S,
   type Opening,
   openingOf,
+  PAUSE_AFTER_FAILURE_S,
   PREPARE_AHEAD_S,
   reach,
   type Sender,
@@ -20,8 +21,6 @@ import {
 const [PREPARING_S, SEND_S] = [0.025, 0.004];
 /** A server may accept no more connections until it has had a request. */
 const CONNECT_PATIENCE_S = 2;
-/** So that a server which fails at once is not asked thousands of times a second. */
-const PAUSE_AFTER_FAILURE_S = 0.1;
 
 const TOO_MANY_OPEN: Failure = {
   kind: "client_limit",

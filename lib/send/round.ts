@@ -192,7 +192,8 @@ export class Round implements Sender {
     this.failuresInARow = line.ok ? 0 : this.failuresInARow + 1;
     if (line.ok) return;
     this.lastFailure = line;
-    const isStillSending = this.setup.workload.durationS > 0 && !this.stopped;
+    const { durationS, hasDeadline } = this.setup.workload;
+    const isStillSending = (durationS > 0 || hasDeadline) && !this.stopped;
     if (!isStillSending || this.failuresInARow < FAILURES_BEFORE_DOUBT) return;
     // Behind a long queue, a request of ours would time out on a sound server too.
     this.doubt ??= this.checkServer(line.error_kind !== "timeout");

@@ -12,6 +12,8 @@ import type { ClientLoad } from "./client-load.js";
 export const CONNECT_AHEAD_S = 0.25;
 /** A trace's request, or a later turn's, is made this long before, as dozens of long ones may be due at once. */
 export const PREPARE_AHEAD_S = 1;
+/** So that a server which fails at once is not asked thousands of times a second. */
+export const PAUSE_AFTER_FAILURE_S = 0.1;
 
 /** What a load shape needs of the round that it drives. */
 export interface Sender {
@@ -48,7 +50,7 @@ export const openingOf = (round: Sender, session: OpenSession): Opening => ({
 const lastOf = (ends: End[]): End =>
   ends.find((end) => end === "failed") ?? ends.find((end) => end === "late") ?? maxOf(ends, Number);
 
-/** Sends each turn after the replies that it waits for. A failure ends the session. Without a link, the first turn waits too. */
+/** Sends each turn after the replies that it waits for. Without a link, the first turn waits too. */
 export async function sendSession(
   round: Sender,
   opening: Opening,
@@ -56,8 +58,7 @@ export async function sendSession(
   place: Partial<StreamLine>,
 ): Promise<End> {
   const [{ session }, session_id, tStart] = [opening, round.newSessionId(), now()];
-  const { turns, joined } = session.session;
-  let hasFailed = false;
+  const { turns, joined, goesOn } = session.session;
 
   async function send(
     index: number,
@@ -66,19 +67,19 @@ export async function sendSession(
     own: Partial<StreamLine>,
   ): Promise<End> {
     const line = await round.send(stream, opened, { ...own, session_id });
-    hasFailed ||= !line;
+    if (!line && goesOn && !round.stopped) return now() + PAUSE_AFTER_FAILURE_S;
     if (line && turns.length > 1)
       session.noteReply(index, line, (session.isAnswerNeeded(index) && stream.meter.texts().answer) || "");
     return line?.t_end ?? "failed";
   }
 
-  async function sendAt(index: number, t: number, ready?: ReadyStream): Promise<End> {
+  async function sendWhenDue(index: number, t: number, ready?: ReadyStream): Promise<End> {
     if (t >= round.deadline) return "late";
     // A long prompt is not held through a long pause.
     if (t - now() > PREPARE_AHEAD_S) await reach(t - PREPARE_AHEAD_S, round);
     const stream = ready ?? prepared(round, session, index);
     await reach(t - CONNECT_AHEAD_S, round);
-    if (round.stopped || hasFailed) return "failed";
+    if (round.stopped) return "failed";
     if (Math.max(t, now()) >= round.deadline) return "late";
     const opened = await round.client.connect();
     await reach(t, round);
@@ -92,14 +93,18 @@ export async function sendSession(
   const tFirst = tStart + (joined?.delayS ?? 0);
   ends.set(
     session.first,
-    link ? send(session.first, opening.stream, link, place) : sendAt(session.first, tFirst, opening.stream),
+    link
+      ? send(session.first, opening.stream, link, place)
+      : sendWhenDue(session.first, tFirst, opening.stream),
   );
   for (let index = session.first + 1; index < turns.length; index++) {
     const { after, pauseS } = turns[index] as Turn;
     const before = Promise.all(after.flatMap((turn) => ends.get(turn) ?? [])).then(lastOf);
     ends.set(
       index,
-      before.then((end) => (typeof end === "number" ? sendAt(index, Math.max(end, tFirst) + pauseS) : end)),
+      before.then((end) =>
+        typeof end === "number" ? sendWhenDue(index, Math.max(end, tFirst) + pauseS) : end,
+      ),
     );
   }
   return lastOf(await Promise.all(ends.values()));

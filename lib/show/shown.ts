@@ -12,6 +12,7 @@ const TELLS: Record<
   thinks_first: ({ ttfa_ms, ttft_ms }) => (ttfa_ms?.p50 ?? 0) > 1.01 * (ttft_ms?.p50 ?? 0),
   cold: (cell) => cell.warm_state === "cold",
   stalls: (cell) => Boolean(cell.stalled_share),
+  all_whole: ({ intervals }) => intervals.task_s !== null,
   positive: (_, value) => value !== 0,
 };
 

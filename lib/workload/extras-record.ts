@@ -1,13 +1,12 @@
 import { recordOf } from "../util/collections.js";
 import { record, text } from "../util/loose.js";
+import type { JsonObject } from "../util/parse-json.js";
 import { plainKey } from "../util/spelling.js";
 import { clip, isRecord, parseJson } from "../util/text.js";
 import { isEmpty, unsent } from "./message-record.js";
 import type { Extras, Tool } from "./request.js";
 
 // What a file gives a request besides its messages, turned into the words of OpenAI's chat API.
-
-type Fields = Record<string, unknown>;
 
 /** BFCL's names for the types of Python, Java and JavaScript. */
 const TYPES: Record<string, string> = {
@@ -23,7 +22,7 @@ const [SCHEMA_KEYS, SCHEMA_MAPS] = [
   ["properties", "$defs", "definitions"],
 ];
 
-const mapValues = (fields: Fields, change: (value: unknown, key: string) => unknown): Fields =>
+const mapValues = (fields: JsonObject, change: (value: unknown, key: string) => unknown): JsonObject =>
   Object.fromEntries(Object.entries(fields).map(([key, value]) => [key, change(value, key)]));
 
 function jsonSchemaOf(schema: unknown): unknown {
@@ -46,7 +45,7 @@ function toolOf(value: unknown): Tool {
   return {
     name: name as string,
     description: text(description),
-    parameters: isRecord(parameters) ? (jsonSchemaOf(parameters) as Fields) : undefined,
+    parameters: isRecord(parameters) ? (jsonSchemaOf(parameters) as JsonObject) : undefined,
     ...(typeof strict === "boolean" && { strict }),
   };
 }
@@ -63,9 +62,16 @@ const NOT_FIELDS = [
   ...["messages", "prompt", "input", "system", "instructions", "tools", "functions"],
 ];
 /** They shape the reply, so any record's are sent. */
-const SHAPING = ["response_format", "tool_choice", "parallel_tool_calls"];
+const SHAPING = ["response_format", "tool_choice", "parallel_tool_calls", "output_config"];
 
-function formatOf(format: unknown): Fields {
+/** Data sets use these two words for other things. */
+const shapingIn = ({ text: shape, format, model }: JsonObject): string[] => [
+  ...SHAPING,
+  ...(isRecord(shape) ? ["text"] : []),
+  ...(model && (format === "json" || isRecord(format)) ? ["format"] : []),
+];
+
+function formatOf(format: unknown): JsonObject {
   const { type, json_schema, ...rest } = record(format);
   if (type === undefined || type === "text") return {};
   return {
@@ -74,7 +80,7 @@ function formatOf(format: unknown): Fields {
   };
 }
 
-function choiceOf(choice: unknown): Fields {
+function choiceOf(choice: unknown): JsonObject {
   const { type, name, disable_parallel_tool_use: isSerial } = record(choice);
   const plain = type === "any" ? "required" : type === "auto" || type === "none" ? type : choice;
   return {
@@ -84,8 +90,9 @@ function choiceOf(choice: unknown): Fields {
 }
 
 /** By their names in the other APIs. */
-const IN_CHAT: Record<string, (value: unknown) => Fields> = {
+const IN_CHAT: Record<string, (value: unknown) => JsonObject> = {
   response_format: formatOf,
+  format: (schema) => formatOf(isRecord(schema) ? { type: "json_schema", schema } : { type: "json_object" }),
   text: (value) => formatOf(record(value).format),
   output_config: (value) => ({ ...formatOf(record(value).format), reasoning_effort: record(value).effort }),
   reasoning: (value) => ({ reasoning_effort: record(value).effort }),
@@ -94,12 +101,12 @@ const IN_CHAT: Record<string, (value: unknown) => Fields> = {
   function_call: choiceOf,
 };
 
-export function extrasOf(own: Fields, body: Fields | undefined, used: Set<string>): Extras {
+export function extrasOf(own: JsonObject, body: JsonObject | undefined, used: Set<string>): Extras {
   // Under "function", some files have code as text, and others their tools.
   const toolsKey = ["tools", "functions", "function"].find(
     (key) => !isEmpty(own[key]) && (key !== "function" || typeof own[key] === "object"),
   );
-  const names = (body ? Object.keys(body) : SHAPING).filter((name) => !NOT_FIELDS.includes(name));
+  const names = (body ? Object.keys(body) : shapingIn(own)).filter((name) => !NOT_FIELDS.includes(name));
   for (const name of [toolsKey ?? "tools", ...names, ...(body ? ["model", "stream"] : [])])
     used.add(plainKey(name));
   const entries = names

@@ -1,13 +1,12 @@
 import { record, records, text } from "../util/loose.js";
+import type { JsonObject } from "../util/parse-json.js";
 import { clip, isRecord, sha256 } from "../util/text.js";
 import type { Image, Message, Prompt, ToolCall } from "./prompt.js";
 
 // Messages as files hold them: in the words of OpenAI's two APIs, Anthropic's, Ollama's, or a data set's.
 
-type Fields = Record<string, unknown>;
-
 /** Parts of a prompt that cannot be sent, as keys of a record or of a message. */
-const UNSENT_KEYS = ["history", "audio", "audios", "video", "videos", "attachments"];
+const UNSENT_KEYS = ["history", "previous_response_id", "audio", "audios", "video", "videos", "attachments"];
 const UNSENT_ROLES = ["function_call", "function_response", "observation"];
 const IMAGE_KEYS = ["image", "images", "image_url"];
 const TEXT_TYPES = [undefined, "message", "text", "input_text", "output_text"];
@@ -27,7 +26,7 @@ export const unsent = (part: string, remedy = "remove that part or the record"):
     `this record has ${part}, which cannot be sent. Without it the prompt would be another, so ${remedy}, or name a text that stands alone in prompt_field.`,
   );
 
-export function refuseUnsent(fields: Fields): void {
+export function refuseUnsent(fields: JsonObject): void {
   const key = UNSENT_KEYS.find((each) => !isEmpty(fields[each]));
   if (key) throw unsent(`"${key}"`);
 }
@@ -48,7 +47,7 @@ function imageOf(value: unknown): Image {
   return { url, detail: text(detail), sha256: sha256(url) };
 }
 
-export function imagesUnder(fields: Fields, used?: Set<string>): Image[] {
+export function imagesUnder(fields: JsonObject, used?: Set<string>): Image[] {
   const keys = IMAGE_KEYS.filter((key) => !isEmpty(fields[key]));
   for (const key of keys) used?.add(key);
   return keys.flatMap((key) => [fields[key]].flat().map(imageOf));
@@ -97,7 +96,7 @@ const resultOf = (id: unknown, content: unknown): Message => ({
 });
 
 export function entryMessages(entry: unknown): Prompt {
-  const fields: Fields = isRecord(entry) ? entry : { content: entry };
+  const fields: JsonObject = isRecord(entry) ? entry : { content: entry };
   const { type, role, from, tool_results } = fields;
   if (type === "function_call") return [{ role: "assistant", content: "", toolCalls: [callOf(fields)] }];
   if (type === "function_call_output") return [resultOf(fields.call_id, fields.output)];
@@ -117,7 +116,7 @@ export function entryMessages(entry: unknown): Prompt {
   refuseUnsent(fields);
   const said = fields.content ?? fields.value ?? fields.text;
   if (name === "tool")
-    return (tool_results ? records(tool_results) : [{ ...fields, content: said }]).map((each: Fields) =>
+    return (tool_results ? records(tool_results) : [{ ...fields, content: said }]).map((each: JsonObject) =>
       resultOf(each.tool_call_id, each.content),
     );
   const calls = [fields.tool_calls, fields.function_call]
@@ -130,7 +129,12 @@ export function entryMessages(entry: unknown): Prompt {
   return own.map((message) =>
     message.resultOf
       ? message
-      : { ...message, ...(reasoning && { reasoning }), ...(calls.length > 0 && { toolCalls: calls }) },
+      : {
+          ...message,
+          ...(text(fields.name) && { name: text(fields.name) }),
+          ...(reasoning && { reasoning }),
+          ...(calls.length > 0 && { toolCalls: calls }),
+        },
   );
 }
 

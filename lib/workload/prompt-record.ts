@@ -1,4 +1,5 @@
 import { record } from "../util/loose.js";
+import type { JsonObject } from "../util/parse-json.js";
 import { plainKey } from "../util/spelling.js";
 import { clip, isRecord, parseJson } from "../util/text.js";
 import { extrasOf } from "./extras-record.js";
@@ -18,14 +19,14 @@ export interface Chat extends Extras {
 
 export type Prompts = Records<Chat>;
 
-type Fields = Record<string, unknown>;
-
 /** Keys that hold the prompt, the likeliest first. Those of the first list hold finished conversations. */
 const CONVERSATION_KEYS = ["conversations", "conversation"];
 const PROMPT_KEYS = [
   ...["messages", ...CONVERSATION_KEYS, "prompt", "turns", "instruction"],
   ...["question", "problem", "query", "text_input", "text", "texts", "input"],
 ];
+/** In the Responses API, `text` is a mapping that shapes the reply. */
+const BESIDE_TEXT = PROMPT_KEYS.filter((key) => key !== "text");
 /** What a question is about, which goes before it; and what an instruction works on, which follows it. */
 const PASSAGE_KEYS = ["context", "contexts", "passage", "passages"];
 const SUBJECT_KEYS = ["input", ...PASSAGE_KEYS];
@@ -40,14 +41,14 @@ export const LIMIT_KEYS = [
 const ID_KEYS = ["custom_id", "question_id", "prompt_id", "id", "uid", "task_id"];
 
 /** The request of a line of a batch: OpenAI's has it under `body`, and Anthropic's under `params`. */
-export function bodyOf(entry: unknown): Fields | undefined {
+export function bodyOf(entry: unknown): JsonObject | undefined {
   const { body, params, custom_id, prompt, messages } = record(entry);
   const request = body ?? (custom_id === undefined ? undefined : params);
   return isRecord(request) && prompt === undefined && messages === undefined ? request : undefined;
 }
 
 /** A record's fields, and those of its body, by their plain keys. */
-export function fieldsOf(entry: unknown): Fields {
+export function fieldsOf(entry: unknown): JsonObject {
   if (!isRecord(entry)) return { prompt: entry };
   const own = Object.fromEntries(Object.entries(entry).map(([key, value]) => [plainKey(key), value]));
   const request = bodyOf(own);
@@ -56,13 +57,15 @@ export function fieldsOf(entry: unknown): Fields {
   return { ...rest, ...fieldsOf(request) };
 }
 
-export const firstKey = (fields: Fields, keys: string[]): string | undefined =>
+export const firstKey = (fields: JsonObject, keys: string[]): string | undefined =>
   keys.find((key) => fields[key] != null && fields[key] !== "");
 
 export const isPromptKey = (key: string): boolean => PROMPT_KEYS.includes(key);
 
-export const promptKeyOf = (fields: Fields, promptField: string | null): string | undefined =>
-  promptField === null ? firstKey(fields, PROMPT_KEYS) : plainKey(promptField).replace(/\..*/, "");
+export const promptKeyOf = (fields: JsonObject, promptField: string | null): string | undefined =>
+  promptField === null
+    ? firstKey(fields, isRecord(fields.text) ? BESIDE_TEXT : PROMPT_KEYS)
+    : plainKey(promptField).replace(/\..*/, "");
 
 /** NaN for what is no whole number. Three zeros after a point may be thousands, as some spreadsheets write them. */
 export const countIn = (value: unknown): number =>
@@ -75,7 +78,7 @@ export const keyList = (keys: string[]): string =>
   );
 
 /** The value at a key, or at a path such as `data.question`. */
-function valueAt(fields: Fields, path: string): unknown {
+function valueAt(fields: JsonObject, path: string): unknown {
   const step = (value: unknown, key: string) =>
     Array.isArray(value) ? value[Number(key)] : fieldsOf(value)[key];
   return fields[plainKey(path)] ?? plainKey(path).split(".").reduce<unknown>(step, fields);
@@ -86,10 +89,10 @@ function valueAt(fields: Fields, path: string): unknown {
  * that were read. All of a batch line's `body` is sent.
  */
 export function chatOf(
-  fields: Fields,
+  fields: JsonObject,
   promptField: string | null,
   used: Set<string>,
-  body?: Fields,
+  body?: JsonObject,
 ): Chat | null {
   const key = promptKeyOf(fields, promptField);
   const value = promptField === null ? fields[key ?? ""] : valueAt(fields, promptField);

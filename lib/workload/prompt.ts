@@ -19,6 +19,8 @@ export interface Message {
   role: string;
   /** Its text, up to its first image. */
   content: string;
+  /** Its speaker's, which only chat has a place for. */
+  name?: string;
   /** The images and texts that follow, in order. */
   parts?: (Image | string)[];
   /** Of an assistant's message: what it thought first, and the tools that it then called. */

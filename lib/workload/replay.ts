@@ -85,7 +85,7 @@ export function replayed(
       messages: messages && turn > 0 ? shortened(settings, messages) : opening,
     };
   };
-  return { tools, turns: turns.map(turnOf) };
+  return { tools, turns: turns.map(turnOf), goesOn: true };
 }
 
 /**

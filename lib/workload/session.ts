@@ -25,6 +25,8 @@ export interface Turn extends Omit<Request, keyof Extras> {
 /** One simulated user or agent: requests that wait for one another. A single prompt is a session of one turn. */
 export interface Session extends Extras {
   turns: Turn[];
+  /** A failure does not end it. Otherwise an arm that fails would be spared the rest of the work. */
+  goesOn?: true;
   /** Under a schedule: seconds from the round's start. */
   dueS?: number;
   /** What is sent before it, untimed, to put its context in the cache. */

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
+import { sum } from "simple-statistics";
 import { MAX_TOKENS } from "../schema/lengths.js";
 import { sumOf } from "../util/collections.js";
 import { explained, UsageError } from "../util/errors.js";
@@ -16,6 +17,8 @@ import { type Records, Spool } from "./spool.js";
 
 export interface SessionsFile {
   sessions: Records<RecordedSession>;
+  /** How many each has. */
+  requests: number[];
   /** By which a resumed run knows them again. */
   sha256: string;
   hasText: boolean;
@@ -114,7 +117,7 @@ export async function readSessionsFile(
   tell: (message: string) => void,
 ): Promise<SessionsFile> {
   const [sessions, features, hash] = [new Spool<RecordedSession>(), new Features(), createHash("sha256")];
-  const seen = { name: "", requests: 0, pauseS: 0, hasText: false };
+  const seen = { name: "", requests: [] as number[], pauseS: 0, hasText: false };
   for await (const [format, rows] of rowGroups(path, formats, tell)) {
     const [{ value, place }] = rows as [Row];
     const session = { id: String(value[format.keys[0]]), ...format.read(rows) };
@@ -123,13 +126,13 @@ export async function readSessionsFile(
     sessions.add(session);
     hash.update(JSON.stringify(session));
     seen.name = format.name;
-    seen.requests += session.turns.length;
+    seen.requests.push(session.turns.length);
     seen.pauseS += sumOf(session.turns, ({ pauseS }) => pauseS);
     seen.hasText ||= !!session.turns[0]?.messages;
   }
   if (sessions.length === 0) throw new UsageError(`${path}: it holds no session. Check the path.`);
   tell(
-    `${path}: ${plural(sessions.length, "session")} in ${seen.name}'s format, with ${plural(seen.requests, "request")} and ${numeral(Number(seen.pauseS.toFixed(1)))} s of pauses.`,
+    `${path}: ${plural(sessions.length, "session")} in ${seen.name}'s format, with ${plural(sum(seen.requests), "request")} and ${numeral(Number(seen.pauseS.toFixed(1)))} s of pauses.`,
   );
-  return { sessions, features, hasText: seen.hasText, sha256: hash.digest("hex") };
+  return { sessions, requests: seen.requests, features, hasText: seen.hasText, sha256: hash.digest("hex") };
 }

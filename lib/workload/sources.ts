@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import type { Cell, Settings } from "../plan/cell.js";
+import { SESSION_TOKENS } from "../plan/resolve.js";
 import { ensure, groupBy, keyOf, unique } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { builtInCorpus, readCorpus } from "./corpus.js";
@@ -77,6 +78,11 @@ export async function readSources(
       throw new UsageError(
         `${path}: its sessions are text, which length_scale can only shorten. Give 1 or less.`,
       );
+    if (
+      !file.hasText &&
+      all.some(({ sessions_file, max_tokens }) => sessions_file === path && max_tokens !== SESSION_TOKENS)
+    )
+      tell(`${path}: its requests have their own lengths, so max_tokens has no effect.`);
     sessions.set(path, file);
   }
   for (const [first] of groupBy(

@@ -1,11 +1,10 @@
 import { keyOf, maxOf } from "../util/collections.js";
 import { records } from "../util/loose.js";
+import type { JsonObject } from "../util/parse-json.js";
 import type { RecordedTurn } from "./session.js";
 import { inRow, type Row, type SessionFormat, timeAt, tokensAt } from "./sessions-file.js";
 
 // Weka's traces of Claude Code, and AgentX's in their form: a session a record, with block ids and sub-agents.
-
-type Entry = Record<string, unknown>;
 
 /** The original files give a request's time in whole seconds. */
 const ROUNDING_S = 1;
@@ -14,7 +13,9 @@ const ROUNDING_S = 1;
 interface Placed {
   turn: number;
   start: number;
+  /** Its start, unless it `isTimed`. */
   end: number;
+  isTimed: boolean;
 }
 
 /** Finds, for each prompt, the earlier one with which it shares the most blocks. */
@@ -43,7 +44,7 @@ class BlockTree {
   }
 }
 
-function secondsAt(entry: Entry): number {
+function secondsAt(entry: JsonObject): number {
   const t = timeAt(entry, "t");
   if (t !== undefined) return t;
   throw new Error('each of "requests" needs its time in seconds, under "t". Mend or remove this session.');
@@ -53,9 +54,9 @@ function secondsAt(entry: Entry): number {
  * When a sub-agent ran, and from when its requests' times count. In AgentX's files, its `t` is its start and theirs are
  * the session's. In the original ones, its `t` is its end and theirs start at 0.
  */
-function spanOf(entry: Entry, origin: number): { start: number; end: number | null; origin: number } {
+function spanOf(entry: JsonObject, origin: number): { start: number; end: number | null; origin: number } {
   const [t, lengthS] = [secondsAt(entry), (timeAt(entry, "duration_ms") ?? 0) / 1000];
-  const isOriginal = secondsAt(records(entry.requests)[0] as Entry) < Math.min(ROUNDING_S, t);
+  const isOriginal = secondsAt(records(entry.requests)[0] as JsonObject) < Math.min(ROUNDING_S, t);
   const start = origin + (isOriginal ? t - lengthS : t);
   // Nothing waits for one that ran in the background.
   return {
@@ -65,13 +66,13 @@ function spanOf(entry: Entry, origin: number): { start: number; end: number | nu
   };
 }
 
-function turnsOf(session: Entry): RecordedTurn[] {
+function recordedTurns(session: JsonObject): RecordedTurn[] {
   const blockTokens = tokensAt(session, "block_size");
   const [turns, tree] = [[] as RecordedTurn[], new BlockTree()];
 
   /** Adds an agent's requests and those of its sub-agents, and returns its last. `parent` is the request that started it. */
   function addAgent(
-    entries: Entry[],
+    entries: JsonObject[],
     origin: number,
     isDelegated: boolean,
     parent?: Placed,
@@ -95,14 +96,15 @@ function turnsOf(session: Entry): RecordedTurn[] {
       const joined = running.filter(({ end }) => end <= start + ROUNDING_S);
       running = running.filter((each) => !joined.includes(each));
       const before = [own.at(-1) ?? parent ?? [], joined.map(({ last }) => last)].flat();
-      // The recorded pause runs from the agent's own last reply, and so includes the sub-agents that it waited for.
-      const recorded = own.length > 0 && joined.length === 0 ? timeAt(entry, "think_time") : undefined;
+      // The recorded pause runs from the agent's last reply that has a time, over any sub-agents and requests since.
+      const recorded = own.at(-1)?.isTimed && joined.length === 0 ? timeAt(entry, "think_time") : undefined;
       const pauseS =
         before.length === 0 ? 0 : (recorded ?? Math.max(0, start - maxOf(before, ({ end }) => end)));
       const tokens = tokensAt(entry, "in");
       const { base, blocks } = tree.add(Array.isArray(entry.hash_ids) ? entry.hash_ids : []);
       const shared = Math.min(tokens, turns[base ?? -1]?.tokens ?? 0, blocks * blockTokens);
-      own.push({ turn: turns.length, start, end: start + (timeAt(entry, "api_time") ?? 0) });
+      const replyS = timeAt(entry, "api_time");
+      own.push({ turn: turns.length, start, end: start + (replyS ?? 0), isTimed: replyS !== undefined });
       const after = before.map(({ turn }) => turn);
       turns.push({
         after,
@@ -124,5 +126,5 @@ export const weka: SessionFormat = {
   name: "Weka",
   keys: ["id", "block_size", "requests"],
   isWhole: true,
-  read: ([row]) => ({ turns: inRow(row as Row, turnsOf) }),
+  read: ([row]) => ({ turns: inRow(row as Row, recordedTurns) }),
 };

@@ -27,8 +27,6 @@ export interface Workload {
   /** Endless, but under a schedule, and where a file of sessions is sent once. */
   sessions: IterableIterator<Session> | AsyncIterableIterator<Session>;
   sizes: Sizes;
-  /** Of a file of sessions: those that have been passed over so far, as they do not fit the context. */
-  skipped?: { sessions: number; requests: number };
 }
 
 export const PROBE = [
@@ -76,14 +74,7 @@ export function measuredWorkload(prompts: CellPrompts, draws: RoundDraws): Workl
   const make = (index: number): Session => sessionAt(prompts, first + index, () => lengths(index), repeat);
   if (load === "wave" || load === "closed") {
     if (!prompts.recorded) return { ...common, shape: load, sessions: endless(make) };
-    const skipped = { sessions: 0, requests: 0 };
-    return {
-      ...common,
-      shape: load,
-      hasDeadline: true,
-      skipped,
-      sessions: recordedSessions(prompts, draws, skipped),
-    };
+    return { ...common, shape: load, hasDeadline: true, sessions: recordedSessions(prompts, draws) };
   }
   function* whenDue(times: Iterable<number>): Generator<Session> {
     let index = 0;
@@ -94,11 +85,7 @@ export function measuredWorkload(prompts: CellPrompts, draws: RoundDraws): Workl
 }
 
 /** In the file's order: the whole file in a closed loop without an end of its own, and otherwise without end. */
-function* recordedSessions(
-  prompts: CellPrompts,
-  { repeat, lengths, unfit }: RoundDraws,
-  skipped: NonNullable<Workload["skipped"]>,
-): Generator<Session> {
+function* recordedSessions(prompts: CellPrompts, { repeat, lengths, unfit }: RoundDraws): Generator<Session> {
   const { load, concurrency, duration_s, requests } = prompts.settings;
   const [all, lanes] = [prompts.recorded as Records<RecordedSession>, concurrency ?? 1];
   const isCutOff = (duration_s ?? requests) !== null;
@@ -106,12 +93,8 @@ function* recordedSessions(
   const count = isCutOff || load === "wave" ? Number.POSITIVE_INFINITY : all.length;
   for (let [taken, sent] = [0, 0]; taken < count || sent < lanes; taken++) {
     const position = (first + taken) % all.length;
+    if (unfit?.has(position)) continue;
     const recorded = all.at(position) as RecordedSession;
-    if (unfit?.has(position)) {
-      skipped.sessions++;
-      skipped.requests += recorded.turns.length;
-      continue;
-    }
     const session = replayed(prompts, recorded, placeOf(0, first + taken + repeat / Math.PI));
     yield isCutOff && sent < lanes ? joinedAtRandom(session, recorded, lengths(taken), sent === 0) : session;
     sent++;

@@ -237,6 +237,43 @@ test("a round whose agents all pause past the deadline still lasts until then", 
   expect((await firstCell(out)).output_tok_s).toBeCloseTo(8 / 0.5);
 });
 
+test("a pause that Weka counts over requests without a time is that since the last", async () => {
+  const requests = [0, 100, 110].map((t) =>
+    request(t, [1], { api_time: t === 0 ? 2 : undefined, think_time: Math.max(0, t - 2) }),
+  );
+  const [{ turns }] = await read(fileOf({ id: "a", block_size: 64, requests }));
+  expect(turns.map(({ pauseS }) => pauseS)).toEqual([0, 98, 10]);
+});
+
+test("a concurrency that the file's sessions did not hold shows no capacity", async () => {
+  const sessions_file = fileOf(agent("a", 20, 0), agent("b", 2, 0), agent("c", 2, 0));
+  const { out } = await replay({ sessions_file, concurrency: [1, 3], slo: { ttft_ms: 10_000 } });
+  const { cells, goodput } = await summarize(out);
+  expect(cells.map(({ findings }) => findings.some(({ code }) => code === "sessions_drained"))).toEqual([
+    false,
+    true,
+  ]);
+  expect(goodput.capacity).toMatchObject([
+    { highest_concurrency: 1, loads: [{ outcome: "met" }, { outcome: "void" }] },
+  ]);
+});
+
+test("a session goes on past a failure, and then no table has the time of a task", async () => {
+  const sessions_file = fileOf(...ids(0, 6).map((at) => agent(`s${at}`, 4, 0)));
+  const { out, sessions } = await replay(
+    { sessions_file, concurrency: 2 },
+    { fault: "http_error", fault_rate: 0.15, fault_after: 2 },
+  );
+  const whole = sessions.filter((lines) => lines.every(({ ok }) => ok)).length;
+  expect([sessions.map(({ length }) => length), whole > 0 && whole < 6]).toEqual([Array(6).fill(4), true]);
+  const summary = await summarize(out);
+  expect(summary.cells[0]).toMatchObject({
+    sessions: { count: whole, task_s: { count: whole } },
+    intervals: { task_s: null },
+  });
+  expect(formatSummary(summary)).not.toContain("task");
+});
+
 test("a session that does not fit is counted and misses the SLO, until length_scale fits it", async () => {
   const config = {
     sessions_file: fileOf(agent("short", 2, 0), agent("long", 8, 0)),
@@ -252,6 +289,8 @@ test("a session that does not fit is counted and misses the SLO, until length_sc
     },
     findings: expect.arrayContaining([expect.objectContaining({ code: "requests_skipped" })]),
   });
+  const part = await replay({ ...config, requests: 1 }, { context_length: 600 });
+  expect((await firstCell(part.out)).goodput.share).toBe(0.2);
   const scaled = await replay({ ...config, length_scale: 0.5 }, { context_length: 600 });
   expect(scaled.streams.map((line) => [line.prompt_tokens, line.completion_tokens]).at(-1)).toEqual([581, 4]);
   await expect(replay(config, { context_length: 300 })).rejects.toThrow("2 of the file's 2 sessions");

@@ -192,6 +192,27 @@ describe("a line of a batch", () => {
     expect(await findingCodes(out)).not.toContain("short_output");
   });
 
+  test.each([
+    {
+      body: {
+        input: "Hi",
+        instructions: "Be brief",
+        text: { format: { type: "json_schema", name: "a", schema } },
+      },
+    },
+    {
+      params: { messages, system: "Be brief", output_config: { format: { type: "json_schema", schema } } },
+      custom_id: "r",
+    },
+    { model: "m", messages, system: "Be brief", format: schema },
+  ])("and a record of another API keep their schema, case %#", async (record) => {
+    const { bodyOf } = await send({ ...fileOf(record), backend: "vllm" });
+    expect(bodyOf("chat")).toMatchObject({
+      messages: [{ role: "system", content: "Be brief" }, ...messages],
+      response_format: { type: "json_schema", json_schema: { schema } },
+    });
+  });
+
   test("yields to a temperature that the arm sets", async () => {
     const { bodyOf, streams } = await send({
       ...batch({ temperature: 0.7 }),

@@ -7,6 +7,7 @@ import { IMPORT_FINDINGS } from "./imported.js";
 import { MACHINE_FINDINGS } from "./machine.js";
 import { MISSING_WORK_FINDINGS } from "./missing-work.js";
 import { QUEUEING_FINDINGS } from "./queueing.js";
+import { REPLAY_FINDINGS } from "./replays.js";
 import { SERVER_VIEW_FINDINGS } from "./server-view.js";
 import { SERVING_FINDINGS } from "./serving.js";
 import { AUDIO_FINDINGS } from "./speech.js";
@@ -21,6 +22,7 @@ export const FINDINGS = {
   ...QUEUEING_FINDINGS,
   ...SERVER_VIEW_FINDINGS,
   ...WORKLOAD_FINDINGS,
+  ...REPLAY_FINDINGS,
   ...TOKEN_FINDINGS,
   ...AUDIO_FINDINGS,
   ...MACHINE_FINDINGS,

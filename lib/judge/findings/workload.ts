@@ -282,19 +282,6 @@ function cacheMissed(cell: SummarizedCell): Observation | null {
   };
 }
 
-function requestsSkipped({ summary: { delivery, streams } }: SummarizedCell): Observation | null {
-  const { requests_skipped: skipped, sessions } = delivery;
-  if (skipped === 0) return null;
-  const what = sessions
-    ? `${numeral(sessions.skipped)} of ${plural(sessions.skipped + sessions.started, "session")}, with ${plural(skipped, "request")},`
-    : `${numeral(skipped)} of the trace's ${plural(skipped + streams, "request")}`;
-  return {
-    evidence: `${what} did not fit the context, and were not sent. They are the longest, so the load was lighter than the ${sessions ? "file" : "trace"}'s. They miss any SLO.`,
-    remedy: "Raise the server's context, or lower length_scale.",
-    weight: skipped,
-  };
-}
-
 /** A draft is kept as often as the text is easy to foresee, so under speculation the speed is that of the text. */
 function syntheticText(cell: SummarizedCell): Observation | null {
   const { table, rounds, okRows, settings } = cell;
@@ -326,6 +313,5 @@ export const WORKLOAD_FINDINGS = {
   long_output: { inCell: longOutput, bars: "lead" },
   no_answer: { inCell: noAnswer },
   cache_missed: { inCell: cacheMissed },
-  requests_skipped: { inCell: requestsSkipped },
   synthetic_text: { inCell: syntheticText },
 } satisfies Findings;

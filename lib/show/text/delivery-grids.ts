@@ -1,5 +1,6 @@
 import type { Delivery, TurnSummary } from "../../figures/delivery.js";
 import type { CellSummary } from "../../judge/cell.js";
+import { replaysSessions } from "../../read/settings.js";
 import { figure, numeral, percent } from "../../util/words.js";
 import type { Labels } from "../labels.js";
 import type { Grid, GridColumn } from "./grid.js";
@@ -75,7 +76,8 @@ const TURN_COLUMNS: (GridColumn & { text(turn: TurnSummary): string | null })[] 
 /** Conversations turn by turn. Of long ones, the first turns and the last. */
 export function turnGrids(cells: CellSummary[], labels: Labels): Grid[] {
   const rows = cells.flatMap((cell) => {
-    const turns = cell.by_turn && cell.by_turn.length > 1 ? cell.by_turn : [];
+    // A file's sessions have nothing in common at one turn.
+    const turns = cell.by_turn && cell.by_turn.length > 1 && !replaysSessions(cell) ? cell.by_turn : [];
     const shown = turns.filter((_, at) => at < MAX_TURNS_SHOWN - 1 || at === turns.length - 1);
     return shown.map((turn, at) => ({
       heading: at === 0 ? labels.cell(cell) : undefined,

@@ -2,7 +2,7 @@ import { mainWorkload } from "../../figures/cell-summary.js";
 import type { CellSummary } from "../../judge/cell.js";
 import { outsideSearches } from "../../judge/searches.js";
 import { keyOfArm, keyOfCell } from "../../read/run.js";
-import { LOAD_LEVELS, replaysSessions, type SettingKey } from "../../read/settings.js";
+import { LOAD_LEVELS, type SettingKey } from "../../read/settings.js";
 import { groupBy, unique } from "../../util/collections.js";
 import { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
@@ -80,11 +80,9 @@ export function briefGrids(
     );
     const columns = [...briefColumns(own, own[0].speech), agreementColumn(summary)];
     const last = pointsToFindings ? findingsColumn(summary) : [];
-    // A file's sessions have nothing in common at one turn.
-    const turns = turnGrids(
-      own.filter((cell) => !replaysSessions(cell)),
-      labels,
-    ).filter(({ rows }) => cells.length + rows.length <= MAX_BRIEF_ROWS_WITH_TURNS);
+    const turns = turnGrids(own, labels).filter(
+      ({ rows }) => cells.length + rows.length <= MAX_BRIEF_ROWS_WITH_TURNS,
+    );
     return [...gridMaker(own, labels, narrow)(columns, last, true), ...turns];
   });
 }

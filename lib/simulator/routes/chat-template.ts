@@ -1,12 +1,11 @@
 // One conversation gives one prompt, in whichever API's words it comes.
 import { z } from "zod";
 import { record, records, text } from "../../util/loose.js";
+import type { JsonObject } from "../../util/parse-json.js";
 import { seedOf } from "../../util/random.js";
 import { parseJson } from "../../util/text.js";
 import { answerText, type SimTool } from "../answer.js";
 import { type SimPrompt, tokenizeChat } from "../tokenizer.js";
-
-type Fields = Record<string, unknown>;
 
 const part = z.looseObject({});
 export const contentSchema = z.union([z.string(), z.array(part)]).nullish();
@@ -19,7 +18,7 @@ const IMAGE_TOKENS = 64;
 const imageText = (given: unknown): string =>
   answerText(seedOf(String(given).replace(/^data:[^,]*,/, "")), 0, IMAGE_TOKENS);
 
-const callText = ({ name, input, arguments: given = input }: Fields): string =>
+const callText = ({ name, input, arguments: given = input }: JsonObject): string =>
   `${name} ${JSON.stringify(typeof given === "string" ? (parseJson(given) ?? given) : given)}`;
 
 function partTexts(content: unknown): string[] {
@@ -34,7 +33,7 @@ function partTexts(content: unknown): string[] {
 }
 
 /** The text of each of the template's messages. */
-function contentsOf(items: Fields[]): string[] {
+function contentsOf(items: JsonObject[]): string[] {
   const contents: string[][] = [];
   let isInReply = false;
   for (const item of items) {
@@ -62,8 +61,8 @@ function contentsOf(items: Fields[]): string[] {
 
 /** The tools follow the first message, as in most templates. Those that are returned may be called. */
 export function templated(
-  items: Fields[],
-  { tools: given, tool_choice: choice }: { tools?: Fields[] | null; tool_choice?: unknown } = {},
+  items: JsonObject[],
+  { tools: given, tool_choice: choice }: { tools?: JsonObject[] | null; tool_choice?: unknown } = {},
 ): { prompt: SimPrompt; tools: SimTool[] } {
   const tools = (given ?? []).map((tool) => {
     const { name, description, input_schema, parameters = input_schema } = record(tool.function ?? tool);
