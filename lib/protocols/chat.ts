@@ -1,9 +1,10 @@
+// OpenAI's chat completions, and its plain completions, whose replies are alike.
+
 import type { ChatCompletionCreateParams, CompletionCreateParams } from "openai/resources";
 import type { Settings } from "../plan/cell.js";
 import { amount, count, errorText, record, records, text } from "../util/loose.js";
 import { isRecord } from "../util/text.js";
 import { type Image, type Message, type Prompt, promptText } from "../workload/prompt.js";
-// OpenAI's chat completions, and its plain completions, whose replies are alike.
 import { FEATURES, type Request } from "../workload/request.js";
 import type { CallPiece, Protocol, StreamEvent } from "./protocol.js";
 

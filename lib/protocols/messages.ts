@@ -1,10 +1,11 @@
+// Anthropic's Messages API.
+
 import type { Settings } from "../plan/cell.js";
 import { sumOf } from "../util/collections.js";
 import { count, errorText, record, records, text } from "../util/loose.js";
 import type { JsonObject } from "../util/parse-json.js";
 import { isRecord, parseJson } from "../util/text.js";
 import { type Image, inlineImage, type Message, type Prompt, promptText } from "../workload/prompt.js";
-// Anthropic's Messages API.
 import { FEATURES, isSystem, type Request } from "../workload/request.js";
 import {
   type BackendRequest,

@@ -1,10 +1,11 @@
+// Ollama's own API.
+
 import type { ChatRequest, GenerateRequest } from "ollama";
 import type { Settings } from "../plan/cell.js";
 import { recordOf } from "../util/collections.js";
 import { amount, count, errorText, record, records, text } from "../util/loose.js";
 import { parseJson } from "../util/text.js";
 import { imagesIn, inlineImage, type Message, messageText, promptText } from "../workload/prompt.js";
-// Ollama's own API.
 import { FEATURES, type Request } from "../workload/request.js";
 import { functionTools } from "./chat.js";
 import { type CallPiece, type Protocol, type Spellings, type StreamEvent, spelt } from "./protocol.js";

@@ -1,10 +1,11 @@
+// OpenAI's Responses API.
+
 import type { ResponseCreateParams } from "openai/resources/responses/responses";
 import type { Settings } from "../plan/cell.js";
 import { count, errorText, record, records, text } from "../util/loose.js";
 import type { JsonObject } from "../util/parse-json.js";
 import { isRecord } from "../util/text.js";
 import type { Image, Message, Prompt } from "../workload/prompt.js";
-// OpenAI's Responses API.
 import { FEATURES, type Request } from "../workload/request.js";
 import { readTimings } from "./chat.js";
 import {
