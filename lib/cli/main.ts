@@ -10,6 +10,7 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Subcommand>
   ["compare", "Compare arms, or a new run with an old one", () => import("./commands/compare.js")],
   ["report", "Write an HTML page with charts and methods", () => import("./commands/report.js")],
   ["import", "Turn another tool's results into stream lines", () => import("./commands/import.js")],
+  ["record", "Record your own traffic, to replay it without its text", () => import("./commands/record.js")],
   ["check", "Try a plan's servers, models and caps once", () => import("./commands/check.js")],
   ["init [file]", "Write an arms file for the servers on this machine", () => import("./commands/init.js")],
   ["calibrate", "Measure this machine's timing error", () => import("./commands/calibrate.js")],

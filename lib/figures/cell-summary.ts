@@ -4,6 +4,7 @@ import { NOT_NUMERIC } from "../read/stream-table.js";
 import { countOf, groupBy, recordOf, sumOf, tally } from "../util/collections.js";
 import { type Distribution, distributionOf, known } from "../util/distribution.js";
 import { type Backlog, backlogOf } from "./backlog.js";
+import { type CacheMisses, cacheMissesOf } from "./cache-misses.js";
 import { byTurn, type Delivery, deliveryOf, type TurnSummary } from "./delivery.js";
 import { type Estimate, estimateOf, type Interval, intervalOf, roundValues } from "./estimate.js";
 import type { Figure } from "./figure.js";
@@ -57,6 +58,7 @@ export type CellFigures = CellRef &
     by_turn: TurnSummary[] | null;
     /** Of conversations and agents. `count` is of the whole ones, on which `task_s` rests. */
     sessions: ({ count: number } & Within<"sessions">) | null;
+    cache_misses: CacheMisses | null;
     sampling: Sampling;
     memory: Within<"memory">;
     /** What the server itself says. */
@@ -137,6 +139,7 @@ export function summarizeCell(measured: MeasuredCell): SummarizedCell {
     delivery: deliveryOf(cell),
     by_turn,
     sessions: by_turn && { count: wholeSessions(cell), ...valuesWithin("sessions") },
+    cache_misses: cacheMissesOf(cell),
     sampling: samplingOf(cell, intervals),
     memory: valuesWithin("memory"),
     server: Object.values(server).some((value) => value !== null) ? server : null,

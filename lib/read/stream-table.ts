@@ -21,6 +21,7 @@ const TEXTS = [
   "stamp_source",
   "token_check",
   "output_format",
+  "cache_miss_cause",
   "audio_verdict",
   "audio_problems",
 ] as const;

@@ -6,10 +6,12 @@ import type { PlannedRound } from "../plan/order.js";
 import { type RoundLine, TEXT_VERSION } from "../schema/round-line.js";
 import { DETAIL_NAMES, DETAILS } from "../schema/stream-details.js";
 import type { StreamLine } from "../schema/stream-line.js";
+import { CacheWatch } from "../send/cache-watch.js";
 import type { Client } from "../send/client.js";
 import { awaitRetryAfter, GiveUp, ServerLost, whileBusy } from "../send/failures.js";
 import { LineFormat } from "../send/lines.js";
 import { Round, type RoundOutcome, type RoundSetup } from "../send/round.js";
+import { realKind } from "../server/kinds/index.js";
 import { figuresBetween } from "../server/metrics-page.js";
 import { type CountedPrompt, PromptCheck } from "../server/prompt-check.js";
 import type { Server } from "../server/server.js";
@@ -17,6 +19,7 @@ import { Sizer, type Sizing } from "../server/sizing.js";
 import { Tokenizers } from "../server/tokenizers.js";
 import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
+import { ensure } from "../util/collections.js";
 import { randomId, seededRandom } from "../util/random.js";
 import { roughTokens } from "../util/tokens.js";
 import { optional } from "../wire/control.js";
@@ -62,6 +65,7 @@ export class SendSteps {
   private readonly probes = new Map<string, CountedPrompt>();
   private readonly checkedPrompts = new Set<Cell>();
   private readonly fit: ContextFit;
+  private readonly cacheWatches = new Map<Cell, CacheWatch>();
   private readonly reportedStarts = new Set<string>();
 
   constructor(
@@ -168,6 +172,12 @@ export class SendSteps {
       workload,
       labels,
       {
+        cacheWatch: ensure(
+          this.cacheWatches,
+          cell,
+          () =>
+            new CacheWatch(realKind(client.backend, server.currentFacts), machine.restOf(cell.settings) ?? 0),
+        ),
         onEnd: (line, request) => {
           check?.add(line, request);
           mayBeForced ||= !endsByItself(request);
@@ -280,7 +290,7 @@ export class SendSteps {
     { cell, server, client }: ReadyCell,
     workload: Workload,
     labels: Pick<StreamLine, "round_id" | "repeat">,
-    listeners: Pick<RoundSetup, "onEnd" | "onQuiet"> = {},
+    listeners: Pick<RoundSetup, "onEnd" | "onQuiet" | "cacheWatch"> = {},
   ): Promise<RoundOutcome & { tokens: number }> {
     const { store, format } = this;
     const isMeasured = workload.purpose === "measured";

@@ -68,6 +68,29 @@ const sessionFields = {
   pause_cut_s: float("What max_pause_s cut from the pause before this stream").nullable(),
 };
 
+export const CACHE_MISS_CAUSES = [
+  "prompt_changed",
+  "reply_changed",
+  "evicted",
+  "not_resumed",
+  "unknown",
+] as const;
+export type CacheMissCause = (typeof CACHE_MISS_CAUSES)[number];
+
+const turnFields = {
+  cache_missed_tokens: integer(
+    "What recurs of the turn before, prompt and reply, less what the cache served; null in a first turn, or without the server's count",
+  ).nullable(),
+  cache_miss_cause: oneOf(
+    [...CACHE_MISS_CAUSES],
+    "What most of those are put down to; null without a miss",
+  ).nullable(),
+  changed_message: integer(
+    "Under prompt_changed, the recorded message with the change, from 0; null if unknown, or in the tools",
+  ).nullable(),
+  changed_token: integer("Under prompt_changed, about how many tokens stand before the change").nullable(),
+};
+
 /** By feature, the fields that a run's lines have only when it uses that. */
 export const FEATURE_FIELDS = {
   speech: speechFields,
@@ -75,6 +98,7 @@ export const FEATURE_FIELDS = {
   images: imageFields,
   format: formatFields,
   sessions: sessionFields,
+  turns: turnFields,
 };
 
 export const agentFields = {
@@ -83,6 +107,7 @@ export const agentFields = {
   ...imageFields,
   ...formatFields,
   ...sessionFields,
+  ...turnFields,
 };
 
 export type OptionalFields = z.infer<z.ZodObject<typeof speechFields & typeof agentFields>>;

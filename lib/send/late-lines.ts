@@ -25,12 +25,20 @@ export interface Exchanged {
   prompt: string;
 }
 
+/** Gives more of a line's fields, once no stream is open. */
+type Later = () => Promise<Measured>;
+
 /** Hands over lines once the work that was put off is done, so that the next request need not wait for it. */
 export class LateLines {
   /** Why some lines were not counted after all. */
   countFailure: string | null = null;
   private readonly waiting = new Set<Promise<void>>();
-  private readonly uncounted: { line: StreamLine; stream: Exchanged; recounting: Recounting }[] = [];
+  private readonly uncounted: {
+    line: StreamLine;
+    stream: Exchanged;
+    recounting?: Recounting;
+    later?: Later;
+  }[] = [];
   private uncountedBytes = 0;
   private failure: unknown;
 
@@ -42,11 +50,12 @@ export class LateLines {
   ) {}
 
   /** Returns a promise only when the caller should wait for it. */
-  add(line: StreamLine, stream: Exchanged): Promise<void> | undefined {
-    const recounting = this.counter && line.ok && !line.client_paused && stream.meter.recounting();
-    if (recounting && this.uncountedBytes < MAX_UNCOUNTED_BYTES) {
-      this.uncountedBytes += LINE_BYTES + recounting.heldBytes + stream.prompt.length;
-      return void this.uncounted.push({ line, stream, recounting });
+  add(line: StreamLine, stream: Exchanged, later?: Later): Promise<void> | undefined {
+    const recounting =
+      (this.counter && line.ok && !line.client_paused && stream.meter.recounting()) || undefined;
+    if ((recounting ?? later) && this.uncountedBytes < MAX_UNCOUNTED_BYTES) {
+      this.uncountedBytes += LINE_BYTES + (recounting?.heldBytes ?? 0) + stream.prompt.length;
+      return void this.uncounted.push({ line, stream, recounting, later });
     }
     const rest = stream.meter.afterwards();
     if (!rest) return void this.onLine(line, stream);
@@ -69,15 +78,15 @@ export class LateLines {
         batch.map(
           ({ recounting }) =>
             counter &&
-            recounting.by(counter).catch((error) => {
+            recounting?.by(counter).catch((error) => {
               // The server's words may repeat the text.
               this.countFailure ??=
                 error instanceof HttpError ? `HTTP ${error.status}` : describeError(error);
             }),
         ),
       );
-      for (const [at, { line, stream }] of batch.entries())
-        this.onLine(Object.assign(line, counted[at]), stream);
+      for (const [at, { line, stream, later }] of batch.entries())
+        this.onLine(Object.assign(line, counted[at], await later?.()), stream);
     }
     if (this.uncountedBytes >= MAX_UNCOUNTED_BYTES)
       this.countFailure ??= `its later streams passed the limit of ${MAX_UNCOUNTED_BYTES / MIB} MiB. Use shorter rounds`;

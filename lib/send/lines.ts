@@ -42,6 +42,7 @@ export class LineFormat {
       tools: features.includes(FEATURES.tools) || plan.some(({ extra_body }) => extra_body.tools),
       images: features.includes(FEATURES.images),
       format: features.includes("response_format"),
+      turns: plan.some(({ turns }) => turns && turns !== 1),
       sessions: plan.some(({ sessions_file }) => sessions_file),
     };
     function isUsed(name: string): boolean {

@@ -8,6 +8,7 @@ import { OpenSession } from "../workload/open-session.js";
 import { type Request, requestText } from "../workload/request.js";
 import type { Session } from "../workload/session.js";
 import type { Workload } from "../workload/workload.js";
+import type { CacheWatch, Sequel } from "./cache-watch.js";
 import type { Client, ReadyStream } from "./client.js";
 import { type ClientFigures, ClientLoad } from "./client-load.js";
 import { blamesServer } from "./failures.js";
@@ -42,6 +43,7 @@ export interface RoundSetup {
   /** `inDepth` also asks whether it can still generate. */
   isServerLost(inDepth: boolean): Promise<boolean>;
   counter?: Counter;
+  cacheWatch?: CacheWatch;
   /** Hears of each stream as it ends. Its line may come only after the last. */
   onEnd?(line: StreamLine, request: Request): void;
   /** The last stream has ended, and the counting is about to begin. */
@@ -77,6 +79,8 @@ export class Round implements Sender {
   private isWasted = false;
   private failuresInARow = 0;
   private sessions = 0;
+  /** For the sessions that share their text. */
+  private readonly sentUpTo = new Map<number, number>();
   private doubt: Promise<void> | null = null;
 
   constructor(private readonly setup: RoundSetup) {
@@ -99,6 +103,10 @@ export class Round implements Sender {
 
   get requestsLeft(): number {
     return (this.setup.workload.requests ?? Number.POSITIVE_INFINITY) - this.counts.streams;
+  }
+
+  get traffic(): number {
+    return this.counts.streams + this.counts.ok + this.counts.failed;
   }
 
   get deadline(): number {
@@ -145,7 +153,11 @@ export class Round implements Sender {
   }
 
   open(session: Session): OpenSession {
-    return new OpenSession(session, this.setup.workload.sizes);
+    return new OpenSession(
+      session,
+      this.setup.workload.sizes,
+      session.sharesText ? this.sentUpTo : undefined,
+    );
   }
 
   takeNext(): OpenSession | undefined {
@@ -162,6 +174,7 @@ export class Round implements Sender {
     stream: ReadyStream,
     link: Link | Failure,
     place: Partial<StreamLine>,
+    sequel?: Sequel,
   ): Promise<StreamLine | null> {
     if (this.stopped) return null;
     const stream_index = this.counts.streams++;
@@ -180,7 +193,15 @@ export class Round implements Sender {
     this.account(line);
     const { meter, request } = stream;
     this.setup.onEnd?.(line, request);
-    await this.lines.add(line, { meter, prompt: this.client.settings.save_text ? requestText(request) : "" });
+    const { streams, ok, failed } = this.counts;
+    // Two requests alone are two sends and two ends.
+    const hadCompany = streams > ok + failed || this.traffic - Number(sequel?.traffic) > 4;
+    const later = this.setup.cacheWatch?.judge(line, sequel, hadCompany, this.client);
+    await this.lines.add(
+      line,
+      { meter, prompt: this.client.settings.save_text ? requestText(request) : "" },
+      later,
+    );
     return line.ok ? line : null;
   }
 

@@ -63,6 +63,8 @@ export interface ServerKind extends BackendTraits {
   closesAfterStream?: boolean;
   /** Unless a request says how much context to hold, it cuts a longer prompt in silence. This names what sets the context then. */
   contextSetting?: string;
+  /** Its cache serves a prefix to the token, and not in blocks. */
+  cachesByToken?: boolean;
   /** Matches the names of the server's own processes on a GPU. */
   processName?: RegExp;
   /** What makes a managed server listen at `url`. */

@@ -5,6 +5,7 @@ import { sleep } from "../util/wait.js";
 import type { Failure, Link } from "../wire/link.js";
 import type { OpenSession } from "../workload/open-session.js";
 import type { Session, Turn } from "../workload/session.js";
+import type { Sequel } from "./cache-watch.js";
 import type { Client, ReadyStream } from "./client.js";
 import type { ClientLoad } from "./client-load.js";
 
@@ -22,12 +23,19 @@ export interface Sender {
   readonly stopped: boolean;
   readonly elapsedS: number;
   readonly requestsLeft: number;
+  /** Counts the sends and the ends of streams. */
+  readonly traffic: number;
   /** No turn starts after this time. */
   readonly deadline: number;
   open(session: Session): OpenSession;
   takeNext(): OpenSession | undefined;
   newSessionId(): string;
-  send(stream: ReadyStream, link: Link | Failure, place: Partial<StreamLine>): Promise<StreamLine | null>;
+  send(
+    stream: ReadyStream,
+    link: Link | Failure,
+    place: Partial<StreamLine>,
+    sequel?: Sequel,
+  ): Promise<StreamLine | null>;
 }
 
 /** A session whose first request is ready. */
@@ -59,6 +67,20 @@ export async function sendSession(
 ): Promise<End> {
   const [{ session }, session_id, tStart] = [opening, round.newSessionId(), now()];
   const { turns, joined, goesOn } = session.session;
+  const answered = new Map<number, Pick<Sequel, "traffic" | "tEnd">>();
+
+  function sequelAt(index: number): Sequel | undefined {
+    const previous = turns[index]?.after[0] as number;
+    const [before, recurrence] = [answered.get(previous), session.recurrenceAt(index)];
+    return (
+      before &&
+      recurrence && {
+        ...before,
+        recurrence,
+        pair: () => [session.requestAt(previous), session.requestAt(index)],
+      }
+    );
+  }
 
   async function send(
     index: number,
@@ -66,7 +88,9 @@ export async function sendSession(
     opened: Link | Failure,
     own: Partial<StreamLine>,
   ): Promise<End> {
-    const line = await round.send(stream, opened, { ...own, session_id });
+    const { traffic } = round;
+    const line = await round.send(stream, opened, { ...own, session_id }, sequelAt(index));
+    if (line) answered.set(index, { traffic, tEnd: line.t_end });
     if (!line && goesOn && !round.stopped) return now() + PAUSE_AFTER_FAILURE_S;
     if (line && turns.length > 1)
       session.noteReply(index, line, (session.isAnswerNeeded(index) && stream.meter.texts().answer) || "");

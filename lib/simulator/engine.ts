@@ -9,6 +9,7 @@ import type { Job } from "./job.js";
 import type { Fault, SimOptions } from "./options.js";
 import { HttpError, type Reply } from "./reply.js";
 import type { Timeline } from "./timeline.js";
+import { withReply } from "./tokenizer.js";
 import type { TruthLog } from "./truth-log.js";
 
 /** Gives jobs their slots, faults and speed. */
@@ -94,6 +95,9 @@ export class Engine {
     this.totals.preemptions += generation.preemptions;
     this.totals.queueS += Math.max(0, (generation.started as number) - this.dueAt(generation));
     this.totals.requests++;
+    const { model, prompt } = generation.job;
+    if (this.options.prefix_cache && generation.outcome === "done")
+      model.cache.use(withReply(prompt, generation.replyText));
     const [next] = this.queued;
     if (this.batch) this.wake(this.batch);
     else if (next) this.start(next, now());

@@ -80,6 +80,16 @@ export class Generation implements JobState {
     return { name, arguments: call.pieces.slice(0, this.tokens - reasoningTokens).join("") };
   }
 
+  /** All its output, as the chat template would word it in a later prompt. */
+  get replyText(): string {
+    const { prompt, output } = this.job;
+    const reasoning = answerText(~prompt.seed, 0, Math.min(this.tokens, output.reasoningTokens));
+    const { call } = this;
+    return [reasoning, this.answer(this.tokens), call && `${call.name} ${call.arguments}`]
+      .filter(Boolean)
+      .join("\n");
+  }
+
   /** The answer within the first `tokens` tokens of output. */
   answer(tokens: number): string {
     const { prompt, output, format } = this.job;

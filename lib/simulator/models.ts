@@ -1,3 +1,4 @@
+import { firstPassing, maxOf } from "../util/collections.js";
 import type { SimOptions } from "./options.js";
 import { BLOCK_TOKENS, type SimPrompt } from "./tokenizer.js";
 
@@ -5,7 +6,7 @@ export interface SimModel {
   name: string;
   contextLength: number;
   readyAt: number;
-  cache: PrefixCache;
+  cache: Pick<PrefixCache, "use">;
 }
 
 /** Which models exist, and the one that is in memory. */
@@ -30,7 +31,7 @@ export class Models {
       name,
       contextLength: contextLength ?? this.options.context_length,
       readyAt: time + this.options.load_ms / 1000,
-      cache: new PrefixCache(),
+      cache: this.options.cache_prompts ? new LastPrompts(this.options.cache_prompts) : new PrefixCache(),
     };
     return this.loaded;
   }
@@ -42,6 +43,27 @@ export class Models {
 
 function sameModel(a: string, b: string): boolean {
   return a === b || a === `${b}:latest` || b === `${a}:latest`;
+}
+
+type Cached = Pick<SimPrompt, "blocks" | "tokens">;
+
+/** The last token is always computed, since the first output comes from it. */
+const served = (blocks: number, tokens: number): number =>
+  Math.max(0, Math.min(blocks * BLOCK_TOKENS, tokens - 1));
+
+/** Holds a few prompts, as a server's slots do. One that goes on from another takes its place. */
+class LastPrompts {
+  private held: number[][] = [];
+
+  constructor(private readonly most: number) {}
+
+  use({ blocks, tokens }: Cached): number {
+    const sharedWith = (other: number[]) =>
+      firstPassing(Math.min(other.length, blocks.length), (at) => other[at] !== blocks[at]);
+    const hits = maxOf(this.held, sharedWith);
+    this.held = [...this.held.filter((other) => sharedWith(other) < other.length), blocks].slice(-this.most);
+    return served(hits, tokens);
+  }
 }
 
 const BLOCKS_PER_GENERATION = 2 ** 20;
@@ -56,7 +78,7 @@ export class PrefixCache {
   private recentBlocks = 0;
 
   /** Returns how many of the prompt's first tokens were already held, and holds them all from now on. */
-  use({ blocks, tokens }: SimPrompt): number {
+  use({ blocks, tokens }: Cached): number {
     let hits = 0;
     while (hits < blocks.length) {
       const key = blocks[hits] as number;
@@ -66,8 +88,7 @@ export class PrefixCache {
       do hits++;
       while (hits < blocks.length && known[hits] === blocks[hits]);
     }
-    // The last token is always computed, since the first output comes from it.
-    return Math.max(0, Math.min(hits * BLOCK_TOKENS, tokens - 1));
+    return served(hits, tokens);
   }
 
   private keep(key: number, blocks: number[]): void {

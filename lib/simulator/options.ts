@@ -86,6 +86,10 @@ export const simOptionsSchema = z.strictObject({
     .describe("How much speed differs from one start to the next: the deviation of its logarithm"),
   max_queue: unset(count, "Requests that may wait for a slot, beyond which come 503s; by default unlimited"),
   prefix_cache: z.boolean().default(true).describe("Skip the prefill of a prompt's start, if seen before"),
+  cache_prompts: unset(
+    positiveCount,
+    "Prompts that the prefix cache holds, beyond which it evicts the oldest; by default very many",
+  ),
   load_ms: milliseconds.default(0).describe("Time to load a model"),
   start_ms: milliseconds.default(0).describe("Time before the server listens"),
   context_length: positiveCount

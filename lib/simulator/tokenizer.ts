@@ -9,12 +9,15 @@ export interface SimPrompt {
   blocks: number[];
   /** A hash of the whole text, which decides the answer. */
   seed: number;
+  /** Where the counting and the two hashes stood at its end. */
+  end: { tokens: number; low: number; high: number };
 }
 
 const TEMPLATE_TOKENS_PER_MESSAGE = 3;
 const TEMPLATE_TOKENS_TO_ANSWER = 2;
 
 const LINE_BREAK = 10;
+const START = { tokens: 0, low: 0x811c9dc5 | 0, high: 0x2545f491 };
 
 const SPACE = 0;
 const LETTER = 1;
@@ -36,13 +39,11 @@ function kindOf(code: number): number {
  * A word, a digit or a punctuation mark is a token. One pass counts and hashes, and builds no strings. The template's
  * tokens at each of the `breaks` between messages are cached with them.
  */
-export function tokenize(text: string, templateTokens = 0, breaks: number[] = []): SimPrompt {
+export function tokenize(text: string, templateTokens = 0, breaks: number[] = [], start = START): SimPrompt {
   const blocks: number[] = [];
-  let tokens = 0;
+  let { tokens, low, high } = start;
   let passed = 0;
   let previous = SPACE;
-  let low = 0x811c9dc5 | 0;
-  let high = 0x2545f491;
   for (let index = 0; index < text.length; index++) {
     const code = text.charCodeAt(index);
     const kind = kindOf(code);
@@ -58,7 +59,14 @@ export function tokenize(text: string, templateTokens = 0, breaks: number[] = []
     low = Math.imul(low ^ code, 0x01000193);
     high = Math.imul(high ^ code, 0x5bd1e995);
   }
-  return { text, tokens: tokens + templateTokens, blocks, seed: low ^ high };
+  return { text, tokens: tokens + templateTokens, blocks, seed: low ^ high, end: { tokens, low, high } };
+}
+
+/** The prompt with its reply, as the next turn of a conversation would hold them. */
+export function withReply(prompt: SimPrompt, reply: string): Pick<SimPrompt, "blocks" | "tokens"> {
+  const isChat = prompt.tokens > prompt.end.tokens;
+  const { blocks, tokens } = tokenize(`\n${reply}`, 0, isChat ? [0] : [], prompt.end);
+  return { blocks: prompt.blocks.concat(blocks), tokens };
 }
 
 /** A hash of each token that `tokenize` counts. */

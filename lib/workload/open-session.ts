@@ -1,7 +1,9 @@
 import type { StreamLine } from "../schema/stream-line.js";
+import { roughTokens } from "../util/tokens.js";
+import type { Recurrence } from "./cache-miss.js";
 import type { Sizes } from "./cell-prompts.js";
 import type { Message, Prompt } from "./prompt.js";
-import type { Request } from "./request.js";
+import { type Request, requestText } from "./request.js";
 import type { Passage, Session, Turn } from "./session.js";
 import type { Writer } from "./writer.js";
 
@@ -10,19 +12,21 @@ interface Heard {
   promptTokens: number | null;
   answer?: string;
   answerTokens?: number | null;
+  /** It had reasoning or calls, which are not sent back. */
+  hadMore?: boolean;
 }
 
 /** A session that is being sent. It makes each turn's request, from the replies so far. */
 export class OpenSession {
   readonly first: number;
   private readonly heard = new Map<number, Heard>();
-  /** By the turn whose own text it is, how far into a prompt a passage has been sent. */
-  private readonly sentUpTo = new Map<number, number>();
   private ofFill: Partial<StreamLine> = {};
 
   constructor(
     readonly session: Session,
     private readonly sizes: Sizes,
+    /** By its place in the corpus, how far into a prompt a passage has been sent. */
+    private readonly sentUpTo = new Map<number, number>(),
   ) {
     this.first = session.joined?.turn ?? 0;
   }
@@ -51,7 +55,39 @@ export class OpenSession {
   }
 
   noteReply(index: number, line: StreamLine, answer: string): void {
-    this.heard.set(index, { promptTokens: line.prompt_tokens, answer, answerTokens: answerTokens(line) });
+    const hadMore = !!(line.reasoning_chars || line.reasoning_tokens || line.tool_calls);
+    this.heard.set(index, {
+      promptTokens: line.prompt_tokens,
+      answer,
+      answerTokens: answerTokens(line),
+      hadMore,
+    });
+  }
+
+  /** What its prompt holds of the first turn that it waits for. Undefined if that was not answered, or not counted. */
+  recurrenceAt(index: number): Recurrence | undefined {
+    const { after, passage, recurrence, reply, messages } = this.turnAt(index);
+    const {
+      promptTokens: prefix,
+      answerTokens: live,
+      hadMore = false,
+    } = this.heard.get(after[0] as number) ?? {};
+    if (!prefix || live === undefined) return undefined;
+    if (passage) return recurrence;
+    if (reply === "live") return { prefix, changed: 0, reply: live ?? 0, isReplyChanged: hadMore };
+    const recorded = messages.slice(
+      0,
+      Math.max(
+        0,
+        messages.findIndex(({ role }) => role !== "assistant"),
+      ),
+    );
+    return {
+      prefix,
+      changed: 0,
+      reply: reply ?? roughTokens(requestText({ messages: recorded })),
+      isReplyChanged: true,
+    };
   }
 
   requestAt(index: number): Request {
@@ -99,20 +135,21 @@ export class OpenSession {
   private generated(index: number): Built {
     const { writer, frame } = this.sizes as { writer: Writer; frame: number };
     const { messages, passage } = this.turnAt(index) as Required<Turn>;
-    const branches = this.lineage(index).map((at) => ({ at, ...(this.turnAt(at).passage as Passage) }));
-    const head = frame + writer.openingTokens;
-    // A question's closing is no part of the prompts that go on from it.
-    const passageEnd = head + writer.roomIn(passage.tokens - frame);
+    const own = this.lineage(index).map((at) => this.turnAt(at).passage as Passage);
+    const branches = [...(own[0]?.trunk ?? []), ...own];
     let cacheable_tokens = 0;
-    for (const [nth, { at, shared }] of branches.entries()) {
-      const [end, sent] = [
-        Math.min(passageEnd, branches[nth + 1]?.shared ?? passageEnd),
-        this.sentUpTo.get(at) ?? 0,
-      ];
-      if (sent > shared) cacheable_tokens = Math.round(Math.min(end, sent));
-      this.sentUpTo.set(at, Math.max(end, sent));
+    for (const [nth, { place, shared }] of branches.entries()) {
+      const end = Math.min(passage.tokens, branches[nth + 1]?.shared ?? passage.tokens);
+      const sent = this.sentUpTo.get(place) ?? 0;
+      if (sent > shared) cacheable_tokens = Math.min(end, sent);
+      this.sentUpTo.set(place, Math.max(end, sent));
     }
-    const starts = branches.map(({ shared, place }) => ({ start: Math.max(0, shared - head), place }));
+    const head = frame + writer.openingTokens;
+    const starts = branches.map(({ shared, place, tokens }) => ({
+      start: Math.max(0, shared - head),
+      place,
+      question: tokens - frame,
+    }));
     const content = writer.question(passage.tokens - frame, writer.along(starts));
     const last = messages.at(-1) as Message;
     return {

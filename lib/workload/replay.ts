@@ -1,11 +1,11 @@
 import type { Settings } from "../plan/cell.js";
-import { maxOf } from "../util/collections.js";
+import { maxOf, recordOf } from "../util/collections.js";
 import type { Random } from "../util/random.js";
 import { type CellPrompts, framed } from "./cell-prompts.js";
 import { placeOf } from "./conversations.js";
 import type { Prompt } from "./prompt.js";
 import { type Demand, demandOfText } from "./request.js";
-import type { RecordedSession, RecordedTurn, Session, Turn } from "./session.js";
+import type { Passage, RecordedSession, RecordedTurn, Session, Turn } from "./session.js";
 
 // A file's sessions as a cell sends them.
 
@@ -44,25 +44,42 @@ export function demandOf(settings: Settings, { turns, tools }: RecordedSession):
   return demandOfText(settings, { messages, tools }, settings.max_tokens as number);
 }
 
-/** Its marker is new in every replay, and its generated text is that of its `place` in the corpus. */
-export function replayed(
-  prompts: CellPrompts,
-  { id, turns, tools }: RecordedSession,
-  place: number,
-): Session {
-  const { settings } = prompts;
-  const opening = framed(prompts, shortened(settings, turns[0]?.messages ?? [{ role: "user", content: "" }]));
+/** What makes one replay's text its own: the messages that open it, with their marker, and its place in the corpus. */
+export interface Salt {
+  opening: Prompt;
+  place: number;
+}
+
+export const saltFor = (prompts: CellPrompts, { turns }: RecordedSession, place: number): Salt => ({
+  opening: framed(
+    prompts,
+    shortened(prompts.settings, turns[0]?.messages ?? [{ role: "user", content: "" }]),
+  ),
+  place,
+});
+
+/** A recording knows what its sessions had in common, so one pass over it has one salt. */
+export const sharesText = ({ turns }: RecordedSession): boolean => turns[0]?.branch !== undefined;
+
+export function replayed(settings: Settings, session: RecordedSession, { opening, place }: Salt): Session {
+  const { id, turns, tools } = session;
+  const passageOf = (branch: number, tokens: number, shared: number): Passage => ({
+    tokens: Math.max(1, scaled(settings, tokens)),
+    shared: scaled(settings, shared),
+    place: (place + placeOf(branch)) % 1,
+  });
   const turnOf = (recorded: RecordedTurn, turn: number): Turn => {
-    const { after, base, messages, tokens, shared = 0 } = recorded;
+    const { after, base, messages, tokens, shared = 0, branch = turn } = recorded;
     const pauseS = keptPause(settings, recorded);
-    const passage =
-      tokens === undefined
-        ? undefined
-        : {
-            tokens: Math.max(1, scaled(settings, tokens)),
-            shared: scaled(settings, shared),
-            place: (place + placeOf(turn)) % 1,
-          };
+    const trunk = recorded.trunk?.map((each) => passageOf(each.branch, each.tokens, each.shared));
+    const passage = tokens === undefined ? undefined : { ...passageOf(branch, tokens, shared), trunk };
+    const recurrence = recorded.recurrence && {
+      ...recorded.recurrence,
+      ...recordOf(["prefix", "changed", "reply"] as const, (name) =>
+        scaled(settings, recorded.recurrence?.[name] ?? 0),
+      ),
+      doubt: 0,
+    };
     const maxTokens = limitOf(settings, recorded);
     const labels = {
       prompt_length: passage?.tokens ?? null,
@@ -82,10 +99,11 @@ export function replayed(
       maxTokens,
       labels,
       passage,
+      recurrence,
       messages: messages && turn > 0 ? shortened(settings, messages) : opening,
     };
   };
-  return { tools, turns: turns.map(turnOf), goesOn: true };
+  return { tools, turns: turns.map(turnOf), goesOn: true, sharesText: sharesText(session) };
 }
 
 /**

@@ -2,9 +2,11 @@ import { maxOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { records, text } from "../util/loose.js";
 import type { JsonObject } from "../util/parse-json.js";
+import { countedRecurrence } from "./cache-miss.js";
 import { toolsOf } from "./extras-record.js";
 import { entryMessages, messagesOf } from "./message-record.js";
 import { countIn } from "./prompt-record.js";
+import { recording } from "./recording.js";
 import type { RecordedTurn } from "./session.js";
 import { inRow, type Row, type SessionFormat, timeAt, tokensAt } from "./sessions-file.js";
 import { weka } from "./weka.js";
@@ -51,7 +53,7 @@ const mlperf: SessionFormat = {
       [from, pauseS] = [to, 0];
     }
     const withTools = rows.find(({ value }) => value.tools);
-    return { turns, tools: withTools && inRow(withTools, ({ tools }) => toolsOf(tools)) };
+    return [{ turns, tools: withTools && inRow(withTools, ({ tools }) => toolsOf(tools)) }];
   },
 };
 
@@ -90,11 +92,16 @@ const tracelab: SessionFormat = {
         // A prompt extends the last, unless it has shrunk. Then only the provider's cache tells how much it kept.
         const shared =
           own.tokens >= before ? before : Math.min(own.tokens, countIn(value.prefix_tokens) || 0);
-        return { ...own, shared, pauseS: Number.isNaN(waitS) ? toolS : Math.max(0, waitS) };
+        const recurrence = countedRecurrence(
+          { tokens: before, output: tokensAt(last, "output_tokens") },
+          own.tokens,
+          shared,
+        );
+        return { ...own, shared, recurrence, pauseS: Number.isNaN(waitS) ? toolS : Math.max(0, waitS) };
       }),
     );
-    return { turns };
+    return [{ turns }];
   },
 };
 
-export const SESSION_FORMATS = [mlperf, weka, tracelab];
+export const SESSION_FORMATS = [mlperf, weka, tracelab, recording];

@@ -1,3 +1,4 @@
+import type { Recurrence } from "./cache-miss.js";
 import type { Prompt } from "./prompt.js";
 import type { Extras, Request } from "./request.js";
 
@@ -8,6 +9,8 @@ export interface Passage {
   shared: number;
   /** Where in the corpus the rest comes from. */
   place: number;
+  /** In place of a base: the passages of other sessions that it goes on from, the first first. */
+  trunk?: Passage[];
 }
 
 /** One request of a session. Other turns are named by their places in the session, and always come before it. */
@@ -20,6 +23,8 @@ export interface Turn extends Omit<Request, keyof Extras> {
   /** The reply that stands between the two: the arm's own, or in `messages` a generated one of so many tokens. */
   reply?: "live" | number;
   passage?: Passage;
+  /** With a passage: what it holds of the first turn in `after`. */
+  recurrence?: Recurrence;
 }
 
 /** One simulated user or agent: requests that wait for one another. A single prompt is a session of one turn. */
@@ -27,6 +32,8 @@ export interface Session extends Extras {
   turns: Turn[];
   /** A failure does not end it. Otherwise an arm that fails would be spared the rest of the work. */
   goesOn?: true;
+  /** Its passages are shared with other sessions of the round. */
+  sharesText?: boolean;
   /** Under a schedule: seconds from the round's start. */
   dueS?: number;
   /** What is sent before it, untimed, to put its context in the cache. */
@@ -42,12 +49,15 @@ export const sessionOf = ({ tools, fields, ...request }: Request): Session => ({
 });
 
 /** A turn as a file has it: with its own messages, or with only the tokens of its prompt. */
-export interface RecordedTurn extends Pick<Turn, "after" | "pauseS" | "base"> {
+export interface RecordedTurn extends Pick<Turn, "after" | "pauseS" | "base" | "recurrence"> {
   messages?: Prompt;
   tokens?: number;
   /** How many of them are its base's first. */
   shared?: number;
   output?: number;
+  /** Where a file's sessions share text: the number of its own, and those of other sessions that it goes on from. */
+  branch?: number;
+  trunk?: { branch: number; tokens: number; shared: number }[];
   /** A sub-agent sends it. */
   isDelegated?: true;
 }

@@ -32,7 +32,10 @@ export interface SessionFormat {
   keys: [string, ...string[]];
   /** Each row is a session of its own, whatever its first key holds. */
   isWhole?: true;
-  read(rows: Row[]): Omit<RecordedSession, "id">;
+  /** Keys that are not kept while the rows are gathered. */
+  omits?: string[];
+  /** The session of those rows, or all those of one recording. */
+  read(rows: Row[], tell: (message: string) => void): Omit<RecordedSession, "id">[];
 }
 
 export interface Row {
@@ -72,7 +75,7 @@ function filesAt(path: string): string[] {
 }
 
 /** Each session's rows, with their format. */
-async function* rowGroups(
+export async function* rowGroups(
   path: string,
   formats: SessionFormat[],
   onWarning: (message: string) => void,
@@ -105,12 +108,13 @@ async function* rowGroups(
           throw new UsageError(
             `${place}: this session's rows have others between them. Sort the file by "${format.keys[0]}".`,
           );
+        for (const key of format.omits ?? []) delete value[key];
         rows.push({ value, place });
       }
   if (format) yield [format, rows];
 }
 
-/** A file of sessions, or a folder of such files. Only one session is in memory at a time. */
+/** A file of sessions, or a folder of such files. Only one session, or one recording, is in memory at a time. */
 export async function readSessionsFile(
   path: string,
   formats: SessionFormat[],
@@ -120,15 +124,19 @@ export async function readSessionsFile(
   const seen = { name: "", requests: [] as number[], pauseS: 0, hasText: false };
   for await (const [format, rows] of rowGroups(path, formats, tell)) {
     const [{ value, place }] = rows as [Row];
-    const session = { id: String(value[format.keys[0]]), ...format.read(rows) };
-    if (session.turns.length === 0) throw new UsageError(`${place}: this session has no request. Remove it.`);
-    features.note({ ...session, messages: session.turns.flatMap(({ messages }) => messages ?? []) }, place);
-    sessions.add(session);
-    hash.update(JSON.stringify(session));
-    seen.name = format.name;
-    seen.requests.push(session.turns.length);
-    seen.pauseS += sumOf(session.turns, ({ pauseS }) => pauseS);
-    seen.hasText ||= !!session.turns[0]?.messages;
+    const found = format.read(rows, tell);
+    for (const [at, own] of found.entries()) {
+      const session = { id: `${value[format.keys[0]]}${found.length > 1 ? `-${at}` : ""}`, ...own };
+      if (session.turns.length === 0)
+        throw new UsageError(`${place}: this session has no request. Remove it.`);
+      features.note({ ...session, messages: session.turns.flatMap(({ messages }) => messages ?? []) }, place);
+      sessions.add(session);
+      hash.update(JSON.stringify(session));
+      seen.name = format.name;
+      seen.requests.push(session.turns.length);
+      seen.pauseS += sumOf(session.turns, ({ pauseS }) => pauseS);
+      seen.hasText ||= !!session.turns[0]?.messages;
+    }
   }
   if (sessions.length === 0) throw new UsageError(`${path}: it holds no session. Check the path.`);
   tell(

@@ -1,6 +1,8 @@
-import { keyOf, maxOf } from "../util/collections.js";
+import { countOf, maxOf } from "../util/collections.js";
 import { records } from "../util/loose.js";
 import type { JsonObject } from "../util/parse-json.js";
+import { BlockTree } from "./block-tree.js";
+import { countedRecurrence, type Recurrence } from "./cache-miss.js";
 import type { RecordedTurn } from "./session.js";
 import { inRow, type Row, type SessionFormat, timeAt, tokensAt } from "./sessions-file.js";
 
@@ -16,32 +18,7 @@ interface Placed {
   /** Its start, unless it `isTimed`. */
   end: number;
   isTimed: boolean;
-}
-
-/** Finds, for each prompt, the earlier one with which it shares the most blocks. */
-class BlockTree {
-  private readonly prompts: unknown[][] = [];
-  /** By the prompt that it leaves, the place where it does, and its block there. */
-  private readonly branches = new Map<string, number>();
-
-  /** The prompts are numbered as they are added. */
-  add(ids: unknown[]): { base: number | undefined; blocks: number } {
-    let [base, blocks] = [undefined as number | undefined, 0];
-    while (blocks < ids.length) {
-      const key = keyOf(base, blocks, ids[blocks]);
-      const next = this.branches.get(key);
-      if (next === undefined) {
-        this.branches.set(key, this.prompts.length);
-        break;
-      }
-      const known = this.prompts[next] as unknown[];
-      base = next;
-      do blocks++;
-      while (blocks < ids.length && known[blocks] === ids[blocks]);
-    }
-    this.prompts.push(ids);
-    return { base, blocks };
-  }
+  ids: unknown[];
 }
 
 function secondsAt(entry: JsonObject): number {
@@ -64,6 +41,24 @@ function spanOf(entry: JsonObject, origin: number): { start: number; end: number
     end: entry.status === "async_launched" ? null : start + lengthS,
     origin: isOriginal ? start : origin,
   };
+}
+
+function recurrenceOf(
+  before: unknown[],
+  ids: unknown[],
+  last: { tokens: number; output: number },
+  tokens: number,
+  blockTokens: number,
+): Recurrence {
+  const differing = before.findIndex((id, at) => id !== ids[at]);
+  const same = differing < 0 ? before.length : differing;
+  const later = new Set(same < before.length ? ids.slice(same) : []);
+  return countedRecurrence(
+    last,
+    tokens,
+    same * blockTokens,
+    countOf(before.slice(same), (id) => later.has(id)) * blockTokens,
+  );
 }
 
 function recordedTurns(session: JsonObject): RecordedTurn[] {
@@ -101,10 +96,14 @@ function recordedTurns(session: JsonObject): RecordedTurn[] {
       const pauseS =
         before.length === 0 ? 0 : (recorded ?? Math.max(0, start - maxOf(before, ({ end }) => end)));
       const tokens = tokensAt(entry, "in");
-      const { base, blocks } = tree.add(Array.isArray(entry.hash_ids) ? entry.hash_ids : []);
+      const ids: unknown[] = Array.isArray(entry.hash_ids) ? entry.hash_ids : [];
+      const { base, blocks } = tree.add(ids);
+      const last = own.at(-1);
+      const recurrence =
+        last && recurrenceOf(last.ids, ids, turns[last.turn] as Required<RecordedTurn>, tokens, blockTokens);
       const shared = Math.min(tokens, turns[base ?? -1]?.tokens ?? 0, blocks * blockTokens);
       const replyS = timeAt(entry, "api_time");
-      own.push({ turn: turns.length, start, end: start + (replyS ?? 0), isTimed: replyS !== undefined });
+      own.push({ turn: turns.length, start, end: start + (replyS ?? 0), isTimed: replyS !== undefined, ids });
       const after = before.map(({ turn }) => turn);
       turns.push({
         after,
@@ -112,6 +111,7 @@ function recordedTurns(session: JsonObject): RecordedTurn[] {
         base,
         tokens,
         shared,
+        recurrence,
         output: tokensAt(entry, "out"),
         ...(isDelegated && { isDelegated }),
       });
@@ -126,5 +126,5 @@ export const weka: SessionFormat = {
   name: "Weka",
   keys: ["id", "block_size", "requests"],
   isWhole: true,
-  read: ([row]) => ({ turns: inRow(row as Row, recordedTurns) }),
+  read: ([row]) => [{ turns: inRow(row as Row, recordedTurns) }],
 };

@@ -6,7 +6,7 @@ import { arrivalCount, arrivals } from "./arrivals.js";
 import type { CellPrompts, Sizes } from "./cell-prompts.js";
 import { placeOf, sessionAt } from "./conversations.js";
 import { OpenSession } from "./open-session.js";
-import { joinedAtRandom, replayed } from "./replay.js";
+import { joinedAtRandom, replayed, type Salt, saltFor, sharesText } from "./replay.js";
 import type { Request } from "./request.js";
 import { type RecordedSession, type Session, sessionOf, type Turn } from "./session.js";
 import type { Records } from "./spool.js";
@@ -91,11 +91,15 @@ function* recordedSessions(prompts: CellPrompts, { repeat, lengths, unfit }: Rou
   const isCutOff = (duration_s ?? requests) !== null;
   const first = isCutOff ? Math.floor(lengths(-1)() * all.length) : load === "wave" ? repeat * lanes : 0;
   const count = isCutOff || load === "wave" ? Number.POSITIVE_INFINITY : all.length;
+  let last: { replay: number; salt: Salt } | undefined;
   for (let [taken, sent] = [0, 0]; taken < count || sent < lanes; taken++) {
     const position = (first + taken) % all.length;
     if (unfit?.has(position)) continue;
     const recorded = all.at(position) as RecordedSession;
-    const session = replayed(prompts, recorded, placeOf(0, first + taken + repeat / Math.PI));
+    const replay = sharesText(recorded) ? -1 - Math.floor((first + taken) / all.length) : first + taken;
+    if (replay !== last?.replay)
+      last = { replay, salt: saltFor(prompts, recorded, placeOf(0, Math.abs(replay) + repeat / Math.PI)) };
+    const session = replayed(prompts.settings, recorded, last.salt);
     yield isCutOff && sent < lanes ? joinedAtRandom(session, recorded, lengths(taken), sent === 0) : session;
     sent++;
   }
@@ -142,7 +146,7 @@ export function warmUpWorkload(prompts: CellPrompts, repeat: number): Workload {
 function trialSession(prompts: CellPrompts, position: number): Session {
   const { settings, recorded } = prompts;
   const own = recorded?.at(position % recorded.length);
-  if (own?.turns[0]?.messages) return replayed(prompts, own, 0);
+  if (own?.turns[0]?.messages) return replayed(settings, own, saltFor(prompts, own, 0));
   const plain = { prompt_length: 256, max_tokens: 64, prefix_cache: "defeat", ranges: undefined } as const;
   const isPlain = own || settings.load === "trace";
   const trial = isPlain

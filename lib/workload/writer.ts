@@ -27,6 +27,8 @@ export interface Branch {
   start: number;
   place: number;
   words?: string;
+  /** The tokens of the question that it first ended. A passage that goes on past that keeps its closing too. */
+  question?: number;
 }
 
 /** Makes the generated parts of prompts, each of a given number of tokens. */
@@ -79,15 +81,26 @@ export class Writer {
 
   /** A passage that runs along each branch up to the start of the next, so that passages share what their branches do. */
   along(branches: Branch[]): Reader {
-    return (tokens) =>
-      branches
-        .map(({ start, place, words = "" }, at) =>
-          this.marked(
-            this.prose.from(place),
-            words,
-          )(Math.min(tokens, branches[at + 1]?.start ?? tokens) - Math.min(tokens, start)),
+    return (tokens) => {
+      let [text, done] = ["", 0];
+      for (const [at, { place, words = "", question }] of branches.entries()) {
+        const room = question === undefined ? Number.POSITIVE_INFINITY : this.roomIn(question);
+        const next = branches[at + 1]?.start ?? tokens;
+        const end = Math.max(done, Math.min(tokens, next, at + 1 < branches.length ? room : tokens));
+        text += this.marked(this.prose.from(place), words)(end - done);
+        done = end;
+        if (
+          next <= room ||
+          done !== room ||
+          !this.hasClosing(question as number) ||
+          done + this.closingTokens > tokens
         )
-        .join("");
+          continue;
+        text += CLOSING;
+        done += this.closingTokens;
+      }
+      return text;
+    };
   }
 
   private hasClosing(tokens: number): boolean {

@@ -292,7 +292,10 @@ test("a session that does not fit is counted and misses the SLO, until length_sc
   const part = await replay({ ...config, requests: 1 }, { context_length: 600 });
   expect((await firstCell(part.out)).goodput.share).toBe(0.2);
   const scaled = await replay({ ...config, length_scale: 0.5 }, { context_length: 600 });
-  expect(scaled.streams.map((line) => [line.prompt_tokens, line.completion_tokens]).at(-1)).toEqual([581, 4]);
+  expect(scaled.streams.find(({ turn }) => turn === 7)).toMatchObject({
+    prompt_tokens: 581,
+    completion_tokens: 4,
+  });
   await expect(replay(config, { context_length: 300 })).rejects.toThrow("2 of the file's 2 sessions");
 });
 

@@ -52,6 +52,7 @@ export const llamacpp: ServerKind = {
   healthPath: "/health",
   metricsPath: "/metrics",
   closesAfterStream: true,
+  cachesByToken: true,
   processName: /llama/i,
   protocol: byEndpoint({
     chat: departing(chat, { adds: withRunningCount }),

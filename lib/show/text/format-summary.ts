@@ -1,5 +1,6 @@
 import { namesWhere } from "../../figures/table.js";
 import type { CellSummary } from "../../judge/cell.js";
+import { CACHE_MISS_CAUSES } from "../../schema/feature-fields.js";
 import { unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { listed } from "../../util/words.js";
@@ -48,6 +49,8 @@ function rowOf(cell: CellSummary): CsvRow {
     backlog,
     delivery,
     by_turn,
+    sessions,
+    cache_misses,
     sampling,
     memory,
     server,
@@ -77,7 +80,21 @@ function rowOf(cell: CellSummary): CsvRow {
       ["ceiling", "share_by_timing"],
     ),
     ["requests_skipped", delivery.requests_skipped],
-    ...spread("sessions", delivery.sessions, ["started", "cut_short", "peak_requests"]),
+    ...spread("sessions", { ...delivery.sessions, ...sessions }, [
+      "started",
+      "cut_short",
+      "peak_requests",
+      "count",
+      "skipped",
+      "pauses_cut",
+      "pause_cut_s",
+      "user_tok_s",
+    ]),
+    ...spread("sessions_task_s", sessions?.task_s, STATISTICS),
+    ...spread("cache_misses", cache_misses, ["tokens", "seconds"]),
+    ...CACHE_MISS_CAUSES.flatMap((cause) =>
+      spread(`cache_misses_${cause}`, cache_misses?.by_cause[cause], ["tokens", "seconds"]),
+    ),
     ...spread("sampling", sampling, [
       "rule",
       "unit",

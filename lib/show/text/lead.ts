@@ -5,6 +5,7 @@ import { groupBy, unique } from "../../util/collections.js";
 import { listed } from "../../util/words.js";
 import { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
+import { cacheLead } from "./cache-sentences.js";
 import { fidelityLead } from "./fidelity-sentences.js";
 import { joined } from "./layout.js";
 import { leaderSentences } from "./leader-sentences.js";
@@ -34,7 +35,9 @@ export function leadOf(summary: Summary): string[] {
   ]);
   const leaders = asked.length > 0 ? [] : leaderSentences(summary, labels, !failure && trades.length === 0);
   const answer = joined([...leaders, failure]);
-  return [...asked, ...trades, answer, ...precisionLead(summary, labels)].filter(Boolean);
+  return [...asked, ...trades, answer, ...precisionLead(summary, labels), cacheLead(summary) || ""].filter(
+    Boolean,
+  );
 }
 
 /** An arm that has no figures is in no other answer. */

@@ -7,6 +7,7 @@ import { plural } from "../../util/text.js";
 import { capitalized, figure, listed, numeral } from "../../util/words.js";
 import { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
+import { cacheSections } from "./cache-sentences.js";
 import { ESTIMATE_MARK } from "./delivery-grids.js";
 import { fidelitySections } from "./fidelity-sentences.js";
 import type { Grid } from "./grid.js";
@@ -128,6 +129,7 @@ export function summarySections(summary: Summary): Section[] {
     ...sweepSections(summary, labels),
     ...sloSections(summary, labels),
     ...precisionSections(summary, labels),
+    ...cacheSections(summary, labels),
     ...outputs,
   ];
 }

@@ -1,0 +1,103 @@
+import { join as joinCommand } from "shlex";
+import { type CacheMisses, cacheMissesAmong } from "../figures/cache-misses.js";
+import { peakOverlap } from "../figures/stream-values.js";
+import type { RecordingLine } from "../schema/recording-line.js";
+import { BACKENDS } from "../server/kinds/index.js";
+import { missSentence, uncountedSentence } from "../show/text/cache-sentences.js";
+import { countOf, groupBy, maxOf, sumOf, tally } from "../util/collections.js";
+import { plural } from "../util/text.js";
+import { numeral, percent } from "../util/words.js";
+import { CacheEvidence, LONG_PAUSE_S, type Served } from "../workload/cache-miss.js";
+import { type LinkedRequest, linkRequests, recordedLines, recording } from "../workload/recording.js";
+import { rowGroups } from "../workload/sessions-file.js";
+
+function missesOf(requests: LinkedRequest[], backend: string): CacheMisses | null {
+  // Some servers leave the count out where it is 0.
+  if (requests.every(({ line }) => line.cached_tokens === null)) return null;
+  const evidence = new CacheEvidence(BACKENDS[backend]?.cachesByToken);
+  const served = requests.map(({ line, previous = -1, recurrence }): Served | undefined => {
+    const last = requests[previous]?.line;
+    if (!last?.prompt_tokens || !recurrence || !line.prompt_tokens) return undefined;
+    const cameBetween = ({ line: other }: LinkedRequest) =>
+      other !== last && other !== line && other.t_end > last.t_send && other.t_send < line.t_end;
+    const wasInterrupted = line.t_send - last.t_end >= LONG_PAUSE_S || requests.some(cameBetween);
+    return { recurrence, prompt: line.prompt_tokens, cached: line.cached_tokens ?? 0, wasInterrupted };
+  });
+  for (const each of served) if (each) evidence.note(each);
+  return cacheMissesAmong(
+    requests.map(({ line, tokens }, at) => {
+      const miss = served[at] && evidence.missOf(served[at]);
+      return {
+        missed: miss?.cache_missed_tokens ?? Number.NaN,
+        cause: miss?.cache_miss_cause ?? null,
+        message: miss?.changed_message ?? Number.NaN,
+        token: miss?.changed_token ?? Number.NaN,
+        computed: tokens - (line.cached_tokens ?? 0),
+        prefillS: (line.server_prefill_ms ?? Number.NaN) / 1000,
+        waitS: (line.t_first_token ?? Number.NaN) - line.t_send,
+      };
+    }),
+  );
+}
+
+/** What a recording holds, in lines for a person. */
+export async function describeRecording(
+  {
+    out,
+    backend,
+    target,
+    model,
+  }: { out: string; backend: string; target: string; model: string | undefined },
+  onWarning: (message: string) => void,
+): Promise<string[]> {
+  let lines: RecordingLine[] = [];
+  for await (const [, rows] of rowGroups(out, [recording], onWarning)) lines = recordedLines(rows);
+  const requests = linkRequests(lines);
+  const left = lines.length - requests.length;
+  const leftOut =
+    left > 0 &&
+    `${plural(left, "more request")} had no output or could not be read, and will not be replayed.`;
+  if (requests.length === 0) return [leftOut || "No request that generates came through."];
+
+  const total = (read: (request: LinkedRequest) => number | null): number =>
+    sumOf(requests, (each) => read(each) ?? 0);
+  const [tokens, sessions] = [total((each) => each.tokens), groupBy(requests, ({ session }) => session)];
+  const estimated = countOf(requests, ({ line }) => !line.prompt_tokens);
+  const isCounted = requests.some(({ line }) => line.cached_tokens !== null);
+  const replies = total(({ recurrence: own }) =>
+    own && own.changed === 0 && !own.isReplyChanged ? own.reply : 0,
+  );
+  const ceiling = total(({ shared }) => shared);
+  const misses = missesOf(requests, backend);
+  const live = peakOverlap(
+    [...sessions.keys()],
+    (at) => sessions[at]?.[0].line.t_send as number,
+    (at) => maxOf(sessions[at] ?? [], ({ line }) => line.t_end),
+  );
+  const [[api]] = tally(requests.map(({ line }) => line.api)).sort((a, b) => b[1] - a[1]) as [
+    [string, number],
+  ];
+  const command = [
+    ...["streambench", "run", "--backend", backend, "--url", target, ...(model ? ["--model", model] : [])],
+    ...[
+      ...(api === "chat" ? [] : ["--endpoint", api]),
+      "--sessions-file",
+      out,
+      "--concurrency",
+      String(live),
+    ],
+  ];
+  return [
+    `${plural(sessions.length, "session")} with ${plural(requests.length, "request")}: ${numeral(tokens)} tokens in and ${numeral(total(({ line }) => line.completion_tokens))} out.`,
+    estimated > 0 &&
+      `The server counted no tokens for ${numeral(estimated)} of them, so those are estimates. Have the client ask for usage (stream_options.include_usage).`,
+    leftOut,
+    `The cache's ceiling is ${percent(ceiling / tokens)} of the prompt tokens${replies > 0 ? `, or ${percent((ceiling + replies) / tokens)} with the replies that came back` : ""}.` +
+      (isCounted ? ` The server served ${percent(total(({ line }) => line.cached_tokens) / tokens)}.` : ""),
+    isCounted
+      ? misses && missSentence(misses, { backend, isReplayed: false })
+      : estimated === 0 && uncountedSentence(backend),
+    "To replay it:",
+    `  ${joinCommand(command)}`,
+  ].filter((line) => typeof line === "string");
+}

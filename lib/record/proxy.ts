@@ -1,0 +1,131 @@
+import { once } from "node:events";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import { Agent } from "node:https";
+import type { AddressInfo, Socket } from "node:net";
+import { PassThrough } from "node:stream";
+import { createProxyServer } from "httpxy";
+import { now } from "../util/clock.js";
+import { describeError, UsageError } from "../util/errors.js";
+import { MIB } from "../util/text.js";
+import { isOnThisMachine, showUrl } from "../util/url.js";
+
+/** One side of an exchange as it passed, with the time of each piece. */
+export interface Copy {
+  encoding: string | undefined;
+  pieces: Uint8Array[];
+  times: number[];
+}
+
+/** A request that generates, with its reply. Of the headers, only what is needed to read the bodies. */
+export interface Exchange {
+  path: string;
+  status: number | null;
+  request: Copy;
+  reply: Copy;
+  tSend: number;
+  tEnd: number;
+  isWhole: boolean;
+}
+
+interface RunningProxy {
+  url: string;
+  /** Ends the requests that are in flight, which are then handed over too. */
+  close(): Promise<void>;
+}
+
+/** A larger body still passes, and is not copied further. */
+const MAX_COPY_BYTES = 64 * MIB;
+
+function copy(from: IncomingMessage, into: Copy): void {
+  let bytes = 0;
+  into.encoding = from.headers["content-encoding"];
+  from.on("data", (piece: Buffer) => {
+    bytes += piece.length;
+    if (bytes > MAX_COPY_BYTES) return;
+    into.pieces.push(piece);
+    into.times.push(now());
+  });
+}
+
+/** Passes everything on to `target`, and hands over a copy of each request that `isRecorded`, once it has ended. */
+export async function startProxy(
+  target: string,
+  port: number,
+  isRecorded: (path: string) => boolean,
+  onExchange: (exchange: Exchange) => void,
+): Promise<RunningProxy> {
+  // Over plain HTTP a new connection costs next to nothing, and llama-server drops a kept one without notice.
+  const agent = target.startsWith("https:") ? new Agent({ keepAlive: true }) : false;
+  // Ollama checks the Host header to keep web pages out, so a server on this machine gets the client's own.
+  const changeOrigin = !!agent || !isOnThisMachine(target);
+  const proxy = createProxyServer({ target, agent, changeOrigin, preserveHeaderKeyCase: true });
+  const [exchanges, sockets] = [new Map<ServerResponse, Exchange>(), new Set<Socket>()];
+
+  proxy.on("proxyReq", (request) => request.setNoDelay(true));
+  proxy.on("proxyRes", (reply, _request, response) => {
+    // The upstream's connection is ours, and says nothing of the client's.
+    delete reply.headers["keep-alive"];
+    reply.headers.connection = (response as ServerResponse).shouldKeepAlive ? "keep-alive" : "close";
+    // Or the headers would wait for the first token.
+    process.nextTick(() => response.flushHeaders());
+    const exchange = exchanges.get(response as ServerResponse);
+    if (!exchange) return;
+    exchange.status = reply.statusCode ?? null;
+    copy(reply, exchange.reply);
+  });
+
+  function record(request: IncomingMessage, response: ServerResponse, path: string): PassThrough {
+    const side = (): Copy => ({ encoding: undefined, pieces: [], times: [] });
+    const exchange = {
+      path,
+      status: null,
+      request: side(),
+      reply: side(),
+      tSend: now(),
+      tEnd: 0,
+      isWhole: false,
+    };
+    exchanges.set(response, exchange);
+    copy(request, exchange.request);
+    response.on("close", () => {
+      exchanges.delete(response);
+      onExchange({ ...exchange, tEnd: now(), isWhole: response.writableFinished });
+    });
+    // Copying starts the flow, so the body has to wait here for the upstream's socket.
+    return request.pipe(new PassThrough());
+  }
+
+  const server = createServer({ noDelay: true, requestTimeout: 0 }, (request, response) => {
+    const [path = ""] = String(request.url).split("?");
+    const buffer =
+      request.method === "POST" && isRecorded(path) ? record(request, response, path) : undefined;
+    proxy.web(request, response, { buffer }).catch((error) => {
+      if (response.headersSent) return void response.destroy();
+      const message = `streambench record cannot reach ${showUrl(target)}: ${describeError(error)}`;
+      response
+        .writeHead(502, { "content-type": "application/json" })
+        .end(JSON.stringify({ error: { message } }));
+    });
+  });
+  server.on("upgrade", (request, socket: Socket, head) =>
+    proxy.ws(request, socket, {}, head).catch(() => socket.destroy()),
+  );
+  server.on("connection", (socket) => sockets.add(socket.on("close", () => sockets.delete(socket))));
+  // An agent's pauses are long, and it must not find its connection closed just as it sends.
+  server.keepAliveTimeout = 0;
+  await once(server.listen(port, "127.0.0.1"), "listening").catch((error) => {
+    throw new UsageError(
+      `Cannot listen on port ${port}: ${describeError(error)}. Give another, or 0 for any free one.`,
+    );
+  });
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    async close() {
+      const ended = [...exchanges.keys()].map((response) => once(response, "close"));
+      server.close();
+      for (const socket of sockets) socket.destroy();
+      await Promise.all(ended);
+      if (agent) agent.destroy();
+    },
+  };
+}

@@ -1,0 +1,257 @@
+import { sum } from "simple-statistics";
+import {
+  BLOCK_CHARS,
+  type HashedMessage,
+  type RecordingLine,
+  recordingLineSchema,
+} from "../schema/recording-line.js";
+import { bestBy, countOf, firstPassing, groupBy, maxOf, sumOf, tally, unique } from "../util/collections.js";
+import { seedOf } from "../util/random.js";
+import { plural } from "../util/text.js";
+import { BlockTree } from "./block-tree.js";
+import type { Recurrence } from "./cache-miss.js";
+import type { RecordedTurn } from "./session.js";
+import { inRow, type Row, type SessionFormat } from "./sessions-file.js";
+
+// Finds the sessions in a recording, from its hashes and times alone.
+
+/** A recorded request, with its place among the others. */
+export interface LinkedRequest {
+  line: RecordingLine;
+  /** By the server's count, or else estimated. */
+  tokens: number;
+  session: number;
+  /** The request that it continues, and what it holds of that. */
+  previous?: number;
+  recurrence?: Recurrence;
+  /** The request, of any session, with which it shares the longest start, and the tokens of that. */
+  base?: number;
+  shared: number;
+}
+
+/** What a chat template adds to a message, in characters. */
+const MESSAGE_CHARS = 16;
+/** Tokens that are worked out from characters may be off by this share. */
+const ESTIMATE_DOUBT = 0.1;
+/** A request is held against so many of the likeliest, as a common message such as "ok" may end thousands. */
+const MOST_CANDIDATES = 32;
+
+const weightOf = (messages: HashedMessage[]): number => sumOf(messages, ({ chars }) => chars + MESSAGE_CHARS);
+
+/** Every request of an app has the same system prompt and tools, so those tell nothing of sessions. */
+const spoken = ({ message_hashes }: RecordingLine): HashedMessage[] =>
+  message_hashes.filter(({ role }) => role !== "system" && role !== "tools");
+
+/** The messages that all requests have, or that open several different conversations. */
+function commonMessages(lines: RecordingLine[]): Set<number> {
+  const hashesOf = (line: RecordingLine) => unique(spoken(line).map(({ hash }) => hash));
+  const openings = groupBy(
+    lines.filter((line) => spoken(line).every(({ role }) => role === "user")).map(hashesOf),
+    String,
+  );
+  const inOpenings = tally(openings.flatMap(([hashes]) => hashes)).flatMap(([hash, count]) =>
+    count > 1 ? hash : [],
+  );
+  const inAll = lines.map(hashesOf).reduce((kept, hashes) => kept.filter(Set.prototype.has, new Set(hashes)));
+  return new Set([...inOpenings, ...inAll]);
+}
+
+/** For each request, the one that had ended before it and with which it shares the most messages. */
+function predecessors(lines: RecordingLine[]): (number | undefined)[] {
+  const common = commonMessages(lines);
+  /** By hash: the requests whose question or reply it is, and the latest that hold it anywhere. */
+  const [endedBy, heldBy] = [new Map<number, number[]>(), new Map<number, number[]>()];
+  const continued = new Set<number>();
+  return lines.map((line, index) => {
+    const hashes = spoken(line).map(({ hash }) => hash);
+    const [own, history] = [new Set(hashes), hashes.slice(0, -1)];
+    const candidates = new Set<number>();
+    for (const hash of history.toReversed()) {
+      for (const other of [endedBy.get(hash) ?? [], common.has(hash) ? [] : (heldBy.get(hash) ?? [])]
+        .flat()
+        .reverse())
+        if (candidates.size < MOST_CANDIDATES && (lines[other] as RecordingLine).t_end <= line.t_send)
+          candidates.add(other);
+      if (candidates.size >= MOST_CANDIDATES) break;
+    }
+    const scoreOf = (other: number): number => {
+      const earlier = lines[other] as RecordingLine;
+      const messages = spoken(earlier);
+      const shared =
+        countOf(messages, ({ hash }) => own.has(hash)) + Number(own.has(earlier.reply_hash as number));
+      // Of equals: one whose question it holds, then one that nothing has continued, then the latest.
+      return (
+        8 * shared +
+        4 * Number(own.has(messages.at(-1)?.hash as number)) +
+        2 * Number(!continued.has(other)) +
+        other / lines.length
+      );
+    };
+    const previous = bestBy(candidates, scoreOf);
+    if (previous !== undefined) continued.add(previous);
+    const note = (map: Map<number, number[]>, hash: number) =>
+      map.set(hash, [...(map.get(hash) ?? []), index].slice(-MOST_CANDIDATES));
+    for (const hash of [hashes.at(-1) ?? [], line.reply_hash ?? []].flat()) note(endedBy, hash);
+    for (const hash of own) heldBy.set(hash, [index]);
+    return previous;
+  });
+}
+
+/** Where a prompt's first so many blocks end: in which message, and after what share of the prompt. */
+function placeAfter(
+  { message_hashes: messages }: RecordingLine,
+  blocks: number,
+): { at: number; within: number; share: number } {
+  let [at, left] = [0, blocks];
+  for (; at < messages.length && left >= (messages[at] as HashedMessage).blocks.length; at++)
+    left -= (messages[at] as HashedMessage).blocks.length;
+  const within = left * BLOCK_CHARS;
+  return { at, within, share: (weightOf(messages.slice(0, at)) + within) / weightOf(messages) };
+}
+
+const blocksOf = ({ message_hashes }: RecordingLine): number[] =>
+  message_hashes.flatMap(({ blocks }) => blocks);
+
+function recurrenceOf(
+  { line: last, tokens: lastTokens }: LinkedRequest,
+  line: RecordingLine,
+  tokens: number,
+): Recurrence {
+  const [before, now, messages] = [blocksOf(last), blocksOf(line), line.message_hashes];
+  const { at, within, share } = placeAfter(
+    last,
+    firstPassing(before.length, (block) => before[block] !== now[block]),
+  );
+  const [sizes, tails] = [
+    new Map(messages.map(({ hash, chars }) => [hash, chars])),
+    new Set(messages.flatMap((each) => each.tails)),
+  ];
+  const rest = last.message_hashes.slice(at);
+  const recurring = rest.map(({ hash, chars, tails: own }, nth) => {
+    const behind = Math.min(chars, sizes.get(hash) ?? chars) - (nth === 0 ? within : 0);
+    return sizes.has(hash)
+      ? behind + MESSAGE_CHARS
+      : Math.min(behind, BLOCK_CHARS * countOf(own, (tail) => tails.has(tail)));
+  });
+  const changed = (lastTokens * Math.max(0, sum(recurring))) / weightOf(last.message_hashes);
+  const question = messages.findLastIndex(
+    ({ hash }, nth) => hash === last.message_hashes.at(-1)?.hash && nth < messages.length - 1,
+  );
+  const answer = messages[rest.length === 0 ? at : question + 1];
+  const isAnswered = answer?.role === "assistant" && (rest.length === 0 || question >= 0);
+  const isReplyChanged = answer?.hash !== last.reply_hash || last.reasoned;
+  const sized = isAnswered ? (tokens * answer.chars) / weightOf(messages) : 0;
+  const reply = isAnswered && !isReplyChanged ? Number(last.completion_tokens) : sized;
+  const [prefix, role] = [lastTokens * share, rest[0]?.role];
+  return {
+    prefix,
+    changed,
+    reply,
+    isReplyChanged,
+    message:
+      role === "tools"
+        ? undefined
+        : countOf(last.message_hashes.slice(0, at), (each) => each.role !== "tools"),
+    isInReply: role === "assistant",
+    doubt: rest.length === 0 ? 0 : ESTIMATE_DOUBT * prefix,
+  };
+}
+
+/** A request that was refused did no work, and one that could not be read cannot be placed. */
+export const isReplayable = ({ completion_tokens, message_hashes }: RecordingLine): boolean =>
+  !!completion_tokens && message_hashes.length > 0;
+
+/** The requests of one recording that can be replayed, in the order of their sends. */
+export function linkRequests(all: RecordingLine[]): LinkedRequest[] {
+  const lines = all.filter(isReplayable).sort((a, b) => a.t_send - b.t_send);
+  if (lines.length === 0) return [];
+  const counted = lines.filter(({ prompt_tokens }) => prompt_tokens);
+  const factor =
+    sumOf(counted, ({ prompt_tokens }) => Number(prompt_tokens)) /
+      sumOf(counted, ({ rough_tokens }) => rough_tokens) || 1;
+  const [previousOf, tree, requests] = [predecessors(lines), new BlockTree(), [] as LinkedRequest[]];
+  let sessions = 0;
+  for (const [index, line] of lines.entries()) {
+    const tokens = line.prompt_tokens || Math.round(factor * line.rough_tokens);
+    const [{ base, blocks }, previous] = [tree.add(blocksOf(line)), previousOf[index]];
+    const [from, last] = [requests[base ?? -1], requests[previous ?? -1]];
+    const shared = from ? Math.min(tokens, Math.round(from.tokens * placeAfter(from.line, blocks).share)) : 0;
+    requests.push({
+      line,
+      tokens,
+      session: last?.session ?? sessions++,
+      previous,
+      recurrence: last && recurrenceOf(last, line, tokens),
+      base,
+      shared,
+    });
+  }
+  return requests;
+}
+
+/** `own` has the places of one session's requests among all. */
+function sessionTurns(own: number[], requests: LinkedRequest[], firstBranch: number): RecordedTurn[] {
+  const at = (index: number) => requests[index] as LinkedRequest;
+  const turnOf = new Map(own.map((index, turn) => [index, turn]));
+  const continued = new Set(own.map((index) => at(index).previous));
+  // A line of requests that nothing continues was a sub-agent's, or was compacted. The next request waited for it.
+  let loose = own.filter((index) => !continued.has(index));
+  return own.map((index) => {
+    const { line, tokens, previous, recurrence, base, shared } = at(index);
+    const joined = loose.filter((other) => other < index && at(other).line.t_end <= line.t_send);
+    loose = loose.filter((other) => !joined.includes(other));
+    const after = [previous ?? [], joined].flat();
+    const trunk: Required<RecordedTurn>["trunk"] = [];
+    for (let from = turnOf.has(base as number) ? undefined : base; from !== undefined; from = at(from).base)
+      trunk.unshift({ branch: firstBranch + from, tokens: at(from).tokens, shared: at(from).shared });
+    return {
+      after: after.map((other) => turnOf.get(other) as number),
+      pauseS: after.length === 0 ? 0 : line.t_send - maxOf(after, (other) => at(other).line.t_end),
+      base: turnOf.get(base as number),
+      tokens,
+      shared,
+      output: line.completion_tokens as number,
+      // In a replay, prose stands for every reply.
+      recurrence: recurrence && { ...recurrence, isReplyChanged: true },
+      branch: firstBranch + index,
+      trunk,
+    };
+  });
+}
+
+export const recordedLines = (rows: Row[]): RecordingLine[] =>
+  rows.map((row) =>
+    inRow(row, (value) => {
+      const { data, error } = recordingLineSchema.safeParse(value);
+      if (data) return data;
+      throw new Error(
+        `"${error?.issues[0]?.path.join(".")}" is not as streambench record writes it. Remove this line.`,
+      );
+    }),
+  );
+
+export const recording: SessionFormat = {
+  name: "streambench record",
+  keys: ["recording", "t_send", "message_hashes"],
+  omits: ["body", "reply_body"],
+  read(rows, tell) {
+    const lines = recordedLines(rows);
+    const requests = linkRequests(lines);
+    const [left, estimated] = [
+      lines.length - requests.length,
+      countOf(requests, ({ line }) => !line.prompt_tokens),
+    ];
+    if (left > 0)
+      tell(
+        `${rows[0]?.place}: this recording has ${plural(left, "request")} without output, or unreadable, which a replay leaves out.`,
+      );
+    if (estimated > 0)
+      tell(
+        `${rows[0]?.place}: the server counted no tokens for ${plural(estimated, "request")} of this recording, so their lengths are estimates.`,
+      );
+    const firstBranch = seedOf(String(lines[0]?.recording));
+    return groupBy(requests.keys(), (index) => requests[index]?.session).map((own) => ({
+      turns: sessionTurns(own, requests, firstBranch),
+    }));
+  },
+};
