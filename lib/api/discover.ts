@@ -17,7 +17,15 @@ export const BACKEND_NAMES = Object.keys(BACKENDS);
 
 /** LM Studio's, which speaks OpenAI's protocol. */
 const OTHER_USUAL_URL = "http://127.0.0.1:1234";
-const ANONYMOUS = { headers: {}, api_key_env: null, timeout_s: 2, idle_timeout_s: 2 };
+
+/** It sends no key. */
+export const anonymousControl = (url: string, timeout_s = 2): Control =>
+  Control.for(
+    addressOf({ headers: {}, api_key_env: null, api_path: namesApiBase(url) ? "/" : null }, url),
+    { timeout_s, idle_timeout_s: timeout_s },
+    new AbortController().signal,
+    timeout_s,
+  );
 
 function usualUrls(): string[] {
   const urls = Object.values(BACKENDS).flatMap((backend) =>
@@ -34,11 +42,7 @@ export async function discover(given?: string[]): Promise<{ urls: string[]; foun
 
 async function identify(url: string): Promise<FoundServer | null> {
   if (!(await isListening(url))) return null;
-  const control = Control.for(
-    addressOf({ ...ANONYMOUS, api_path: namesApiBase(url) ? "/" : null }, url),
-    ANONYMOUS,
-    new AbortController().signal,
-  );
+  const control = anonymousControl(url);
   const found = (backend: string, models: string[]): FoundServer => ({
     backend,
     url,

@@ -2,7 +2,7 @@ import { appendFileSync, statSync } from "node:fs";
 import { Worker } from "node:worker_threads";
 import { isListening } from "../host/ports.js";
 import { ownScript } from "../host/processes.js";
-import { normalizeUrl } from "../plan/url.js";
+import { namesApiBase, normalizeUrl } from "../plan/url.js";
 import { apiAt } from "../record/line.js";
 import { startProxy } from "../record/proxy.js";
 import type { ThreadSetup, Written } from "../record/thread.js";
@@ -26,8 +26,10 @@ export interface Recorder {
   /** Where it listens, and where it forwards to. */
   url: string;
   target: string;
-  /** Resolves to what it saw, in lines for a person. */
-  stop(): Promise<string[]>;
+  /** Its address for a client of OpenAI's API. */
+  apiBase: string;
+  /** Gives what it saw, in lines for a person. */
+  stop(): AsyncIterable<string>;
 }
 
 function claim(out: string): void {
@@ -87,13 +89,14 @@ export async function startRecording({
   return {
     url: proxy.url,
     target,
-    async stop() {
+    apiBase: namesApiBase(url) ? proxy.url : `${proxy.url}/v1`,
+    async *stop() {
       await proxy.close();
       thread.postMessage(null);
       await ended;
       const [model] = bestBy(models, ([, count]) => count) ?? [];
-      const seen = await describeRecording({ out, backend, target, model }, onWarning);
-      return lost > 0 ? [...seen, `${plural(lost, "request")} could not be recorded.`] : seen;
+      if (lost > 0) yield `${plural(lost, "request")} could not be recorded.`;
+      yield* describeRecording({ out, backend, target, model }, onWarning);
     },
   };
 }

@@ -1,20 +1,51 @@
 import { join as joinCommand } from "shlex";
-import { type CacheMisses, cacheMissesAmong } from "../figures/cache-misses.js";
+import { cacheMissesAmong } from "../figures/cache-misses.js";
 import { peakOverlap } from "../figures/stream-values.js";
+import { decode } from "../protocols/chat.js";
 import type { RecordingLine } from "../schema/recording-line.js";
 import { BACKENDS } from "../server/kinds/index.js";
 import { missSentence, uncountedSentence } from "../show/text/cache-sentences.js";
 import { countOf, groupBy, maxOf, sumOf, tally } from "../util/collections.js";
+import { record } from "../util/loose.js";
 import { plural } from "../util/text.js";
 import { numeral, percent } from "../util/words.js";
+import { optional } from "../wire/control.js";
 import { CacheEvidence, LONG_PAUSE_S, type Served } from "../workload/cache-miss.js";
+import { marker } from "../workload/prompt.js";
 import { type LinkedRequest, linkRequests, recordedLines, recording } from "../workload/recording.js";
 import { rowGroups } from "../workload/sessions-file.js";
+import { anonymousControl } from "./discover.js";
 
-function missesOf(requests: LinkedRequest[], backend: string): CacheMisses | null {
-  // Some servers leave the count out where it is 0.
-  if (requests.every(({ line }) => line.cached_tokens === null)) return null;
-  const evidence = new CacheEvidence(BACKENDS[backend]?.cachesByToken);
+interface Recorded {
+  out: string;
+  backend: string;
+  target: string;
+  /** The one that most requests named. */
+  model: string | undefined;
+}
+
+const PAIR_TIMEOUT_S = 600;
+
+/** Two turns with nothing between. They carry no key, so a server that charges refuses them. */
+async function sendPair({ target, model }: Recorded, tokens: number): Promise<Served> {
+  const control = anonymousControl(target, PAIR_TIMEOUT_S);
+  const ask = async (...texts: string[]) => {
+    const messages = texts.map((content, at) => ({ role: at % 2 ? "assistant" : "user", content }));
+    return decode(record(await control.post("/v1/chat/completions", { model, messages, max_tokens: 1 })));
+  };
+  const question = marker() + " water".repeat(tokens);
+  const [first, second] = [await ask(question), await ask(question, "Yes.", "Go on.")];
+  const recurrence = { prefix: first.promptTokens ?? tokens, changed: 0, reply: 0, isReplyChanged: true };
+  return {
+    recurrence,
+    prompt: second.promptTokens ?? tokens,
+    cached: second.cachedTokens ?? 0,
+    wasInterrupted: false,
+  };
+}
+
+async function* explainMisses(requests: LinkedRequest[], recorded: Recorded): AsyncIterable<string> {
+  const evidence = new CacheEvidence(BACKENDS[recorded.backend]?.cachesByToken);
   const served = requests.map(({ line, previous = -1, recurrence }): Served | undefined => {
     const last = requests[previous]?.line;
     if (!last?.prompt_tokens || !recurrence || !line.prompt_tokens) return undefined;
@@ -24,7 +55,12 @@ function missesOf(requests: LinkedRequest[], backend: string): CacheMisses | nul
     return { recurrence, prompt: line.prompt_tokens, cached: line.cached_tokens ?? 0, wasInterrupted };
   });
   for (const each of served) if (each) evidence.note(each);
-  return cacheMissesAmong(
+  const doubtful = served.find((each) => each && evidence.needsPair(each));
+  if (doubtful) {
+    yield "Sending two requests of filler, to see if the server resumes a prefix at all. Ctrl-C skips that.";
+    evidence.notePair(await optional(sendPair(recorded, Math.round(doubtful.recurrence.prefix))));
+  }
+  const misses = cacheMissesAmong(
     requests.map(({ line, tokens }, at) => {
       const miss = served[at] && evidence.missOf(served[at]);
       return {
@@ -38,18 +74,15 @@ function missesOf(requests: LinkedRequest[], backend: string): CacheMisses | nul
       };
     }),
   );
+  if (misses) yield missSentence(misses, { backend: recorded.backend, isReplayed: false });
 }
 
 /** What a recording holds, in lines for a person. */
-export async function describeRecording(
-  {
-    out,
-    backend,
-    target,
-    model,
-  }: { out: string; backend: string; target: string; model: string | undefined },
+export async function* describeRecording(
+  recorded: Recorded,
   onWarning: (message: string) => void,
-): Promise<string[]> {
+): AsyncIterable<string> {
+  const { out, backend, target, model } = recorded;
   let lines: RecordingLine[] = [];
   for await (const [, rows] of rowGroups(out, [recording], onWarning)) lines = recordedLines(rows);
   const requests = linkRequests(lines);
@@ -57,18 +90,20 @@ export async function describeRecording(
   const leftOut =
     left > 0 &&
     `${plural(left, "more request")} had no output or could not be read, and will not be replayed.`;
-  if (requests.length === 0) return [leftOut || "No request that generates came through."];
+  if (requests.length === 0) return yield leftOut || "No request that generates came through.";
 
   const total = (read: (request: LinkedRequest) => number | null): number =>
     sumOf(requests, (each) => read(each) ?? 0);
   const [tokens, sessions] = [total((each) => each.tokens), groupBy(requests, ({ session }) => session)];
   const estimated = countOf(requests, ({ line }) => !line.prompt_tokens);
+  // Some servers leave the count out where it is 0.
   const isCounted = requests.some(({ line }) => line.cached_tokens !== null);
   const replies = total(({ recurrence: own }) =>
     own && own.changed === 0 && !own.isReplyChanged ? own.reply : 0,
   );
   const ceiling = total(({ shared }) => shared);
-  const misses = missesOf(requests, backend);
+  const withReplies = percent((ceiling + replies) / tokens);
+  const wasWarm = 2 * Number(requests[0]?.line.cached_tokens) > Number(requests[0]?.tokens);
   const live = peakOverlap(
     [...sessions.keys()],
     (at) => sessions[at]?.[0].line.t_send as number,
@@ -87,17 +122,17 @@ export async function describeRecording(
       String(live),
     ],
   ];
-  return [
+  yield* [
     `${plural(sessions.length, "session")} with ${plural(requests.length, "request")}: ${numeral(tokens)} tokens in and ${numeral(total(({ line }) => line.completion_tokens))} out.`,
     estimated > 0 &&
       `The server counted no tokens for ${numeral(estimated)} of them, so those are estimates. Have the client ask for usage (stream_options.include_usage).`,
     leftOut,
-    `The cache's ceiling is ${percent(ceiling / tokens)} of the prompt tokens${replies > 0 ? `, or ${percent((ceiling + replies) / tokens)} with the replies that came back` : ""}.` +
-      (isCounted ? ` The server served ${percent(total(({ line }) => line.cached_tokens) / tokens)}.` : ""),
-    isCounted
-      ? misses && missSentence(misses, { backend, isReplayed: false })
-      : estimated === 0 && uncountedSentence(backend),
-    "To replay it:",
-    `  ${joinCommand(command)}`,
+    `The cache's ceiling is ${percent(ceiling / tokens)} of the prompt tokens${withReplies === percent(ceiling / tokens) ? "" : `, or ${withReplies} with the replies that came back`}.` +
+      (isCounted
+        ? ` The server served ${percent(total(({ line }) => line.cached_tokens) / tokens)}${wasWarm ? ", as it held some from before the recording" : ""}.`
+        : ""),
+    `To replay it: ${joinCommand(command)}`,
   ].filter((line) => typeof line === "string");
+  if (isCounted) yield* explainMisses(requests, recorded);
+  else if (estimated === 0) yield uncountedSentence(backend);
 }

@@ -73,7 +73,7 @@ export const completions: Protocol = {
   viaSdk: ({ openai }, { body }) => openai.completions.create(body as typeof body & CompletionCreateParams),
 };
 
-function decode(payload: Record<string, unknown>): StreamEvent {
+export function decode(payload: Record<string, unknown>): StreamEvent {
   if (payload.error || payload.object === "error") return { error: errorText(payload) };
   const choices = Array.isArray(payload.choices) ? payload.choices : [];
   const choice = record(choices[0]);

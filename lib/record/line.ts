@@ -51,7 +51,7 @@ function promptOf(body: JsonObject): Prompt {
   const system = [body.system ?? body.instructions ?? []].flat();
   const entries = [
     ...(system.length > 0 ? [{ role: "system", content: system }] : []),
-    body.messages ?? body.input ?? body.prompt ?? [],
+    body.messages ?? body.input ?? (body.prompt ? { content: String(body.prompt), images: body.images } : []),
   ].flat();
   // What a run would refuse, such as audio, still takes its room.
   const readable = entries.map((entry) =>
@@ -65,6 +65,9 @@ function promptOf(body: JsonObject): Prompt {
     ? messages.toSpliced(at, 0, { role: "tools", content: JSON.stringify(tools) })
     : messages;
 }
+
+const textsIn = (value: unknown): string[] =>
+  typeof value === "object" ? Object.values(value ?? {}).flatMap(textsIn) : [text(value) ?? []].flat();
 
 /** Makes a recording's lines. Its key is random and is kept nowhere else, so a guess at the text cannot be confirmed. */
 export class LineMaker {
@@ -85,6 +88,7 @@ export class LineMaker {
     const prompt = promptOf(body);
     const { measured, reply, replyBody } = this.read(exchange, api, body);
     const since = (t: number): number => Number((t - this.origin).toFixed(6));
+    const output = requestText({ messages: [reply] });
     const isTimed = measured.ttft_ms != null && !exchange.reply.encoding;
     const line = {
       recording: this.recording,
@@ -99,9 +103,8 @@ export class LineMaker {
       rough_tokens: roughTokens(requestText({ messages: prompt })) + USUAL_MESSAGE_TOKENS * prompt.length,
       cached_tokens: measured.cached_tokens ?? null,
       completion_tokens:
-        measured.token_source === "usage"
-          ? (measured.completion_tokens as number)
-          : roughTokens(requestText({ messages: [reply] })),
+        (measured.token_source === "usage" && measured.completion_tokens) ||
+        (output ? roughTokens(output) : 0),
       server_prefill_ms: measured.server_prefill_ms ?? null,
       tools: records(body.tools ?? body.functions).length,
       image_bytes: prompt
@@ -109,7 +112,10 @@ export class LineMaker {
         .map((image) => Buffer.byteLength(inlineImage(image)?.base64 ?? "", "base64")),
       tool_calls: measured.tool_calls ?? 0,
       reasoned: !!(measured.reasoning_chars || measured.reasoning_tokens),
-      reply_hash: measured.text_sha256 ? this.messageHash(reply) : null,
+      reply_hash: output ? this.messageHash(reply) : null,
+      argument_hashes: (reply.toolCalls ?? [])
+        .flatMap((call) => textsIn(parseJson(call.arguments)))
+        .map((content) => this.tailsOf(content)[0] ?? this.messageHash({ role: "user", content })),
       message_hashes: this.hashed(prompt, String(body.model)),
       ...(this.keepsText && { body, reply_body: replyBody }),
     };
@@ -121,7 +127,7 @@ export class LineMaker {
     endpoint: Api,
     body: JsonObject,
   ): { measured: Measured; reply: Message; replyBody: string } {
-    const { path, status, reply, tSend, tEnd, isWhole } = exchange;
+    const { path, status, reply, tSend, tEnd } = exchange;
     const isOllamas = /\/api\/(chat|generate)\/?$/.test(path);
     const settings = {
       endpoint,
@@ -140,16 +146,12 @@ export class LineMaker {
     else
       for (const [at, piece] of reply.pieces.entries())
         meter.body(Buffer.from(piece), reply.times[at] as number);
-    const measured = meter.result({
-      tSend,
-      tEnd,
-      failure: isWhole ? null : { kind: "truncated", message: "" },
-    });
+    const measured = meter.result({ tSend, tEnd, failure: null });
     const { answer, reasoning, tool_calls } = meter.texts();
     const toolCalls = tool_calls?.map((call) => ({ ...call, id: "" }));
     return {
       measured,
-      reply: { role: "assistant", content: answer ?? "", reasoning: reasoning ?? undefined, toolCalls },
+      reply: { role: "assistant", content: answer ?? "", reasoning: reasoning || undefined, toolCalls },
       replyBody: bytes.toString(),
     };
   }
@@ -172,20 +174,31 @@ export class LineMaker {
     );
   }
 
+  private tailsOf(whole: string): number[] {
+    const tails: number[] = [];
+    for (let end = whole.length; end >= BLOCK_CHARS; end -= BLOCK_CHARS)
+      tails.push(this.hash("tail", tails.at(-1), whole.slice(end - BLOCK_CHARS, end)));
+    return tails;
+  }
+
   /** Two models share no cache, so the chain starts from the name. */
   private hashed(prompt: Prompt, model: string): HashedMessage[] {
     let chain = this.hash("model", model);
     return prompt.map((message) => {
       const whole = requestText({ messages: [message] });
-      const [blocks, tails] = [[] as number[], [] as number[]];
+      const blocks: number[] = [];
       for (let at = 0; at === 0 || at < whole.length; at += BLOCK_CHARS) {
         chain = this.hash(chain, message.role, whole.slice(at, at + BLOCK_CHARS));
         blocks.push(chain);
       }
-      for (let end = whole.length; end >= BLOCK_CHARS; end -= BLOCK_CHARS)
-        tails.push(this.hash("tail", tails.at(-1), whole.slice(end - BLOCK_CHARS, end)));
       const role = isSystem(message) ? "system" : (ROLES.find((each) => each === message.role) ?? "user");
-      return { role, chars: whole.length, hash: this.messageHash(message), blocks, tails };
+      return {
+        role,
+        chars: whole.length,
+        hash: this.messageHash(message),
+        blocks,
+        tails: this.tailsOf(whole),
+      };
     });
   }
 }

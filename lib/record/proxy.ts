@@ -24,7 +24,6 @@ export interface Exchange {
   reply: Copy;
   tSend: number;
   tEnd: number;
-  isWhole: boolean;
 }
 
 interface RunningProxy {
@@ -83,13 +82,12 @@ export async function startProxy(
       reply: side(),
       tSend: now(),
       tEnd: 0,
-      isWhole: false,
     };
     exchanges.set(response, exchange);
     copy(request, exchange.request);
     response.on("close", () => {
       exchanges.delete(response);
-      onExchange({ ...exchange, tEnd: now(), isWhole: response.writableFinished });
+      onExchange({ ...exchange, tEnd: now() });
     });
     // Copying starts the flow, so the body has to wait here for the upstream's socket.
     return request.pipe(new PassThrough());

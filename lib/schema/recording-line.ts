@@ -47,6 +47,9 @@ export const recordingLineSchema = z.object({
   reply_hash: hash
     .meta({ description: "The hash that the reply has as a message of a later prompt" })
     .nullable(),
+  argument_hashes: z.array(hash).meta({
+    description: "Of the end of each text among its calls' arguments. A sub-agent's task is such a text",
+  }),
   message_hashes: z.array(message).meta({
     description:
       "Each message's role, characters and own hash, the chained hashes of its blocks, and those of its ends. Empty if the request could not be read",

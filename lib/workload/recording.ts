@@ -24,6 +24,8 @@ export interface LinkedRequest {
   /** The request that it continues, and what it holds of that. */
   previous?: number;
   recurrence?: Recurrence;
+  /** That one, or else the one whose tool call gave it its task. */
+  parent?: number;
   /** The request, of any session, with which it shares the longest start, and the tokens of that. */
   base?: number;
   shared: number;
@@ -64,7 +66,9 @@ function predecessors(lines: RecordingLine[]): (number | undefined)[] {
   const continued = new Set<number>();
   return lines.map((line, index) => {
     const hashes = spoken(line).map(({ hash }) => hash);
-    const [own, history] = [new Set(hashes), hashes.slice(0, -1)];
+    // Its own question is left out, or a second run of the same task would continue the first.
+    const history = hashes.slice(0, -1);
+    const own = new Set(history);
     const candidates = new Set<number>();
     for (const hash of history.toReversed()) {
       for (const other of [endedBy.get(hash) ?? [], common.has(hash) ? [] : (heldBy.get(hash) ?? [])]
@@ -91,8 +95,10 @@ function predecessors(lines: RecordingLine[]): (number | undefined)[] {
     if (previous !== undefined) continued.add(previous);
     const note = (map: Map<number, number[]>, hash: number) =>
       map.set(hash, [...(map.get(hash) ?? []), index].slice(-MOST_CANDIDATES));
-    for (const hash of [hashes.at(-1) ?? [], line.reply_hash ?? []].flat()) note(endedBy, hash);
-    for (const hash of own) heldBy.set(hash, [index]);
+    // A reply that only repeats an example, as a classifier's does, is in every prompt.
+    const reply = line.reply_hash === null || own.has(line.reply_hash) ? [] : line.reply_hash;
+    for (const hash of [hashes.at(-1) ?? [], reply].flat()) note(endedBy, hash);
+    for (const hash of hashes) heldBy.set(hash, [index]);
     return previous;
   });
 }
@@ -170,17 +176,24 @@ export function linkRequests(all: RecordingLine[]): LinkedRequest[] {
     sumOf(counted, ({ prompt_tokens }) => Number(prompt_tokens)) /
       sumOf(counted, ({ rough_tokens }) => rough_tokens) || 1;
   const [previousOf, tree, requests] = [predecessors(lines), new BlockTree(), [] as LinkedRequest[]];
+  const callers = new Map<number, number>();
   let sessions = 0;
   for (const [index, line] of lines.entries()) {
     const tokens = line.prompt_tokens || Math.round(factor * line.rough_tokens);
     const [{ base, blocks }, previous] = [tree.add(blocksOf(line)), previousOf[index]];
     const [from, last] = [requests[base ?? -1], requests[previous ?? -1]];
     const shared = from ? Math.min(tokens, Math.round(from.tokens * placeAfter(from.line, blocks).share)) : 0;
+    const task = line.message_hashes.at(-1) as HashedMessage;
+    const parent = [previous, callers.get(task.tails[0] ?? task.hash)].find(
+      (other) => other !== undefined && (lines[other] as RecordingLine).t_end <= line.t_send,
+    );
+    for (const hash of line.argument_hashes) callers.set(hash, index);
     requests.push({
       line,
       tokens,
-      session: last?.session ?? sessions++,
+      session: requests[parent ?? -1]?.session ?? sessions++,
       previous,
+      parent,
       recurrence: last && recurrenceOf(last, line, tokens),
       base,
       shared,
@@ -193,14 +206,26 @@ export function linkRequests(all: RecordingLine[]): LinkedRequest[] {
 function sessionTurns(own: number[], requests: LinkedRequest[], firstBranch: number): RecordedTurn[] {
   const at = (index: number) => requests[index] as LinkedRequest;
   const turnOf = new Map(own.map((index, turn) => [index, turn]));
-  const continued = new Set(own.map((index) => at(index).previous));
-  // A line of requests that nothing continues was a sub-agent's, or was compacted. The next request waited for it.
-  let loose = own.filter((index) => !continued.has(index));
+  /** It and its ancestors, as far back as `first`. */
+  function lineage(index: number, first = 0): number[] {
+    const indices: number[] = [];
+    for (let from: number | undefined = index; from !== undefined && from >= first; from = at(from).parent)
+      indices.push(from);
+    return indices;
+  }
+  const [main, parents] = [
+    new Set(lineage(own.at(-1) as number)),
+    new Set(own.map((index) => at(index).parent)),
+  ];
+  // A branch that nothing continues was a sub-agent's, or a compaction. If it ran between two turns, the second waited.
+  let ends = own.filter((index) => !parents.has(index));
   return own.map((index) => {
-    const { line, tokens, previous, recurrence, base, shared } = at(index);
-    const joined = loose.filter((other) => other < index && at(other).line.t_end <= line.t_send);
-    loose = loose.filter((other) => !joined.includes(other));
-    const after = [previous ?? [], joined].flat();
+    const { line, tokens, previous, parent, recurrence, base, shared } = at(index);
+    const joined = ends.filter(
+      (end) => end < index && at(end).line.t_end <= line.t_send && lineage(end, previous).at(-1) === previous,
+    );
+    ends = ends.filter((end) => !joined.includes(end));
+    const after = [parent ?? [], joined].flat();
     const trunk: Required<RecordedTurn>["trunk"] = [];
     for (let from = turnOf.has(base as number) ? undefined : base; from !== undefined; from = at(from).base)
       trunk.unshift({ branch: firstBranch + from, tokens: at(from).tokens, shared: at(from).shared });
@@ -215,6 +240,7 @@ function sessionTurns(own: number[], requests: LinkedRequest[], firstBranch: num
       recurrence: recurrence && { ...recurrence, isReplyChanged: true },
       branch: firstBranch + index,
       trunk,
+      ...(!main.has(index) && { isDelegated: true }),
     };
   });
 }

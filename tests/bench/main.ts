@@ -3,6 +3,7 @@ import { createSimulatedGpu } from "../../lib/simulator/gpu-state.js";
 import { benchEnergy } from "./energy.js";
 import { benchMemory } from "./memory.js";
 import { benchPrompts } from "./prompts.js";
+import { benchRecord } from "./record.js";
 import { benchSessions } from "./sessions.js";
 import { benchSummarize } from "./summarize-scale.js";
 import { floorClient, streambenchClient } from "./support/clients.js";
@@ -71,6 +72,7 @@ const BENCHMARKS = {
   summarize: benchSummarize,
   traces: benchTraces,
   sessions: benchSessions,
+  record: benchRecord,
   prompts: benchPrompts,
   energy: benchEnergy,
 };

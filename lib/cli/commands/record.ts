@@ -1,8 +1,8 @@
-import { once } from "node:events";
 import type { ArgumentsCamelCase, Argv } from "yargs";
 import { truth, whole, words } from "../../schema/values.js";
 import { EXIT, printLines, printWarning } from "../command.js";
 import { declareFlags, readFlags } from "../flags.js";
+import { onEndingSignal } from "../with-display.js";
 
 const FLAGS = {
   url: { ...words, help: "The server to forward to", options: { demandOption: true } },
@@ -30,15 +30,16 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
   } = readFlags(FLAGS, args) as { url: string; port?: number; out: string; keep_text?: boolean };
   const { startRecording } = await import("../../api/record.js");
   const recorder = await startRecording({ url, port, out, keepText: keep_text, onWarning: printWarning });
-  const stopped = Promise.race(["SIGINT", "SIGTERM", "SIGHUP"].map((signal) => once(process, signal)));
+  const stopped = new Promise(onEndingSignal);
   await printLines([
     `Listening on ${recorder.url}, and forwarding to ${recorder.target}. Set your client's base address:`,
-    `  OPENAI_BASE_URL=${recorder.url}/v1`,
+    `  OPENAI_BASE_URL=${recorder.apiBase}`,
     `  ANTHROPIC_BASE_URL=${recorder.url}`,
     `  OLLAMA_HOST=${recorder.url}`,
     `${out} gets ${keep_text ? "all text, but no headers" : "times, counts and hashes, but no text"}. Ctrl-C stops.`,
   ]);
   await stopped;
-  await printLines(["", ...(await recorder.stop())]);
+  await printLines([""]);
+  for await (const line of recorder.stop()) await printLines([line]);
   return EXIT.done;
 }

@@ -115,7 +115,6 @@ export const ollama: ServerKind = {
   protocol,
   healthPath: "/api/version",
   listsEveryModel: true,
-  cachesByToken: true,
   contextSetting: "OLLAMA_CONTEXT_LENGTH",
   processName: /ollama|llama-server/i,
   serverEnv: ({ host }) => ({ OLLAMA_HOST: host }),
