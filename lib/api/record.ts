@@ -6,6 +6,7 @@ import { namesApiBase, normalizeUrl } from "../plan/url.js";
 import { apiAt } from "../record/line.js";
 import { startProxy } from "../record/proxy.js";
 import type { ThreadSetup, Written } from "../record/thread.js";
+import { BACKENDS } from "../server/kinds/index.js";
 import { now } from "../util/clock.js";
 import { bestBy } from "../util/collections.js";
 import { describeError, explained, UsageError, unlessThrown } from "../util/errors.js";
@@ -59,7 +60,10 @@ export async function startRecording({
   if (isOnThisMachine(target) && portOf(new URL(target)) === port)
     throw new UsageError(`--port ${port} is the server's own. Give another, or 0 for any free one.`);
   claim(out);
-  const backend = (await discover([target])).found[0]?.backend ?? "openai";
+  const [found] = (await discover([target])).found;
+  const backend = found?.backend ?? "openai";
+  // A server that could not be asked may be one that drops a kept connection without notice.
+  const keepAlive = found ? !BACKENDS[backend]?.closesAfterStream : target.startsWith("https:");
   if (!(await isListening(target))) onWarning(`nothing answers at ${target} yet.`);
 
   const workerData: ThreadSetup = { path: out, backend, origin: now(), keepsText: keepText };
@@ -78,8 +82,7 @@ export async function startRecording({
   });
   const ended = new Promise((resolve) => thread.on("exit", resolve));
   const proxy = await startProxy(
-    target,
-    port,
+    { target, port, keepAlive },
     (path) => !!apiAt(path),
     (exchange) => thread.postMessage(exchange),
   ).catch(async (error) => {

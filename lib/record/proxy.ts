@@ -1,6 +1,6 @@
 import { once } from "node:events";
-import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
-import { Agent } from "node:https";
+import http, { type IncomingMessage, type ServerResponse } from "node:http";
+import https from "node:https";
 import type { AddressInfo, Socket } from "node:net";
 import { PassThrough } from "node:stream";
 import { createProxyServer } from "httpxy";
@@ -46,21 +46,22 @@ function copy(from: IncomingMessage, into: Copy): void {
   });
 }
 
+/** Under the 5 s after which vLLM closes an idle connection, or it might do so just as a request is sent. */
+const IDLE_MS = 4000;
+
 /** Passes everything on to `target`, and hands over a copy of each request that `isRecorded`, once it has ended. */
 export async function startProxy(
-  target: string,
-  port: number,
+  { target, port, keepAlive }: { target: string; port: number; keepAlive: boolean },
   isRecorded: (path: string) => boolean,
   onExchange: (exchange: Exchange) => void,
 ): Promise<RunningProxy> {
-  // Over plain HTTP a new connection costs next to nothing, and llama-server drops a kept one without notice.
-  const agent = target.startsWith("https:") ? new Agent({ keepAlive: true }) : false;
+  const isSecure = target.startsWith("https:");
+  const agent = new (isSecure ? https : http).Agent({ keepAlive, noDelay: true, timeout: IDLE_MS });
   // Ollama checks the Host header to keep web pages out, so a server on this machine gets the client's own.
-  const changeOrigin = !!agent || !isOnThisMachine(target);
+  const changeOrigin = isSecure || !isOnThisMachine(target);
   const proxy = createProxyServer({ target, agent, changeOrigin, preserveHeaderKeyCase: true });
   const [exchanges, sockets] = [new Map<ServerResponse, Exchange>(), new Set<Socket>()];
 
-  proxy.on("proxyReq", (request) => request.setNoDelay(true));
   proxy.on("proxyRes", (reply, _request, response) => {
     // The upstream's connection is ours, and says nothing of the client's.
     delete reply.headers["keep-alive"];
@@ -93,7 +94,7 @@ export async function startProxy(
     return request.pipe(new PassThrough());
   }
 
-  const server = createServer({ noDelay: true, requestTimeout: 0 }, (request, response) => {
+  const server = http.createServer({ noDelay: true, requestTimeout: 0 }, (request, response) => {
     const [path = ""] = String(request.url).split("?");
     const buffer =
       request.method === "POST" && isRecorded(path) ? record(request, response, path) : undefined;
@@ -123,7 +124,7 @@ export async function startProxy(
       server.close();
       for (const socket of sockets) socket.destroy();
       await Promise.all(ended);
-      if (agent) agent.destroy();
+      agent.destroy();
     },
   };
 }
