@@ -2,10 +2,10 @@ import { defineConfig } from "vitest/config";
 
 const RUNS = "tests/**/*.run.test.ts";
 /** Long, but nothing that they assert depends on having the cores to themselves. */
-const PARALLEL = ["tests/real/{agents,fidelity,install,kills}.test.ts"];
+const PARALLEL = ["tests/real/{agents,fidelity,install,kills,record}.test.ts"];
 
 /** Each needs a core, and no more. */
-const PAIRED = ["tests/real/{search-kills,tokens}.test.ts"];
+const PAIRED = ["tests/real/{notebooks,nvml,search-kills,tokens}.test.ts"];
 
 const onLoopback = {
   // A worker loads lib/ and the SDKs once, not for each file. So no test may use vi.mock.

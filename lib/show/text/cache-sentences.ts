@@ -84,11 +84,10 @@ const told = (cell: CellSummary, cells: CellSummary[], labels: Labels): string |
 
 /** Of the cell that missed the most, with the replay's own cost last; or else of one that has no count. */
 export function cacheLead({ cells }: Summary): string | false {
-  function lossOf({ cache_misses: misses, history, ok }: CellSummary): number | null {
-    if (!misses?.tokens) return null;
-    return (misses.tokens - (history === "recorded" ? 0.999 * misses.by_cause.reply_changed.tokens : 0)) / ok;
-  }
-  const cell = bestBy(cells, lossOf) ?? cells.find((each) => !each.cache_misses && sentenceOf(each));
+  const missing = cells.filter((each) => each.cache_misses?.tokens);
+  const lossOf = ({ cache_misses: misses, history, ok }: CellSummary): number | null =>
+    misses && (misses.tokens - (history === "recorded" ? misses.by_cause.reply_changed.tokens : 0)) / ok;
+  const cell = bestBy(missing, lossOf) ?? cells.find((each) => !each.cache_misses && sentenceOf(each));
   return !!cell && told(cell, cells, new Labels(cells));
 }
 
