@@ -9,9 +9,8 @@ import { countOf, groupBy, maxOf, sumOf, tally } from "../util/collections.js";
 import { record } from "../util/loose.js";
 import { plural } from "../util/text.js";
 import { numeral, percent } from "../util/words.js";
-import { optional } from "../wire/control.js";
 import { CacheEvidence, LONG_PAUSE_S, type Served } from "../workload/cache-miss.js";
-import { marker } from "../workload/prompt.js";
+import type { Prompt } from "../workload/prompt.js";
 import { type LinkedRequest, linkRequests, recordedLines, recording } from "../workload/recording.js";
 import { rowGroups } from "../workload/sessions-file.js";
 import { anonymousControl } from "./discover.js";
@@ -26,26 +25,21 @@ interface Recorded {
 
 const PAIR_TIMEOUT_S = 600;
 
-/** Two turns with nothing between. They carry no key, so a server that charges refuses them. */
-async function sendPair({ target, model }: Recorded, tokens: number): Promise<Served> {
-  const control = anonymousControl(target, PAIR_TIMEOUT_S);
-  const ask = async (...texts: string[]) => {
-    const messages = texts.map((content, at) => ({ role: at % 2 ? "assistant" : "user", content }));
-    return decode(record(await control.post("/v1/chat/completions", { model, messages, max_tokens: 1 })));
+/** The pair carries no key, so a server that charges refuses it. */
+const askerOf =
+  ({ target, model }: Recorded) =>
+  async (messages: Prompt) => {
+    const body = { model, messages, max_tokens: 1 };
+    const event = decode(
+      record(await anonymousControl(target, PAIR_TIMEOUT_S).post("/v1/chat/completions", body)),
+    );
+    return { prompt_tokens: event.promptTokens, cached_tokens: event.cachedTokens };
   };
-  const question = marker() + " water".repeat(tokens);
-  const [first, second] = [await ask(question), await ask(question, "Yes.", "Go on.")];
-  const recurrence = { prefix: first.promptTokens ?? tokens, changed: 0, reply: 0, isReplyChanged: true };
-  return {
-    recurrence,
-    prompt: second.promptTokens ?? tokens,
-    cached: second.cachedTokens ?? 0,
-    wasInterrupted: false,
-  };
-}
 
 async function* explainMisses(requests: LinkedRequest[], recorded: Recorded): AsyncIterable<string> {
-  const evidence = new CacheEvidence(BACKENDS[recorded.backend]?.cachesByToken);
+  const { backend } = recorded;
+  const evidence = new CacheEvidence(BACKENDS[backend] ?? {});
+  evidence.isCounted = requests.some(({ line }) => line.cached_tokens !== null);
   const served = requests.map(({ line, previous = -1, recurrence }): Served | undefined => {
     const last = requests[previous]?.line;
     if (!last?.prompt_tokens || !recurrence || !line.prompt_tokens) return undefined;
@@ -58,7 +52,7 @@ async function* explainMisses(requests: LinkedRequest[], recorded: Recorded): As
   const doubtful = served.find((each) => each && evidence.needsPair(each));
   if (doubtful) {
     yield "Sending two requests of filler, to see if the server resumes a prefix at all. Ctrl-C skips that.";
-    evidence.notePair(await optional(sendPair(recorded, Math.round(doubtful.recurrence.prefix))));
+    await evidence.sendPair(doubtful, askerOf(recorded));
   }
   const misses = cacheMissesAmong(
     requests.map(({ line, tokens }, at) => {
@@ -74,7 +68,8 @@ async function* explainMisses(requests: LinkedRequest[], recorded: Recorded): As
       };
     }),
   );
-  if (misses) yield missSentence(misses, { backend: recorded.backend, isReplayed: false });
+  if (misses) yield missSentence(misses, { backend, isReplayed: false });
+  else if (served.some(Boolean)) yield uncountedSentence(backend);
 }
 
 /** What a recording holds, in lines for a person. */
@@ -133,6 +128,5 @@ export async function* describeRecording(
         : ""),
     `To replay it: ${joinCommand(command)}`,
   ].filter((line) => typeof line === "string");
-  if (isCounted) yield* explainMisses(requests, recorded);
-  else if (estimated === 0) yield uncountedSentence(backend);
+  yield* explainMisses(requests, recorded);
 }

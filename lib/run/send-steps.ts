@@ -166,8 +166,11 @@ export class SendSteps {
     const check = isDue ? new PromptCheck(counter, bare) : undefined;
     let leastAdded = Number.POSITIVE_INFINITY;
     let mayBeForced = false;
+    let tokens = 0;
+    let pageRead: ReturnType<NonNullable<typeof page>> | undefined;
+    const readPage = async () => (pageRead ??= page?.(tokens));
     let hostFigures: ReturnType<typeof hostLoad> | undefined;
-    const { counts, clientFigures, lastFailure, pause, tokens, countFailure } = await this.send(
+    const { counts, clientFigures, lastFailure, pause, countFailure } = await this.send(
       ready,
       workload,
       labels,
@@ -180,9 +183,11 @@ export class SendSteps {
         ),
         onEnd: (line, request) => {
           check?.add(line, request);
+          tokens += (line.ok && line.completion_tokens) || 0;
           mayBeForced ||= !endsByItself(request);
           if (line.prompt_tokens) leastAdded = Math.min(leastAdded, line.prompt_tokens - line.prompt_words);
         },
+        beforeOwnRequests: readPage,
         onQuiet: () => {
           hostFigures = hostLoad();
         },
@@ -190,7 +195,7 @@ export class SendSteps {
     );
     if (countFailure)
       store.log.warn(`${cell.settings.arm}: the round's text could not be counted: ${countFailure}`);
-    const pageFigures = (!counts.server_lost && (await page?.(tokens))) || figuresBetween(null, null);
+    const pageFigures = (!counts.server_lost && (await readPage())) || figuresBetween(null, null);
 
     const checked = check && !counts.server_lost ? await optional(check.figures()) : undefined;
     if (checked?.prompts_checked && !pause) this.checkedPrompts.add(cell);
@@ -290,15 +295,14 @@ export class SendSteps {
     { cell, server, client }: ReadyCell,
     workload: Workload,
     labels: Pick<StreamLine, "round_id" | "repeat">,
-    listeners: Pick<RoundSetup, "onEnd" | "onQuiet" | "cacheWatch"> = {},
-  ): Promise<RoundOutcome & { tokens: number }> {
+    listeners: Pick<RoundSetup, "onEnd" | "onQuiet" | "cacheWatch" | "beforeOwnRequests"> = {},
+  ): Promise<RoundOutcome> {
     const { store, format } = this;
     const isMeasured = workload.purpose === "measured";
     const { gpus } = this.machine.demandOf(cell.settings);
     const simulated = isSimulated(cell.settings) || gpus.some(({ record }) => record.simulated);
     const details = DETAIL_NAMES.filter((name) => isMeasured && cell.settings[DETAILS[name]]);
-    let tokens = 0;
-    const outcome = await new Round({
+    return new Round({
       client,
       workload,
       format,
@@ -310,7 +314,6 @@ export class SendSteps {
       onLine: (line, stream) => {
         const text = format.text(line);
         server.hasServed ||= line.ok;
-        tokens += (line.ok && line.completion_tokens) || 0;
         if (line.purpose === "probe" && line.prompt_tokens)
           this.probes.set(line.arm, { messages: PROBE, tokens: line.prompt_tokens });
         store.append(isMeasured ? "streams" : "warmup", text);
@@ -318,6 +321,5 @@ export class SendSteps {
         if (isMeasured) this.onLine?.(line, text);
       },
     }).run();
-    return { ...outcome, tokens };
   }
 }

@@ -1,34 +1,40 @@
-import type { Measured } from "../protocols/meter.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import { sleep } from "../util/wait.js";
-import { CacheEvidence, LONG_PAUSE_S, type Miss, type Recurrence } from "../workload/cache-miss.js";
-import { prefixed } from "../workload/cell-prompts.js";
-import { marker } from "../workload/prompt.js";
-import type { Request } from "../workload/request.js";
+import {
+  CacheEvidence,
+  type CacheTraits,
+  LONG_PAUSE_S,
+  type Miss,
+  type Recurrence,
+  type Served,
+} from "../workload/cache-miss.js";
 import type { Client } from "./client.js";
-import type { ServerKind } from "./server-kind.js";
 
-/** A later turn of a session, and how to send it again with the turn before it. */
+/** A later turn of a session. */
 export interface Sequel {
   recurrence: Recurrence;
   /** The round's `traffic` as the turn before was sent, and when that ended. */
   traffic: number;
   tEnd: number;
-  pair(): [Request, Request];
+}
+
+/** The round after which a pair may be sent. */
+interface Host {
+  readonly client: Client;
+  readonly stopped: boolean;
+  readonly beforeOwnRequests: (() => Promise<unknown>) | undefined;
 }
 
 /** Says of one cell's later turns why the cache missed. */
 export class CacheWatch {
   private readonly evidence: CacheEvidence;
-  private hasCounted = false;
-  private pairing: Promise<void> | undefined;
 
   /** `restS` keeps a request of its own out of a power sensor's readings of the rounds. */
   constructor(
-    kind: ServerKind,
+    traits: CacheTraits,
     private readonly restS: number,
   ) {
-    this.evidence = new CacheEvidence(kind.cachesByToken);
+    this.evidence = new CacheEvidence(traits);
   }
 
   /** Fills the line in, or returns what does so once the round's last stream has ended. */
@@ -36,12 +42,11 @@ export class CacheWatch {
     line: StreamLine,
     sequel: Sequel | undefined,
     hadCompany: boolean,
-    client: Client,
-  ): (() => Promise<Miss>) | undefined {
-    // Some servers leave the count out where it is 0.
-    this.hasCounted ||= line.cached_tokens !== null;
-    if (!sequel || !line.ok || !line.prompt_tokens || !this.hasCounted) return undefined;
+    round: Host,
+  ): (() => Promise<Miss | undefined>) | undefined {
     const { evidence } = this;
+    evidence.isCounted ||= line.cached_tokens !== null;
+    if (!sequel || !line.ok || !line.prompt_tokens) return undefined;
     const served = {
       recurrence: sequel.recurrence,
       prompt: line.prompt_tokens,
@@ -51,26 +56,17 @@ export class CacheWatch {
     evidence.note(served);
     if (!evidence.isOpen(served)) return void Object.assign(line, evidence.missOf(served));
     return async () => {
-      if (evidence.needsPair(served))
-        this.pairing ??= this.sendPair(client, sequel).catch(() => evidence.notePair(undefined));
-      await this.pairing;
+      if (evidence.needsPair(served) && !round.stopped) await this.sendPair(served, round);
       return evidence.missOf(served);
     };
   }
 
-  private async sendPair(client: Client, { recurrence, pair }: Sequel): Promise<void> {
-    await sleep(this.restS, client.signal);
-    const salt = marker();
-    let second: Measured = {};
-    for (const request of pair())
-      second = await client.ask(
-        { ...request, messages: prefixed(request.messages, 0, salt), maxTokens: 1 },
-        { stream: false, client: "wire" },
-      );
-    const { prompt_tokens: prompt, cached_tokens: cached } = second;
-    this.evidence.notePair(
-      prompt ? { recurrence, prompt, cached: cached ?? 0, wasInterrupted: false } : undefined,
+  private async sendPair(like: Served, { client, beforeOwnRequests }: Host): Promise<void> {
+    const rest = () => sleep(this.restS, client.signal).catch(() => {});
+    await Promise.all([beforeOwnRequests?.(), rest()]);
+    await this.evidence.sendPair(like, (messages) =>
+      client.ask({ messages, maxTokens: 1 }, { stream: false, client: "wire" }),
     );
-    await sleep(this.restS, client.signal);
+    await rest();
   }
 }

@@ -26,7 +26,7 @@ export interface Exchanged {
 }
 
 /** Gives more of a line's fields, once no stream is open. */
-type Later = () => Promise<Measured>;
+type Later = () => Promise<Measured | undefined>;
 
 /** Hands over lines once the work that was put off is done, so that the next request need not wait for it. */
 export class LateLines {

@@ -48,6 +48,8 @@ export interface RoundSetup {
   onEnd?(line: StreamLine, request: Request): void;
   /** The last stream has ended, and the counting is about to begin. */
   onQuiet?(): void;
+  /** Reads what must not include the untimed requests that may follow the round. */
+  beforeOwnRequests?(): Promise<unknown>;
   onLine(line: StreamLine, stream: Exchanged): void;
 }
 
@@ -103,6 +105,10 @@ export class Round implements Sender {
 
   get requestsLeft(): number {
     return (this.setup.workload.requests ?? Number.POSITIVE_INFINITY) - this.counts.streams;
+  }
+
+  get beforeOwnRequests(): RoundSetup["beforeOwnRequests"] {
+    return this.setup.beforeOwnRequests;
   }
 
   get traffic(): number {
@@ -196,7 +202,7 @@ export class Round implements Sender {
     const { streams, ok, failed } = this.counts;
     // Two requests alone are two sends and two ends.
     const hadCompany = streams > ok + failed || this.traffic - Number(sequel?.traffic) > 4;
-    const later = this.setup.cacheWatch?.judge(line, sequel, hadCompany, this.client);
+    const later = this.setup.cacheWatch?.judge(line, sequel, hadCompany, this);
     await this.lines.add(
       line,
       { meter, prompt: this.client.settings.save_text ? requestText(request) : "" },

@@ -4,6 +4,7 @@ import type { Logprobs } from "../protocols/logprobs.js";
 import type { BackendRequest, Decoder, Protocol } from "../protocols/protocol.js";
 import type { Vocabulary } from "../util/tokens.js";
 import type { Control } from "../wire/control.js";
+import type { CacheTraits } from "../workload/cache-miss.js";
 import type { Prompt } from "../workload/prompt.js";
 import type { Request } from "../workload/request.js";
 
@@ -44,7 +45,7 @@ export interface LoadedModel {
 }
 
 /** What the runner needs of a kind of server. `server/kinds/` has the table. */
-export interface ServerKind extends BackendTraits {
+export interface ServerKind extends BackendTraits, CacheTraits {
   /** By its `endpoint`. */
   protocol(settings: Settings): Protocol;
   /** Where it may listen in place of `defaultUrl`. The server that is measured must name the backend as its models' owner. */
@@ -63,8 +64,6 @@ export interface ServerKind extends BackendTraits {
   closesAfterStream?: boolean;
   /** Unless a request says how much context to hold, it cuts a longer prompt in silence. This names what sets the context then. */
   contextSetting?: string;
-  /** Its cache serves a prefix to the token, and not in blocks. */
-  cachesByToken?: boolean;
   /** Matches the names of the server's own processes on a GPU. */
   processName?: RegExp;
   /** What makes a managed server listen at `url`. */

@@ -70,16 +70,11 @@ export async function sendSession(
   const answered = new Map<number, Pick<Sequel, "traffic" | "tEnd">>();
 
   function sequelAt(index: number): Sequel | undefined {
-    const previous = turns[index]?.after[0] as number;
-    const [before, recurrence] = [answered.get(previous), session.recurrenceAt(index)];
-    return (
-      before &&
-      recurrence && {
-        ...before,
-        recurrence,
-        pair: () => [session.requestAt(previous), session.requestAt(index)],
-      }
-    );
+    const [before, recurrence] = [
+      answered.get(turns[index]?.after[0] as number),
+      session.recurrenceAt(index),
+    ];
+    return before && recurrence && { ...before, recurrence };
   }
 
   async function send(

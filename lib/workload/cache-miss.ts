@@ -1,5 +1,6 @@
 import type { CacheMissCause } from "../schema/feature-fields.js";
 import type { StreamLine } from "../schema/stream-line.js";
+import { marker, type Prompt } from "./prompt.js";
 
 // Why a server computed again what it had seen in a session's last request.
 
@@ -31,6 +32,16 @@ export type Miss = Required<
   Pick<StreamLine, "cache_missed_tokens" | "cache_miss_cause" | "changed_message" | "changed_token">
 >;
 
+export interface CacheTraits {
+  /** Its cache serves a prefix to the token, and not in blocks. */
+  cachesByToken?: boolean;
+  /** It leaves the count of cached tokens out where that is 0, just as when it does not count. */
+  omitsZeroCached?: boolean;
+}
+
+/** Sends a prompt, untimed and for one token. */
+type Ask = (messages: Prompt) => Promise<Partial<Pick<StreamLine, "prompt_tokens" | "cached_tokens">>>;
+
 /** A pause in which a server may have forgotten, or served clients that we do not see. */
 export const LONG_PAUSE_S = 1;
 /** A template opens a reply with a few tokens that a later prompt lacks, and a reply's last token is never cached. */
@@ -42,6 +53,8 @@ const gcd = (a: number, b: number): number => (b === 0 ? a : gcd(b, a % b));
 
 /** What one server's counts have shown of its cache. */
 export class CacheEvidence {
+  /** Whether any reply has had the count. */
+  isCounted = false;
   private readonly counts = new Set<number>();
   private divisor: number;
   /** The longest unchanged prefix that it has served. */
@@ -49,8 +62,8 @@ export class CacheEvidence {
   /** What came of two requests with nothing between. */
   private ofPair: CacheMissCause | undefined;
 
-  constructor(cachesByToken = false) {
-    this.divisor = cachesByToken ? 1 : 0;
+  constructor(private readonly traits: CacheTraits) {
+    this.divisor = traits.cachesByToken ? 1 : 0;
   }
 
   note(served: Served): void {
@@ -64,24 +77,40 @@ export class CacheEvidence {
       this.resumed = Math.max(this.resumed, Math.min(cached, recurrence.prefix));
   }
 
-  /** The same two requests, sent again with nothing between. Undefined if that failed. */
-  notePair(served: Served | undefined): void {
-    if (served) this.note(served);
-    const isResumed = served && this.shortOf(served.recurrence.prefix, served) === 0;
-    this.ofPair = isResumed ? "evicted" : served ? this.lossCause(served) : "unknown";
-  }
-
   /** More counts, or a pair, could change what `missOf` says of it. */
   isOpen(served: Served): boolean {
     const isShort = recurring(served) - EDGE_TOKENS > served.cached;
-    return (isShort && !this.knowsBlock) || this.needsPair(served);
+    return (this.isCounted && isShort && !this.knowsBlock) || this.needsPair(served);
   }
 
   needsPair(served: Served): boolean {
-    return served.wasInterrupted && !this.ofPair && !this.hasResumed(served) && this.isMostlyLost(served);
+    if (this.ofPair) return false;
+    if (!this.isCounted) return !!this.traits.omitsZeroCached;
+    return served.wasInterrupted && !this.hasResumed(served) && this.isMostlyLost(served);
   }
 
-  missOf(served: Served): Miss {
+  /** Two turns of filler, as long as those of `like`, with nothing between. */
+  async sendPair(like: Served, ask: Ask): Promise<void> {
+    const question = marker() + " water".repeat(Math.max(0, recurring(like)));
+    const turns = [question, "Yes.", "Go on."].map((content, at) => ({
+      role: at === 1 ? "assistant" : "user",
+      content,
+    }));
+    const counts = (messages: Prompt): ReturnType<Ask> => ask(messages).catch(() => ({}));
+    const { prompt_tokens: prefix } = await counts(turns.slice(0, 1));
+    const { prompt_tokens: prompt, cached_tokens: cached } = prefix ? await counts(turns) : {};
+    this.ofPair = "unknown";
+    if (!prefix || !prompt) return;
+    const recurrence = { prefix, changed: 0, reply: 0, isReplyChanged: true };
+    const served = { recurrence, prompt, cached: cached ?? 0, wasInterrupted: false };
+    this.isCounted ||= cached != null;
+    this.note(served);
+    this.ofPair = this.shortOf(prefix, served) === 0 ? "evicted" : this.lossCause(served);
+  }
+
+  /** Undefined without the server's count. */
+  missOf(served: Served): Miss | undefined {
+    if (!this.isCounted) return undefined;
     const { prefix, message = null } = served.recurrence;
     const tokens = this.shortOf(recurring(served), served);
     const cause =

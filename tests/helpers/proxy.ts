@@ -10,12 +10,14 @@ const textOf = (event) => event.message ?? event.choices?.[0]?.delta;
 const isLast = (event) => event.done || event.choices?.[0]?.finish_reason;
 
 /** As a gateway would, it passes on no running count and none of llama.cpp's timings. */
-function alter(event, { output, prompt, dropsUsage }) {
+function alter(event, { output, prompt, dropsUsage, dropsNoHit }) {
   delete event.timings;
   if (dropsUsage || (event.choices?.length && !isLast(event) && !event.choices[0].message))
     delete event.usage;
   if (dropsUsage)
     for (const name of Object.keys(event)) if (/_(count|duration)$/.test(name)) delete event[name];
+  if (dropsNoHit && event.usage?.prompt_tokens_details?.cached_tokens <= 16)
+    delete event.usage.prompt_tokens_details;
   const scale = (counts, name, factor) =>
     counts?.[name] && Object.assign(counts, { [name]: Math.round(factor * counts[name]) });
   scale(event, "eval_count", output);
@@ -46,7 +48,7 @@ async function passStream(upstream, reply, how) {
 }
 
 /**
- * Stands before the server at `target`. It joins chunks, multiplies the counts of output and prompt, or drops usage, as
+ * Stands before the server at `target`. It joins chunks, multiplies the counts of output and prompt, or drops usage or a count of no hit, as
  * `how` says at the time. `hides` picks the paths that it answers with a 404.
  */
 export async function proxyTo(target, options = {}) {

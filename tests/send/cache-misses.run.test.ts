@@ -2,6 +2,7 @@ import { sum } from "simple-statistics";
 import { expect, test } from "vitest";
 import { formatSummary, summarize } from "../../lib/index.js";
 import { DONE, delta, finish, mockServer, usage } from "../helpers/mock-server.js";
+import { proxyTo } from "../helpers/proxy.js";
 import { jsonl, writeFile } from "../helpers/results.js";
 import { runBriefly, simulator } from "../helpers/runs.js";
 
@@ -31,10 +32,10 @@ async function run(config, sim) {
   };
 }
 
-/** Each prompt has its own third block. */
-const edited = () => {
+/** Each prompt has one block of its own. */
+const edited = (own = 2) => {
   const requests = [0, 1, 2, 3].map((t) => {
-    const hash_ids = Array.from({ length: 10 + 2 * t }, (_, at) => (at === 2 ? 100 + t : at));
+    const hash_ids = Array.from({ length: 10 + 2 * t }, (_, at) => (at === own ? 100 + t : at));
     return { t, type: "n", in: 64 * hash_ids.length, out: 8, hash_ids, api_time: 1 };
   });
   const sessions_file = writeFile(jsonl([{ id: "a", block_size: 64, requests }]), "s.jsonl");
@@ -60,8 +61,12 @@ test.for([
   expect(said).toContain(words);
 });
 
-test("a cache that serves nothing misses each prompt and reply, and the untimed pair is in no line", async () => {
-  const { misses, streams } = await run({ ...CHAT, concurrency: 2 }, { prefix_cache: false });
+test("a cache that serves nothing misses each prompt and reply, and the untimed pair is in no figure", async () => {
+  const { misses, streams, rounds } = await run(
+    { ...CHAT, concurrency: 2, telemetry_hz: 10 },
+    { prefix_cache: false },
+  );
+  expect(rounds).toMatchObject([{ page_tokens: 1000, page_requests: 10 }]);
   const continued = streams.filter(({ turn }) => turn < 4);
   expect(streams).toHaveLength(10);
   expect(misses.tokens).toBe(sum(continued.map((line) => line.prompt_tokens + line.completion_tokens)));
@@ -102,4 +107,11 @@ test("without the server's count there is only the flag that turns it on", async
   });
   expect([misses, streams.map((line) => line.cache_missed_tokens)]).toEqual([null, [null, null, null]]);
   expect(said).toContain("start it with --enable-prompt-tokens-details");
+});
+
+test("a server that leaves out a count of 0, as vLLM does, is asked whether it counts at all", async () => {
+  const { url } = await proxyTo((await simulator()).url, { dropsNoHit: true });
+  const { misses, streams } = await run({ ...edited(0), url });
+  expect(streams.map((line) => line.cached_tokens)).toEqual(Array(4).fill(null));
+  expect(misses.by_cause.prompt_changed.tokens).toBeGreaterThan(2000);
 });

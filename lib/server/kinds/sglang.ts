@@ -23,6 +23,7 @@ export const sglang: ServerKind = {
   healthPath: "/ready",
   olderHealthPath: "/health",
   logprobs: latin1Logprobs,
+  omitsZeroCached: true,
   processName: /sglang/i,
   inspect: async (control, settings) => {
     const info =

@@ -33,6 +33,7 @@ export const vllm: ServerKind = {
   healthPath: "/health",
   metricsPath: "/metrics",
   listsEveryModel: true,
+  omitsZeroCached: true,
   processName: /vllm/i,
   protocol: byEndpoint({
     chat: departing(chat, {

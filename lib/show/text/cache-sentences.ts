@@ -60,7 +60,7 @@ export function missSentence(misses: CacheMisses, setting: Setting): string {
 }
 
 export const uncountedSentence = (backend: string | null): string =>
-  `The server does not count cached tokens, so its misses cannot be explained: ${forBackend(backend, {
+  `The server reported no cached tokens, so its misses cannot be explained: ${forBackend(backend, {
     vllm: "start it with --enable-prompt-tokens-details",
     sglang: "start it with --enable-cache-report",
     ollama: "Ollama does from 0.33.3",
@@ -79,8 +79,12 @@ function sentenceOf(cell: CellSummary): string | false {
   );
 }
 
-const told = (cell: CellSummary, cells: CellSummary[], labels: Labels): string | false =>
-  sentenceOf(cell) && (cells.length > 1 ? `For ${labels.cell(cell)}: ${sentenceOf(cell)}` : sentenceOf(cell));
+function withCell(cell: CellSummary, cells: CellSummary[], labels: Labels): string | false {
+  const sentence = sentenceOf(cell);
+  return sentence && cells.length > 1
+    ? sentence.replace(/^The/, () => `For ${labels.cell(cell)}, the`)
+    : sentence;
+}
 
 /** Of the cell that missed the most, with the replay's own cost last; or else of one that has no count. */
 export function cacheLead({ cells }: Summary): string | false {
@@ -88,10 +92,10 @@ export function cacheLead({ cells }: Summary): string | false {
   const lossOf = ({ cache_misses: misses, history, ok }: CellSummary): number | null =>
     misses && (misses.tokens - (history === "recorded" ? misses.by_cause.reply_changed.tokens : 0)) / ok;
   const cell = bestBy(missing, lossOf) ?? cells.find((each) => !each.cache_misses && sentenceOf(each));
-  return !!cell && told(cell, cells, new Labels(cells));
+  return !!cell && withCell(cell, cells, new Labels(cells));
 }
 
 export function cacheSections({ cells }: Summary, labels: Labels): Section[] {
-  const sentences = cells.flatMap((cell) => told(cell, cells, labels) || []);
+  const sentences = cells.flatMap((cell) => withCell(cell, cells, labels) || []);
   return sentences.length > 1 ? [{ title: "Cache", sentences }] : [];
 }
