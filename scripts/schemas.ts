@@ -4,6 +4,7 @@ import { fidelityLineSchema } from "../lib/schema/fidelity.js";
 import { launchFields } from "../lib/schema/fields.js";
 import { FILES } from "../lib/schema/files.js";
 import { anyStreamLineSchema } from "../lib/schema/imported-line.js";
+import { recordingLineSchema } from "../lib/schema/recording-line.js";
 import { roundLineSchema } from "../lib/schema/round-line.js";
 import { runFileSchema } from "../lib/schema/run-file.js";
 import { defaultText, type Group } from "../lib/schema/setting.js";
@@ -53,7 +54,7 @@ const titled = (title: string, schema: z.ZodType): JsonSchema => ({
   ...jsonSchemaOf(schema),
 });
 
-/** The schemas of a run's files, by name. */
+/** The schemas of a run's files and of a recording, by name. */
 export function recordSchemas(): Record<string, JsonSchema> {
   const scalar = { anyOf: ["string", "number", "boolean", "null"].map((type) => ({ type })) };
   return {
@@ -70,6 +71,7 @@ export function recordSchemas(): Record<string, JsonSchema> {
     text: titled(`A line of ${FILES.texts}`, textLineSchema),
     fidelity: titled(`A line of ${FILES.fidelity}`, fidelityLineSchema),
     telemetry: titled(`A line of ${FILES.telemetry}`, telemetryLineSchema),
+    recording: titled("A line that streambench record writes", recordingLineSchema),
     run: titled(FILES.run, runFileSchema),
   };
 }

@@ -2,7 +2,6 @@ import { once } from "node:events";
 import http, { type IncomingMessage, type ServerResponse } from "node:http";
 import https from "node:https";
 import type { AddressInfo, Socket } from "node:net";
-import { PassThrough } from "node:stream";
 import { createProxyServer } from "httpxy";
 import { now } from "../util/clock.js";
 import { describeError, UsageError } from "../util/errors.js";
@@ -59,7 +58,12 @@ export async function startProxy(
   const agent = new (isSecure ? https : http).Agent({ keepAlive, noDelay: true, timeout: IDLE_MS });
   // Ollama checks the Host header to keep web pages out, so a server on this machine gets the client's own.
   const changeOrigin = isSecure || !isOnThisMachine(target);
-  const proxy = createProxyServer({ target, agent, changeOrigin, preserveHeaderKeyCase: true });
+  const proxy = createProxyServer({
+    target: new URL(target),
+    agent,
+    changeOrigin,
+    preserveHeaderKeyCase: true,
+  });
   const [exchanges, sockets] = [new Map<ServerResponse, Exchange>(), new Set<Socket>()];
 
   proxy.on("proxyRes", (reply, _request, response) => {
@@ -74,7 +78,7 @@ export async function startProxy(
     copy(reply, exchange.reply);
   });
 
-  function record(request: IncomingMessage, response: ServerResponse, path: string): PassThrough {
+  function record(request: IncomingMessage, response: ServerResponse, path: string): void {
     const side = (): Copy => ({ encoding: undefined, pieces: [], times: [] });
     const exchange = {
       path,
@@ -85,20 +89,18 @@ export async function startProxy(
       tEnd: 0,
     };
     exchanges.set(response, exchange);
-    copy(request, exchange.request);
+    // Paused, or copying would start the flow before the upstream has a socket.
+    copy(request.pause(), exchange.request);
     response.on("close", () => {
       exchanges.delete(response);
       onExchange({ ...exchange, tEnd: now() });
     });
-    // Copying starts the flow, so the body has to wait here for the upstream's socket.
-    return request.pipe(new PassThrough());
   }
 
   const server = http.createServer({ noDelay: true, requestTimeout: 0 }, (request, response) => {
     const [path = ""] = String(request.url).split("?");
-    const buffer =
-      request.method === "POST" && isRecorded(path) ? record(request, response, path) : undefined;
-    proxy.web(request, response, { buffer }).catch((error) => {
+    if (request.method === "POST" && isRecorded(path)) record(request, response, path);
+    proxy.web(request, response).catch((error) => {
       if (response.headersSent) return void response.destroy();
       const message = `streambench record cannot reach ${showUrl(target)}: ${describeError(error)}`;
       response

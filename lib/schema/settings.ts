@@ -441,7 +441,7 @@ const WORKLOAD = inGroup("workload", {
   }),
   sessions_file: one(
     words,
-    "Agents' sessions to replay, in MLPerf's, Weka's or TraceLab's format: a file, or a folder",
+    "Agents' sessions to replay, from streambench record or in MLPerf's, Weka's or TraceLab's format: a file, or a folder",
     {
       only: "text",
       isPath: true,

@@ -1,8 +1,10 @@
 import { once } from "node:events";
 import { Agent, request } from "node:http";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { median, quantile } from "simple-statistics";
+import { pinned } from "./support/cores.js";
 import { built, inTempFolder } from "./support/files.js";
 import { startPinnedSimulator } from "./support/simulator.js";
 import { figure, markdownTable } from "./support/table.js";
@@ -11,6 +13,8 @@ const SERVER = { ttft_ms: 20, prefill_tok_s: 1e9, decode_tok_s: 2000 };
 const [WARM_UP, REQUESTS] = [50, 300];
 
 async function ttftMs(url, agent, body) {
+  // The recorder hashes the last request meanwhile, which must not slow the direct one.
+  await sleep(10 + body.length / 10_000);
   const start = performance.now();
   const [reply] = await once(
     request(`${url}/v1/chat/completions`, {
@@ -29,7 +33,15 @@ async function ttftMs(url, agent, body) {
 export const benchRecord = () =>
   inTempFolder(async (folder) => {
     const { url, stop } = await startPinnedSimulator(folder, SERVER);
-    const recorder = execa`${built("bin/streambench.js")} record --url ${url} --out ${join(folder, "mine.jsonl")}`;
+    const command = [
+      ...built("bin/streambench.js"),
+      "record",
+      "--url",
+      url,
+      "--out",
+      join(folder, "mine.jsonl"),
+    ];
+    const recorder = execa(...pinned("client", command));
     const agent = new Agent({ keepAlive: true });
     const rows = [];
     try {
