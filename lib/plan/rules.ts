@@ -223,8 +223,8 @@ function armRules(settings: Settings, _given: Choices, traits: BackendTraits): R
     ],
     [
       "stamps",
-      settings.stamps === "kernel" && (settings.client === "sdk" || url?.startsWith("https:")),
-      `stamps: kernel cannot go with ${settings.client === "sdk" ? "client: sdk" : "an https url"}. Use stamps: auto.`,
+      settings.stamps === "kernel" && settings.client === "sdk",
+      "stamps: kernel cannot go with client: sdk. Use stamps: auto.",
     ],
     [
       "api_key_env",

@@ -227,9 +227,8 @@ const hasOwnText = ({ prompt, prompts_file, system_prompt, trace_file, sessions_
   (prompt ?? prompts_file ?? system_prompt ?? trace_file ?? sessions_file) !== null;
 
 /** Undefined where streams get the client's own stamps. */
-export async function kernelReaderFor({ stamps, client, url }: Settings): Promise<KernelReader | undefined> {
-  const reader =
-    stamps === "user" || client === "sdk" || url?.startsWith("https:") ? undefined : await kernelReader();
+export async function kernelReaderFor({ stamps, client }: Settings): Promise<KernelReader | undefined> {
+  const reader = stamps === "user" || client === "sdk" ? undefined : await kernelReader();
   return typeof reader === "object" ? reader : undefined;
 }
 

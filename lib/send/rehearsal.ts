@@ -50,14 +50,13 @@ export async function rehearse(
   const needed = (await kernelReaderFor(settings)) ? widest : MOST_STREAMS;
   const streams = Math.max(LEAST_STREAMS, Math.min(MOST_STREAMS, needed));
   if (streams <= (rehearsed.get(path) ?? 0)) return;
-  const stamps = settings.url?.startsWith("https:") ? "user" : settings.stamps;
   const backend = { protocol: () => (framing === "sse" ? chat : ollamaChat) };
   const server = createServer({ noDelay: true }, (socket) => {
     socket.on("error", () => {}).once("data", () => reply(socket, REPLIES[framing]));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const plain = { url, stamps, api_path: null, stream: true, headers: {}, api_key_env: null, extra_body: {} };
+  const plain = { url, api_path: null, stream: true, headers: {}, api_key_env: null, extra_body: {} };
   try {
     await new Round({
       client: new Client({ ...settings, ...plain, connection: "fresh" }, backend, signal),

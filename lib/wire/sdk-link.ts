@@ -5,7 +5,7 @@ import { describeError, errorCode } from "../util/errors.js";
 import { ABORTED, cutOff, isOverReplyLimit, notHttp, REPLY_TOO_LARGE } from "./failures.js";
 import type { Ending, Failure, Limits, Link, Outgoing, ReplyReader } from "./link.js";
 import { OpenReply } from "./open-reply.js";
-import { type Dial, openSocket } from "./socket.js";
+import { type Dial, isSecure, openSocket, shakeHands } from "./socket.js";
 
 const NOT_HTTP = /^HPE_|HEADERS_OVERFLOW|HTTP\/1\.1 protocol/;
 
@@ -37,7 +37,12 @@ export class SdkLink implements Link {
 
   static async open(dial: Dial, call: SdkCall): Promise<SdkLink> {
     const { socket, connectMs } = await openSocket(dial);
-    return new SdkLink(dial.url.origin, socket, connectMs, call);
+    return new SdkLink(
+      dial.url.origin,
+      isSecure(dial) ? await shakeHands(dial, socket) : socket,
+      connectMs,
+      call,
+    );
   }
 
   get usable(): boolean {

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import net from "node:net";
+import type { Duplex } from "node:stream";
 import tls from "node:tls";
 import { now } from "../util/clock.js";
 import { hostOf, portOf } from "../util/url.js";
@@ -11,20 +12,30 @@ export interface Dial {
   signal: AbortSignal;
 }
 
-/** Connects, and for https also shakes hands, so that neither falls inside a stream's time. */
+export const isSecure = ({ url }: Dial): boolean => url.protocol === "https:";
+
+async function reach(socket: net.Socket, event: string, { timeoutS, signal }: Dial): Promise<void> {
+  // An error between now and the link's own listener must not end the process.
+  socket.on("error", () => {});
+  if (await within(timeoutS, once(socket, event), signal)) return;
+  socket.destroy();
+  throw new Error(signal.aborted ? "stopped" : `no answer in ${timeoutS} s`);
+}
+
+/** Connects over TCP. Links do this and `shakeHands` first, so that neither falls inside a stream's time. */
 export async function openSocket(
-  { url, timeoutS, signal }: Dial,
+  dial: Dial,
   onread?: net.OnReadOpts,
 ): Promise<{ socket: net.Socket; connectMs: number }> {
-  signal.throwIfAborted();
-  const host = hostOf(url);
-  const secure = url.protocol === "https:";
-  const options = { host, port: portOf(url), onread, autoSelectFamily: true };
+  dial.signal.throwIfAborted();
   let started = now();
   let connectMs = 0;
-  const socket = secure
-    ? tls.connect({ ...options, servername: net.isIP(host) ? undefined : host, ALPNProtocols: ["http/1.1"] })
-    : net.connect(options);
+  const socket = net.connect({
+    host: hostOf(dial.url),
+    port: portOf(dial.url),
+    onread,
+    autoSelectFamily: true,
+  });
   // The name lookup is no part of the round trip.
   socket.on("connectionAttempt", () => {
     started = now();
@@ -32,10 +43,20 @@ export async function openSocket(
   socket.once("connect", () => {
     connectMs = (now() - started) * 1000;
   });
-  // An error between now and the link's own listener must not end the process.
-  socket.on("error", () => {});
-  if (await within(timeoutS, once(socket, secure ? "secureConnect" : "connect"), signal))
-    return { socket: socket.setNoDelay(true), connectMs };
-  socket.destroy();
-  throw new Error(signal.aborted ? "stopped" : `no answer in ${timeoutS} s`);
+  await reach(socket, "connect", dial);
+  return { socket: socket.setNoDelay(true), connectMs };
+}
+
+/** Speaks TLS over `socket`, and checks the certificate. */
+export async function shakeHands(dial: Dial, socket: Duplex): Promise<tls.TLSSocket> {
+  // The name in the certificate is held against `host`.
+  const host = hostOf(dial.url);
+  const secure = tls.connect({
+    socket,
+    host,
+    servername: net.isIP(host) ? undefined : host,
+    ALPNProtocols: ["http/1.1"],
+  });
+  await reach(secure, "secureConnect", dial);
+  return secure;
 }

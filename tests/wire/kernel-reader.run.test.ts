@@ -108,11 +108,10 @@ test("a burst is the server's when the client looked away for too little of the 
   expect([0, 0.01, 0.07].map(doubtsUnder)).toEqual([0, 0, 2]);
 });
 
-test.each([{ client: "sdk" }, { url: "https://127.0.0.1:1" }])("stamps: kernel is refused with %j", (more) =>
-  expect(dryRun({ backend: "openai", stamps: "kernel", ...more })).rejects.toThrow(
+test("stamps: kernel is refused with client: sdk", () =>
+  expect(dryRun({ backend: "openai", stamps: "kernel", client: "sdk" })).rejects.toThrow(
     /cannot go with.*stamps: auto/,
-  ),
-);
+  ));
 
 withKernel.each([
   [0.4, "before"],

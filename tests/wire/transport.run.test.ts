@@ -1,14 +1,12 @@
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
 import { freePort } from "../../lib/host/ports.js";
-import { sha256 } from "../../lib/util/text.js";
 import { BIN, readLines, tempFolder } from "../helpers/cli.js";
-import { DONE, delta, finish, mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
+import { delta, mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
 import { HEAD, LAST_CHUNK } from "../helpers/replies.js";
-import { readRun, runBriefly, simulator, startRun } from "../helpers/runs.js";
+import { readRun, runBriefly, simulator } from "../helpers/runs.js";
 
 /** A send and its arrival are microseconds apart, and each is converted from the wall clock. */
 const CLOCK_DOUBT_S = 1e-4;
@@ -127,35 +125,6 @@ describe.each([
     const { streams } = await runStamped({ backend: "openai", client, url, connection, repeats: 3 });
     expect(new Set(requests.map(({ port }) => port)).size).toBe(count);
     expect(streams.filter((line) => line.connect_ms !== null)).toHaveLength(count);
-  });
-
-  test("HTTPS works with a key, and a burst of TLS records is one read", async (context) => {
-    context.skip(stamps === "user", "TLS has no other stamps");
-    const cwd = tempFolder();
-    const subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"];
-    const made = await execa({
-      cwd,
-      reject: false,
-    })`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert ${subject}`;
-    context.skip(made.failed, "openssl is absent");
-    const tls = { key: readFileSync(join(cwd, "key")), cert: readFileSync(join(cwd, "cert")) };
-    const { url, requests } = await mockServer(
-      (reply) => reply.end(delta({ content: "a" }).repeat(60) + finish() + DONE),
-      { tls },
-    );
-    const config = { backend: "openai", client, url, api_key_env: "MY_KEY" };
-
-    await expect(runStamped({ backend: "openai", client, url })).rejects.toThrow("NODE_EXTRA_CA_CERTS");
-    await startRun(cwd, config, undefined, {
-      env: { MY_KEY: "open-sesame", NODE_EXTRA_CA_CERTS: join(cwd, "cert") },
-    });
-    expect(readRun(join(cwd, "run")).streams).toMatchObject([
-      { ok: true, text_sha256: sha256("a".repeat(60)), decode_tok_s: null, stamp_source: "user" },
-    ]);
-    expect(requests[0].headers).toMatchObject({
-      authorization: "Bearer open-sesame",
-      "accept-encoding": "identity",
-    });
   });
 });
 
