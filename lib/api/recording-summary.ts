@@ -5,7 +5,7 @@ import { decode } from "../protocols/chat.js";
 import type { RecordingLine } from "../schema/recording-line.js";
 import { BACKENDS } from "../server/kinds/index.js";
 import { missSentence, uncountedSentence } from "../show/text/cache-sentences.js";
-import { countOf, groupBy, maxOf, sumOf, tally } from "../util/collections.js";
+import { groupBy, maxOf, sumOf, tally } from "../util/collections.js";
 import { record } from "../util/loose.js";
 import { plural } from "../util/text.js";
 import { numeral, percent } from "../util/words.js";
@@ -25,6 +25,9 @@ interface Recorded {
 
 const PAIR_TIMEOUT_S = 600;
 
+/** Some servers leave the count out where it is 0. */
+const countsCached = (lines: RecordingLine[]): boolean => lines.some((line) => line.cached_tokens !== null);
+
 /** The pair carries no key, so a server that charges refuses it. */
 const askerOf =
   ({ target, model }: Recorded) =>
@@ -36,17 +39,28 @@ const askerOf =
     return { prompt_tokens: event.promptTokens, cached_tokens: event.cachedTokens };
   };
 
-async function* explainMisses(requests: LinkedRequest[], recorded: Recorded): AsyncIterable<string> {
+async function* explainMisses(
+  requests: LinkedRequest[],
+  all: RecordingLine[],
+  recorded: Recorded,
+): AsyncIterable<string> {
   const { backend } = recorded;
   const evidence = new CacheEvidence(BACKENDS[backend] ?? {});
-  evidence.isCounted = requests.some(({ line }) => line.cached_tokens !== null);
+  evidence.isCounted = countsCached(all);
   const served = requests.map(({ line, previous = -1, recurrence }): Served | undefined => {
     const last = requests[previous]?.line;
     if (!last?.prompt_tokens || !recurrence || !line.prompt_tokens) return undefined;
-    const cameBetween = ({ line: other }: LinkedRequest) =>
+    const cameBetween = (other: RecordingLine) =>
       other !== last && other !== line && other.t_end > last.t_send && other.t_send < line.t_end;
-    const wasInterrupted = line.t_send - last.t_end >= LONG_PAUSE_S || requests.some(cameBetween);
-    return { recurrence, prompt: line.prompt_tokens, cached: line.cached_tokens ?? 0, wasInterrupted };
+    const wasInterrupted = line.t_send - last.t_end >= LONG_PAUSE_S || all.some(cameBetween);
+    const hasSystem = line.message_hashes[0]?.role === "system";
+    return {
+      recurrence,
+      prompt: line.prompt_tokens,
+      cached: line.cached_tokens ?? 0,
+      wasInterrupted,
+      hasSystem,
+    };
   });
   for (const each of served) if (each) evidence.note(each);
   const doubtful = served.find((each) => each && evidence.needsPair(each));
@@ -72,6 +86,22 @@ async function* explainMisses(requests: LinkedRequest[], recorded: Recorded): As
   else if (served.some(Boolean)) yield uncountedSentence(backend);
 }
 
+/** The shares are of the requests that the server counted, if it counted any, so that they compare. */
+function ceilingSentence(all: LinkedRequest[]): string {
+  const counted = all.filter(({ line }) => line.prompt_tokens);
+  const requests = counted.length > 0 ? counted : all;
+  const shareOf = (read: (request: LinkedRequest) => number): string =>
+    percent(sumOf(requests, read) / sumOf(requests, ({ tokens }) => tokens));
+  const ceiling = shareOf(({ shared }) => shared);
+  const withReplies = shareOf(
+    ({ shared, recurrence: own }) => shared + (own?.changed === 0 && !own.isReplyChanged ? own.reply : 0),
+  );
+  const sentence = `The cache's ceiling is ${ceiling} of the prompt tokens${withReplies === ceiling ? "" : `, or ${withReplies} with the replies that came back`}.`;
+  if (!countsCached(requests.map(({ line }) => line))) return sentence;
+  const wasWarm = 2 * Number(all[0]?.line.cached_tokens) > Number(all[0]?.tokens);
+  return `${sentence} The server served ${shareOf(({ line }) => line.cached_tokens ?? 0)}${wasWarm ? ", as it held some from before the recording" : ""}.`;
+}
+
 /** What a recording holds, in lines for a person. */
 export async function* describeRecording(
   recorded: Recorded,
@@ -84,21 +114,11 @@ export async function* describeRecording(
   const left = lines.length - requests.length;
   const leftOut =
     left > 0 &&
-    `${plural(left, "more request")} had no output or could not be read, and will not be replayed.`;
+    `${plural(left, "more request")} will not be replayed: no output came, or the prompt could not be seen, as with previous_response_id.`;
   if (requests.length === 0) return yield leftOut || "No request that generates came through.";
 
-  const total = (read: (request: LinkedRequest) => number | null): number =>
-    sumOf(requests, (each) => read(each) ?? 0);
-  const [tokens, sessions] = [total((each) => each.tokens), groupBy(requests, ({ session }) => session)];
-  const estimated = countOf(requests, ({ line }) => !line.prompt_tokens);
-  // Some servers leave the count out where it is 0.
-  const isCounted = requests.some(({ line }) => line.cached_tokens !== null);
-  const replies = total(({ recurrence: own }) =>
-    own && own.changed === 0 && !own.isReplyChanged ? own.reply : 0,
-  );
-  const ceiling = total(({ shared }) => shared);
-  const withReplies = percent((ceiling + replies) / tokens);
-  const wasWarm = 2 * Number(requests[0]?.line.cached_tokens) > Number(requests[0]?.tokens);
+  const sessions = groupBy(requests, ({ session }) => session);
+  const estimated = requests.filter(({ line }) => !line.prompt_tokens);
   const live = peakOverlap(
     [...sessions.keys()],
     (at) => sessions[at]?.[0].line.t_send as number,
@@ -118,15 +138,12 @@ export async function* describeRecording(
     ],
   ];
   yield* [
-    `${plural(sessions.length, "session")} with ${plural(requests.length, "request")}: ${numeral(tokens)} tokens in and ${numeral(total(({ line }) => line.completion_tokens))} out.`,
-    estimated > 0 &&
-      `The server counted no tokens for ${numeral(estimated)} of them, so those are estimates. Have the client ask for usage (stream_options.include_usage).`,
+    `${plural(sessions.length, "session")} with ${plural(requests.length, "request")}: ${numeral(sumOf(requests, ({ tokens }) => tokens))} tokens in and ${numeral(sumOf(requests, ({ line }) => Number(line.completion_tokens)))} out.`,
+    estimated.length > 0 &&
+      `The server counted no tokens for ${numeral(estimated.length)} of them, so those are estimates. ${estimated.some(({ line }) => line.ok) ? "Have the client ask for usage (stream_options.include_usage)" : "They were cut off"}.`,
     leftOut,
-    `The cache's ceiling is ${percent(ceiling / tokens)} of the prompt tokens${withReplies === percent(ceiling / tokens) ? "" : `, or ${withReplies} with the replies that came back`}.` +
-      (isCounted
-        ? ` The server served ${percent(total(({ line }) => line.cached_tokens) / tokens)}${wasWarm ? ", as it held some from before the recording" : ""}.`
-        : ""),
+    ceilingSentence(requests),
     `To replay it: ${joinCommand(command)}`,
   ].filter((line) => typeof line === "string");
-  yield* explainMisses(requests, recorded);
+  yield* explainMisses(requests, lines, recorded);
 }

@@ -13,7 +13,7 @@ import type { JsonObject } from "../util/parse-json.js";
 import { randomId } from "../util/random.js";
 import { canonicalJson, parseJson } from "../util/text.js";
 import { roughTokens } from "../util/tokens.js";
-import { entryMessages, messagesOf } from "../workload/message-record.js";
+import { entryMessages, joinedMessages } from "../workload/message-record.js";
 import { imagesIn, inlineImage, type Message, type Prompt } from "../workload/prompt.js";
 import { isSystem, requestText } from "../workload/request.js";
 import type { Copy, Exchange } from "./proxy.js";
@@ -48,6 +48,8 @@ function bytesOf({ encoding = "identity", pieces }: Copy): Buffer {
 
 /** With the tools as a message of their own, after the system prompt, where most templates have them. */
 function promptOf(body: JsonObject): Prompt {
+  // The server holds the history, so what passes here is not the prompt.
+  if (body.previous_response_id || body.conversation) return [];
   const system = [body.system ?? body.instructions ?? []].flat();
   const entries = [
     ...(system.length > 0 ? [{ role: "system", content: system }] : []),
@@ -57,8 +59,7 @@ function promptOf(body: JsonObject): Prompt {
   const readable = entries.map((entry) =>
     unlessThrown(() => entryMessages(entry)) ? entry : JSON.stringify(entry),
   );
-  const messages =
-    unlessThrown(() => messagesOf(readable)) ?? messagesOf(entries.map((entry) => JSON.stringify(entry)));
+  const messages = joinedMessages(readable);
   const tools = records(body.tools ?? body.functions).map(({ cache_control, ...tool }) => tool);
   const at = messages[0] && isSystem(messages[0]) ? 1 : 0;
   return tools.length > 0
@@ -88,11 +89,13 @@ export class LineMaker {
     const prompt = promptOf(body);
     const { measured, reply, replyBody } = this.read(exchange, api, body);
     const since = (t: number): number => Number((t - this.origin).toFixed(6));
+    const model_hash = this.hash("model", body.model);
     const output = requestText({ messages: [reply] });
     const isTimed = measured.ttft_ms != null && !exchange.reply.encoding;
     const line = {
       recording: this.recording,
       api,
+      model_hash,
       ok: measured.ok === true,
       http_status: status,
       t_send: since(tSend),
@@ -116,7 +119,7 @@ export class LineMaker {
       argument_hashes: (reply.toolCalls ?? [])
         .flatMap((call) => textsIn(parseJson(call.arguments)))
         .map((content) => this.tailsOf(content)[0] ?? this.messageHash({ role: "user", content })),
-      message_hashes: this.hashed(prompt, String(body.model)),
+      message_hashes: this.hashed(prompt, model_hash),
       ...(this.keepsText && { body, reply_body: replyBody }),
     };
     return { line, model: text(body.model) };
@@ -182,8 +185,8 @@ export class LineMaker {
   }
 
   /** Two models share no cache, so the chain starts from the name. */
-  private hashed(prompt: Prompt, model: string): HashedMessage[] {
-    let chain = this.hash("model", model);
+  private hashed(prompt: Prompt, modelHash: number): HashedMessage[] {
+    let chain = modelHash;
     return prompt.map((message) => {
       const whole = requestText({ messages: [message] });
       const blocks: number[] = [];
@@ -195,6 +198,7 @@ export class LineMaker {
       return {
         role,
         chars: whole.length,
+        reasoning_chars: message.reasoning?.length,
         hash: this.messageHash(message),
         blocks,
         tails: this.tailsOf(whole),

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import http, { type IncomingMessage, type ServerResponse } from "node:http";
+import http, { IncomingMessage, type ServerResponse } from "node:http";
 import https from "node:https";
 import type { AddressInfo, Socket } from "node:net";
 import { createProxyServer } from "httpxy";
@@ -43,6 +43,15 @@ function copy(from: IncomingMessage, into: Copy): void {
     into.pieces.push(piece);
     into.times.push(now());
   });
+}
+
+/** Java and curl offer HTTP/2 as an upgrade, and Node would hand such a request over unread. Only WebSockets are. */
+class Request extends IncomingMessage {
+  get upgrade(): boolean {
+    return /websocket/i.test(this.headers.upgrade ?? "");
+  }
+
+  set upgrade(_isOffered: boolean) {}
 }
 
 /** Under the 5 s after which vLLM closes an idle connection, or it might do so just as a request is sent. */
@@ -97,17 +106,22 @@ export async function startProxy(
     });
   }
 
-  const server = http.createServer({ noDelay: true, requestTimeout: 0 }, (request, response) => {
-    const [path = ""] = String(request.url).split("?");
-    if (request.method === "POST" && isRecorded(path)) record(request, response, path);
-    proxy.web(request, response).catch((error) => {
-      if (response.headersSent) return void response.destroy();
-      const message = `streambench record cannot reach ${showUrl(target)}: ${describeError(error)}`;
-      response
-        .writeHead(502, { "content-type": "application/json" })
-        .end(JSON.stringify({ error: { message } }));
-    });
-  });
+  const server = http.createServer(
+    { IncomingMessage: Request, noDelay: true, requestTimeout: 0 },
+    (request, response) => {
+      if (request.headers.upgrade)
+        for (const name of ["upgrade", "http2-settings", "connection"]) delete request.headers[name];
+      const [path = ""] = String(request.url).split("?");
+      if (request.method === "POST" && isRecorded(path)) record(request, response, path);
+      proxy.web(request, response).catch((error) => {
+        if (response.headersSent) return void response.destroy();
+        const message = `streambench record cannot reach ${showUrl(target)}: ${describeError(error)}`;
+        response
+          .writeHead(502, { "content-type": "application/json" })
+          .end(JSON.stringify({ error: { message } }));
+      });
+    },
+  );
   server.on("upgrade", (request, socket: Socket, head) =>
     proxy.ws(request, socket, {}, head).catch(() => socket.destroy()),
   );

@@ -9,6 +9,8 @@ const hash = z.int();
 const message = z.object({
   role: z.enum(["system", "tools", "user", "assistant", "tool"]),
   chars: z.int().min(0),
+  /** Of those, the ones that are reasoning. */
+  reasoning_chars: z.int().min(0).optional(),
   /** Of its text, calls and images, whatever stands before it. */
   hash,
   /** Of the whole prompt up to the end of each of its blocks; the last may be short. */
@@ -26,6 +28,7 @@ export const recordingLineSchema = z.object({
   api: z
     .enum(["chat", "completions", "responses", "messages"])
     .meta({ description: "Ollama's own are the first two" }),
+  model_hash: hash.meta({ description: "Of the model's name" }),
   ok: flag("The reply had output and reached its end"),
   http_status: integer("The reply's status").nullable(),
   t_send: float("Seconds from the recorder's start: the request came"),
@@ -52,7 +55,7 @@ export const recordingLineSchema = z.object({
   }),
   message_hashes: z.array(message).meta({
     description:
-      "Each message's role, characters and own hash, the chained hashes of its blocks, and those of its ends. Empty if the request could not be read",
+      "Each message's role, characters and own hash, the chained hashes of its blocks, and those of its ends. Empty if the prompt could not be seen",
   }),
   body: z.unknown().meta({ description: "Under --keep-text, the request's body" }).optional(),
   reply_body: text("Under --keep-text, the reply's body").optional(),

@@ -41,7 +41,7 @@ export class CacheWatch {
   judge(
     line: StreamLine,
     sequel: Sequel | undefined,
-    hadCompany: boolean,
+    facts: { hadCompany: boolean; hasSystem: boolean },
     round: Host,
   ): (() => Promise<Miss | undefined>) | undefined {
     const { evidence } = this;
@@ -51,7 +51,8 @@ export class CacheWatch {
       recurrence: sequel.recurrence,
       prompt: line.prompt_tokens,
       cached: line.cached_tokens ?? 0,
-      wasInterrupted: hadCompany || line.t_send - sequel.tEnd >= LONG_PAUSE_S,
+      wasInterrupted: facts.hadCompany || line.t_send - sequel.tEnd >= LONG_PAUSE_S,
+      hasSystem: facts.hasSystem,
     };
     evidence.note(served);
     if (!evidence.isOpen(served)) return void Object.assign(line, evidence.missOf(served));

@@ -5,7 +5,7 @@ import { recordOf } from "../util/collections.js";
 import type { Counter } from "../util/tokens.js";
 import type { Failure, Link } from "../wire/link.js";
 import { OpenSession } from "../workload/open-session.js";
-import { type Request, requestText } from "../workload/request.js";
+import { isSystem, type Request, requestText } from "../workload/request.js";
 import type { Session } from "../workload/session.js";
 import type { Workload } from "../workload/workload.js";
 import type { CacheWatch, Sequel } from "./cache-watch.js";
@@ -202,7 +202,12 @@ export class Round implements Sender {
     const { streams, ok, failed } = this.counts;
     // Two requests alone are two sends and two ends.
     const hadCompany = streams > ok + failed || this.traffic - Number(sequel?.traffic) > 4;
-    const later = this.setup.cacheWatch?.judge(line, sequel, hadCompany, this);
+    const later = this.setup.cacheWatch?.judge(
+      line,
+      sequel,
+      { hadCompany, hasSystem: request.messages.some(isSystem) },
+      this,
+    );
     await this.lines.add(
       line,
       { meter, prompt: this.client.settings.save_text ? requestText(request) : "" },

@@ -26,6 +26,8 @@ export interface Served {
   cached: number;
   /** Other traffic, or a pause, came between the two requests. */
   wasInterrupted: boolean;
+  /** Its prompt opens with a system message, which some chat templates move to the last turn. */
+  hasSystem?: boolean;
 }
 
 export type Miss = Required<
@@ -91,14 +93,17 @@ export class CacheEvidence {
 
   /** Two turns of filler, as long as those of `like`, with nothing between. */
   async sendPair(like: Served, ask: Ask): Promise<void> {
-    const question = marker() + " water".repeat(Math.max(0, recurring(like)));
-    const turns = [question, "Yes.", "Go on."].map((content, at) => ({
-      role: at === 1 ? "assistant" : "user",
-      content,
-    }));
+    const question = " water".repeat(Math.max(0, recurring(like)));
+    const first = like.hasSystem
+      ? [
+          { role: "system", content: marker() },
+          { role: "user", content: question },
+        ]
+      : [{ role: "user", content: marker() + question }];
+    const second = [...first, { role: "assistant", content: "Yes." }, { role: "user", content: "Go on." }];
     const counts = (messages: Prompt): ReturnType<Ask> => ask(messages).catch(() => ({}));
-    const { prompt_tokens: prefix } = await counts(turns.slice(0, 1));
-    const { prompt_tokens: prompt, cached_tokens: cached } = prefix ? await counts(turns) : {};
+    const { prompt_tokens: prefix } = await counts(first);
+    const { prompt_tokens: prompt, cached_tokens: cached } = prefix ? await counts(second) : {};
     this.ofPair = "unknown";
     if (!prefix || !prompt) return;
     const recurrence = { prefix, changed: 0, reply: 0, isReplyChanged: true };

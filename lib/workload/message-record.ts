@@ -169,12 +169,18 @@ function linkResults(messages: Prompt): void {
   }
 }
 
-/** Chat templates show earlier reasoning only among tool calls, so without any it is left out. */
-export function messagesOf(entries: unknown[]): Prompt {
+/** As they stand, with each reply as one message. */
+export function joinedMessages(entries: unknown[]): Prompt {
   const messages: Prompt = [];
   for (const entry of entries)
     for (const message of entryMessages(entry))
       if (!joinReply(messages, entry, message)) messages.push(message);
+  return messages;
+}
+
+/** Chat templates show earlier reasoning only among tool calls, so without any it is left out. */
+export function messagesOf(entries: unknown[]): Prompt {
+  const messages = joinedMessages(entries);
   linkResults(messages);
   if (!messages.some(({ toolCalls }) => toolCalls)) for (const message of messages) delete message.reasoning;
   return messages;

@@ -44,18 +44,20 @@ const weightOf = (messages: HashedMessage[]): number => sumOf(messages, ({ chars
 const spoken = ({ message_hashes }: RecordingLine): HashedMessage[] =>
   message_hashes.filter(({ role }) => role !== "system" && role !== "tools");
 
-/** The messages that all requests have, or that open several different conversations. */
+const holds = (line: RecordingLine, hash: number | null): boolean =>
+  line.message_hashes.some((each) => each.hash === hash);
+
+/** None where it only repeats an example, as a classifier's does, since that is in every prompt. */
+const ownReply = (line: RecordingLine): number[] =>
+  holds(line, line.reply_hash) ? [] : [line.reply_hash ?? []].flat();
+
+/** The messages that open several conversations. An opening is a prompt that holds no reply of the recording. */
 function commonMessages(lines: RecordingLine[]): Set<number> {
-  const hashesOf = (line: RecordingLine) => unique(spoken(line).map(({ hash }) => hash));
-  const openings = groupBy(
-    lines.filter((line) => spoken(line).every(({ role }) => role === "user")).map(hashesOf),
-    String,
-  );
-  const inOpenings = tally(openings.flatMap(([hashes]) => hashes)).flatMap(([hash, count]) =>
-    count > 1 ? hash : [],
-  );
-  const inAll = lines.map(hashesOf).reduce((kept, hashes) => kept.filter(Set.prototype.has, new Set(hashes)));
-  return new Set([...inOpenings, ...inAll]);
+  const replies = new Set(lines.flatMap(ownReply));
+  const openings = lines
+    .map((line) => unique(spoken(line).map(({ hash }) => hash)))
+    .filter((hashes) => !hashes.some((hash) => replies.has(hash)));
+  return new Set(tally(openings.flat()).flatMap(([hash, count]) => (count > 1 ? hash : [])));
 }
 
 /** For each request, the one that had ended before it and with which it shares the most messages. */
@@ -95,9 +97,7 @@ function predecessors(lines: RecordingLine[]): (number | undefined)[] {
     if (previous !== undefined) continued.add(previous);
     const note = (map: Map<number, number[]>, hash: number) =>
       map.set(hash, [...(map.get(hash) ?? []), index].slice(-MOST_CANDIDATES));
-    // A reply that only repeats an example, as a classifier's does, is in every prompt.
-    const reply = line.reply_hash === null || own.has(line.reply_hash) ? [] : line.reply_hash;
-    for (const hash of [hashes.at(-1) ?? [], reply].flat()) note(endedBy, hash);
+    for (const hash of [...hashes.slice(-1), ...ownReply(line)]) note(endedBy, hash);
     for (const hash of hashes) heldBy.set(hash, [index]);
     return previous;
   });
@@ -118,15 +118,33 @@ function placeAfter(
 const blocksOf = ({ message_hashes }: RecordingLine): number[] =>
   message_hashes.flatMap(({ blocks }) => blocks);
 
-function recurrenceOf(
-  { line: last, tokens: lastTokens }: LinkedRequest,
-  line: RecordingLine,
-  tokens: number,
-): Recurrence {
+/**
+ * Many chat templates drop the reasoning of a run of tool calls once the user speaks again. If the server's counts show
+ * that, these are the blocks of the last prompt that stand before it.
+ */
+function blocksBeforeDropped(last: LinkedRequest, line: RecordingLine, tokens: number): number | undefined {
+  const messages = last.line.message_hashes;
+  const [asked, added] = [
+    messages.findLastIndex(({ role }) => role === "user"),
+    line.message_hashes.slice(messages.length),
+  ];
+  const first = messages.findIndex(({ reasoning_chars }, at) => at > asked && reasoning_chars);
+  if (first < 0 || !added.some(({ role }) => role === "user")) return undefined;
+  const reasoning = sumOf([...messages.slice(first), ...added], ({ reasoning_chars = 0 }) => reasoning_chars);
+  const grown = ((tokens - last.tokens) * weightOf(messages)) / last.tokens;
+  return grown < weightOf(added) - reasoning / 2
+    ? sumOf(messages.slice(0, first), ({ blocks }) => blocks.length)
+    : undefined;
+}
+
+function recurrenceOf(previous: LinkedRequest, line: RecordingLine, tokens: number): Recurrence | undefined {
+  const { line: last, tokens: lastTokens } = previous;
+  if (last.model_hash !== line.model_hash) return undefined;
   const [before, now, messages] = [blocksOf(last), blocksOf(line), line.message_hashes];
+  const same = firstPassing(before.length, (block) => before[block] !== now[block]);
   const { at, within, share } = placeAfter(
     last,
-    firstPassing(before.length, (block) => before[block] !== now[block]),
+    Math.min(same, blocksBeforeDropped(previous, line, tokens) ?? same),
   );
   const [sizes, tails] = [
     new Map(messages.map(({ hash, chars }) => [hash, chars])),
@@ -158,13 +176,14 @@ function recurrenceOf(
       role === "tools"
         ? undefined
         : countOf(last.message_hashes.slice(0, at), (each) => each.role !== "tools"),
-    isInReply: role === "assistant",
+    // Where messages were trimmed, what follows has moved.
+    isInReply: role === "assistant" && rest[1]?.hash === messages[at + 1]?.hash,
     doubt: rest.length === 0 ? 0 : ESTIMATE_DOUBT * prefix,
   };
 }
 
-/** A request that was refused did no work, and one that could not be read cannot be placed. */
-export const isReplayable = ({ completion_tokens, message_hashes }: RecordingLine): boolean =>
+/** A request that was refused did no work, and one whose prompt was not seen cannot be placed. */
+const isReplayable = ({ completion_tokens, message_hashes }: RecordingLine): boolean =>
   !!completion_tokens && message_hashes.length > 0;
 
 /** The requests of one recording that can be replayed, in the order of their sends. */
@@ -269,7 +288,7 @@ export const recording: SessionFormat = {
     ];
     if (left > 0)
       tell(
-        `${rows[0]?.place}: this recording has ${plural(left, "request")} without output, or unreadable, which a replay leaves out.`,
+        `${rows[0]?.place}: this recording has ${plural(left, "request")} with no output or no prompt to be seen, which a replay leaves out.`,
       );
     if (estimated > 0)
       tell(

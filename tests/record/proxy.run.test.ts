@@ -1,10 +1,10 @@
 import { once } from "node:events";
 import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { request } from "node:http";
+import { createServer, request } from "node:http";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { streambench, tempFolder } from "../helpers/cli.js";
 import { DONE, delta, finish, mockServer, usage, WHOLE_STREAM } from "../helpers/mock-server.js";
 import { recorder } from "../helpers/recording.js";
@@ -151,7 +151,7 @@ test("a client that hangs up ends the request upstream, and a server that dies e
     502,
     expect.stringContaining(`cannot reach ${server.url}`),
   ]);
-  expect((await stop()).stdout).toContain("1 more request had no output");
+  expect((await stop()).stdout).toMatch(/cut off\.\n1 more request will not be replayed/);
   expect(lines().map(({ ok, http_status }) => [ok, http_status])).toEqual([
     [false, 200],
     [false, 200],
@@ -190,4 +190,44 @@ test("it refuses to write over a recording, to forward to itself, and a key in t
     })),
   );
   expect(readFileSync(join(cwd, "old.jsonl"), "utf8")).toBe("{}\n");
+});
+
+test("a request that offers HTTP/2, as Java's do, is served and recorded, and a WebSocket passes", async () => {
+  const server = createServer((_request, reply) => reply.end(WHOLE_STREAM));
+  server.on("upgrade", ({ headers }, socket) =>
+    socket.end(
+      `HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ${headers.upgrade}\r\n\r\n`,
+    ),
+  );
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => server.close().closeAllConnections());
+  const { url, lines, stop } = await recorder(`127.0.0.1:${server.address().port}`);
+
+  const headers = { connection: "Upgrade, HTTP2-Settings", upgrade: "h2c", "http2-settings": "AAEAAEAA" };
+  const [reply] = await once(
+    request(url + CHAT, { method: "POST", headers }).end(JSON.stringify(ASK)),
+    "response",
+  );
+  expect(String(await buffer(reply))).toBe(WHOLE_STREAM);
+  const offer = request(`${url}/v1/realtime`, { headers: { connection: "Upgrade", upgrade: "websocket" } });
+  const [{ statusCode }, socket] = await once(offer.end(), "upgrade");
+  socket.destroy();
+  expect(statusCode).toBe(101);
+  await stop();
+  expect(lines()).toMatchObject([{ ok: true, message_hashes: [{ role: "user" }] }]);
+});
+
+test("a stream that was cancelled is in neither share", async () => {
+  const counts = usage(1, { prompt_tokens: 1000, prompt_tokens_details: { cached_tokens: 400 } });
+  const server = await mockServer((reply, _request, at) =>
+    at === 0
+      ? reply.end(delta({ content: "a" }) + finish() + counts + DONE)
+      : reply.write(delta({ content: "a" })),
+  );
+  const { url, stop } = await recorder(server.url);
+  await (await post(url + CHAT)).text();
+  const reader = (await post(url + CHAT)).body.getReader();
+  await reader.read();
+  await reader.cancel();
+  expect((await stop()).stdout).toContain("ceiling is 0% of the prompt tokens. The server served 40%.");
 });

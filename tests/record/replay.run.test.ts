@@ -56,6 +56,7 @@ test.for([
   ["nothing", "The cache served all that recurred", {}, { clients: 3 }],
   ["a time stamp", /in message 0, at about token 0\).*\(prompt_changed\)/, {}, { edit: withTimeStamp }],
   ["a later one", /in message 1, at about token 1,0\d\d\).*\(prompt_changed\)/, {}, { edit: withNote }],
+  ["a window", "(prompt_changed)", {}, { edit: ([system, ...rest]) => [system, ...rest.slice(-4)] }],
   ["dropped reasoning", "(reply_changed)", { reasoning_tokens: 20 }, {}],
   ["rewritten replies", "(reply_changed)", {}, { edit: rewritten }],
   ["a small cache", "(evicted)", { cache_prompts: 1 }, { clients: 3, system: "Help." }],

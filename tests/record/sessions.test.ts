@@ -23,11 +23,14 @@ const SYSTEM = system(prose(400, 1));
 /** Each request is its send time, its messages and its reply, and takes one second. */
 function linesOf(requests) {
   const maker = new LineMaker(openai, 0, false);
-  return requests.map(([tSend, messages, message]) => {
-    const usage = { prompt_tokens: Math.round(JSON.stringify(messages).length / 4), completion_tokens: 5 };
+  return requests.map(([tSend, messages, message, { tokens, ...more } = {}]) => {
+    const usage = {
+      prompt_tokens: tokens ?? Math.round(JSON.stringify(messages).length / 4),
+      completion_tokens: 5,
+    };
     const side = (body) => ({ pieces: [Buffer.from(JSON.stringify(body))], times: [tSend + 1] });
     const [request, reply] = [
-      side({ messages }),
+      side({ messages, ...more }),
       side({ choices: [{ message, finish_reason: "stop" }], usage }),
     ];
     return maker.lineOf({ path: "/v1/chat/completions", status: 200, tSend, tEnd: tSend + 1, request, reply })
@@ -56,14 +59,18 @@ test.for([
   ["a system prompt", () => [SYSTEM]],
   ["a system prompt with a time stamp", (turn) => [system(`At ${turn}. ${SYSTEM.content}`)]],
   ["a first message", () => [SYSTEM, user("The project's rules")]],
+  ["a greeting", () => [SYSTEM, assistant("How can I help?")]],
   ["examples", () => [user("2+2"), assistant("4")]],
 ])("conversations that share %s stay apart, side by side or in a row", async ([, opening]) => {
   const requests = [0, 0.5, 10].flatMap((start) => conversation(start, start, opening));
-  expect(await shapeOf(requests)).toEqual([CHAIN, CHAIN, CHAIN]);
+  const title = [20, [user("Name this chat")], assistant("A chat")];
+  expect(await shapeOf([...requests, title])).toEqual([CHAIN, CHAIN, CHAIN, [[]]]);
 });
 
 test("so do two that say the same, and two that differ only in their replies", async () => {
-  expect(await shapeOf([0, 10].flatMap((start) => conversation(start, "one")))).toEqual([CHAIN, CHAIN]);
+  expect(
+    await shapeOf([0, 10].flatMap((start) => conversation(start, "one", () => [user("The rules")]))),
+  ).toEqual([CHAIN, CHAIN]);
   const goOn = [0, 0.5].flatMap((start) => conversation(start, start, undefined, () => "Go on"));
   expect(await shapeOf(goOn)).toEqual([CHAIN, CHAIN]);
 });
@@ -114,4 +121,47 @@ test("two recordings may be joined, and a line that was edited is named", async 
   const [first, second] = ["one", "two"].map((name) => linesOf(conversation(0, name)));
   expect(await read([...first, ...second])).toHaveLength(2);
   await expect(read([first[0], { ...first[1], t_end: "soon" }])).rejects.toThrow(/mine.jsonl:2: "t_end"/);
+});
+
+test("a turn for another model has nothing that recurs, and one whose history the server holds is left out", async () => {
+  const [first, second, third] = conversation(0, "one");
+  const [{ turns }] = await sessionsOf([
+    first,
+    [...second, { model: "other" }],
+    [...third, { previous_response_id: "r" }],
+  ]);
+  expect(turns.map(({ after, shared, recurrence }) => [after, shared, recurrence])).toEqual([
+    [[], 0, undefined],
+    [[0], 0, undefined],
+  ]);
+});
+
+test.for([
+  [900, { isInReply: true, message: 2, prefix: expect.closeTo(800, -2) }],
+  [1700, { changed: 0, prefix: 1600 }],
+])(
+  "reasoning that is sent back is dropped by the template if the count falls: %i after 1,600",
+  async ([tokens, recurrence]) => {
+    const call = { ...calling({}), reasoning_content: prose(400, 3) };
+    const loop = [SYSTEM, user("Mend it"), call, result("text")];
+    const [{ turns }] = await sessionsOf([
+      [0, loop, assistant("Done"), { tokens: 1600 }],
+      [2, [...loop, assistant("Done"), user("Thanks")], assistant("Yes"), { tokens }],
+    ]);
+    expect(turns[1].recurrence).toMatchObject(recurrence);
+  },
+);
+
+test("reasoning that is sent back changes no earlier block when the first call comes", async () => {
+  const start = [
+    SYSTEM,
+    user("Hello"),
+    { ...assistant("Hi"), reasoning_content: "A greeting" },
+    user("Mend it"),
+  ];
+  const [{ turns }] = await sessionsOf([
+    [0, start, calling({})],
+    [2, [...start, calling({}), result("text")], assistant("Done")],
+  ]);
+  expect(turns[1].shared).toBe(turns[0].tokens);
 });

@@ -45,7 +45,7 @@ const edited = (own = 2) => {
 test.for([
   ["prompt_changed", "changed earlier text (at about token 128)", edited, {}],
   ["reply_changed", "the replay's own cost", () => ({ ...CHAT, history: "recorded" }), {}],
-  ["reply_changed", "reasoning is dropped", () => CHAT, { reasoning_tokens: 20 }],
+  ["reply_changed", "drops reasoning", () => CHAT, { reasoning_tokens: 20 }],
   [
     "evicted",
     "--gpu-memory-utilization",

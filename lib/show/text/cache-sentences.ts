@@ -32,12 +32,12 @@ function causeText(
     other: "give the cache more room",
   });
   return {
-    prompt_changed: `the client changed earlier text (${place}): keep what changes, such as a time stamp, at the prompt's end`,
+    prompt_changed: `the client changed earlier text (${place}): keep earlier messages and tools as they are, and put what changes, such as a time stamp, last`,
     reply_changed: isReplayed
       ? "the history holds recorded replies, not the server's own: that is the replay's own cost, which live traffic does not pay"
-      : "the history holds other text than the server generated, as when reasoning is dropped: send each reply back whole, or turn thinking off",
+      : "the history differs from what the server generated, as when the client or the chat template drops reasoning: have both keep replies whole, or turn thinking off",
     evicted: `the server evicted them between two turns: ${room}, or run fewer sessions at once`,
-    not_resumed: `the server does not resume an unchanged prefix, as with a hybrid or sliding-window model: ${forBackend(
+    not_resumed: `the server does not resume an unchanged prefix, as with a hybrid or sliding-window model, or a chat template that moves earlier text: ${forBackend(
       backend,
       {
         llamacpp: "try --swa-full or more --ctx-checkpoints",
