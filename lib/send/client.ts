@@ -17,6 +17,7 @@ import { type KernelReader, kernelReader } from "../wire/kernel-reader.js";
 import type { Failure, Link, Outgoing } from "../wire/link.js";
 import { Links } from "../wire/links.js";
 import { type Address, serialize } from "../wire/request.js";
+import { isSecure } from "../wire/socket.js";
 import { WireLink } from "../wire/wire-link.js";
 import { toolsOf } from "../workload/extras-record.js";
 import { imagesIn, promptText } from "../workload/prompt.js";
@@ -61,7 +62,9 @@ export class Client {
       ? JSON.stringify([this.address, settings.backend, settings.client, settings.stamps])
       : null;
     this.links =
-      reuses && previous?.poolKey === this.poolKey ? previous.links : new Links(() => this.open(), reuses);
+      reuses && previous?.poolKey === this.poolKey
+        ? previous.links
+        : new Links(() => this.open(), reuses, isSecure(this.address));
   }
 
   get control(): Control {

@@ -40,6 +40,7 @@ export class LateLines {
     later?: Later;
   }[] = [];
   private uncountedBytes = 0;
+  private hasSkipped = false;
   private failure: unknown;
 
   constructor(
@@ -57,6 +58,7 @@ export class LateLines {
       this.uncountedBytes += LINE_BYTES + (recounting?.heldBytes ?? 0) + stream.prompt.length;
       return void this.uncounted.push({ line, stream, recounting, later });
     }
+    this.hasSkipped ||= !!recounting;
     const rest = stream.meter.afterwards();
     if (!rest) return void this.onLine(line, stream);
     const work = this.complete(line, rest, stream)
@@ -88,7 +90,7 @@ export class LateLines {
       for (const [at, { line, stream, later }] of batch.entries())
         this.onLine(Object.assign(line, counted[at], await later?.()), stream);
     }
-    if (this.uncountedBytes >= MAX_UNCOUNTED_BYTES)
+    if (this.hasSkipped)
       this.countFailure ??= `its later streams passed the limit of ${MAX_UNCOUNTED_BYTES / MIB} MiB. Use shorter rounds`;
     await Promise.all(this.waiting);
     if (this.failure) throw this.failure;

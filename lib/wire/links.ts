@@ -19,6 +19,7 @@ export class Links {
   constructor(
     private readonly open: () => Promise<Link>,
     private readonly reuse: boolean,
+    private readonly isSecure: boolean,
   ) {}
 
   async take(): Promise<Link> {
@@ -54,8 +55,11 @@ export class Links {
     // One handshake that hangs must not hold up the others for long.
     const impatience = setTimeout(() => this.allow(MAX_DIALLING), 1000);
     try {
+      const start = now();
       const link = await this.open();
-      this.fastestMs = Math.min(this.fastestMs, link.connectMs ?? 0);
+      // TLS adds round trips and the server's own work, in which others can dial.
+      const waitedMs = this.isSecure ? 1000 * (now() - start) : (link.connectMs ?? 0);
+      this.fastestMs = Math.min(this.fastestMs, waitedMs);
       this.diallingLimit = Math.min(MAX_DIALLING, Math.ceil(this.fastestMs / DIAL_COST_MS) || 1);
       return link;
     } finally {

@@ -12,7 +12,7 @@ export interface Dial {
   signal: AbortSignal;
 }
 
-export const isSecure = ({ url }: Dial): boolean => url.protocol === "https:";
+export const isSecure = ({ url }: { url: URL }): boolean => url.protocol === "https:";
 
 async function reach(socket: net.Socket, event: string, { timeoutS, signal }: Dial): Promise<void> {
   // An error between now and the link's own listener must not end the process.
@@ -47,11 +47,16 @@ export async function openSocket(
   return { socket: socket.setNoDelay(true), connectMs };
 }
 
+/** One for all connections, as making it costs more than a handshake. */
+let secureContext: tls.SecureContext | undefined;
+
 /** Speaks TLS over `socket`, and checks the certificate. */
 export async function shakeHands(dial: Dial, socket: Duplex): Promise<tls.TLSSocket> {
   // The name in the certificate is held against `host`.
   const host = hostOf(dial.url);
+  secureContext ??= tls.createSecureContext();
   const secure = tls.connect({
+    secureContext,
     socket,
     host,
     servername: net.isIP(host) ? undefined : host,
