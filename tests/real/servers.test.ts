@@ -235,18 +235,22 @@ test.each(["ollama", "llamacpp"])(
   },
 );
 
-test("a rate search on llama-server ends with a rate that it serves, below one that it does not", async () => {
-  const { llamacpp } = await managedArms(1);
-  const config = { ...GENERATED, ...llamacpp, max_tokens: 64, probe: false, duration_s: 1, max_repeats: 4 };
-  const search = { over: "rate", from: 2, to: 400 };
-  const { out, result } = await runBriefly({ ...config, search, slo: { ttft_ms: 500 }, load: "constant" });
-  const [{ best, probes, decisions }] = (await summarize(out)).searches;
-  expect([result.status, decisions.at(-1).stage]).toEqual(["complete", "done"]);
-  expect(probes[0]).toMatchObject({ level: 2, meets_slo: true });
-  expect(probes.at(-1).meets_slo).toBe(false);
-  // A shared machine may leave an end unconfirmed.
-  expect(best ?? 0).toBeLessThan(probes.at(-1).level);
-});
+// It takes some forty rounds, with both cores to itself.
+test.runIf(process.env.STREAMBENCH_TEST_SEARCH)(
+  "a rate search on llama-server ends with a rate that it serves, below one that it does not (STREAMBENCH_TEST_SEARCH=1)",
+  async () => {
+    const { llamacpp } = await managedArms(1);
+    const config = { ...GENERATED, ...llamacpp, max_tokens: 64, probe: false, duration_s: 1, max_repeats: 4 };
+    const search = { over: "rate", from: 2, to: 400 };
+    const { out, result } = await runBriefly({ ...config, search, slo: { ttft_ms: 500 }, load: "constant" });
+    const [{ best, probes, decisions }] = (await summarize(out)).searches;
+    expect([result.status, decisions.at(-1).stage]).toEqual(["complete", "done"]);
+    expect(probes[0]).toMatchObject({ level: 2, meets_slo: true });
+    expect(probes.at(-1).meets_slo).toBe(false);
+    // A shared machine may leave an end unconfirmed.
+    expect(best ?? 0).toBeLessThan(probes.at(-1).level);
+  },
+);
 
 test("llama-server's page counts our tokens, and shows a second client", async () => {
   const { url } = await running(startLlamaServer, { model });

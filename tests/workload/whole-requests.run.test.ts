@@ -264,7 +264,7 @@ test.each([
 
 test("BFCL runs as it is: held calls compare by reply time, and broken ones are a regression", async (context) => {
   needSharedData(context);
-  const sim = { ttft_ms: 5, decode_tok_s: 2000 };
+  const sim = { ttft_ms: 5, decode_tok_s: 200 };
   const { out, streams, warnings } = await runBriefly({
     ...{
       prompt: null,
