@@ -44,7 +44,9 @@ export default defineConfig({
           hookTimeout: 600_000,
         },
       },
-      { test: { name: "paired", include: PAIRED, maxWorkers: 2, testTimeout: 600_000 } },
+      {
+        test: { name: "paired", include: PAIRED, maxWorkers: 2, testTimeout: 600_000, hookTimeout: 600_000 },
+      },
       {
         test: {
           name: "parallel",
