@@ -11,7 +11,7 @@ import { now } from "../util/clock.js";
 import { bestBy } from "../util/collections.js";
 import { describeError, explained, UsageError, unlessThrown } from "../util/errors.js";
 import { plural } from "../util/text.js";
-import { isOnThisMachine, portOf, showUrl } from "../util/url.js";
+import { isOnThisMachine, isSecure, portOf, showUrl } from "../util/url.js";
 import { discover } from "./discover.js";
 import { describeRecording } from "./recording-summary.js";
 
@@ -63,7 +63,7 @@ export async function startRecording({
   const [found] = (await discover([target])).found;
   const backend = found?.backend ?? "openai";
   // A server that could not be asked may be one that drops a kept connection without notice.
-  const keepAlive = found ? !BACKENDS[backend]?.closesAfterStream : target.startsWith("https:");
+  const keepAlive = found ? !BACKENDS[backend]?.closesAfterStream : isSecure(new URL(target));
   if (!(await isListening(target))) onWarning(`nothing answers at ${target} yet.`);
 
   const workerData: ThreadSetup = { path: out, backend, origin: now(), keepsText: keepText };

@@ -5,13 +5,14 @@ import { decode } from "../protocols/chat.js";
 import type { RecordingLine } from "../schema/recording-line.js";
 import { BACKENDS } from "../server/kinds/index.js";
 import { missSentence, uncountedSentence } from "../show/text/cache-sentences.js";
-import { groupBy, maxOf, sumOf, tally } from "../util/collections.js";
+import { bestBy, groupBy, maxOf, sumOf, tally } from "../util/collections.js";
 import { record } from "../util/loose.js";
 import { plural } from "../util/text.js";
 import { numeral, percent } from "../util/words.js";
 import { CacheEvidence, LONG_PAUSE_S, type Served } from "../workload/cache-miss.js";
 import type { Prompt } from "../workload/prompt.js";
-import { type LinkedRequest, linkRequests, recordedLines, recording } from "../workload/recording.js";
+import { recordedLines, recording } from "../workload/recording.js";
+import { type LinkedRequest, linkRequests } from "../workload/recording-links.js";
 import { rowGroups } from "../workload/sessions-file.js";
 import { anonymousControl } from "./discover.js";
 
@@ -124,19 +125,13 @@ export async function* describeRecording(
     (at) => sessions[at]?.[0].line.t_send as number,
     (at) => maxOf(sessions[at] ?? [], ({ line }) => line.t_end),
   );
-  const [[api]] = tally(requests.map(({ line }) => line.api)).sort((a, b) => b[1] - a[1]) as [
-    [string, number],
-  ];
+  const [api = "chat"] = bestBy(tally(requests.map(({ line }) => line.api)), ([, count]) => count) ?? [];
   const command = [
-    ...["streambench", "run", "--backend", backend, "--url", target, ...(model ? ["--model", model] : [])],
-    ...[
-      ...(api === "chat" ? [] : ["--endpoint", api]),
-      "--sessions-file",
-      out,
-      "--concurrency",
-      String(live),
-    ],
-  ];
+    ["streambench", "run", "--backend", backend, "--url", target],
+    model ? ["--model", model] : [],
+    api === "chat" ? [] : ["--endpoint", api],
+    ["--sessions-file", out, "--concurrency", String(live)],
+  ].flat();
   yield* [
     `${plural(sessions.length, "session")} with ${plural(requests.length, "request")}: ${numeral(sumOf(requests, ({ tokens }) => tokens))} tokens in and ${numeral(sumOf(requests, ({ line }) => Number(line.completion_tokens)))} out.`,
     estimated.length > 0 &&

@@ -6,7 +6,8 @@ import { createProxyServer } from "httpxy";
 import { now } from "../util/clock.js";
 import { describeError, UsageError } from "../util/errors.js";
 import { MIB } from "../util/text.js";
-import { isOnThisMachine, showUrl } from "../util/url.js";
+import { isOnThisMachine, isSecure, showUrl } from "../util/url.js";
+import { MAX_IDLE_S } from "../wire/links.js";
 
 /** One side of an exchange as it passed, with the time of each piece. */
 export interface Copy {
@@ -54,21 +55,22 @@ class Request extends IncomingMessage {
   set upgrade(_isOffered: boolean) {}
 }
 
-/** Under the 5 s after which vLLM closes an idle connection, or it might do so just as a request is sent. */
-const IDLE_MS = 4000;
-
 /** Passes everything on to `target`, and hands over a copy of each request that `isRecorded`, once it has ended. */
 export async function startProxy(
   { target, port, keepAlive }: { target: string; port: number; keepAlive: boolean },
   isRecorded: (path: string) => boolean,
   onExchange: (exchange: Exchange) => void,
 ): Promise<RunningProxy> {
-  const isSecure = target.startsWith("https:");
-  const agent = new (isSecure ? https : http).Agent({ keepAlive, noDelay: true, timeout: IDLE_MS });
+  const url = new URL(target);
+  const agent = new (isSecure(url) ? https : http).Agent({
+    keepAlive,
+    noDelay: true,
+    timeout: 1000 * MAX_IDLE_S,
+  });
   // Ollama checks the Host header to keep web pages out, so a server on this machine gets the client's own.
-  const changeOrigin = isSecure || !isOnThisMachine(target);
+  const changeOrigin = isSecure(url) || !isOnThisMachine(target);
   const proxy = createProxyServer({
-    target: new URL(target),
+    target: url,
     agent,
     changeOrigin,
     preserveHeaderKeyCase: true,

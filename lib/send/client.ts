@@ -10,14 +10,13 @@ import { unlessThrown } from "../util/errors.js";
 import { record, text } from "../util/loose.js";
 import { sha256 } from "../util/text.js";
 import { possibleTokens, wordsIn } from "../util/tokens.js";
-import { hostOf, portOf } from "../util/url.js";
+import { hostOf, isSecure, portOf } from "../util/url.js";
 import { Control } from "../wire/control.js";
 import { connectFailure } from "../wire/failures.js";
 import { type KernelReader, kernelReader } from "../wire/kernel-reader.js";
 import type { Failure, Link, Outgoing } from "../wire/link.js";
 import { Links } from "../wire/links.js";
 import { type Address, serialize } from "../wire/request.js";
-import { isSecure } from "../wire/socket.js";
 import { WireLink } from "../wire/wire-link.js";
 import { toolsOf } from "../workload/extras-record.js";
 import { imagesIn, promptText } from "../workload/prompt.js";
@@ -64,7 +63,7 @@ export class Client {
     this.links =
       reuses && previous?.poolKey === this.poolKey
         ? previous.links
-        : new Links(() => this.open(), reuses, isSecure(this.address));
+        : new Links(() => this.open(), reuses, isSecure(this.address.url));
   }
 
   get control(): Control {

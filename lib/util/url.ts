@@ -1,7 +1,8 @@
 import { hostname, networkInterfaces } from "node:os";
 
 export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, "");
-export const portOf = (url: URL): number => Number(url.port) || (url.protocol === "https:" ? 443 : 80);
+export const isSecure = (url: URL): boolean => url.protocol === "https:";
+export const portOf = (url: URL): number => Number(url.port) || (isSecure(url) ? 443 : 80);
 
 /** Without credentials or query, which may hold a key. */
 export function showUrl(url: string | URL): string {

@@ -5,6 +5,7 @@ import { createGunzip } from "node:zlib";
 import { errorText } from "../util/loose.js";
 import { onDemand } from "../util/on-demand.js";
 import { clip, MIB, parseJson } from "../util/text.js";
+import { isSecure } from "../util/url.js";
 import { within } from "../util/wait.js";
 import type { Limits } from "./link.js";
 import { type Address, urlOf } from "./request.js";
@@ -85,7 +86,7 @@ export class Control {
 /** Not through `fetch`, which refuses some ports and takes a second of CPU to load. No idle connection outlives it. */
 async function askWhole(url: URL, question: Question, signal?: AbortSignal, redirects = 0): ReturnType<Ask> {
   const { body, ...options } = question;
-  const request = (url.protocol === "https:" ? https() : http).request(url, {
+  const request = (isSecure(url) ? https() : http).request(url, {
     ...options,
     agent: false,
     signal,

@@ -2,7 +2,7 @@ import { now } from "../util/clock.js";
 import type { Link } from "./link.js";
 
 /** Under the 5 s after which many servers close an idle connection, perhaps just as it is used. */
-const MAX_IDLE_S = 4;
+export const MAX_IDLE_S = 4;
 const MAX_DIALLING = 64;
 /** About what opening one socket costs this thread. */
 const DIAL_COST_MS = 0.5;

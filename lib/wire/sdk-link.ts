@@ -2,10 +2,11 @@ import type { Socket } from "node:net";
 import { Client, type RequestInit as UndiciInit, fetch as undiciFetch } from "undici";
 import { now } from "../util/clock.js";
 import { describeError, errorCode } from "../util/errors.js";
+import { isSecure } from "../util/url.js";
 import { ABORTED, cutOff, isOverReplyLimit, notHttp, REPLY_TOO_LARGE } from "./failures.js";
 import type { Ending, Failure, Limits, Link, Outgoing, ReplyReader } from "./link.js";
 import { OpenReply } from "./open-reply.js";
-import { type Dial, isSecure, openSocket, shakeHands } from "./socket.js";
+import { type Dial, openSocket, shakeHands } from "./socket.js";
 
 const NOT_HTTP = /^HPE_|HEADERS_OVERFLOW|HTTP\/1\.1 protocol/;
 
@@ -39,7 +40,7 @@ export class SdkLink implements Link {
     const { socket, connectMs } = await openSocket(dial);
     return new SdkLink(
       dial.url.origin,
-      isSecure(dial) ? await shakeHands(dial, socket) : socket,
+      isSecure(dial.url) ? await shakeHands(dial, socket) : socket,
       connectMs,
       call,
     );

@@ -12,8 +12,6 @@ export interface Dial {
   signal: AbortSignal;
 }
 
-export const isSecure = ({ url }: { url: URL }): boolean => url.protocol === "https:";
-
 async function reach(socket: net.Socket, event: string, { timeoutS, signal }: Dial): Promise<void> {
   // An error between now and the link's own listener must not end the process.
   socket.on("error", () => {});

@@ -1,11 +1,12 @@
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { now } from "../util/clock.js";
+import { isSecure } from "../util/url.js";
 import { Exchange } from "./exchange.js";
 import { ABORTED, ONLY_HTTP2, opensHttp2 } from "./failures.js";
 import type { KernelReader, SocketListener, WatchedSocket } from "./kernel-reader.js";
 import type { Ending, Failure, Limits, Link, Outgoing, ReplyReader } from "./link.js";
-import { type Dial, isSecure, openSocket, shakeHands } from "./socket.js";
+import { type Dial, openSocket, shakeHands } from "./socket.js";
 
 // Every socket reads into this, and each read is copied out before the next.
 const readBuffer = Buffer.allocUnsafeSlow(256 * 1024);
@@ -46,7 +47,7 @@ export class WireLink implements Link, SocketListener {
     const watched = reader?.watch(socket, link, true);
     if (reader && watched) link.kernel = { reader, watched };
     link.closeWith(socket);
-    if (isSecure(dial)) await link.startTls(dial);
+    if (isSecure(dial.url)) await link.startTls(dial);
     return link;
   }
 

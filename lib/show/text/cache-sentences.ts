@@ -63,7 +63,7 @@ export const uncountedSentence = (backend: string | null): string =>
   `The server reported no cached tokens, so its misses cannot be explained: ${forBackend(backend, {
     vllm: "start it with --enable-prompt-tokens-details",
     sglang: "start it with --enable-cache-report",
-    ollama: "Ollama does from 0.33.3",
+    ollama: "Ollama reports them from 0.33.3",
     other: "vLLM needs --enable-prompt-tokens-details, and SGLang --enable-cache-report",
   })}.`;
 
