@@ -2,7 +2,7 @@ import { defineConfig } from "vitest/config";
 
 const RUNS = "tests/**/*.run.test.ts";
 /** Long, but nothing that they assert depends on having the cores to themselves. */
-const PARALLEL = ["tests/real/{agents,fidelity,install,kills,record}.test.ts"];
+const PARALLEL = ["tests/real/{agents,fidelity,install,kills,record,ssh}.test.ts"];
 
 /** Each needs a core, and no more. */
 const PAIRED = ["tests/real/{notebooks,nvml,search-kills,tokens}.test.ts"];

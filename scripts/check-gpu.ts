@@ -1,18 +1,14 @@
-// npm run test:gpu [-- SECONDS]. Holds our telemetry against a real card. It only reads, and prints nothing that names the machine.
-import { spawn } from "node:child_process";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { release, tmpdir, type } from "node:os";
-import { join } from "node:path";
+import { release, type } from "node:os";
 import { quantile } from "simple-statistics";
+import { JournalKeeper } from "../lib/host/cleanup/journal-keeper.js";
 import { type Gpu, listGpus } from "../lib/host/gpu/gpus.js";
 import { Smi, smiCommands } from "../lib/host/gpu/nvidia-smi.js";
-import { allProcesses, cpuSecondsOf, GROUP, ownScript, statOf } from "../lib/host/processes.js";
+import { allProcesses, cpuSecondsOf, GROUP, statOf } from "../lib/host/processes.js";
 import { gpuSample, isAmong, SAMPLED_FIELDS, SLACKS } from "../lib/host/telemetry/gpu-samples.js";
 import { NvmlProcess } from "../lib/host/telemetry/nvml-process.js";
+import { Sampler } from "../lib/host/telemetry/sampler.js";
 import type { Sample } from "../lib/host/telemetry/source.js";
-import type { Watch } from "../lib/host/telemetry/sources.js";
 import { sensorOf } from "../lib/schema/sensors.js";
-import type { TelemetryLine } from "../lib/schema/telemetry-line.js";
 import { now } from "../lib/util/clock.js";
 import { recordOf, sumOf } from "../lib/util/collections.js";
 import { describeError } from "../lib/util/errors.js";
@@ -119,16 +115,13 @@ async function timeRefresh({ record, powerField }: Gpu, nvml: NvmlProcess): Prom
 
 /** Runs the real sampler, as a run does. */
 async function timeSampler({ smi, record }: Gpu, tryNvml: boolean): Promise<void> {
-  const folder = mkdtempSync(join(tmpdir(), "streambench-gpu-check-"));
-  const path = join(folder, "telemetry.jsonl");
-  const [node = "", ...script] = ownScript("host/telemetry/entry.js");
-  const setup = JSON.stringify({ path, run_id: "check", launch_id: "check" });
-  const sampler = spawn(node, [...script, setup], { stdio: ["pipe", "ignore", "ignore"], detached: true });
-  const watch: Watch = { hz: HZ, idle: false, gpus: { smi: smi.commands, cards: [record], tryNvml } };
-  sampler.stdin.write(`${JSON.stringify(watch)}\n`);
+  const all: Sample[] = [];
+  const journal = new JournalKeeper();
+  const sampler = new Sampler((samples) => all.push(...samples), journal, { info() {}, warn() {} });
+  sampler.watch({ hz: HZ, gpus: { smi: smi.commands, cards: [record], tryNvml } });
   const cpuS = (): number =>
     sumOf(allProcesses().map(statOf), (stat) =>
-      Number(stat?.[GROUP]) === sampler.pid ? cpuSecondsOf(stat) : 0,
+      Number(stat?.[GROUP]) === sampler.group ? cpuSecondsOf(stat) : 0,
     );
   try {
     // Its start is no part of a round.
@@ -136,9 +129,8 @@ async function timeSampler({ smi, record }: Gpu, tryNvml: boolean): Promise<void
     const [start, before] = [now(), cpuS()];
     await sleep((2 * PART_S) / 3);
     const [seconds, used] = [now() - start, cpuS() - before];
-    const lines = readFileSync(path, { encoding: "utf8", flag: "a+" }).match(/.+\n/g) ?? [];
-    const samples = lines.map((line): TelemetryLine => JSON.parse(line)).filter(({ t }) => t > start);
-    const queries = samples.map(({ query_ms }) => query_ms);
+    const samples = all.filter(({ t }) => Number(t) > start);
+    const queries = samples.map(({ query_ms }) => Number(query_ms));
     const times = [0.5, 1].map((share) => shown(queries.length > 0 ? quantile(queries, share) : null));
     row(
       samples.at(-1)?.source ?? "no sample",
@@ -147,8 +139,8 @@ async function timeSampler({ smi, record }: Gpu, tryNvml: boolean): Promise<void
       shown((100 * used) / seconds),
     );
   } finally {
-    sampler.stdin.end();
-    rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
+    await sampler.stop();
+    await journal.close();
   }
 }
 

@@ -17,6 +17,7 @@ const COMMANDS: [usage: string, summary: string, load: () => Promise<Subcommand>
   ["status <dir>", "Show how far a run is, from another terminal", () => import("./commands/status.js")],
   ["verify <dir>", "Check a run's counts and digests", () => import("./commands/verify.js")],
   ["restore", "Undo what a run that died left behind", () => import("./commands/restore.js")],
+  ["worker", "Work for a run on another machine, which starts it", () => import("./commands/worker.js")],
   ["simulate", "Start a simulated server with known timings", () => import("./commands/simulate.js")],
 ];
 

@@ -116,7 +116,7 @@ export async function runCommand(
 }
 
 /** None where the temporary folder is gone or full. */
-function anonymousFile(): number | undefined {
+export function anonymousFile(): number | undefined {
   const path = join(tmpdir(), randomId("streambench"));
   const fd = unlessThrown(() => openSync(path, "ax+", 0o600));
   if (fd === undefined) return undefined;

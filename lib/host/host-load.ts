@@ -1,7 +1,7 @@
 import type { RoundLine } from "../schema/round-line.js";
 import { now } from "../util/clock.js";
 import { ensure, sumOf } from "../util/collections.js";
-import { isOnThisMachine, portOf } from "../util/url.js";
+import { portOf } from "../util/url.js";
 import { findListener } from "./listeners.js";
 import { allProcesses, cpuSecondsOf, GROUP, PARENT, readProc, statOf, TICKS_A_SECOND } from "./processes.js";
 
@@ -28,18 +28,17 @@ export class HostLoad {
   private readonly listeners = new Map<number, number | null>();
   private family = { key: "", t: 0, pids: [] as number[] };
 
-  /** Call it as a round starts, and call what it returns as the round ends. `groups` are the ones that we started. */
-  from(
-    url: string | null,
-    serverGroup: number | undefined,
-    samplerGroup: number | undefined,
-  ): () => HostFigures {
-    if (!url || !isOnThisMachine(url) || !readProc("stat")) return () => UNKNOWN;
+  /**
+   * Call it as a round starts, and call what it returns as the round ends. `url` is null for a server that is elsewhere.
+   * `ours` are the run's processes, each with the group that it leads.
+   */
+  from(url: string | null, serverGroup?: number, ours: number[] = []): () => HostFigures {
+    if (!url || !readProc("stat")) return () => UNKNOWN;
     const listener = serverGroup ?? this.listenerAt(portOf(new URL(url)));
     const cores = coresOf(listener ?? process.pid);
     const read = () => ({
       ...countersOf(cores),
-      ownS: this.ownSeconds(listener, [serverGroup, samplerGroup]),
+      ownS: this.ownSeconds(listener, [serverGroup, ...ours]),
     });
     const start = read();
     return () => {
@@ -67,7 +66,7 @@ export class HostLoad {
   /** False where a process outside the group answers at `url`, as for a server in a container. Null if unknown. */
   isServedBy(url: string, group: number | undefined): boolean | null {
     if (group === undefined || !readProc("stat")) return null;
-    const listener = isOnThisMachine(url) ? this.listenerAt(portOf(new URL(url))) : null;
+    const listener = this.listenerAt(portOf(new URL(url)));
     return listener !== null && Number(statOf(listener)?.[GROUP]) === group;
   }
 
@@ -119,6 +118,8 @@ function familyOf(listener: number | null, groups: (number | undefined)[]): numb
     pid === listener || (pid > 1 && descends(Number(stats.get(pid)?.[PARENT])));
   // A program that holds a server and also started us may have started anything.
   const isOfServer = descends(process.pid) ? (pid: number) => pid === listener : descends;
-  const own = [...stats].filter(([pid, stat]) => isOfServer(pid) || groups.includes(Number(stat[GROUP])));
+  const own = [...stats].filter(
+    ([pid, stat]) => isOfServer(pid) || groups.includes(pid) || groups.includes(Number(stat[GROUP])),
+  );
   return own.map(([pid]) => pid).filter((pid) => pid !== process.pid);
 }

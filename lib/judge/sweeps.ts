@@ -70,7 +70,7 @@ const isUsable = (cell: JudgedCell): boolean =>
 // Whoever sets caps by hand makes one run a cap; those runs form a sweep when they share a machine.
 function byRun(cells: Group): Group[] {
   const runs = groupBy(cells, (cell) => cell.run_id);
-  const machine = (cell: JudgedCell) => keyOf([...cell.hosts], cell.rounds[0]?.line?.gpu_uuids);
+  const machine = (cell: JudgedCell) => keyOf([...cell.hosts].sort(), cell.rounds[0]?.line?.gpu_uuids);
   const singles = runs.filter((run) => run.length === 1).flat();
   return [...runs.filter((run) => run.length > 1), ...groupBy(singles, machine)];
 }

@@ -12,6 +12,7 @@ import {
 import type { Scalar } from "../schema/stream-line.js";
 import { UsageError } from "../util/errors.js";
 import { isRecord } from "../util/text.js";
+import { isOnThisMachine } from "../util/url.js";
 
 export interface ServerSettings {
   command: string[];
@@ -57,6 +58,9 @@ type Reshaped = {
   takesNoSystem?: true;
   headers: Record<string, string>;
   nvidia_smi: string[] | null;
+  server_host: string[] | null;
+  /** Each one's launcher, which is empty on this machine. */
+  workers: string[][] | null;
   server: ServerSettings | null;
   hooks: Hooks;
   meter: MeterSettings | null;
@@ -142,6 +146,10 @@ export const startsSimulator = (settings: Settings): boolean =>
   isSimulated(settings) && settings.url === null;
 export const isManaged = (settings: Settings): boolean =>
   settings.server !== null || startsSimulator(settings);
+
+/** Its server is on the machine where its caps and telemetry run, unless `url` turns out to be a tunnel. */
+export const isAtHost = ({ url, server_host }: Settings): boolean =>
+  server_host !== null || url === null || isOnThisMachine(url);
 
 /** Its prompts are cut from the corpus, in whole or in part. A trace or a file of sessions may yet turn out to have texts of its own. */
 export const generatesText = ({

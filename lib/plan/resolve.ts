@@ -67,11 +67,18 @@ export function resolveSettings(
   settings.vars = vars;
   settings.headers = textValues(given.headers);
   settings.nvidia_smi = given.nvidia_smi ? splitCommand("nvidia_smi", given.nvidia_smi) : null;
+  settings.workers = given.workers ? launchersOf(given.workers) : null;
   if (simulated) settings.settle_s = given.settle_s ?? 0;
   else settings.sim = null;
   traits.adjust?.(settings, given);
   fillTemplates(settings, given, traits);
   return settings;
+}
+
+function launchersOf(workers: NonNullable<Choices["workers"]>): string[][] {
+  if (typeof workers === "number") return Array(workers).fill([]);
+  const written = Array.isArray(workers) ? workers : Array(workers.count).fill(workers.command);
+  return written.map((launcher) => splitCommand("workers", launcher));
 }
 
 /** MLPerf's limit for its agents. The usual one would cut off many a call. */
@@ -142,6 +149,7 @@ function fillTemplates(settings: Settings, given: Choices, traits: BackendTraits
   const name = given.arm ? fillText("arm", given.arm, scope) : Object.values(namePartsOf(settings)).join("-");
   // Editors differ in how they store an accent, which must not make a second arm.
   settings.arm = define("arm", name.normalize());
+  settings.server_host = given.server_host ? fillCommand("server_host", given.server_host, scope) : null;
   settings.server = given.server ? fillServer(given.server, scope) : null;
   if (typeof given.server_metrics === "string")
     settings.server_metrics = fillPage(given.server_metrics, scope);
@@ -186,10 +194,13 @@ function refuseSecretName({ arm, url: written }: Choices, { vars, url }: Setting
     );
 }
 
+/** These are filled in themselves, or are no text. */
+const NO_TEMPLATES = ["model", "url", "arm", "search", "server_host", "workers"];
+
 function scopeOf(settings: Settings, given: Choices): Scope {
   const scope: Scope = new Map([["name", given.name ?? null]]);
   for (const [name, value] of Object.entries(settings)) {
-    if (!isSettingName(name) || !isPlain(name) || ["model", "url", "arm", "search"].includes(name)) continue;
+    if (!isSettingName(name) || !isPlain(name) || NO_TEMPLATES.includes(name)) continue;
     scope.set(name, Array.isArray(value) ? value.join(",") : (value as Scalar));
   }
   for (const [name, value] of Object.entries(settings.vars)) {

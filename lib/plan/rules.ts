@@ -1,7 +1,14 @@
-import type { Choices, SettingName } from "../schema/settings.js";
+import { type Choices, MAX_CONCURRENCY, type SettingName } from "../schema/settings.js";
 import { isRecord } from "../util/text.js";
-import { isOnThisMachine } from "../util/url.js";
-import { gpuControlOf, grammarOf, isManaged, isSimulated, SettingError, type Settings } from "./cell.js";
+import {
+  gpuControlOf,
+  grammarOf,
+  isAtHost,
+  isManaged,
+  isSimulated,
+  SettingError,
+  type Settings,
+} from "./cell.js";
 import type { BackendTraits } from "./resolve.js";
 
 type Rule = [setting: SettingName, isBroken: unknown, message: string];
@@ -19,6 +26,11 @@ function loadRules(settings: Settings, given: Choices, traits: BackendTraits): R
   const { load, duration_s, requests, rate, concurrency } = settings;
   const cold = settings.warm_state === "cold";
   return [
+    [
+      "concurrency",
+      (concurrency ?? 0) > MAX_CONCURRENCY * (settings.workers?.length ?? 1),
+      `concurrency ${concurrency} is over the limit of ${MAX_CONCURRENCY.toLocaleString("en-US")} streams for each process. Lower it, or set workers to at least ${Math.ceil((concurrency ?? 0) / MAX_CONCURRENCY)}.`,
+    ],
     ["rate", given.rate && !given.load, "rate needs a load shape. Add load: poisson, or load: constant."],
     [
       "load",
@@ -238,8 +250,8 @@ function armRules(settings: Settings, _given: Choices, traits: BackendTraits): R
     ],
     [
       control ?? "url",
-      control && url && !settings.nvidia_smi && !isOnThisMachine(url),
-      `${control} would act on this machine's GPU, but url is on another. Add nvidia_smi: ssh HOST nvidia-smi.`,
+      control && !settings.nvidia_smi && !isAtHost(settings),
+      `${control} would act on this machine's GPU, but url is on another. Add server_host: ssh HOST, or nvidia_smi: ssh HOST nvidia-smi.`,
     ],
     [
       control ?? "url",

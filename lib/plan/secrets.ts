@@ -1,5 +1,5 @@
 import { unescape as unescapeLoosely } from "node:querystring";
-import { ensure, unique } from "../util/collections.js";
+import { ensure, recordOf, unique } from "../util/collections.js";
 import { isInnocentNumber, isSecretName } from "../util/secret-names.js";
 import { isRecord } from "../util/text.js";
 import type { Settings } from "./cell.js";
@@ -79,16 +79,14 @@ function mapLeaves(value: unknown, name: string, map: LeafMapper): unknown {
   return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, mapLeaves(item, key, map)]));
 }
 
+const SECRET_PLACES = [
+  ...(["url", "server", "hooks", "nvidia_smi", "meter", "cap_commands", "extra_body", "vars"] as const),
+  ...(["server_metrics", "server_host", "workers"] as const),
+];
+
 function mapSecretPlaces(settings: Settings, map: LeafMapper): Record<string, unknown> {
-  const { url, server, hooks, nvidia_smi, meter, cap_commands, extra_body, vars, server_metrics } = settings;
-  return {
-    ...settings,
-    ...(mapLeaves(
-      { url, server, hooks, nvidia_smi, meter, cap_commands, extra_body, vars, server_metrics },
-      "",
-      map,
-    ) as object),
-  };
+  const places = recordOf(SECRET_PLACES, (name) => settings[name]);
+  return { ...settings, ...(mapLeaves(places, "", map) as object) };
 }
 
 function hideByName(leaf: unknown, name: string, conceal: Conceal = () => HIDDEN): unknown {

@@ -125,7 +125,9 @@ class Check {
       for (const cell of own) {
         const dead = this.deadServers.get(serverKey(cell.settings));
         if (dead) this.note(dead, cell.settings.arm);
-        else await this.attempt(cell, () => this.tryCell(cell));
+        // A server_host that is out of reach has been noted.
+        else if (this.executor.machine.farOf(cell.settings)?.isLinked !== false)
+          await this.attempt(cell, () => this.tryCell(cell));
       }
     }
     // The run that follows may start with another model.
@@ -134,6 +136,7 @@ class Check {
 
   private async tryCell(cell: Cell): Promise<void> {
     checkApiKeys([cell]);
+    await this.executor.sending.crewOf(cell.settings)?.start();
     // One stream stands for every load, and under every cap.
     const isTried = this.seconds.has(timingKey({ kind: "try", cell }));
     for (const step of stepsToTry(this.executor.state, cell, isTried, this.plan.backendOf)) {

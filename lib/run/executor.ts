@@ -1,12 +1,11 @@
-import { join } from "node:path";
-import { controlsGpu, coolDown } from "../host/gpu/gpus.js";
+import { controlsGpu } from "../host/gpu/gpus.js";
 import { wrongCardProblem } from "../host/gpu/serving-card.js";
+import { tunnelAt } from "../host/listeners.js";
 import { Machine } from "../host/machine.js";
 import { type Cell, gpuControlOf, isManaged, type Settings } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import { withBounds } from "../plan/search.js";
-import { FILES } from "../schema/files.js";
 import type { Client } from "../send/client.js";
 import { awaitRetryAfter, GiveUp, RequestChanged } from "../send/failures.js";
 import { Server } from "../server/server.js";
@@ -15,7 +14,7 @@ import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
 import { ensure, keyOf } from "../util/collections.js";
 import { describeError } from "../util/errors.js";
-import { showUrl } from "../util/url.js";
+import { isOnThisMachine, showUrl } from "../util/url.js";
 import { sleep } from "../util/wait.js";
 import { probeRequest } from "../workload/workload.js";
 import type { LoadedPlan } from "./load-plan.js";
@@ -63,8 +62,12 @@ export class Executor {
     private readonly listeners: Listeners = {},
   ) {
     this.state = { ...AT_REST, unscored: owedPasses(plan, store.history) };
-    const telemetry = { path: join(store.path, FILES.telemetry), ...store.ids };
-    this.machine = new Machine(withBounds(plan.cells), telemetry, store.log, signal);
+    this.machine = new Machine(
+      withBounds(plan.cells),
+      (samples) => store.addSamples(samples),
+      store.log,
+      signal,
+    );
     this.sending = new SendSteps(plan, store, this.machine, listeners.onLine, signal);
   }
 
@@ -106,8 +109,9 @@ export class Executor {
     );
     let isClean = true;
     for (const work of [
-      () => machine.sampler.stop(),
+      () => machine.onEach((host) => host.stopSampling()),
       ...steps,
+      () => this.sending.stopWorkers(),
       () => machine.release(),
       () => this.sending.tokenizers.close(),
     ]) {
@@ -144,27 +148,28 @@ export class Executor {
       case "after":
         return this.runHook(step, this.afterHooks.pop() as () => Promise<void>);
       case "start":
+        await this.requireFarUrl(cell);
         return isManaged(settings) ? this.start(server, settings) : this.reach(server, cell);
       case "wait":
         return server.awaitReturn(readyTimeout(settings));
       case "identify":
         return this.ready(cell);
       case "stop":
-        machine.sampler.watch({ hz: 0 });
+        await machine.onEach((host) => host.watch(null, { hz: 0 }));
         return server.stop();
       case "unload":
         return server.unload(settings, step.reason === "cold round");
       case "leave":
-        machine.sampler.watch({ hz: 0 });
+        await machine.onEach((host) => host.watch(null, { hz: 0 }));
         return server.closeConnections();
       case "return":
         return;
       case "cap":
-        this.dropLocalGpus(cell);
+        await this.dropLocalGpus(cell);
         this.refuseOtherCap(settings);
         return this.proveCap(cell, step.mayBeLost);
       case "restore":
-        if (!(await machine.caps.restore())) this.restoreFailed = true;
+        if (!(await machine.restore())) this.restoreFailed = true;
         return;
       case "size":
         return sending.size(await this.ready(cell, "sizing prompts"));
@@ -173,7 +178,7 @@ export class Executor {
       case "try":
         await sending.tryOne(await this.ready(cell));
         await this.findServingCard(await this.ready(cell));
-        return settings.meter && this.takeBaseline();
+        return settings.meter && this.takeBaseline(settings);
       case "score":
         return runPass(this.plan, store, await this.ready(cell), step.pass, (activity) =>
           this.listeners.onActivity?.(activity),
@@ -195,17 +200,16 @@ export class Executor {
     { kind, scope, cell }: Extract<Step, { scope: unknown }>,
     run: () => Promise<void>,
   ): Promise<void> {
-    return cell.settings.hooks[`${kind}_${scope}`] ? this.machine.sampler.lettingGo(run) : run();
+    return cell.settings.hooks[`${kind}_${scope}`] ? this.machine.lettingGo(run) : run();
   }
 
   private async start(server: Server, settings: Settings): Promise<void> {
     const { machine, store, plan } = this;
     this.listeners.onActivity?.("starting the server");
     await server.start(settings, {
-      assignment: machine.demandOf(settings),
+      host: machine.hostOf(settings),
       outputPath: store.serverOutput(settings.arm),
       secrets: settings.server ? plan.secrets.values : [],
-      journal: machine.journal,
     });
     const start_ms = server.process?.startMs ?? 0;
     store.log.info(`Started the server of ${settings.arm} in ${Math.round(start_ms)} ms.`);
@@ -226,25 +230,24 @@ export class Executor {
     const { machine, store } = this;
     const { arm, telemetry_hz: hz, server: command } = cell.settings;
     const server = this.serverOf(cell);
-    this.dropLocalGpus(cell);
+    await this.dropLocalGpus(cell);
+    await this.requireFarUrl(cell);
     const client = await server.clientFor(cell, machine.demandOf(cell.settings));
-    if (server.isRemote) machine.dropGpus(cell.settings);
+    if (server.isRemote) await machine.dropGpus(cell.settings);
     const assignment = machine.demandOf(cell.settings);
     if (client !== this.described) {
-      store.setServer(arm, server.describe(client, assignment, store.serverOf(arm)));
+      store.setServer(
+        arm,
+        server.describe(client, assignment, machine.recordOf(cell.settings), store.serverOf(arm)),
+      );
       this.described = client;
     }
     const { gpus } = assignment;
     const { process } = server;
     // The built-in server alone is not worth a sampler.
     const isWorthSampling = command !== null || gpus.length > 0;
-    machine.sampler.watch({
+    await machine.watch(cell.settings, {
       hz,
-      gpus: gpus[0] && {
-        smi: gpus[0].smi.commands,
-        cards: gpus.map(({ record }) => record),
-        tryNvml: !cell.settings.nvidia_smi && !assignment.simulatedIn,
-      },
       meter: server.isRemote ? null : cell.settings.meter,
       server: process?.group && isWorthSampling ? { id: process.id, group: process.group } : null,
       page: (await server.page())?.place,
@@ -254,17 +257,30 @@ export class Executor {
   }
 
   /** Behind a tunnel, this machine's cards are not the server's. */
-  private dropLocalGpus(cell: Cell): void {
+  private async dropLocalGpus(cell: Cell): Promise<void> {
     const { settings } = cell;
     const { tunnel } = this.serverOf(cell);
-    if (!tunnel || settings.nvidia_smi) return;
+    if (!tunnel || settings.nvidia_smi || settings.server_host) return;
     const control = gpuControlOf(settings);
     if (control)
       throw new GiveUp(
         "arm",
-        `${control} would act on this machine's GPU, but url leads through ${tunnel} to another. Add nvidia_smi: ssh HOST nvidia-smi.`,
+        `${control} would act on this machine's GPU, but url leads through ${tunnel} to another. Add server_host: ssh HOST, or nvidia_smi: ssh HOST nvidia-smi.`,
       );
-    this.machine.dropGpus(settings);
+    await this.machine.dropGpus(settings);
+  }
+
+  /** Or one machine's server would be measured under another's cap. */
+  private async requireFarUrl(cell: Cell): Promise<void> {
+    const [{ url }, far] = [cell.settings, this.machine.farOf(cell.settings)];
+    if (!far || far.worker?.isHere || (url && !isOnThisMachine(url))) return;
+    if (url && (this.serverOf(cell).tunnel ?? (await tunnelAt(url, this.signal)))) return;
+    throw new GiveUp(
+      "arm",
+      url
+        ? `${showUrl(url)} is on this machine, and ${far.name} is another. Give url that machine's name, or open a tunnel to it first.`
+        : `the built-in simulator listens only on its own machine, and ${far.name} is another. Remove server_host.`,
+    );
   }
 
   /** A share of the default, or `auto`, is other watts on a card with another range. */
@@ -280,8 +296,9 @@ export class Executor {
   }
 
   private async proveCap(cell: Cell, mayBeLost: boolean): Promise<void> {
-    if (await this.machine.caps.apply(this.machine.demandOf(cell.settings), mayBeLost))
-      this.mustSettle = true;
+    const { changed, outranking } = await this.machine.setGpus(cell.settings, mayBeLost);
+    this.mustSettle ||= changed;
+    if (outranking) throw new GiveUp("arm", outranking);
   }
 
   /** Waits out a change of cap or clock. */
@@ -301,7 +318,8 @@ export class Executor {
     );
     if (!this.wrongCards.has(key)) {
       const work = async () => (await client.ask(probeRequest(client.settings))).ok === true;
-      this.wrongCards.set(key, await wrongCardProblem(gpus, work, this.signal));
+      const utilization = () => this.machine.hostOf(settings).utilization(settings.arm);
+      this.wrongCards.set(key, await wrongCardProblem(gpus, utilization, work, this.signal));
     }
     const problem = this.wrongCards.get(key);
     if (problem && controlsGpu(settings)) throw new GiveUp("arm", problem);
@@ -312,16 +330,18 @@ export class Executor {
     const { settings } = ready.cell;
     const { machine } = this;
     await this.findServingCard(ready);
-    if (!machine.sampler.watchesPower) return;
-    const isReal = machine.demandOf(settings).gpus.some(({ record }) => !record.simulated);
+    const { gpus } = machine.demandOf(settings);
+    if (settings.telemetry_hz === 0 || (gpus.length === 0 && (!settings.meter || ready.server.isRemote)))
+      return;
+    const isReal = gpus.some(({ record }) => !record.simulated);
     const restS = Math.max(settings.settle_s, isReal ? MIN_REST_S : 0, machine.restOf(settings) ?? 0);
     await this.pause("sampling the idle draw", ready.server, restS);
     this.mustSettle = false;
-    await this.takeBaseline();
+    await this.takeBaseline(settings);
   }
 
-  private async takeBaseline(): Promise<void> {
-    const problem = await this.machine.sampler.takeBaseline(this.signal);
+  private async takeBaseline(settings: Settings): Promise<void> {
+    const problem = await this.machine.hostOf(settings).takeBaseline();
     if (problem) throw new GiveUp("arm", `${problem}. Mend meter, or leave it out.`);
   }
 
@@ -355,13 +375,13 @@ export class Executor {
     const { settings } = ready.cell;
     const wasWarm = await this.keepWarm(ready);
     await this.pause("cooling down", ready.server, 0);
-    const { gpus } = this.machine.demandOf(settings);
-    await coolDown(gpus, settings.cooldown_c ?? 0, this.store.log, this.signal);
+    await this.machine.hostOf(settings).coolDown(settings.arm, settings.cooldown_c ?? 0);
     return wasWarm;
   }
 
   private async measure(ready: ReadyCell, round: PlannedRound): Promise<boolean> {
     await awaitRetryAfter(ready.client);
+    await this.sending.crewOf(ready.cell.settings)?.prepare(ready.client);
     // Both once more, as the steps before may have taken minutes.
     const wasWarm = await this.keepWarm(ready);
     await this.proveCap(ready.cell, false);
@@ -375,6 +395,7 @@ export class Executor {
     this.workedUntil = sent.line.failed > 0 ? now() : sent.line.t_end;
     await this.listeners.onRound?.(ready.cell, sent);
     await this.rest(ready);
+    await this.store.flushSamples();
     // Failures may mean a reloaded model, and have brought requests of ours in between.
     return wasWarm && sent.line.ok > 0;
   }

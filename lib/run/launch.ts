@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { HookFailed } from "../host/hooks.js";
 import { fileLimitProblem } from "../host/machine.js";
+import { WorkerLost } from "../host/worker.js";
 import { cellId, idOf } from "../plan/cell.js";
 import { withBounds } from "../plan/search.js";
 import { stampsProblem } from "../send/client.js";
@@ -59,7 +60,11 @@ export async function launch(
     await begin(plan, store, schedule, loop.executor, signal);
     await loop.run();
   } catch (error) {
-    const own = error instanceof HookFailed ? new UsageError(plan.secrets.scrub(error.message)) : error;
+    // Both name a command, which may hold a secret.
+    const own =
+      error instanceof HookFailed || error instanceof WorkerLost
+        ? new UsageError(plan.secrets.scrub(error.message))
+        : error;
     failure = { error: signal.aborted ? signal.reason : own };
   }
   const isClean = await loop.executor.close();
@@ -80,10 +85,13 @@ async function begin(
     if (settings.tokenizer) await executor.sending.tokenizers.named(settings.tokenizer);
   await executor.machine.requireGpus(cells);
   await executor.machine.takeGpus(cells);
+  for (const crew of unique(cells.map(({ settings }) => executor.sending.crewOf(settings))))
+    await crew?.start();
   const fileLimit = fileLimitProblem(cells);
   if (fileLimit) store.log.warn(fileLimit);
-  const first = cells[0]?.settings;
-  const widest = maxOf(cells, ({ settings }) => settings.concurrency ?? Number.POSITIVE_INFINITY);
+  const own = cells.filter(({ settings }) => !settings.workers);
+  const first = own[0]?.settings;
+  const widest = maxOf(own, ({ settings }) => settings.concurrency ?? Number.POSITIVE_INFINITY);
   if (first) await rehearse(first, widest, plan.backendOf(first), executor.sending.format, signal);
   await executor.execute(openingSteps(cells));
 }

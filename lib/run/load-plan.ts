@@ -34,6 +34,11 @@ export async function loadPlan(config: RunConfig, options: PlanOptions): Promise
   const hasOnlyFlags = typeof config === "object" && Object.keys(config ?? {}).length === 0;
   const flags = flagSource(options.overrides ?? {});
   const plan = makePlan(hasOnlyFlags ? flagSource({}) : source, flags, backends);
+  const ofOwn = plan.cells.find(({ settings }) => settings.workers && Object.hasOwn(own, settings.backend));
+  if (ofOwn)
+    throw new UsageError(
+      `backend ${ofOwn.settings.backend} is your program's own, so a worker does not have it. Remove workers.`,
+    );
   const shard = options.shard === undefined ? null : parseShard(options.shard);
   if (shard && !options.out) throw new UsageError("--shard needs --out DIR, the same for every shard.");
   if (shard && plan.fidelity)

@@ -1,6 +1,7 @@
-import { CapOutranked } from "../host/gpu/gpu-control.js";
 import { HookFailed } from "../host/hooks.js";
-import { type Cell, idOf, isManaged } from "../plan/cell.js";
+import { unlessLost } from "../host/machine.js";
+import { WorkerLost } from "../host/worker.js";
+import { type Cell, idOf, isManaged, type Settings } from "../plan/cell.js";
 import { serverKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import type { RoundLine } from "../schema/round-line.js";
@@ -9,6 +10,7 @@ import { blamesServer, GiveUp, ServerLost } from "../send/failures.js";
 import { passOf } from "../store/passes.js";
 import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
+import { sleep } from "../util/wait.js";
 import { Executor, KEPT_CONNECTION_S } from "./executor.js";
 import type { LoadedPlan } from "./load-plan.js";
 import type { RunOptions } from "./options.js";
@@ -23,6 +25,8 @@ const DEFAULT_MAX_RESTARTS = 3;
 const HOPELESS_ROUNDS = 3;
 /** A client that pauses in more rounds in a row will go on doing so. */
 const MAX_PAUSES = 3;
+/** Before each new try in a row, as a network takes a while to come back. */
+const AFTER_LOSS_S = [0, 5, 15, 40];
 
 /** Schedule → steps → execute, round after round. It decides what a crash, a pause or a refusal costs. */
 export class RoundLoop {
@@ -37,6 +41,7 @@ export class RoundLoop {
   private readonly failedInArm = new Map<string, number>();
   private readonly failedInCell = new Map<string, number>();
   private readonly pausedInCell = new Map<string, number>();
+  private readonly lossesInArm = new Map<string, number>();
   /** Of the current round's time, what later rounds will not take again. */
   private scoringS = 0;
   private lostRound: string | null = null;
@@ -64,9 +69,8 @@ export class RoundLoop {
   async run(): Promise<void> {
     const { store, schedule, signal } = this;
     for (const cell of cellsOf(schedule.pending)) {
-      const { machine } = this.executor;
-      const problem = machine.caps.outranking(machine.demandOf(cell.settings));
-      if (problem && !this.givenUp.has(idOf(cell))) this.giveUp(cell, problem);
+      const problem = await this.executor.machine.hostOf(cell.settings).outranking(cell.settings.arm);
+      if (problem && !this.givenUp.has(idOf(cell))) this.giveUp(cell, new GiveUp("arm", problem));
     }
     for (let round = await this.next(); round; round = await this.next()) {
       signal.throwIfAborted();
@@ -108,8 +112,9 @@ export class RoundLoop {
   private async carryOut(cell: Cell, stepsFrom: (state: State) => Step[]): Promise<void> {
     const { executor } = this;
     this.lostRound = null;
-    await executor.machine.requireGpus([cell]);
     try {
+      await executor.machine.reach(cell.settings);
+      await executor.machine.requireGpus([cell]);
       for (const step of stepsFrom(executor.state)) {
         const started = now();
         await executor.execute([step]);
@@ -118,6 +123,7 @@ export class RoundLoop {
     } catch (error) {
       await executor.execute(stepsToLeaveRound(executor.state));
       this.signal.throwIfAborted();
+      if (error instanceof WorkerLost) return this.replaceWorker(cell, error);
       if (!(error instanceof ServerLost)) throw error;
       await this.recover(cell, error);
     }
@@ -125,6 +131,7 @@ export class RoundLoop {
 
   /** Commits the round, unless its server crashed and it can be redone. Then judges whether to go on. */
   private async keep(cell: Cell, { line, lastFailure, pause }: SentRound): Promise<void> {
+    this.lossesInArm.delete(line.arm);
     const pauses = countInARow(this.pausedInCell, idOf(cell), pause !== null && !line.server_lost);
     if (pauses > 0) return this.setAside(cell, line, `${line.arm}, repeat ${line.repeat}: ${pause}`, pauses);
     // Once a load has been served, one that is not is what the search is looking for.
@@ -172,11 +179,30 @@ export class RoundLoop {
     what: string,
     pausesInARow: number,
   ): Promise<void> {
-    // A second try would find its own prompts in the cache, as no other round does.
-    const wouldHitCache = settings.prefix_cache === "reuse" && settings.prompts_file !== null;
-    const isRedone = this.options.redoRounds !== false && pausesInARow <= MAX_PAUSES && !wouldHitCache;
+    const isRedone = this.mayRedo(settings) && pausesInARow <= MAX_PAUSES;
     this.store.log.warn(`${what}, so the round is ${isRedone ? "redone" : "left out"}.`);
     await (isRedone ? this.store.abandon() : this.store.commit(line));
+  }
+
+  private mayRedo({ prefix_cache, prompts_file }: Settings): boolean {
+    // A second try would find its own prompts in the cache, as no other round does.
+    return this.options.redoRounds !== false && !(prefix_cache === "reuse" && prompts_file !== null);
+  }
+
+  /** The round is owed still. The next attempt starts another worker, and under `server_host` the server too. */
+  private async replaceWorker({ settings }: Cell, { message }: WorkerLost): Promise<void> {
+    const { executor, store } = this;
+    const cause = message.replace(/\.$/, "");
+    const hadSent = await store.abandon();
+    if (executor.machine.farOf(settings)?.isLinked === false)
+      await executor.execute(stepsToStop(executor.state));
+    const waitS = AFTER_LOSS_S[countInARow(this.lossesInArm, settings.arm, true) - 1];
+    if (waitS === undefined || (hadSent && !this.mayRedo(settings)))
+      throw new GiveUp("arm", `${cause}. Resume when it is back.`, false);
+    store.log.warn(
+      `${settings.arm}: ${cause}. Starting it again${waitS > 0 ? ` in ${waitS} s` : ""}${hadSent ? ", to redo the round" : ""}.`,
+    );
+    await sleep(waitS, this.signal);
   }
 
   private mayRestart(cell: Cell): boolean {
@@ -188,7 +214,7 @@ export class RoundLoop {
   private async recover(cell: Cell, lost: ServerLost): Promise<void> {
     const { executor, store } = this;
     const { arm } = cell.settings;
-    const death = executor.serverOf(cell).process?.death;
+    const death = await executor.serverOf(cell).process?.death().catch(unlessLost);
     const message = death ? `the server ${death}` : `the server stopped answering (${lost.message})`;
     store.addEvent({ kind: "server_crashed", arm, cell: cell.key, round_id: this.lostRound, message });
     await executor.execute(stepsToStop(executor.state));
@@ -207,8 +233,7 @@ export class RoundLoop {
 
   private giveUp(cell: Cell, error: unknown): void {
     this.signal.throwIfAborted();
-    const isOfArm = error instanceof HookFailed || error instanceof CapOutranked;
-    const cause = isOfArm ? new GiveUp("arm", error.message, error instanceof CapOutranked) : error;
+    const cause = error instanceof HookFailed ? new GiveUp("arm", error.message, false) : error;
     if (!(cause instanceof GiveUp)) throw error;
     const { scope, message } = cause;
     const { arm } = cell.settings;

@@ -1,6 +1,8 @@
-import { otherProcesses } from "../host/gpu/other-processes.js";
-import type { Machine } from "../host/machine.js";
-import { addsText, type Cell, isSimulated } from "../plan/cell.js";
+import type { HostFigures } from "../host/host-load.js";
+import { type Machine, unlessLost } from "../host/machine.js";
+import { identify } from "../host/processes.js";
+import { boundOf } from "../host/worker.js";
+import { addsText, type Cell, isSimulated, type Settings } from "../plan/cell.js";
 import { sizingKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import { type RoundLine, TEXT_VERSION } from "../schema/round-line.js";
@@ -8,6 +10,8 @@ import { DETAIL_NAMES, DETAILS } from "../schema/stream-details.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import { CacheWatch } from "../send/cache-watch.js";
 import type { Client } from "../send/client.js";
+import { Crew, type CrewFigures } from "../send/crew.js";
+import type { Post } from "../send/desk.js";
 import { awaitRetryAfter, GiveUp, ServerLost, whileBusy } from "../send/failures.js";
 import { LineFormat } from "../send/lines.js";
 import { Round, type RoundOutcome, type RoundSetup } from "../send/round.js";
@@ -19,13 +23,12 @@ import { Sizer, type Sizing } from "../server/sizing.js";
 import { Tokenizers } from "../server/tokenizers.js";
 import type { RunStore } from "../store/run-store.js";
 import { now } from "../util/clock.js";
-import { ensure } from "../util/collections.js";
+import { ensure, keyOf } from "../util/collections.js";
 import { randomId, seededRandom } from "../util/random.js";
 import { roughTokens } from "../util/tokens.js";
 import { optional } from "../wire/control.js";
 import type { CellPrompts } from "../workload/cell-prompts.js";
 import { promptText } from "../workload/prompt.js";
-import { endsByItself } from "../workload/request.js";
 import {
   firstPrompt,
   measuredWorkload,
@@ -40,6 +43,7 @@ import type { LoadedPlan } from "./load-plan.js";
 import type { RunOptions } from "./options.js";
 
 export const PROBES = 2;
+const OWN_PROCESS = identify(process.pid);
 
 /** A cell whose server is up. */
 export interface ReadyCell {
@@ -66,6 +70,7 @@ export class SendSteps {
   private readonly checkedPrompts = new Set<Cell>();
   private readonly fit: ContextFit;
   private readonly cacheWatches = new Map<Cell, CacheWatch>();
+  private readonly crews = new Map<string, Crew>();
   private readonly reportedStarts = new Set<string>();
 
   constructor(
@@ -73,7 +78,7 @@ export class SendSteps {
     private readonly store: RunStore,
     private readonly machine: Machine,
     private readonly onLine: RunOptions["onLine"],
-    signal: AbortSignal,
+    private readonly signal: AbortSignal,
   ) {
     this.tokenizers = new Tokenizers(signal);
     this.sizer = new Sizer(plan, this.tokenizers, store.log);
@@ -81,6 +86,15 @@ export class SendSteps {
     const features = all.flatMap((settings) => [...plan.featuresOf(settings).keys()]);
     this.format = new LineFormat(all, store.ids, plan.secrets, features);
     this.fit = new ContextFit(plan, store.log);
+  }
+
+  crewOf({ workers }: Settings): Crew | undefined {
+    const hire = () => new Crew(workers as string[][], this.machine.here.journal.track(), this.signal);
+    return workers ? ensure(this.crews, keyOf(workers), hire) : undefined;
+  }
+
+  async stopWorkers(): Promise<void> {
+    await Promise.all([...this.crews.values()].map((crew) => crew.stop()));
   }
 
   async size({ cell, server, client }: ReadyCell): Promise<void> {
@@ -117,6 +131,7 @@ export class SendSteps {
 
   async tryOne(ready: ReadyCell): Promise<void> {
     const { client, server } = ready;
+    await this.crewOf(client.settings)?.prepare(client);
     await this.unfitOf(ready);
     const measured = await whileBusy(() => client.ask(trialRequest(this.promptsOf(ready))), client);
     if (measured.ok) return;
@@ -149,11 +164,11 @@ export class SendSteps {
     store.log.subject.round_id = round_id;
     const { process } = server;
     const page = await (await server.page())?.from();
-    const hostLoad = machine.hostLoad.from(
-      server.isRemote || server.tunnel ? null : client.settings.url,
-      process?.group,
-      machine.sampler.group,
-    );
+    const [host, far] = [machine.hostOf(cell.settings), machine.farOf(cell.settings)];
+    const farBefore = await far?.readClock();
+    const at = { url: client.settings.url, group: process?.group };
+    const ours = [OWN_PROCESS, ...(this.crewOf(cell.settings)?.processes ?? [])];
+    await host.beginRound(server.isAtHost ? at : null, ours);
     const design = {
       precision: cell.settings.precision,
       first_stage: firstStage ?? null,
@@ -169,8 +184,8 @@ export class SendSteps {
     let tokens = 0;
     let pageRead: ReturnType<NonNullable<typeof page>> | undefined;
     const readPage = async () => (pageRead ??= page?.(tokens));
-    let hostFigures: ReturnType<typeof hostLoad> | undefined;
-    const { counts, clientFigures, lastFailure, pause, countFailure } = await this.send(
+    let hostFigures: Promise<HostFigures | undefined> | undefined;
+    const { counts, clientFigures, crewFigures, lastFailure, pause, countFailure } = await this.send(
       ready,
       workload,
       labels,
@@ -181,15 +196,15 @@ export class SendSteps {
           () =>
             new CacheWatch(realKind(client.backend, server.currentFacts), machine.restOf(cell.settings) ?? 0),
         ),
-        onEnd: (line, request) => {
-          check?.add(line, request);
+        onEnd: (line, { request, endsByItself }) => {
+          if (request) check?.add(line, request);
           tokens += (line.ok && line.completion_tokens) || 0;
-          mayBeForced ||= !endsByItself(request);
+          mayBeForced ||= !endsByItself;
           if (line.prompt_tokens) leastAdded = Math.min(leastAdded, line.prompt_tokens - line.prompt_words);
         },
         beforeOwnRequests: readPage,
         onQuiet: () => {
-          hostFigures = hostLoad();
+          hostFigures = host.endRound().catch(unlessLost);
         },
       },
     );
@@ -204,9 +219,14 @@ export class SendSteps {
     const loaded = counts.server_lost ? undefined : await server.loadedModel();
     const isFirstOfStart = process && !this.reportedStarts.has(process.id);
     if (process && !pause) this.reportedStarts.add(process.id);
-    // A finished round is worth more than this note, so no failure or signal gets in its way.
-    const watched = machine.sampler.watchesGpus ? gpus : [];
-    const others = otherProcesses(watched, process?.group, client.backend.processName);
+    // If a server_host answers now, its link has lasted the round, and so has the cap.
+    const { processName: name } = client.backend;
+    const beside = await host.afterRound(
+      cell.settings.arm,
+      at,
+      name ? { source: name.source, flags: name.flags } : null,
+    );
+    const farBoundMs = far && farBefore && 1000 * boundOf(farBefore, await far.readClock());
     const line: RoundLine = {
       schema: 1,
       ...store.ids,
@@ -220,21 +240,20 @@ export class SendSteps {
       server_start_id: process?.id ?? null,
       server_start_ms: isFirstOfStart ? process.startMs : null,
       gpu_uuids: gpus.map(({ uuid }) => uuid).join(",") || null,
-      gpu_other_processes: await others.catch(() => null),
+      gpu_other_processes: beside.gpu_other_processes,
       model_gpu_share: loaded?.gpuShare ?? null,
       ...clientFigures,
       warmup_failed: warmUpFailed,
       first_prompt: cell.settings.prompts_file ? first : null,
       client_paused: pause !== null,
-      ...hostFigures,
+      ...(await hostFigures),
       template_tokens: this.templateTokens(cell, prompts, leastAdded),
       ...this.fit.skipped(ready, counts.streams),
       power_cap_w: machine.demandOf(cell.settings).capW,
       rest_s: machine.restOf(cell.settings),
       meter_scope: server.isRemote ? null : (cell.settings.meter?.scope ?? null),
       reason: reason ?? null,
-      server_in_group:
-        server.tunnel && process ? false : machine.hostLoad.isServedBy(client.settings.url, process?.group),
+      server_in_group: server.isAtHost ? beside.server_in_group : process && false,
       ...pageFigures,
       counter: (!countFailure && counter?.source) || null,
       prompts_checked: null,
@@ -243,6 +262,8 @@ export class SendSteps {
       ...checked,
       text_version: addsText(cell.settings) ? TEXT_VERSION : null,
       ignore_eos: mayBeForced && client.ignoresEos,
+      ...crewFigures,
+      ...(far && { clock_bound_ms: Math.max(farBoundMs ?? 0, crewFigures?.clock_bound_ms ?? 0) }),
     };
     return { line, lastFailure, pause };
   }
@@ -296,30 +317,33 @@ export class SendSteps {
     workload: Workload,
     labels: Pick<StreamLine, "round_id" | "repeat">,
     listeners: Pick<RoundSetup, "onEnd" | "onQuiet" | "cacheWatch" | "beforeOwnRequests"> = {},
-  ): Promise<RoundOutcome> {
+  ): Promise<RoundOutcome & { crewFigures?: CrewFigures }> {
     const { store, format } = this;
     const isMeasured = workload.purpose === "measured";
     const { gpus } = this.machine.demandOf(cell.settings);
     const simulated = isSimulated(cell.settings) || gpus.some(({ record }) => record.simulated);
     const details = DETAIL_NAMES.filter((name) => isMeasured && cell.settings[DETAILS[name]]);
-    return new Round({
-      client,
-      workload,
-      format,
-      labels: { ...labels, cell: cell.key, simulated },
-      folder: isMeasured ? store.path : undefined,
-      isServerLost: (inDepth) => server.isLost(inDepth),
-      counter: this.sizingOf(cell).counter,
-      ...listeners,
-      onLine: (line, stream) => {
-        const text = format.text(line);
-        server.hasServed ||= line.ok;
-        if (line.purpose === "probe" && line.prompt_tokens)
-          this.probes.set(line.arm, { messages: PROBE, tokens: line.prompt_tokens });
-        store.append(isMeasured ? "streams" : "warmup", text);
-        for (const name of details) store.append(name, format.detail(name, line, stream));
-        if (isMeasured) this.onLine?.(line, text);
-      },
-    }).run();
+    const run = (posts?: Post[]) =>
+      new Round({
+        client,
+        posts,
+        workload,
+        format,
+        labels: { ...labels, cell: cell.key, simulated },
+        folder: isMeasured ? store.path : undefined,
+        isServerLost: (inDepth) => server.isLost(inDepth),
+        counter: this.sizingOf(cell).counter,
+        ...listeners,
+        onLine: (line, rest) => {
+          const text = format.text(line);
+          server.hasServed ||= line.ok;
+          if (line.purpose === "probe" && line.prompt_tokens)
+            this.probes.set(line.arm, { messages: PROBE, tokens: line.prompt_tokens });
+          store.append(isMeasured ? "streams" : "warmup", text);
+          for (const name of details) store.append(name, format.detail(name, line, rest));
+          if (isMeasured) this.onLine?.(line, text);
+        },
+      }).run();
+    return this.crewOf(cell.settings)?.send(client, workload, run) ?? run();
   }
 }

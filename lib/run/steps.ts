@@ -5,7 +5,7 @@ import { serverKey, sizingKey } from "../plan/keys.js";
 import type { PlannedRound } from "../plan/order.js";
 import type { ServerKind } from "../send/server-kind.js";
 import { isWarm } from "../server/warmth.js";
-import { groupBy, unique } from "../util/collections.js";
+import { groupBy, keyOf, unique } from "../util/collections.js";
 import { canonicalJson } from "../util/text.js";
 import { isOnThisMachine } from "../util/url.js";
 import type { OwedPass } from "./score-step.js";
@@ -95,14 +95,16 @@ class StepList {
 
 /** Unless the two are known to be on different machines, or on different cards. */
 function mayShareCard(a: Settings, b: Settings): boolean {
-  const [own, other] = [a, b].map(({ url }) =>
-    url === null || isOnThisMachine(url) ? "" : new URL(url).hostname,
-  );
+  const hostOf = ({ url }: Settings): string =>
+    url === null || isOnThisMachine(url) ? "" : new URL(url).hostname;
+  // One machine may go by two names in urls.
+  const isOneMachine =
+    hostOf(a) === hostOf(b) || (!!a.server_host && keyOf(a.server_host) === keyOf(b.server_host));
   // An index and a UUID may name one card.
   const areNamedAlike =
     unique([...(a.gpu ?? []), ...(b.gpu ?? [])].map((card) => /^\d+$/.test(card))).length === 1;
   const areApart = a.gpu && b.gpu && areNamedAlike && !a.gpu.some((card) => b.gpu?.includes(card));
-  return own === other && !areApart;
+  return isOneMachine && !areApart;
 }
 
 const setsGpu = ({ power_cap_w, clock_mhz }: Settings): boolean => (power_cap_w ?? clock_mhz) !== null;

@@ -68,6 +68,8 @@ const sessionFields = {
   pause_cut_s: float("What max_pause_s cut from the pause before this stream").nullable(),
 };
 
+const workerFields = { worker: integer("The worker that sent it, from 0; null without workers").nullable() };
+
 export const CACHE_MISS_CAUSES = [
   "prompt_changed",
   "reply_changed",
@@ -99,6 +101,7 @@ export const FEATURE_FIELDS = {
   format: formatFields,
   sessions: sessionFields,
   turns: turnFields,
+  workers: workerFields,
 };
 
 export const agentFields = {
@@ -108,6 +111,7 @@ export const agentFields = {
   ...formatFields,
   ...sessionFields,
   ...turnFields,
+  ...workerFields,
 };
 
 export type OptionalFields = z.infer<z.ZodObject<typeof speechFields & typeof agentFields>>;

@@ -29,8 +29,8 @@ export const roundLineSchema = z.object({
   loop_lag_p50_ms: float("Median lateness of the client's event loop").nullable(),
   loop_lag_p99_ms: float("99th percentile of that lateness").nullable(),
   loop_lag_max_ms: float("The worst of that lateness").nullable(),
-  client_cpu_s: float("CPU time of the client, all threads"),
-  client_cpu_pct: float("client_cpu_s as a percentage of one core"),
+  client_cpu_s: float("CPU time of the client, all threads and workers"),
+  client_cpu_pct: float("That as a percentage of one core; with workers, the busiest one's"),
   send_spread_ms: float("First to last send of the widest wave; null under a rate").nullable(),
   send_late_p99_ms: float(
     "99th percentile of t_send − t_scheduled, over first turns; null without a rate",
@@ -91,6 +91,12 @@ export const roundLineSchema = z.object({
     "How generated text and the marker are made: 1 from made-up words and digits, 2 from prose; null with neither",
   ).nullish(),
   ignore_eos: flag("The server was told to go on past the answer's end").optional(),
+  workers: integer(
+    "The workers that sent it; only with any. The lags and lateness above are then the worst worker's",
+  ).optional(),
+  clock_bound_ms: float(
+    "How far a stamp of a worker or of server_host may be off on the run's clock; only with one of those",
+  ).optional(),
   chunks_sha256: text("Of the round's lines in chunks.jsonl; null if it wrote none").nullish(),
   texts_sha256: text("Of the round's lines in texts.jsonl; null if it wrote none").nullish(),
   sha256: text("Of the round's stream lines and the rest of this line, as they were written").optional(),

@@ -1,7 +1,7 @@
 import { basename } from "node:path";
 import { z } from "zod";
 import { simOptionsSchema } from "../simulator/options.js";
-import { canonicalJson } from "../util/text.js";
+import { canonicalJson, isRecord } from "../util/text.js";
 import { fidelityValue } from "./fidelity.js";
 import { flag, float, integer, text } from "./fields.js";
 import { MAX_TOKENS, outputLengths, pauses, promptLengths } from "./lengths.js";
@@ -11,7 +11,9 @@ import { choice, command, decimal, mapping, names, share, truth, watts, whole, w
 
 export const MAX_CELLS = 10_000;
 export const MAX_ROUNDS = 1_000_000;
+/** The streams that one process may have open. */
 export const MAX_CONCURRENCY = 10_000;
+export const MAX_WORKERS = 256;
 export const SAMPLE_RATES = { min: 1000, max: 768_000 };
 export const MAX_CHANNELS = 64;
 const WEEK_S = 7 * 24 * 3600;
@@ -69,6 +71,23 @@ const turns = {
   schema: z.union([count.schema, z.literal("all")]),
   expects: `all, or ${count.expects}`,
   coerce: (written: unknown): unknown => level.coerce(count.coerce(written)),
+};
+
+const workerCount = whole(1, MAX_WORKERS);
+// With a letter, so that a list of numbers is not taken for commands.
+const launcher = z.union([z.string().regex(/[a-z]/i), command.schema.options[1]]);
+const workers = {
+  schema: z.union([
+    workerCount.schema,
+    z.strictObject({ count: workerCount.schema, command: launcher }),
+    z.array(launcher).min(1).max(MAX_WORKERS),
+  ]),
+  expects: `${workerCount.expects}, {count, command}, or a list of launchers such as ssh a`,
+  coerce(written: unknown): unknown {
+    if (isRecord(written)) return { ...written, count: workerCount.coerce(written.count) };
+    const value = workerCount.coerce(written);
+    return typeof value === "string" && /[a-z]/i.test(value) ? [value] : value;
+  },
 };
 
 const pageOrTruth = {
@@ -262,11 +281,16 @@ const ARM = inGroup("arm", {
       invalidates: ["sizing"],
     },
   ),
+  server_host: one(
+    command,
+    "The launcher that reaches the server's machine, such as ssh box; caps, telemetry and server run there",
+    { notExported: true, invalidates: ["server"], keeps: ["resume"] },
+  ),
 });
 
 // Stored cell keys name these in this order, so a new one goes last.
 const WORKLOAD = inGroup("workload", {
-  concurrency: swept(whole(1, MAX_CONCURRENCY), "Streams at once, or with turns, sessions", {
+  concurrency: swept(whole(1, MAX_CONCURRENCY * MAX_WORKERS), "Streams at once, or with turns, sessions", {
     default: 1,
     alwaysInKey: true,
     appliesIf: (cell: Resolving) => !isPaced(cell) && !isTrace(cell),
@@ -543,6 +567,11 @@ const RUN = inGroup("run", {
       default: 1,
       keeps: ["warm-up", "resume"],
     },
+  ),
+  workers: one(
+    workers,
+    "Processes that share the load: a number, {count, command} for a launcher such as srun, or a list of launchers such as ssh a",
+    { otherwise: "the run's own process sends", notExported: true, keeps: ["resume"] },
   ),
 });
 

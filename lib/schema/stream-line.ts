@@ -67,7 +67,7 @@ const identityFields = {
   round_id: text("One attempt at a round; with stream_index, the line's key"),
   round_size: integer("Streams in a single wave; null under other load shapes").nullable(),
   wave: integer("Counts a round's waves from 0; null under other load shapes").nullable(),
-  host: text("The client's host name"),
+  host: text("The host name of the client, or of its worker"),
   simulated: flag("The server or the GPU was simulated"),
   cell: text("The workload, as key=value pairs in a fixed order"),
   purpose: z

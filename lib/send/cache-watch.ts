@@ -1,22 +1,8 @@
 import type { StreamLine } from "../schema/stream-line.js";
 import { sleep } from "../util/wait.js";
-import {
-  CacheEvidence,
-  type CacheTraits,
-  LONG_PAUSE_S,
-  type Miss,
-  type Recurrence,
-  type Served,
-} from "../workload/cache-miss.js";
+import { CacheEvidence, type CacheTraits, type Miss, type Served } from "../workload/cache-miss.js";
 import type { Client } from "./client.js";
-
-/** A later turn of a session. */
-export interface Sequel {
-  recurrence: Recurrence;
-  /** The round's `traffic` as the turn before was sent, and when that ended. */
-  traffic: number;
-  tEnd: number;
-}
+import type { Sequel } from "./desk.js";
 
 /** The round after which a pair may be sent. */
 interface Host {
@@ -41,19 +27,12 @@ export class CacheWatch {
   judge(
     line: StreamLine,
     sequel: Sequel | undefined,
-    facts: { hadCompany: boolean; hasSystem: boolean },
     round: Host,
   ): (() => Promise<Miss | undefined>) | undefined {
     const { evidence } = this;
     evidence.isCounted ||= line.cached_tokens !== null;
     if (!sequel || !line.ok || !line.prompt_tokens) return undefined;
-    const served = {
-      recurrence: sequel.recurrence,
-      prompt: line.prompt_tokens,
-      cached: line.cached_tokens ?? 0,
-      wasInterrupted: facts.hadCompany || line.t_send - sequel.tEnd >= LONG_PAUSE_S,
-      hasSystem: facts.hasSystem,
-    };
+    const served = { ...sequel, prompt: line.prompt_tokens, cached: line.cached_tokens ?? 0 };
     evidence.note(served);
     if (!evidence.isOpen(served)) return void Object.assign(line, evidence.missOf(served));
     return async () => {

@@ -1,6 +1,7 @@
 import { createHistogram, monitorEventLoopDelay } from "node:perf_hooks";
 import type { RoundLine } from "../schema/round-line.js";
 import { now } from "../util/clock.js";
+import { recordOf, sumOf } from "../util/collections.js";
 import { PauseWatch } from "./pause-watch.js";
 
 const TICK_MS = 10;
@@ -68,4 +69,13 @@ export class ClientLoad {
       send_late_p99_ms: this.lateness.count > 0 ? this.lateness.percentile(99) / 1000 : null,
     };
   }
+}
+
+/** Several senders' figures as one: their CPU time together, and otherwise the worst. */
+export function worstOf(all: ClientFigures[]): ClientFigures {
+  const worst = recordOf(Object.keys(all[0] ?? {}) as (keyof ClientFigures)[], (name) => {
+    const known = all.flatMap((figures) => figures[name] ?? []);
+    return known.length > 0 ? Math.max(...known) : null;
+  });
+  return { ...worst, client_cpu_s: sumOf(all, ({ client_cpu_s }) => client_cpu_s) } as ClientFigures;
 }

@@ -35,6 +35,8 @@ export interface ReadyStream {
   promptFields: Measured;
 }
 
+type How = Partial<Pick<Settings, "stream" | "client" | "timeout_s">>;
+
 /** Sends one cell's requests to its server: the protocol words them, a link carries them, a meter reads the reply. */
 export class Client {
   readonly address: Address;
@@ -133,9 +135,7 @@ export class Client {
     const ending = await link.exchange(outgoing, meter, limits);
     this.links.giveBack(link);
     const measured = { ...meter.result(ending), ...promptFields, connect_ms: connectMs };
-    if (measured.error_kind !== "http") this.noteSent(request, measured);
     if (!measured.error) return measured;
-    noteRetryAfter(this, meter.headers.get("retry-after"));
     const isServersWords = ["http", "server", "protocol"].includes(measured.error_kind ?? "");
     const isPrivate = !this.settings.save_text && hasOwnText(this.settings);
     return isServersWords && isPrivate
@@ -144,37 +144,47 @@ export class Client {
   }
 
   /** One stream outside any round, on a connection of its own. */
-  async ask(
-    request: Request,
-    how: Partial<Pick<Settings, "stream" | "client" | "timeout_s">> = {},
-  ): Promise<Measured> {
-    const own = new Client(
-      { ...this.settings, ...how, connection: "fresh" },
-      this.backend,
-      this.signal,
-      undefined,
-      this.sent,
-    );
-    const close = (): void => own.links.closeAll();
-    this.signal.addEventListener("abort", close);
-    const measured = await own.send(own.prepare(request), await own.connect());
-    this.signal.removeEventListener("abort", close);
-    this.signal.throwIfAborted();
+  async ask(request: Request, how: How = {}): Promise<Measured> {
+    const measured = await this.askAside(request, how);
+    this.remember(request, measured);
     return measured;
   }
 
-  private noteSent(request: Request, measured: Measured): void {
+  /** The same, for a caller that has it remembered elsewhere. */
+  async askAside(request: Request, how: How): Promise<Measured> {
+    const own = new Client({ ...this.settings, ...how, connection: "fresh" }, this.backend, this.signal);
+    const close = (): void => own.links.closeAll();
+    this.signal.addEventListener("abort", close);
+    const stream = own.prepare(request);
+    const measured = await own.send(stream, await own.connect());
+    this.signal.removeEventListener("abort", close);
+    this.signal.throwIfAborted();
+    if (measured.error) noteRetryAfter(this, stream.meter.headers.get("retry-after"));
+    return measured;
+  }
+
+  /** Whether a later request could repeat this one. Other prompts start with a marker of their own. */
+  isRemembered({ images, error_kind, connect_ms }: Measured): boolean {
+    const wasTaken = connect_ms !== undefined && error_kind !== "http";
+    return wasTaken && (!!images || this.settings.prefix_cache === "reuse");
+  }
+
+  /** Notes what the server has been sent. Returns what it had been sent of that before. */
+  remember(request: Request, measured: Measured): Pick<Measured, "cacheable_tokens" | "repeated_images"> {
     const { sent, settings } = this;
+    if (!sent || !this.isRemembered(measured)) return {};
     // A later turn's history is meant to be cached.
     const from = request.labels?.turn
       ? request.messages.findLastIndex(({ role }) => role === "assistant")
       : 0;
-    if (measured.images)
-      measured.repeated_images = sent?.addImages(request.messages.slice(from).flatMap(imagesIn));
-    // Other prompts start with a marker of their own, so only these can be found again.
-    if (!sent || settings.prefix_cache !== "reuse") return;
-    const share = sent.add(request, measured.prompt_sha256 as string);
-    measured.cacheable_tokens = Math.round(share * (measured.prompt_tokens ?? measured.prompt_chars ?? 0));
+    const images = request.messages.slice(from).flatMap(imagesIn);
+    const share = settings.prefix_cache === "reuse" && sent.add(request, measured.prompt_sha256 as string);
+    return {
+      ...(measured.images && { repeated_images: sent.addImages(images) }),
+      ...(share !== false && {
+        cacheable_tokens: Math.round(share * (measured.prompt_tokens ?? measured.prompt_chars ?? 0)),
+      }),
+    };
   }
 
   private bodyOf(settings: Settings, request: Request): BackendRequest {
@@ -235,7 +245,7 @@ export async function kernelReaderFor({ stamps, client }: Settings): Promise<Ker
 }
 
 /** Why the cells that insist on the kernel's times cannot have them. */
-export async function stampsProblem(cells: Cell[]): Promise<string | null> {
+export async function stampsProblem(cells: Pick<Cell, "settings">[]): Promise<string | null> {
   const reader = cells.some(({ settings }) => settings.stamps === "kernel") ? await kernelReader() : null;
   return typeof reader === "string"
     ? `stamps: kernel cannot be had here: ${reader}. Use stamps: auto.`

@@ -1,7 +1,7 @@
 import { hostname } from "node:os";
 import type { Settings, SettingValues } from "../plan/cell.js";
 import type { Secrets } from "../plan/secrets.js";
-import type { Measured, Meter } from "../protocols/meter.js";
+import type { Measured } from "../protocols/meter.js";
 import { FEATURE_FIELDS, optionalSettingFields } from "../schema/feature-fields.js";
 import { floatFields, formatLine } from "../schema/fields.js";
 import { isDefault, isSettingName, SETTINGS } from "../schema/settings.js";
@@ -10,7 +10,7 @@ import { type Scalar, type StreamLine, settingFields, streamLineSchema } from ".
 import { now } from "../util/clock.js";
 import { unique } from "../util/collections.js";
 import { FEATURES } from "../workload/request.js";
-import type { Exchanged } from "./late-lines.js";
+import type { Ended, Rest } from "./desk.js";
 
 const SIMULATED_HEADER = "x-streambench-simulated";
 const SERVERS_WORDS = ["error", "served_model"] as const;
@@ -44,6 +44,7 @@ export class LineFormat {
       format: features.includes("response_format"),
       turns: plan.some(({ turns }) => turns && turns !== 1),
       sessions: plan.some(({ sessions_file }) => sessions_file),
+      workers: plan.some(({ workers }) => workers),
     };
     function isUsed(name: string): boolean {
       if (isSettingName(name) && SETTINGS[name].fieldIfSet)
@@ -62,7 +63,10 @@ export class LineFormat {
   }
 
   /** Does once for a round all that its lines have in common. */
-  forRound(settings: Settings, round: Partial<StreamLine>): (measured: Measured, meter: Meter) => StreamLine {
+  forRound(
+    settings: Settings,
+    round: Partial<StreamLine>,
+  ): (measured: Measured, headers: Ended["headers"]) => StreamLine {
     const common = {
       ...this.blank,
       schema: 1,
@@ -72,15 +76,15 @@ export class LineFormat {
       ...this.varFields(settings),
       ...round,
     };
-    const headers = recordedHeaders(settings);
+    const recorded = recordedHeaders(settings);
     const wallOffsetMs = Date.now() - 1000 * now();
-    return (measured, meter) => {
+    return (measured, headers) => {
       const line: Record<string, unknown> = { ...common };
       for (const [name, value] of Object.entries(measured)) line[name] = value ?? null;
-      for (const name of headers) line[`header_${name}`] = this.scrub(meter.headers.get(name));
+      for (const name of recorded) line[`header_${name}`] = this.scrub(headers[name]);
       for (const name of SERVERS_WORDS) line[name] = this.scrub(measured[name]);
       line.sent_at = new Date(wallOffsetMs + 1000 * (measured.t_send ?? now())).toISOString();
-      line.simulated ||= meter.headers.has(SIMULATED_HEADER);
+      line.simulated ||= SIMULATED_HEADER in headers;
       return line as StreamLine;
     };
   }
@@ -90,19 +94,12 @@ export class LineFormat {
   }
 
   /** The stream's line for one of the files that go with `streams.jsonl`. */
-  detail(
-    name: DetailName,
-    { run_id, round_id, stream_index, t_send }: StreamLine,
-    { meter, prompt }: Exchanged,
-  ): string {
+  detail(name: DetailName, { run_id, round_id, stream_index }: StreamLine, { chunks, texts }: Rest): string {
     const key = JSON.stringify({ run_id, round_id, stream_index }).slice(0, -1);
-    if (name === "chunks") {
-      const times = meter.arrivals.times.map((t) => (1000 * (t - t_send)).toFixed(3));
-      return `${key},"t_ms":[${times}],"tokens":${JSON.stringify(meter.chunkTokens())}}\n`;
-    }
+    if (name === "chunks") return `${key},${chunks}}\n`;
     const scrubbed = (_: string, value: unknown): unknown =>
       typeof value === "string" ? this.scrub(value) : value;
-    return `${key},${JSON.stringify({ prompt, ...meter.texts() }, scrubbed).slice(1)}\n`;
+    return `${key},${JSON.stringify(texts, scrubbed).slice(1)}\n`;
   }
 
   private scrub(text: string | null | undefined): string | null {

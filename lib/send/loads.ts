@@ -4,8 +4,7 @@ import { sleep } from "../util/wait.js";
 import { ownTurn } from "../wire/later.js";
 import type { Failure, Link } from "../wire/link.js";
 import type { OpenSession } from "../workload/open-session.js";
-import type { Session } from "../workload/session.js";
-import type { Workload } from "../workload/workload.js";
+import { shareOf } from "./dealer.js";
 import {
   CONNECT_AHEAD_S,
   type Opening,
@@ -13,51 +12,67 @@ import {
   PAUSE_AFTER_FAILURE_S,
   PREPARE_AHEAD_S,
   reach,
-  type Sender,
+  type Sending,
   sendSession,
 } from "./session.js";
 
 /** How long making a request may take, and how long after its time a send is surely done. */
 const [PREPARING_S, SEND_S] = [0.025, 0.004];
+const ASKED_AHEAD = 32;
 /** A server may accept no more connections until it has had a request. */
 const CONNECT_PATIENCE_S = 2;
 
 const TOO_MANY_OPEN: Failure = {
   kind: "client_limit",
-  message: `${MAX_CONCURRENCY} streams are open, which is the limit. The server cannot keep up: lower rate`,
+  message: `${MAX_CONCURRENCY} streams are open, which is the limit for one process. Lower rate, or raise workers if the server can keep up`,
 };
 
-export function sendLoad(round: Sender, { shape, lanes, durationS, sessions }: Workload): Promise<void> {
-  if (shape === "schedule") return sendOnSchedule(round, sessions);
-  return (shape === "wave" ? sendWaves : keepInFlight)(round, lanes, durationS);
+export function sendLoad(sender: Sending): Promise<void> {
+  return { wave: sendWaves, closed: keepInFlight, schedule: sendOnSchedule }[sender.job.shape](sender);
 }
 
-/** Puts a session's context in the server's cache. */
-async function fill({ client }: Sender, session: OpenSession): Promise<void> {
-  const request = session.fill();
-  if (request) session.noteFill(await client.ask(request, { stream: false, client: "wire" }));
+/** The sender's next sessions, up to `most`. A worker asks ahead, as each is a round trip away. */
+async function* taken(sender: Sending, most = Number.POSITIVE_INFINITY): AsyncGenerator<OpenSession> {
+  const ahead = sender.job.offsetS === null ? 0 : ASKED_AHEAD;
+  const asked: Promise<OpenSession | undefined>[] = [];
+  for (let count = 0; ; ) {
+    for (; count < most && asked.length <= ahead; count++) {
+      asked.push(sender.takeNext());
+      // A failure comes out when its turn does, if that comes.
+      asked.at(-1)?.catch(() => {});
+    }
+    const session = await asked.shift();
+    if (!session) return;
+    yield session;
+  }
 }
+
+const ownOf = ({ job }: Sending, total: number): number => shareOf(total, job.sender, job.senders);
 
 /** Prepares and connects all streams first, then starts each in a turn of its own, so that early tokens are not kept waiting. */
 async function burst<Result>(
-  round: Sender,
+  sender: Sending,
   size: number,
   start: (opening: Opening, link: Link | Failure | null) => Promise<Result>,
 ): Promise<Result[]> {
-  const sessions = Array.from({ length: size }, () => round.takeNext() as OpenSession);
-  await Promise.all(sessions.map((session) => fill(round, session)));
-  const openings = sessions.map((session) => openingOf(round, session));
-  const links = sessions.map(async ({ session }) => (session.joined?.delayS ? null : round.client.connect()));
+  const sessions: OpenSession[] = [];
+  for await (const session of taken(sender, ownOf(sender, size))) sessions.push(session);
+  await Promise.all(sessions.map((session) => sender.fill(session)));
+  const openings = sessions.map((session) => openingOf(sender, session));
+  const links = sessions.map(async ({ session }) => (session.joined?.delayS ? null : sender.connect()));
   await whileAnySettles(links, CONNECT_PATIENCE_S);
   await sleep(acceptingTime(size));
-  round.clientLoad.resume();
-  let firstSend: number | undefined;
+  const tStart = await sender.start();
+  await reach(tStart, sender);
+  sender.clientLoad.resume();
+  // Among several senders, one that begins late spreads the wave too.
+  let firstSend = sender.job.senders > 1 ? tStart : undefined;
   const started: Promise<Result>[] = [];
   for (const [at, opening] of openings.entries()) {
     await ownTurn();
     const begin = (link: Link | Failure | null): Promise<Result> => {
       firstSend ??= now();
-      round.clientLoad.noteSpread(now() - firstSend);
+      sender.clientLoad.noteSpread(now() - firstSend);
       return start(opening, link);
     };
     started.push((links[at] as Promise<Link | Failure | null>).then(begin));
@@ -81,41 +96,41 @@ function whileAnySettles(promises: Promise<unknown>[], patienceS: number): Promi
   });
 }
 
-async function sendWaves(round: Sender, lanes: number, durationS: number): Promise<void> {
-  for (let wave = 0; !round.stopped && (wave === 0 || round.elapsedS < durationS); wave++) {
-    const size = Math.min(lanes, round.requestsLeft);
-    const results = await burst(round, size, (opening, link) =>
-      sendSession(round, opening, link, { wave, round_size: round.client.settings.turns ? null : size }),
-    );
-    round.clientLoad.pause();
-    if (results.includes("late")) return;
-    if (durationS > 0 && results.every((end) => end === "failed")) await sleep(PAUSE_AFTER_FAILURE_S);
+async function sendWaves(sender: Sending): Promise<void> {
+  for (let [wave, size] = [0, await sender.desk.wave(null)]; size > 0; wave++) {
+    const place = { wave, round_size: sender.client.settings.turns ? null : size };
+    const ends = await burst(sender, size, (opening, link) => sendSession(sender, opening, link, place));
+    sender.clientLoad.pause();
+    const hasFailed = ends.every((end) => end === "failed");
+    size = await sender.desk.wave({ isLate: ends.includes("late"), hasFailed });
   }
 }
 
-async function keepInFlight(round: Sender, lanes: number, durationS: number): Promise<void> {
-  const isOver = (): boolean => round.stopped || round.elapsedS >= durationS;
-  const openNext = (): Opening | undefined => {
-    const session = round.takeNext();
-    return session && openingOf(round, session);
+async function keepInFlight(sender: Sending): Promise<void> {
+  const { durationS } = sender.job;
+  const isOver = (): boolean => sender.stopped || (durationS !== null && sender.elapsedS >= durationS);
+  const openNext = async (): Promise<Opening | undefined> => {
+    const session = await sender.takeNext();
+    return session && openingOf(sender, session);
   };
-  const ready: (Opening | undefined)[] = [];
-  await burst(round, lanes, async (first, firstLink) => {
+  const ready: Promise<Opening | undefined>[] = [];
+  const size = await sender.desk.wave(null);
+  await burst(sender, size, async (first, firstLink) => {
     for (let [opening, link] = [first as Opening | undefined, firstLink]; opening; ) {
-      const sending = sendSession(round, opening, link, {});
+      const sending = sendSession(sender, opening, link, {});
       // The next is made ready while this one is open, and in a turn of its own. A file's session is too large to hold so long.
       await ownTurn();
-      if (!round.client.settings.sessions_file) ready.push(openNext());
+      if (!sender.client.settings.sessions_file) ready.push(openNext());
       const end = await sending;
       if (end === "failed") await sleep(PAUSE_AFTER_FAILURE_S);
       // A session that the deadline has cut off is still live, and keeps its place.
       if (isOver() || end === "late") return;
-      opening = ready.shift() ?? openNext();
+      opening = await (ready.shift() ?? openNext());
       if (!opening) return;
-      link = await round.client.connect();
-      if (isOver()) return;
+      link = await sender.connect();
+      if (!link || isOver()) return;
       if (typeof end === "number" && !("kind" in link))
-        round.clientLoad.noteTurn(now() - end - (link.connectMs ?? 0) / 1000, lanes);
+        sender.clientLoad.noteTurn(now() - end - (link.connectMs ?? 0) / 1000, ownOf(sender, size));
     }
   });
 }
@@ -123,63 +138,61 @@ async function keepInFlight(round: Sender, lanes: number, durationS: number): Pr
 /** Each resolves when it is time for that step of a request, and never before the same step of the request before it. */
 type Cues = Record<"connect" | "send", Promise<void>>;
 
-async function sendOnSchedule(round: Sender, sessions: Workload["sessions"]): Promise<void> {
-  const aheadS = round.client.settings.load === "trace" ? PREPARE_AHEAD_S : CONNECT_AHEAD_S;
+async function sendOnSchedule(sender: Sending): Promise<void> {
+  const aheadS = sender.client.settings.load === "trace" ? PREPARE_AHEAD_S : CONNECT_AHEAD_S;
   const open = new Set<Promise<unknown>>();
   /** When the requests that have been made ready are due, in order. */
   const due: number[] = [];
   let origin: number | undefined;
   let cues: Cues = { connect: Promise.resolve(), send: Promise.resolve() };
-  for await (const session of sessions) {
+  for await (const session of taken(sender)) {
     // From the first request, as a trace may take a while to give it.
-    origin ??= now() + aheadS;
-    round.clientLoad.resume();
-    const t = origin + (session.dueS ?? 0);
-    await reach(t - aheadS, round);
+    origin ??= (await sender.start()) + aheadS;
+    sender.clientLoad.resume();
+    const t = origin + (session.session.dueS ?? 0);
+    await reach(t - aheadS, sender);
     await ownTurn();
-    if (round.stopped) break;
-    await afterImminentSends(round, due, t);
+    if (sender.stopped) break;
+    await afterImminentSends(sender, due, t);
     // Timers of their own would shuffle the requests of a burst, and a server queues them as they come.
     cues = {
-      connect: cues.connect.then(() => reach(t - CONNECT_AHEAD_S, round)),
-      send: cues.send.then(() => reach(t, round)),
+      connect: cues.connect.then(() => reach(t - CONNECT_AHEAD_S, sender)),
+      send: cues.send.then(() => reach(t, sender)),
     };
-    const sending = sendAt(round, session, t, cues, open.size >= MAX_CONCURRENCY).finally(() =>
+    const sending = sendAt(sender, session, t, cues, open.size >= MAX_CONCURRENCY).finally(() =>
       open.delete(sending),
     );
     open.add(sending);
     due.push(t);
     // Taking the next from a trace makes its text, which is as much work again.
-    await afterImminentSends(round, due, t);
+    await afterImminentSends(sender, due, t);
   }
+  if (origin === undefined) await sender.start();
   await Promise.all(open);
 }
 
 /** A long prompt takes milliseconds to make, which would hold up a send. Waits for a gap, while the one due at `t` can. */
-async function afterImminentSends(round: Sender, due: number[], t: number): Promise<void> {
+async function afterImminentSends(sender: Sending, due: number[], t: number): Promise<void> {
   for (;;) {
     while ((due[0] as number) < now() - SEND_S) due.shift();
     const [next = Number.POSITIVE_INFINITY] = due;
-    if (next > now() + PREPARING_S || next + SEND_S > t - CONNECT_AHEAD_S || round.stopped) return;
-    await reach(next + SEND_S, round);
+    if (next > now() + PREPARING_S || next + SEND_S > t - CONNECT_AHEAD_S || sender.stopped) return;
+    await reach(next + SEND_S, sender);
   }
 }
 
 async function sendAt(
-  round: Sender,
-  session: Session,
+  sender: Sending,
+  session: OpenSession,
   t: number,
   cues: Cues,
   isOverLimit: boolean,
 ): Promise<void> {
-  const opening = openingOf(round, round.open(session));
-  const connecting = cues.connect.then(() => {
-    if (round.stopped) return null;
-    return isOverLimit ? TOO_MANY_OPEN : round.client.connect();
-  });
+  const opening = openingOf(sender, session);
+  const connecting = cues.connect.then(() => sender.connect(isOverLimit ? TOO_MANY_OPEN : undefined));
   await cues.send;
   const link = await connecting;
   if (!link) return;
-  round.clientLoad.noteLateness(now() - t);
-  await sendSession(round, opening, link, { t_scheduled: t });
+  sender.clientLoad.noteLateness(now() - t);
+  await sendSession(sender, opening, link, { t_scheduled: t });
 }

@@ -1,41 +1,33 @@
 import type { RoundLine } from "../schema/round-line.js";
 import type { StreamLine } from "../schema/stream-line.js";
 import { now } from "../util/clock.js";
-import { recordOf } from "../util/collections.js";
 import type { Counter } from "../util/tokens.js";
-import type { Failure, Link } from "../wire/link.js";
-import { OpenSession } from "../workload/open-session.js";
-import { isSystem, type Request, requestText } from "../workload/request.js";
+import { HttpError } from "../wire/control.js";
+import type { Miss } from "../workload/cache-miss.js";
+import type { Span } from "../workload/request.js";
+import { SentPassages } from "../workload/seen-prefixes.js";
 import type { Session } from "../workload/session.js";
 import type { Workload } from "../workload/workload.js";
-import type { CacheWatch, Sequel } from "./cache-watch.js";
-import type { Client, ReadyStream } from "./client.js";
-import { type ClientFigures, ClientLoad } from "./client-load.js";
+import { saveAudio } from "./audio-file.js";
+import type { CacheWatch } from "./cache-watch.js";
+import type { Client } from "./client.js";
+import { worstOf } from "./client-load.js";
+import { Barrier, Dealer } from "./dealer.js";
+import type { Desk, Ended, Order, Post, Rest, SenderOutcome, WaveEnd } from "./desk.js";
 import { blamesServer } from "./failures.js";
-import { type Exchanged, LateLines } from "./late-lines.js";
+import { LINE_BYTES, MAX_HELD_BYTES } from "./late-lines.js";
 import type { LineFormat } from "./lines.js";
-import { sendLoad } from "./loads.js";
-import { reach, type Sender } from "./session.js";
+import { noteRetryAfter } from "./retry-after.js";
+import { Sender } from "./sender.js";
 
 /** After so many failures in a row, a round that is still sending asks whether the server is there. */
 const FAILURES_BEFORE_DOUBT = 4;
 
-/** A line that ends after a pause keeps its stamps and counts, and gives no figure that rests on a time. */
-const PAUSED: Partial<StreamLine> = {
-  client_paused: true,
-  ...recordOf(
-    ["ttft_ms", "ttfa_ms", "decode_tok_s", "total_s", "itl_p50_ms", "itl_p99_ms", "itl_max_ms"],
-    () => null,
-  ),
-};
-const PAUSED_SPEECH = {
-  ...PAUSED,
-  ...recordOf(["rtf", "speed_x", "underruns", "stall_ms", "min_prebuffer_ms"], () => null),
-};
-
 export interface RoundSetup {
   client: Client;
   workload: Workload;
+  /** Its workers. Without any, this process sends. */
+  posts?: Post[];
   format: LineFormat;
   labels: Pick<StreamLine, "round_id" | "cell" | "repeat" | "simulated"> & Partial<StreamLine>;
   /** Where `save_audio` keeps its files. */
@@ -45,29 +37,36 @@ export interface RoundSetup {
   counter?: Counter;
   cacheWatch?: CacheWatch;
   /** Hears of each stream as it ends. Its line may come only after the last. */
-  onEnd?(line: StreamLine, request: Request): void;
+  onEnd?(line: StreamLine, ended: Ended): void;
   /** The last stream has ended, and the counting is about to begin. */
   onQuiet?(): void;
   /** Reads what must not include the untimed requests that may follow the round. */
   beforeOwnRequests?(): Promise<unknown>;
-  onLine(line: StreamLine, stream: Exchanged): void;
+  onLine(line: StreamLine, rest: Rest): void;
 }
 
-export interface RoundOutcome {
+export interface RoundOutcome extends SenderOutcome {
   counts: Pick<RoundLine, "t_start" | "t_end" | "streams" | "ok" | "failed" | "server_lost">;
-  clientFigures: ClientFigures;
   lastFailure: StreamLine | null;
-  /** How the client stood still in the round, if it did. */
-  pause: string | null;
-  countFailure: string | null;
 }
 
-/** One attempt at a round. The load shape says when to send; this sends, and accounts for every stream. */
-export class Round implements Sender {
-  readonly clientLoad = new ClientLoad();
+/** A stream whose line has not been handed over. */
+interface Pending {
+  stream_index: number;
+  /** What other sessions had sent of its prompt. */
+  cacheable?: number;
+  line: StreamLine;
+  /** Gives more of the line's fields, once no stream is open. */
+  later?: () => Promise<Miss | undefined>;
+}
+
+/** One attempt at a round. Its senders send; this deals them their sessions, and accounts for every stream. */
+export class Round implements Desk {
   readonly client: Client;
+  private readonly posts: Post[];
+  private readonly dealer: Dealer;
+  private readonly ends: Barrier<void, void>;
   private readonly lineOf: ReturnType<LineFormat["forRound"]>;
-  private readonly lines: LateLines;
   private readonly counts = {
     t_start: Number.POSITIVE_INFINITY,
     t_end: 0,
@@ -76,156 +75,176 @@ export class Round implements Sender {
     failed: 0,
     server_lost: false,
   };
+  private readonly pending = new Map<number, Pending>();
+  private readonly held: (Pending & { rest: Rest })[] = [];
+  private heldBytes = 0;
+  private readonly passages = new SentPassages();
   private lastFailure: StreamLine | null = null;
-  /** A line tells of a pause, so the round will not count. A warm-up would still warm. */
-  private isWasted = false;
+  private isHalted = false;
   private failuresInARow = 0;
-  private sessions = 0;
-  /** For the sessions that share their text. */
-  private readonly sentUpTo = new Map<number, number>();
   private doubt: Promise<void> | null = null;
 
   constructor(private readonly setup: RoundSetup) {
-    const { client, workload, format, labels, onLine, folder, counter } = setup;
+    const { client, workload, format, labels } = setup;
     this.client = client;
-    this.lines = new LateLines(
-      (line, stream) => {
-        this.counts.t_end = Math.max(this.counts.t_end, (line.ok ? line.t_last_token : line.t_end) ?? 0);
-        onLine(line, stream);
-      },
-      folder,
-      counter,
-    );
+    this.posts = setup.posts ?? [ownPost(setup)];
+    const leadS = Math.max(...this.posts.map((post) => post.leadS));
+    this.dealer = new Dealer(workload, this.posts.length, leadS, () => this.stopped);
+    this.ends = new Barrier(this.posts.length, () => this.endSending());
     this.lineOf = format.forRound(client.settings, { ...labels, purpose: workload.purpose });
   }
 
   get stopped(): boolean {
-    return this.client.signal.aborted || this.counts.server_lost || this.isWasted || this.requestsLeft <= 0;
-  }
-
-  get requestsLeft(): number {
-    return (this.setup.workload.requests ?? Number.POSITIVE_INFINITY) - this.counts.streams;
+    return this.client.signal.aborted || this.isHalted;
   }
 
   get beforeOwnRequests(): RoundSetup["beforeOwnRequests"] {
     return this.setup.beforeOwnRequests;
   }
 
-  get traffic(): number {
-    return this.counts.streams + this.counts.ok + this.counts.failed;
-  }
-
-  get deadline(): number {
-    const { hasDeadline, durationS } = this.setup.workload;
-    return hasDeadline && durationS > 0 ? this.counts.t_start + durationS : Number.POSITIVE_INFINITY;
-  }
-
-  get elapsedS(): number {
-    return now() - this.counts.t_start;
-  }
-
-  /** Rejects when the run is stopped, after every open stream has written its line. */
+  /** Rejects when the run is stopped or a sender fails, after every stream that can has written its line. */
   async run(): Promise<RoundOutcome> {
-    const { counts } = this;
-    const { signal, links } = this.client;
-    const close = (): void => links.closeAll();
-    signal.addEventListener("abort", close);
-    try {
-      await sendLoad(this, this.setup.workload);
-      // Agents that pause past the deadline are part of the round up to it, in its throughput and its energy.
-      if (Number.isFinite(this.deadline)) {
-        await reach(this.deadline, this);
-        counts.t_end = Math.max(counts.t_end, Math.min(now(), this.deadline));
-      }
-    } finally {
-      signal.removeEventListener("abort", close);
-      this.clientLoad.pause();
-      // Streams that were connected and then not sent still hold their sockets.
-      if (this.stopped) close();
-    }
-    this.setup.onQuiet?.();
-    await this.lines.drain(signal);
+    const { counts, posts } = this;
+    const { signal } = this.client;
+    const { workload, labels, counter, onLine } = this.setup;
+    const { purpose, shape, hasDeadline, durationS, requests } = workload;
+    const job = {
+      purpose,
+      shape,
+      hasDeadline,
+      roundId: labels.round_id,
+      senders: posts.length,
+      durationS: Number.isFinite(durationS) ? durationS : null,
+      isCounted: requests !== undefined,
+      counterSource: counter?.source ?? null,
+    };
+    const failures: unknown[] = [];
+    const abort = (): void => this.order("abort");
+    signal.addEventListener("abort", abort);
+    const outcomes = await Promise.all(
+      posts.map((post, sender) =>
+        post.send({ ...job, sender }, this).catch((error) => {
+          failures.push(error);
+          abort();
+          for (const barrier of [this.dealer.waves, this.dealer.starts, this.ends]) barrier.open();
+        }),
+      ),
+    );
+    signal.removeEventListener("abort", abort);
+    for (const { line, later, rest } of this.held) onLine(Object.assign(line, await later?.()), rest);
     await this.doubt;
-    if (counts.failed > 0 && !signal.aborted && !counts.server_lost) await this.checkServer(counts.ok === 0);
     signal.throwIfAborted();
-    const { clientLoad, lastFailure } = this;
+    if (failures.length > 0) throw failures[0];
+    if (counts.failed > 0 && !counts.server_lost) await this.checkServer(counts.ok === 0);
+    signal.throwIfAborted();
+    const all = outcomes as SenderOutcome[];
     return {
       counts,
-      clientFigures: clientLoad.figures(),
-      lastFailure,
-      pause: clientLoad.pauses.pause,
-      countFailure: this.lines.countFailure,
+      clientFigures: worstOf(all.map(({ clientFigures }) => clientFigures)),
+      lastFailure: this.lastFailure,
+      pause: all.find(({ pause }) => pause)?.pause ?? null,
+      countFailure: all.find(({ countFailure }) => countFailure)?.countFailure ?? null,
     };
   }
 
-  open(session: Session): OpenSession {
-    return new OpenSession(
-      session,
-      this.setup.workload.sizes,
-      session.sharesText ? this.sentUpTo : undefined,
-    );
+  wave(end: WaveEnd | null): Promise<number> {
+    return this.dealer.waves.arrive(end);
   }
 
-  takeNext(): OpenSession | undefined {
-    const { done, value } = (this.setup.workload.sessions as IterableIterator<Session>).next();
-    return done ? undefined : this.open(value);
+  start(): Promise<number> {
+    return this.dealer.starts.arrive();
   }
 
-  newSessionId(): string {
-    return `${this.setup.labels.round_id}-${this.sessions++}`;
+  quiet(): Promise<void> {
+    return this.ends.arrive();
   }
 
-  /** Resolves to the stream's line, or to null unless it succeeded. */
-  async send(
-    stream: ReadyStream,
-    link: Link | Failure,
-    place: Partial<StreamLine>,
-    sequel?: Sequel,
-  ): Promise<StreamLine | null> {
-    if (this.stopped) return null;
-    const stream_index = this.counts.streams++;
-    this.counts.t_start = Math.min(this.counts.t_start, now());
-    const measured = await this.client.send(stream, link);
-    const ifPaused = "rtf" in measured ? PAUSED_SPEECH : PAUSED;
-    const paused = this.clientLoad.pauses.pause ? ifPaused : { client_paused: false };
-    const { labels } = stream.request;
+  next(sender: number): Promise<Session | null> {
+    return this.dealer.take(sender);
+  }
+
+  async claim(): Promise<boolean> {
+    if (this.dealer.requestsLeft <= 0) return false;
+    if (--this.dealer.requestsLeft === 0) this.order("spent");
+    return true;
+  }
+
+  encode(text: string): Promise<unknown[]> {
+    return (this.setup.counter as Counter).encode(text).catch((error) => {
+      // The server's words may repeat the text.
+      throw error instanceof HttpError ? new Error(`HTTP ${error.status}`) : error;
+    });
+  }
+
+  async saveAudio(id: number, pieces: (Buffer | string)[]): Promise<void> {
+    const { line } = this.pending.get(id) as Pending;
+    const bytes = pieces.map((each) => (typeof each === "string" ? Buffer.from(each, "base64") : each));
+    line.audio_file = await saveAudio(this.setup.folder as string, line, bytes);
+  }
+
+  onFilled({ fields, request }: Required<Pick<Ended, "fields" | "request">>): void {
+    if (request.spans) this.passages.add(request.spans);
+    this.client.remember(request, fields);
+  }
+
+  onSent(id: number, spans?: Span[]): void {
+    const cacheable = spans ? this.passages.add(spans) : undefined;
+    this.pending.set(id, { stream_index: this.counts.streams++, cacheable } as Pending);
+  }
+
+  onEnded(id: number, ended: Ended): void {
+    const { fields, headers, request, sequel } = ended;
+    const own = this.pending.get(id) as Pending;
+    const line = this.lineOf(fields, headers);
+    Object.assign(line, this.posts[id % this.posts.length]?.fields);
+    line.stream_index = own.stream_index;
+    const { cacheable_tokens: ofAll, ...remembered } = request ? this.client.remember(request, fields) : {};
     // What the session has sent, or what anything has.
-    const cacheable = [labels?.cacheable_tokens, measured.cacheable_tokens].flatMap((tokens) => tokens ?? []);
-    const cacheable_tokens = cacheable.length > 0 ? Math.max(...cacheable) : null;
-    const line = this.lineOf(
-      { ...measured, turn: 0, ...labels, cacheable_tokens, ...place, ...paused, stream_index },
-      stream.meter,
-    );
+    const cacheable = [line.cacheable_tokens, own.cacheable, ofAll].flatMap((tokens) => tokens ?? []);
+    Object.assign(line, remembered).cacheable_tokens = cacheable.length > 0 ? Math.max(...cacheable) : null;
+    if (line.error) noteRetryAfter(this.client, headers["retry-after"]);
     this.account(line);
-    const { meter, request } = stream;
-    this.setup.onEnd?.(line, request);
-    const { streams, ok, failed } = this.counts;
-    // Two requests alone are two sends and two ends.
-    const hadCompany = streams > ok + failed || this.traffic - Number(sequel?.traffic) > 4;
-    const later = this.setup.cacheWatch?.judge(
-      line,
-      sequel,
-      { hadCompany, hasSystem: request.messages.some(isSystem) },
-      this,
-    );
-    await this.lines.add(
-      line,
-      { meter, prompt: this.client.settings.save_text ? requestText(request) : "" },
-      later,
-    );
-    return line.ok ? line : null;
+    this.setup.onEnd?.(line, ended);
+    own.line = line;
+    own.later = this.setup.cacheWatch?.judge(line, sequel, this);
+  }
+
+  onRest(id: number, rest: Rest): void {
+    const own = this.pending.get(id) as Pending;
+    this.pending.delete(id);
+    const line = Object.assign(own.line, rest.fields);
+    this.counts.t_end = Math.max(this.counts.t_end, (line.ok ? line.t_last_token : line.t_end) ?? 0);
+    if (own.later && this.heldBytes < MAX_HELD_BYTES) {
+      this.heldBytes += LINE_BYTES + (rest.chunks?.length ?? 0) + (rest.texts?.prompt.length ?? 0);
+      this.held.push({ ...own, rest });
+    } else this.setup.onLine(line, rest);
+  }
+
+  private order(order: Order): void {
+    this.isHalted ||= order !== "spent";
+    for (const post of this.posts) post.order(order);
+  }
+
+  private endSending(): void {
+    const { counts } = this;
+    const { hasDeadline, durationS } = this.setup.workload;
+    const deadline = counts.t_start + durationS;
+    if (hasDeadline && durationS > 0 && Number.isFinite(deadline))
+      counts.t_end = Math.max(counts.t_end, this.stopped ? Math.min(now(), deadline) : deadline);
+    this.setup.onQuiet?.();
   }
 
   private account(line: StreamLine): void {
     const { counts } = this;
-    if (line.client_paused && line.purpose === "measured") this.isWasted = true;
-    if (line.stream_index === 0) counts.t_start = line.t_send;
+    // The round will not count. A warm-up would still warm.
+    if (line.client_paused && line.purpose === "measured" && !this.isHalted) this.order("halt");
+    counts.t_start = Math.min(counts.t_start, line.t_send);
     counts[line.ok ? "ok" : "failed"]++;
     this.failuresInARow = line.ok ? 0 : this.failuresInARow + 1;
     if (line.ok) return;
     this.lastFailure = line;
     const { durationS, hasDeadline } = this.setup.workload;
-    const isStillSending = (durationS > 0 || hasDeadline) && !this.stopped;
+    const isStillSending = (durationS > 0 || hasDeadline) && !this.stopped && this.dealer.requestsLeft > 0;
     if (!isStillSending || this.failuresInARow < FAILURES_BEFORE_DOUBT) return;
     // Behind a long queue, a request of ours would time out on a sound server too.
     this.doubt ??= this.checkServer(line.error_kind !== "timeout");
@@ -236,7 +255,20 @@ export class Round implements Sender {
     const isLost = await this.setup.isServerLost(inDepth).catch(() => false);
     // When the client is out of sockets, it cannot ask either.
     this.counts.server_lost = isLost && this.lastFailure?.error_kind !== "client_limit";
+    if (this.counts.server_lost) this.order("halt");
     this.failuresInARow = 0;
     this.doubt = null;
   }
+}
+
+function ownPost({ client, workload }: RoundSetup): Post {
+  let sender: Sender | undefined;
+  return {
+    leadS: 0,
+    send(job, desk) {
+      sender = new Sender(client, workload.sizes, { ...job, offsetS: null }, desk);
+      return sender.run();
+    },
+    order: (order) => sender?.obey(order),
+  };
 }

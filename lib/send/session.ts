@@ -1,13 +1,14 @@
-import type { StreamLine } from "../schema/stream-line.js";
+import type { Measured } from "../protocols/meter.js";
 import { now } from "../util/clock.js";
 import { maxOf } from "../util/collections.js";
 import { sleep } from "../util/wait.js";
 import type { Failure, Link } from "../wire/link.js";
+import type { Recurrence } from "../workload/cache-miss.js";
 import type { OpenSession } from "../workload/open-session.js";
-import type { Session, Turn } from "../workload/session.js";
-import type { Sequel } from "./cache-watch.js";
+import type { Turn } from "../workload/session.js";
 import type { Client, ReadyStream } from "./client.js";
 import type { ClientLoad } from "./client-load.js";
+import type { Desk, Job } from "./desk.js";
 
 /** A connection is opened this long before its request is due. */
 export const CONNECT_AHEAD_S = 0.25;
@@ -16,26 +17,39 @@ export const PREPARE_AHEAD_S = 1;
 /** So that a server which fails at once is not asked thousands of times a second. */
 export const PAUSE_AFTER_FAILURE_S = 0.1;
 
-/** What a load shape needs of the round that it drives. */
-export interface Sender {
+/** What a load shape needs of the sender that it drives. */
+export interface Sending {
   readonly client: Client;
   readonly clientLoad: ClientLoad;
+  readonly job: Job;
+  readonly desk: Pick<Desk, "wave">;
   readonly stopped: boolean;
   readonly elapsedS: number;
-  readonly requestsLeft: number;
   /** Counts the sends and the ends of streams. */
   readonly traffic: number;
   /** No turn starts after this time. */
   readonly deadline: number;
-  open(session: Session): OpenSession;
-  takeNext(): OpenSession | undefined;
+  /** When to begin, once all senders are ready to. */
+  start(): Promise<number>;
+  takeNext(): Promise<OpenSession | undefined>;
   newSessionId(): string;
+  /** Puts a session's context in the server's cache. */
+  fill(session: OpenSession): Promise<void>;
+  /** One goes before each send. Null if no more is to be sent. With a `failure`, the request is to fail so. */
+  connect(failure?: Failure): Promise<Link | Failure | null>;
+  /** Resolves to the stream's fields, or to null unless it succeeded. */
   send(
     stream: ReadyStream,
     link: Link | Failure,
-    place: Partial<StreamLine>,
-    sequel?: Sequel,
-  ): Promise<StreamLine | null>;
+    place: Measured,
+    before?: Before & { recurrence: Recurrence },
+  ): Promise<Measured | null>;
+}
+
+/** Of the turn before a later one: the sender's `traffic` as it was sent, and when it ended. */
+export interface Before {
+  traffic: number;
+  tEnd: number;
 }
 
 /** A session whose first request is ready. */
@@ -47,12 +61,12 @@ export interface Opening {
 /** When a turn's reply ended; or it failed, or the deadline came before it was sent. */
 type End = number | "failed" | "late";
 
-const prepared = ({ client }: Sender, session: OpenSession, index: number): ReadyStream =>
+const prepared = ({ client }: Sending, session: OpenSession, index: number): ReadyStream =>
   client.prepare(session.requestAt(index), session.isAnswerNeeded(index));
 
-export const openingOf = (round: Sender, session: OpenSession): Opening => ({
+export const openingOf = (sender: Sending, session: OpenSession): Opening => ({
   session,
-  stream: prepared(round, session, session.first),
+  stream: prepared(sender, session, session.first),
 });
 
 const lastOf = (ends: End[]): End =>
@@ -60,16 +74,16 @@ const lastOf = (ends: End[]): End =>
 
 /** Sends each turn after the replies that it waits for. Without a link, the first turn waits too. */
 export async function sendSession(
-  round: Sender,
+  sender: Sending,
   opening: Opening,
   link: Link | Failure | null,
-  place: Partial<StreamLine>,
+  place: Measured,
 ): Promise<End> {
-  const [{ session }, session_id, tStart] = [opening, round.newSessionId(), now()];
+  const [{ session }, session_id, tStart] = [opening, sender.newSessionId(), now()];
   const { turns, joined, goesOn } = session.session;
-  const answered = new Map<number, Pick<Sequel, "traffic" | "tEnd">>();
+  const answered = new Map<number, Before>();
 
-  function sequelAt(index: number): Sequel | undefined {
+  function sequelAt(index: number): Parameters<Sending["send"]>[3] {
     const [before, recurrence] = [
       answered.get(turns[index]?.after[0] as number),
       session.recurrenceAt(index),
@@ -81,27 +95,28 @@ export async function sendSession(
     index: number,
     stream: ReadyStream,
     opened: Link | Failure,
-    own: Partial<StreamLine>,
+    own: Measured,
   ): Promise<End> {
-    const { traffic } = round;
-    const line = await round.send(stream, opened, { ...own, session_id }, sequelAt(index));
-    if (line) answered.set(index, { traffic, tEnd: line.t_end });
-    if (!line && goesOn && !round.stopped) return now() + PAUSE_AFTER_FAILURE_S;
+    const { traffic } = sender;
+    const line = await sender.send(stream, opened, { ...own, session_id }, sequelAt(index));
+    if (line) answered.set(index, { traffic, tEnd: line.t_end as number });
+    if (!line && goesOn && !sender.stopped) return now() + PAUSE_AFTER_FAILURE_S;
     if (line && turns.length > 1)
       session.noteReply(index, line, (session.isAnswerNeeded(index) && stream.meter.texts().answer) || "");
     return line?.t_end ?? "failed";
   }
 
   async function sendWhenDue(index: number, t: number, ready?: ReadyStream): Promise<End> {
-    if (t >= round.deadline) return "late";
+    if (t >= sender.deadline) return "late";
     // A long prompt is not held through a long pause.
-    if (t - now() > PREPARE_AHEAD_S) await reach(t - PREPARE_AHEAD_S, round);
-    const stream = ready ?? prepared(round, session, index);
-    await reach(t - CONNECT_AHEAD_S, round);
-    if (round.stopped) return "failed";
-    if (Math.max(t, now()) >= round.deadline) return "late";
-    const opened = await round.client.connect();
-    await reach(t, round);
+    if (t - now() > PREPARE_AHEAD_S) await reach(t - PREPARE_AHEAD_S, sender);
+    const stream = ready ?? prepared(sender, session, index);
+    await reach(t - CONNECT_AHEAD_S, sender);
+    if (sender.stopped) return "failed";
+    if (Math.max(t, now()) >= sender.deadline) return "late";
+    const opened = await sender.connect();
+    if (!opened) return "failed";
+    await reach(t, sender);
     return send(index, stream, opened, {
       wave: place.wave ?? null,
       t_scheduled: place.t_scheduled ? t : null,
@@ -130,6 +145,6 @@ export async function sendSession(
 }
 
 /** Never early, though a timer may be. */
-export async function reach(t: number, round: Sender): Promise<void> {
-  while (now() < t && !round.stopped) await sleep(Math.min(CONNECT_AHEAD_S, t - now()));
+export async function reach(t: number, sender: Sending): Promise<void> {
+  while (now() < t && !sender.stopped) await sleep(Math.min(CONNECT_AHEAD_S, t - now()));
 }

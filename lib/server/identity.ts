@@ -1,16 +1,15 @@
-import type { Gpu } from "../host/gpu/gpus.js";
-import { thisMachine } from "../host/provenance.js";
+import type { Card } from "../host/host.js";
 import type { Cell, Settings } from "../plan/cell.js";
 import { remoteProblem } from "../plan/rules.js";
 import type { Protocol } from "../protocols/protocol.js";
-import type { ServerRecord } from "../schema/run-file.js";
+import type { MachineRecord, ServerRecord } from "../schema/run-file.js";
 import type { Client } from "../send/client.js";
 import { GiveUp } from "../send/failures.js";
 import type { ServerFacts, ServerKind } from "../send/server-kind.js";
 import { unique } from "../util/collections.js";
 import type { Log } from "../util/log.js";
 import { MIB } from "../util/text.js";
-import { isOnThisMachine, showUrl } from "../util/url.js";
+import { showUrl } from "../util/url.js";
 import { generatedContext } from "../workload/context.js";
 
 export function modelList({ models }: ServerFacts): string {
@@ -108,15 +107,16 @@ function contextOf(
 export function serverRecord(
   { settings, protocol }: Client,
   facts: ServerFacts,
-  gpus: Gpu[],
-  mayBeLocal: boolean,
+  gpus: Card[],
+  /** Its host's, if it is there. */
+  machine: MachineRecord | null,
 ): ServerRecord {
   const { url, nvidia_smi, context_length } = settings;
   // A command that goes through ssh shows a tunnel too, even one that is hidden from this user.
-  const isLocal = mayBeLocal && isOnThisMachine(url) && !nvidia_smi?.some((word) => /(^|\/)ssh$/.test(word));
+  const isElsewhere = nvidia_smi?.some((word) => /(^|\/)ssh$/.test(word));
   return {
     url: showUrl(url),
-    machine: isLocal ? thisMachine() : null,
+    machine: isElsewhere ? null : machine,
     version: facts.version ?? null,
     model: settings.model,
     model_digest: facts.modelDigest ?? null,

@@ -1,10 +1,10 @@
-import type { Assignment } from "../host/gpu/assigner.js";
+import type { Cards } from "../host/host.js";
 import { tunnelAt } from "../host/listeners.js";
 import { freePort, isListening } from "../host/ports.js";
-import { type Cell, isManaged, type Settings } from "../plan/cell.js";
+import { type Cell, isAtHost, isManaged, type Settings } from "../plan/cell.js";
 import type { Measured } from "../protocols/meter.js";
 import type { Protocol } from "../protocols/protocol.js";
-import type { ServerRecord } from "../schema/run-file.js";
+import type { MachineRecord, ServerRecord } from "../schema/run-file.js";
 import { Client } from "../send/client.js";
 import { GiveUp, isRefusal, RequestChanged, ServerLost, whileBusy } from "../send/failures.js";
 import type { LoadedModel, ServerFacts, ServerKind } from "../send/server-kind.js";
@@ -66,7 +66,7 @@ export class Server {
   async start(settings: Settings, setup: Omit<ProcessSetup, "client">): Promise<void> {
     this.url = settings.url ?? `http://127.0.0.1:${await freePort()}`;
     const client = this.clientOf(settings);
-    const process = new ServerProcess({ ...setup, client }, this.log);
+    const process = new ServerProcess({ ...setup, client });
     await process.start().catch(async (error) => {
       await process.stop();
       throw error;
@@ -103,8 +103,13 @@ export class Server {
     this.facts.clear();
     this.pages.clear();
     if (this.current) this.current.cell = null;
-    const isBack = await waitUntil(() => !!this.process?.death || this.isUp(), patienceS, this.signal);
-    if (!isBack || this.process?.death) throw new ServerLost("the server did not come back after a hook");
+    const isBack = await waitUntil(
+      async () => !!(await this.process?.death()) || this.isUp(),
+      patienceS,
+      this.signal,
+    );
+    if (!isBack || (await this.process?.death()))
+      throw new ServerLost("the server did not come back after a hook");
   }
 
   async stop(): Promise<void> {
@@ -122,8 +127,9 @@ export class Server {
   }
 
   /** The cell's client, under labels that have been checked against what the server says of itself. */
-  async clientFor(cell: Cell, { capW }: Assignment): Promise<Client> {
-    if (this.process?.death) throw new ServerLost(`the server ${this.process.death}`);
+  async clientFor(cell: Cell, { capW }: Cards): Promise<Client> {
+    const death = await this.process?.death();
+    if (death) throw new ServerLost(`the server ${death}`);
     if (this.current?.cell === cell) return this.current.client;
     const settings = { ...cell.settings, api_path: await this.apiPathOf(cell.settings) };
     await this.releaseOtherThan(settings);
@@ -167,8 +173,8 @@ export class Server {
   }
 
   /** What it says of itself. Gives the arm up if that is not what its `earlier` rounds were measured on. */
-  describe(client: Client, { gpus }: Assignment, earlier: ServerRecord | null): ServerRecord {
-    const record = serverRecord(client, this.current?.facts ?? {}, gpus, !this.isRemote && !this.tunnel);
+  describe(client: Client, { gpus }: Cards, host: MachineRecord, earlier: ServerRecord | null): ServerRecord {
+    const record = serverRecord(client, this.currentFacts, gpus, this.isAtHost ? host : null);
     return earlier ? sameServer(client.settings.arm, earlier, record, this.log) : record;
   }
 
@@ -186,7 +192,7 @@ export class Server {
 
   /** `inDepth` also asks whether it still generates, which only a server that has served can have stopped doing. */
   async isLost(inDepth = false): Promise<boolean> {
-    if (this.process?.death || !(await waitUntil(this.isUp, GRACE_S, this.signal))) return true;
+    if ((await this.process?.death()) || !(await waitUntil(this.isUp, GRACE_S, this.signal))) return true;
     return inDepth && this.hasServed && !!this.current && cannotGenerate(this.current.client);
   }
 
@@ -263,6 +269,12 @@ export class Server {
   /** The current cell's model runs on another machine than the server. */
   get isRemote(): boolean {
     return this.current?.facts.isRemote === true;
+  }
+
+  /** The current cell's model runs on the machine where its caps and telemetry do. */
+  get isAtHost(): boolean {
+    const settings = this.current?.client.settings;
+    return !!settings && isAtHost(settings) && !this.isRemote && (!this.tunnel || !!settings.server_host);
   }
 
   /** The current cell's model is not among those that it lists. */

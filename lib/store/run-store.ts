@@ -10,8 +10,9 @@ import { type RoundLine, roundLineSchema } from "../schema/round-line.js";
 import type { LaunchRecord, RunEvent, RunFile, ServerRecord } from "../schema/run-file.js";
 import type { SearchRecord } from "../schema/search.js";
 import { DETAIL_NAMES, DETAILS, type DetailName } from "../schema/stream-details.js";
+import { type TelemetryLine, telemetryLineSchema } from "../schema/telemetry-line.js";
 import { Appender } from "../util/appender.js";
-import { unique } from "../util/collections.js";
+import { recordOf, unique } from "../util/collections.js";
 import { describeError, errorCode, UsageError, unlessThrown } from "../util/errors.js";
 import { randomId } from "../util/random.js";
 import { replaceFile } from "../util/replace-file.js";
@@ -34,10 +35,12 @@ import { actualCounts, hasDroppedRounds, notRun, plannedCounts, repeatsIn, runRe
 import type { History, Selection } from "./selection.js";
 
 const ROUND_FLOATS = floatFields(roundLineSchema.shape);
+const SAMPLE_FLOATS = floatFields(telemetryLineSchema.shape);
+const BLANK_SAMPLE = recordOf(Object.keys(telemetryLineSchema.shape), () => null);
 const APPENDED = ["streams", "rounds", "warmup", "log"] as const;
 /** The files that hold a round's lines, which are committed or abandoned together. */
 type OfRound = "streams" | DetailName;
-type Appended = (typeof APPENDED)[number] | DetailName;
+type Appended = (typeof APPENDED)[number] | DetailName | "telemetry";
 
 export interface StoreOptions {
   signal: AbortSignal;
@@ -107,6 +110,20 @@ export class RunStore {
     this.digestsOfOpenRound.set(file, digestWithLine(this.digestsOfOpenRound.get(file) ?? "", text));
   }
 
+  /** The file is made by the first of them. */
+  addSamples(samples: Partial<TelemetryLine>[]): void {
+    if (!this.files.has("telemetry") && this.isInPlace) unlessThrown(() => this.openFile("telemetry"));
+    for (const sample of samples)
+      this.files
+        .get("telemetry")
+        ?.appender.append(formatLine({ ...BLANK_SAMPLE, schema: 1, ...this.ids, ...sample }, SAMPLE_FLOATS));
+  }
+
+  /** For what reads the folder between rounds. */
+  async flushSamples(): Promise<void> {
+    await this.files.get("telemetry")?.appender.flush();
+  }
+
   /** A round counts as done only once its lines are on the disk. */
   async commit(sent: RoundLine): Promise<void> {
     const digests = await this.endRound();
@@ -118,8 +135,8 @@ export class RunStore {
     this.rounds.push(line);
   }
 
-  /** Moves aside the lines of a round that will not be committed. */
-  async abandon(): Promise<void> {
+  /** Moves aside the lines of a round that will not be committed. Says whether there were any. */
+  async abandon(): Promise<boolean> {
     const written = [...(await this.endRound()).keys()];
     const count = abandonAllBut(this.path, this.rounds);
     for (const name of written) {
@@ -127,6 +144,7 @@ export class RunStore {
       this.openFile(name);
     }
     this.tellAbandoned(count);
+    return written.length > 0;
   }
 
   /** Resolves to the digest of each file that the open round wrote to, once they are on the disk. */

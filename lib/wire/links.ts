@@ -7,8 +7,12 @@ const MAX_DIALLING = 64;
 /** About what opening one socket costs this thread. */
 const DIAL_COST_MS = 0.5;
 
+let generations = 0;
+
 /** Opens connections, keeps those that may be reused, and closes them all at once when asked. */
 export class Links {
+  /** Changes when all are closed, so that those who keep connections in its place can do the same. */
+  generation = generations++;
   private readonly busy = new Set<Link>();
   private idle: { link: Link; since: number }[] = [];
   private readonly waiting: (() => void)[] = [];
@@ -38,6 +42,7 @@ export class Links {
   closeAll(): void {
     for (const link of [...this.busy, ...this.idle.map((entry) => entry.link)]) link.close();
     this.idle = [];
+    this.generation = generations++;
   }
 
   private takeIdle(): Link | undefined {

@@ -2,8 +2,9 @@ import type { StreamLine } from "../schema/stream-line.js";
 import { roughTokens } from "../util/tokens.js";
 import type { Recurrence } from "./cache-miss.js";
 import type { Sizes } from "./cell-prompts.js";
-import type { Message, Prompt } from "./prompt.js";
+import type { Message } from "./prompt.js";
 import { type Request, requestText } from "./request.js";
+import { SentPassages } from "./seen-prefixes.js";
 import type { Passage, Session, Turn } from "./session.js";
 import type { Writer } from "./writer.js";
 
@@ -20,13 +21,12 @@ interface Heard {
 export class OpenSession {
   readonly first: number;
   private readonly heard = new Map<number, Heard>();
+  private readonly sent = new SentPassages();
   private ofFill: Partial<StreamLine> = {};
 
   constructor(
     readonly session: Session,
     private readonly sizes: Sizes,
-    /** By its place in the corpus, how far into a prompt a passage has been sent. */
-    private readonly sentUpTo = new Map<number, number>(),
   ) {
     this.first = session.joined?.turn ?? 0;
   }
@@ -54,10 +54,10 @@ export class OpenSession {
     return this.session.turns[index + 1]?.reply === "live";
   }
 
-  noteReply(index: number, line: StreamLine, answer: string): void {
+  noteReply(index: number, line: Partial<StreamLine>, answer: string): void {
     const hadMore = !!(line.reasoning_chars || line.reasoning_tokens || line.tool_calls);
     this.heard.set(index, {
-      promptTokens: line.prompt_tokens,
+      promptTokens: line.prompt_tokens ?? null,
       answer,
       answerTokens: answerTokens(line),
       hadMore,
@@ -93,12 +93,13 @@ export class OpenSession {
   requestAt(index: number): Request {
     const { tools, fields } = this.session;
     const { maxTokens, labels, passage } = this.turnAt(index);
-    const { messages, before } = passage ? this.generated(index) : this.written(index);
+    const { messages, before, spans } = passage ? this.generated(index) : this.written(index);
     return {
       messages,
       tools,
       fields,
       maxTokens,
+      spans,
       labels: { ...labels, ...before, ...(index === 0 && this.ofFill) },
     };
   }
@@ -137,13 +138,11 @@ export class OpenSession {
     const { messages, passage } = this.turnAt(index) as Required<Turn>;
     const own = this.lineage(index).map((at) => this.turnAt(at).passage as Passage);
     const branches = [...(own[0]?.trunk ?? []), ...own];
-    let cacheable_tokens = 0;
-    for (const [nth, { place, shared }] of branches.entries()) {
-      const end = Math.min(passage.tokens, branches[nth + 1]?.shared ?? passage.tokens);
-      const sent = this.sentUpTo.get(place) ?? 0;
-      if (sent > shared) cacheable_tokens = Math.min(end, sent);
-      this.sentUpTo.set(place, Math.max(end, sent));
-    }
+    const spans = branches.map(({ place, shared }, nth) => ({
+      place,
+      from: shared,
+      to: Math.min(passage.tokens, branches[nth + 1]?.shared ?? passage.tokens),
+    }));
     const head = frame + writer.openingTokens;
     const starts = branches.map(({ shared, place, tokens }) => ({
       start: Math.max(0, shared - head),
@@ -154,24 +153,24 @@ export class OpenSession {
     const last = messages.at(-1) as Message;
     return {
       messages: [...messages.slice(0, -1), { ...last, content: last.content + content }],
-      before: { cacheable_tokens },
+      before: { cacheable_tokens: this.sent.add(spans) },
+      spans: this.session.sharesText ? spans : undefined,
     };
   }
 }
 
-interface Built {
-  messages: Prompt;
+interface Built extends Pick<Request, "messages" | "spans"> {
   /** What came before the turn, in tokens: all of it, and the part that the server has computed. */
   before?: Partial<Pick<StreamLine, "context_tokens" | "cacheable_tokens">>;
 }
 
 /** Reasoning is not sent back. Without its own count, it takes the share of the tokens that it has of the text. */
 function answerTokens({
-  completion_tokens: all,
+  completion_tokens: all = null,
   reasoning_tokens,
   text_chars,
   reasoning_chars,
-}: StreamLine): number | null {
+}: Partial<StreamLine>): number | null {
   if (all === null) return null;
   const share = (reasoning_chars ?? 0) / ((text_chars ?? 0) + (reasoning_chars ?? 0)) || 0;
   return all - (reasoning_tokens || Math.round(all * share));

@@ -27,6 +27,15 @@ export interface Request extends Extras {
   maxTokens: number | null;
   /** The fields of its line that are not as the cell's settings have them. */
   labels?: Partial<StreamLine>;
+  /** Where other sessions may have sent its text. */
+  spans?: Span[];
+}
+
+/** The tokens of a prompt that are cut from one place in the corpus. */
+export interface Span {
+  place: number;
+  from: number;
+  to: number;
 }
 
 type Content = Extras & { messages: Prompt };

@@ -1,6 +1,6 @@
 import { countOf } from "../util/collections.js";
 import type { Image } from "./prompt.js";
-import { type Request, requestText } from "./request.js";
+import { type Request, requestText, type Span } from "./request.js";
 
 /** The prefixes that are remembered are those of the last two to four million blocks. */
 const BLOCKS_A_GENERATION = 2 ** 21;
@@ -18,6 +18,22 @@ export class SeenPrefixes {
     const firstNew = blocks.findIndex((block) => !this.recent.has(block) && !this.older.has(block));
     for (const block of blocks) this.recent.add(block);
     return firstNew < 0 ? blocks.length : firstNew;
+  }
+}
+
+/** How far into a prompt each place's generated text has been sent. */
+export class SentPassages {
+  private readonly sentUpTo = new Map<number, number>();
+
+  /** Returns how many of a prompt's first tokens had been sent before. */
+  add(spans: Span[]): number {
+    let known = 0;
+    for (const { place, from, to } of spans) {
+      const sent = this.sentUpTo.get(place) ?? 0;
+      if (sent > from) known = Math.min(to, sent);
+      this.sentUpTo.set(place, Math.max(to, sent));
+    }
+    return known;
   }
 }
 

@@ -1,3 +1,4 @@
+import { unique } from "../util/collections.js";
 import { MARKER_WORDS, markerWords } from "./prompt.js";
 import { type Cost, costOf, FILLER, Prose, type Reader, wordsOf } from "./prose.js";
 
@@ -31,6 +32,12 @@ export interface Branch {
   question?: number;
 }
 
+/** A writer as JSON: its words, and what they and `OWN_WORDS` cost. */
+export interface WriterData {
+  words: string[];
+  costs: [word: string, tokens: number][];
+}
+
 /** Makes the generated parts of prompts, each of a given number of tokens. */
 export class Writer {
   readonly prose: Prose;
@@ -38,12 +45,22 @@ export class Writer {
   private readonly closingTokens: number;
 
   constructor(
-    words: string[],
+    private readonly words: string[],
     private readonly cost: Cost,
   ) {
     this.prose = new Prose(words, cost);
     this.opening = new Prose(wordsOf(OPENING), cost);
     this.closingTokens = costOf(CLOSING, cost);
+  }
+
+  static of({ words, costs }: WriterData): Writer {
+    const known = new Map(costs);
+    return new Writer(words, (word) => known.get(word) as number);
+  }
+
+  get data(): WriterData {
+    const { words, cost } = this;
+    return { words, costs: unique([...OWN_WORDS, ...words]).map((word) => [word, cost(word)]) };
   }
 
   /** What a question has before its passage. */

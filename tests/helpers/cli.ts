@@ -1,4 +1,4 @@
-import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -21,6 +21,17 @@ export function tempFolder() {
   onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
   return folder;
 }
+
+/** A folder for the PATH, with `streambench` and `node` in it. */
+export function binIn(cwd) {
+  mkdirSync(join(cwd, "bin"));
+  symlinkSync(BIN, join(cwd, "bin/streambench"));
+  symlinkSync(process.execPath, join(cwd, "bin/node"));
+  return join(cwd, "bin");
+}
+
+/** A launcher that ends in the worker's own command. */
+export const launcher = (...words) => [...words, process.execPath, BIN, "worker"];
 
 /** Runs the built CLI in `cwd`, which also holds its state, so that no test sees another's. */
 export function streambench(args, { cwd = tempFolder(), env = {}, ...options } = {}) {

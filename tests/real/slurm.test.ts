@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { summarize } from "../../lib/api/summarize.js";
-import { BIN, ROOT, streambench, tempFolder } from "../helpers/cli.js";
-import { BRIEF } from "../helpers/runs.js";
+import { BIN, binIn, ROOT, streambench, tempFolder } from "../helpers/cli.js";
+import { BRIEF, processesIn, readRun, startRun } from "../helpers/runs.js";
 import { startSlurm } from "./support/slurm.js";
 
 // As root, with Debian's slurm-wlm and munge installed.
@@ -41,4 +41,19 @@ test.runIf(WANTED)("the sbatch script runs as a job array (STREAMBENCH_TEST_SLUR
   expect(findings.map(({ code }) => code)).not.toContain("incomplete");
   expect((await streambench(["verify", "sweep"], { cwd })).stdout.match(/: ok/g)).toHaveLength(4);
   expect(readFileSync(join(cwd, "cards.txt"), "utf8")).toBe("0\n".repeat(4));
+});
+
+test.runIf(WANTED)("srun starts the workers, and is refused where it starts several at once", async () => {
+  const cwd = tempFolder();
+  const env = { ...(await startSlurm(tempFolder())), PATH: `${binIn(cwd)}:${process.env.PATH}` };
+  const start = (command, out) => {
+    const config = { backend: "sim", concurrency: 6, repeats: 2, workers: { count: 2, command } };
+    return startRun(cwd, config, ["--out", out], { env });
+  };
+  const { exitCode, stderr } = await start("srun -n1", "run");
+  expect(exitCode, stderr).toBe(0);
+  const { streams } = readRun(join(cwd, "run"));
+  expect(streams.map(({ ok, worker }) => ok && worker).sort()).toEqual([0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1]);
+  expect(processesIn(cwd)).toEqual([]);
+  expect((await start("srun -n2 --overcommit", "twice")).stderr).toContain("started several processes");
 });

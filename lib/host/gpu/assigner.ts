@@ -1,12 +1,11 @@
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { isSimulated, type Settings, startsSimulator } from "../../plan/cell.js";
+import { isAtHost, isSimulated, type Settings, startsSimulator } from "../../plan/cell.js";
 import { ensure } from "../../util/collections.js";
 import { describeError, UsageError, unlessThrown } from "../../util/errors.js";
 import type { Log } from "../../util/log.js";
 import { canonicalJson, sha256 } from "../../util/text.js";
-import { isOnThisMachine } from "../../util/url.js";
 import type { JournalKeeper } from "../cleanup/journal-keeper.js";
 import { runCommand } from "../command.js";
 import { ownScript } from "../processes.js";
@@ -41,18 +40,14 @@ const NO_GPU: Assignment = { gpus: [], capW: null };
 export class GpuAssigner {
   private readonly inventories = new Map<string, Promise<Gpu[]>>();
   private readonly simulated = new Map<string, { folder: string; forget(): void }>();
-  private readonly simulatesGpu: boolean;
 
   constructor(
-    plan: Settings[],
+    /** Some arm of the plan uses the built-in GPU, so all on the built-in server get it. */
+    private readonly simulatesGpu: boolean,
     private readonly journal: JournalKeeper,
     private readonly log: Log,
     private readonly signal: AbortSignal,
-  ) {
-    this.simulatesGpu = plan.some(
-      (arm) => startsSimulator(arm) && (controlsGpu(arm) || arm.gpu || arm.sim?.gpu),
-    );
-  }
+  ) {}
 
   async assign(settings: Settings): Promise<Assignment> {
     const { cap_commands: commands, power_cap_w } = settings;
@@ -65,10 +60,10 @@ export class GpuAssigner {
   }
 
   private async assignCards(settings: Settings): Promise<Assignment> {
-    const { nvidia_smi: given, url } = settings;
+    const { nvidia_smi: given } = settings;
     // A simulated server must never lead to a real card.
     if (!given && isSimulated(settings)) return this.assignSimulated(settings);
-    return given || (url && isOnThisMachine(url)) ? this.assignFrom(given, settings) : NO_GPU;
+    return given || isAtHost(settings) ? this.assignFrom(given, settings) : NO_GPU;
   }
 
   close(): void {

@@ -61,7 +61,7 @@ export class Caps {
     if ([...gpus.values()].some(({ smi }) => isOverSsh(smi.commands.set))) {
       this.log.warn(
         "Caps are set over ssh, but the guard runs on this client. If the client dies or loses its network, " +
-          "the cap stays until you run streambench restore here.",
+          "the cap stays until you run streambench restore here. With server_host, the guard runs beside the GPU.",
       );
     }
   }

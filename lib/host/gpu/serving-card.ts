@@ -2,7 +2,7 @@ import { now } from "../../util/clock.js";
 import { countOf } from "../../util/collections.js";
 import { sleep } from "../../util/wait.js";
 import type { Gpu } from "./gpus.js";
-import { numberIn } from "./nvidia-smi.js";
+import { numberIn, type SmiRow } from "./nvidia-smi.js";
 
 /** Utilization is a mean over up to a second. */
 const WATCH_S = 3;
@@ -10,13 +10,14 @@ const WORKING_PCT = 5;
 
 /** Keeps the server at `work`. If none of the arm's cards then stirs while another does, says so. */
 export async function wrongCardProblem(
-  gpus: Gpu[],
+  gpus: Pick<Gpu, "uuid" | "record">[],
+  utilization: () => Promise<SmiRow[]>,
   work: () => Promise<boolean>,
   signal: AbortSignal,
 ): Promise<string | null> {
   const isOwn = (uuid: unknown) => gpus.some((gpu) => gpu.uuid === uuid);
   const read = async () => {
-    const rows = (await gpus[0]?.smi.rows(["index", "utilization.gpu"]).catch(() => [])) ?? [];
+    const rows = await utilization();
     const working = rows.filter((row) => (numberIn(row["utilization.gpu"]) ?? 0) >= WORKING_PCT);
     const own = rows.filter(({ uuid }) => isOwn(uuid));
     const isReadable = own.length > 0 && own.every((row) => numberIn(row["utilization.gpu"]) !== null);

@@ -10,6 +10,5 @@ export interface Source {
   close?(): unknown;
 }
 
-export type News =
-  { idleSample: true } | { failure: string } | { note: string; isWarning: boolean } | { holdsCards: boolean };
+export type News = { failure: string } | { note: string; isWarning: boolean } | { holdsCards: boolean };
 export type Tell = (news: News) => void;

@@ -3,7 +3,7 @@ import { gpuSource } from "./gpu-samples.js";
 import { MeterSource } from "./meter-samples.js";
 import { pageSource } from "./page-samples.js";
 import { serverSource } from "./process-samples.js";
-import type { News, Source } from "./source.js";
+import type { News, Sample, Source } from "./source.js";
 
 /** Each makes a source from what the runner says of its subject, and is sampled in a loop of its own. */
 export const SOURCES = {
@@ -13,17 +13,15 @@ export const SOURCES = {
   meter: (meter: MeterSettings): Source => new MeterSource(meter),
 };
 
-/** A line to the sampler: what to watch from now on. */
+/** What the sampler is to watch from now on. */
 export type Watch = { hz: number; idle: boolean } & {
   [Name in keyof typeof SOURCES]?: Parameters<(typeof SOURCES)[Name]>[0] | null;
 };
 
-/** The sampler's argument. */
-export interface SamplerSetup {
-  path: string;
-  run_id: string;
-  launch_id: string;
-}
+export type SourceName = keyof typeof SOURCES;
 
-/** A line from the sampler. It is silent during rounds, but for a source's first failure. */
-export type Notice = { of: keyof typeof SOURCES } & News;
+/** What the sampler tells. Of a source's failures in rounds, it tells only the first. */
+export interface SamplerListener {
+  onSamples(of: SourceName, samples: Sample[]): void;
+  onNews(of: SourceName, news: News): void;
+}

@@ -219,10 +219,14 @@ function networkLatency({
   speech,
   summary,
   server,
+  hosts,
 }: SummarizedCell): Observation | null {
   const ttft = summary.ttft_ms;
   // A handshake on this machine takes only as long as the client waits for a core.
-  if (server?.machine || rounds.some(({ line }) => line?.host_cores)) return null;
+  const isHere = server?.machine
+    ? [...hosts].every((host) => host === server.machine?.host)
+    : rounds.some(({ line }) => line?.host_cores && line.clock_bound_ms === undefined);
+  if (isHere) return null;
   // Handshakes of one wave wait for each other, so the quick ones are the ones that time the network.
   const trip = quantileOf(okRows, table.numbers.connect_ms.read, 0.1);
   if (!ttft || !(trip >= Math.max(LOOPBACK_MS, MATERIAL_SHARE * ttft.p50))) return null;

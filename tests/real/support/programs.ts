@@ -40,9 +40,9 @@ async function findProgram(name, environment, spec) {
   return join(folder, "bin", name);
 }
 
-/** Installs the Debian packages of those names for the programs that are missing. */
-export async function needDebianPrograms(names) {
-  const missing = names.filter((name) => !onPath(name));
+/** Installs the Debian packages for the programs that are missing. `packages` has those of other names. */
+export async function needDebianPrograms(names, packages = {}) {
+  const missing = names.filter((name) => !onPath(name)).map((name) => packages[name] ?? name);
   if (missing.length === 0) return;
   if (!onPath("apt-get") || process.getuid?.() !== 0) throw new Error(`Install ${missing.join(" and ")}.`);
   console.error(`Installing ${missing.join(" and ")} with apt-get`);
