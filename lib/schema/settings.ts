@@ -13,7 +13,7 @@ export const MAX_CELLS = 10_000;
 export const MAX_ROUNDS = 1_000_000;
 /** The streams that one process may have open. */
 export const MAX_CONCURRENCY = 10_000;
-export const MAX_WORKERS = 256;
+export const MAX_WORKERS = 64;
 export const SAMPLE_RATES = { min: 1000, max: 768_000 };
 export const MAX_CHANNELS = 64;
 const WEEK_S = 7 * 24 * 3600;

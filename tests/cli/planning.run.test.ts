@@ -44,7 +44,7 @@ test.each([
   ["run", /Give an arms file, or flags/],
   ["run --backend sim --concurency 4", /Unknown flag --concurency. Did you mean --concurrency\?/],
   ["run --backend sim --concurrency 1 4", /4: cannot read the arms file/],
-  ["run --backend sim --concurrency 99999999", /from 1 to 10,000/],
+  ["run --backend sim --concurrency 99999999", /from 1 to 640,000/],
   ["run --backend sim --server x", /Put it in an arms file/],
   ["run --backend sim --shard 2/2 --out x", /I from 0/],
   ["verify .", /holds no run.json/],

@@ -18,7 +18,7 @@ test.each([
   ],
   [
     "backend: sim\nconcurrency:\n  - 1\n  - 0",
-    /^arms.yaml:4: concurrency must be a whole number from 1 to 10,000, not 0/,
+    /^arms.yaml:4: concurrency must be a whole number from 1 to 640,000, not 0/,
   ],
   ["backend: sim\nconcurrency: 1,4", /write a list: \[1,4\]/],
   ["backend: sim\nconcurrency: [4, 4]", /lists 4 twice/],
