@@ -59,6 +59,8 @@ export interface Protocol {
   encode(settings: Settings, request: Request): BackendRequest;
   /** For one stream. */
   decoder(settings: Settings): Decoder;
+  /** Its decoder may keep or change what it is given. Otherwise one payload serves many events. */
+  mayKeepPayloads?: boolean;
   /** Whether `encode` sends one of `FEATURES`, or a field of that name. Without this, it sends only text. */
   carries?(feature: string): boolean;
   /** How a stream's events are delimited. The default is server-sent events. */

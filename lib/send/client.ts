@@ -3,6 +3,7 @@ import { limitTokens, mergeBody } from "../protocols/body.js";
 import type { Measured, Meter } from "../protocols/meter.js";
 import type { BackendRequest, Protocol } from "../protocols/protocol.js";
 import { Sdks } from "../protocols/sdks.js";
+import { EventParser } from "../protocols/text/event-parser.js";
 import { codePoints } from "../protocols/text/text-digest.js";
 import { TextMeter } from "../protocols/text/text-meter.js";
 import { now } from "../util/clock.js";
@@ -44,6 +45,7 @@ export class Client {
   readonly protocol: Protocol;
   /** Those of `extra_body`. */
   private readonly ownTools: Tool[] | undefined;
+  private readonly events = new EventParser();
   private readonly poolKey: string | null;
 
   constructor(
@@ -98,12 +100,17 @@ export class Client {
       outgoing: serialize(this.address, path, body),
       meter:
         protocol.meter?.(settings, messages) ??
-        new TextMeter(protocol, settings, {
-          maxTokens: settings.max_tokens,
-          endTokens: endTokensOf(settings, request),
-          keepsText: settings.save_text || keepsAnswer,
-          tools: request.tools ?? this.ownTools,
-        }),
+        new TextMeter(
+          protocol,
+          settings,
+          {
+            maxTokens: settings.max_tokens,
+            endTokens: endTokensOf(settings, request),
+            keepsText: settings.save_text || keepsAnswer,
+            tools: request.tools ?? this.ownTools,
+          },
+          protocol.mayKeepPayloads ? undefined : this.events.parse,
+        ),
       promptFields: {
         prompt_sha256: sha256(requestText(request)),
         prompt_chars: codePoints(prompt),

@@ -85,7 +85,9 @@ export interface ServerKind extends BackendTraits, CacheTraits {
 }
 
 /** A protocol of your own, with what is known of its server. Only `request` and `decode` are required, and both are pure. */
-export interface Backend extends Omit<ServerKind, "protocol">, Omit<Protocol, "encode" | "decoder"> {
+export interface Backend
+  extends Omit<ServerKind, "protocol">,
+    Omit<Protocol, "encode" | "decoder" | "mayKeepPayloads"> {
   /** `whole` also has the tools and the fields that `carries` accepts. */
   request(settings: Settings, prompt: Prompt, whole: Request): BackendRequest;
   decode: Decoder;
@@ -95,6 +97,7 @@ export function kindOf(backend: Backend): ServerKind {
   const protocol: Partial<Protocol> = {
     encode: (settings, request) => backend.request(settings, request.messages, request),
     decoder: () => (payload) => backend.decode(payload),
+    mayKeepPayloads: true,
   };
   // Through the prototype, as a backend may be an instance of a class.
   Object.setPrototypeOf(protocol, backend);

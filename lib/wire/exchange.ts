@@ -10,6 +10,8 @@ import { ReadLog } from "./read-log.js";
 const CHUNKED = Buffer.from("chunked");
 const LAST_CHUNK = Buffer.from("0\r\n\r\n");
 const PARSE_AT_BYTES = 96 * 1024;
+/** So much is parsed between two looks at the clock. */
+const BYTES_BETWEEN_LOOKS = 2048;
 /** A reply that comes faster than it is parsed is past this parsed as it comes, which slows its sender down. */
 const MAX_UNPARSED_BYTES = 16 * MIB;
 // A server may finish its stream and not its HTTP reply; only parsing finds that out.
@@ -112,7 +114,10 @@ export class Exchange extends OpenReply {
 
   private parse(until: number): boolean {
     const { parser, reads, tSend } = this;
-    while (reads.pendingBytes > 0 && !parser.isOver && now() <= until) reads.take(this.feed);
+    while (reads.pendingBytes > 0 && !parser.isOver && now() <= until) {
+      const left = Math.max(0, reads.pendingBytes - BYTES_BETWEEN_LOOKS);
+      while (reads.pendingBytes > left && !parser.isOver) reads.take(this.feed);
+    }
     this.account();
     if (reads.pendingBytes > 0 && !parser.isOver) return false;
     // It stays set for good once the reply has ended.

@@ -1,7 +1,10 @@
 import { clip } from "../util/text.js";
 import type { ReplyReader } from "./link.js";
 
-const LF = 10;
+const [LF, CR] = [10, 13];
+const HEX = Int8Array.from({ length: 256 }, (_, byte) =>
+  "0123456789abcdef".indexOf(String.fromCharCode(byte).toLowerCase()),
+);
 const MAX_HEAD_BYTES = 80 * 1024;
 const MAX_CHUNK_LINE_BYTES = 1024;
 /** No reply is this long, so it is the length that is wrong. */
@@ -47,6 +50,11 @@ export class HttpParser {
         this.keepsAlive = false;
         return;
       }
+      const next = this.part === "size" && !this.line ? this.readChunk(bytes, at, end, t, blindS) : at;
+      if (next > at) {
+        at = next;
+        continue;
+      }
       const limit = Math.min(end, at + this.left);
       if (this.part === "chunk" || this.part === "body") {
         this.listener.body(bytes.subarray(at, limit), t, blindS);
@@ -57,6 +65,19 @@ export class HttpParser {
     }
   }
 
+  /** Takes a chunk in one step if it is plain and whole, as nearly all are. Returns where that ends, or `start`. */
+  private readChunk(bytes: Buffer, start: number, end: number, t: number, blindS: number): number {
+    let size = 0;
+    let at = start;
+    for (; at < start + 6 && (HEX[bytes[at] as number] as number) >= 0; at++)
+      size = 16 * size + (HEX[bytes[at] as number] as number);
+    const last = at + 2 + size;
+    const isFramed = bytes[at] === CR && bytes[at + 1] === LF && bytes[last] === CR && bytes[last + 1] === LF;
+    if (size === 0 || last + 2 > end || !isFramed) return start;
+    this.listener.body(bytes.subarray(at + 2, last), t, blindS);
+    return last + 2;
+  }
+
   private enter(part: Part, left: number): void {
     this.part = part;
     this.left = left;
@@ -64,7 +85,8 @@ export class HttpParser {
 
   private readLine(bytes: Buffer, start: number, limit: number): number {
     let at = start;
-    while (at < limit && bytes[at] !== LF) this.line += String.fromCharCode(bytes[at++] as number);
+    while (at < limit && bytes[at] !== LF) at++;
+    this.line += bytes.toString("latin1", start, at);
     const isWhole = at < limit;
     if (isWhole) at++;
     this.left -= at - start;

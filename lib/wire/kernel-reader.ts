@@ -180,7 +180,7 @@ export class KernelReader {
   private readonly read = (fd: number): void => {
     const { linux } = this;
     const own = this.watched.get(fd);
-    if (!own || own.socket.destroyed) return;
+    if (!own) return;
     const length = linux.read(fd);
     if (length > 0) {
       const t = this.arrival();

@@ -1,3 +1,4 @@
+import { EventParser } from "../../lib/protocols/text/event-parser.js";
 import { TextMeter } from "../../lib/protocols/text/text-meter.js";
 import { streamLineSchema } from "../../lib/schema/stream-line.js";
 import { Exchange } from "../../lib/wire/exchange.js";
@@ -17,7 +18,7 @@ export function measureReads(
 ) {
   const settings = { stream, endpoint, max_tokens };
   return new Promise((resolve) => {
-    const meter = new TextMeter(backend.protocol(settings), settings, { tools });
+    const meter = new TextMeter(backend.protocol(settings), settings, { tools }, new EventParser().parse);
     const limits = {
       timeout_s: Number.POSITIVE_INFINITY,
       idle_timeout_s: Number.POSITIVE_INFINITY,

@@ -35,6 +35,7 @@ export class TextMeter extends Meter {
     protocol: Protocol,
     settings: Settings,
     private readonly asked: Asked = {},
+    private readonly parse: (json: string) => unknown = parseJson,
   ) {
     super();
     const { stream: streamed } = settings;
@@ -96,7 +97,7 @@ export class TextMeter extends Meter {
       this.ended = true;
       return;
     }
-    const payload = parseJson(data);
+    const payload = this.parse(data);
     if (type === "error") this.failure = { kind: "server", message: errorText(payload ?? data) };
     else if (isRecord(payload)) this.decode(payload);
     // Half an event at the very end of a stream is a cut, not a foreign protocol.
