@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import type { Cell, Settings } from "../plan/cell.js";
 import { limitTokens, mergeBody } from "../protocols/body.js";
 import type { Measured, Meter } from "../protocols/meter.js";
@@ -9,12 +10,13 @@ import { TextMeter } from "../protocols/text/text-meter.js";
 import { now } from "../util/clock.js";
 import { unlessThrown } from "../util/errors.js";
 import { record, text } from "../util/loose.js";
-import { sha256 } from "../util/text.js";
+import { piecesOf } from "../util/text.js";
 import { possibleTokens, wordsIn } from "../util/tokens.js";
 import { hostOf, isSecure, portOf } from "../util/url.js";
 import { Control } from "../wire/control.js";
 import { connectFailure } from "../wire/failures.js";
 import { type KernelReader, kernelReader } from "../wire/kernel-reader.js";
+import { inSlices, type Rank } from "../wire/later.js";
 import type { Failure, Link, Outgoing } from "../wire/link.js";
 import { Links } from "../wire/links.js";
 import { type Address, serialize } from "../wire/request.js";
@@ -35,6 +37,8 @@ export interface ReadyStream {
   meter: Meter;
   promptFields: Measured;
 }
+
+const NO_BYTES = Buffer.alloc(0);
 
 type How = Partial<Pick<Settings, "stream" | "client" | "timeout_s">>;
 
@@ -87,17 +91,21 @@ export class Client {
     );
   }
 
-  prepare(request: Request, keepsAnswer = false): ReadyStream {
+  /** In slices, as a long prompt takes milliseconds, in which other streams are read and sent. */
+  prepare(request: Request, keepsAnswer = false, rank: Rank = "due"): Promise<ReadyStream> {
+    return inSlices(this.preparing(request, keepsAnswer), rank);
+  }
+
+  private *preparing(request: Request, keepsAnswer: boolean): Generator<void, ReadyStream> {
     const { protocol } = this;
     const { messages, fields } = request;
     const settings = this.settingsFor(request);
     const { path, body } = this.bodyOf(settings, request);
-    const prompt = promptText(messages);
     const images = messages.flatMap(imagesIn).length;
     const format = text(record(fields?.response_format).type);
     return {
       request,
-      outgoing: serialize(this.address, path, body),
+      outgoing: yield* serialize(this.address, path, body),
       meter:
         protocol.meter?.(settings, messages) ??
         new TextMeter(
@@ -112,9 +120,7 @@ export class Client {
           protocol.mayKeepPayloads ? undefined : this.events.parse,
         ),
       promptFields: {
-        prompt_sha256: sha256(requestText(request)),
-        prompt_chars: codePoints(prompt),
-        prompt_words: wordsIn(prompt),
+        ...(yield* promptFigures(request)),
         ...(images > 0 && { images }),
         ...(format && { output_format: format }),
       },
@@ -139,7 +145,10 @@ export class Client {
     const { connectMs } = link;
     const { timeout_s, idle_timeout_s, load } = this.settings;
     const limits = { timeout_s, idle_timeout_s, isUrgent: load === "closed" };
-    const ending = await link.exchange(outgoing, meter, limits);
+    const exchanging = link.exchange(outgoing, meter, limits);
+    // The stream may stay open for minutes.
+    outgoing.bytes = NO_BYTES;
+    const ending = await exchanging;
     this.links.giveBack(link);
     const measured = { ...meter.result(ending), ...promptFields, connect_ms: connectMs };
     if (!measured.error) return measured;
@@ -162,7 +171,7 @@ export class Client {
     const own = new Client({ ...this.settings, ...how, connection: "fresh" }, this.backend, this.signal);
     const close = (): void => own.links.closeAll();
     this.signal.addEventListener("abort", close);
-    const stream = own.prepare(request);
+    const stream = await own.prepare(request);
     const measured = await own.send(stream, await own.connect());
     this.signal.removeEventListener("abort", close);
     this.signal.throwIfAborted();
@@ -232,6 +241,20 @@ export class Client {
     }
     return WireLink.open(dial, await kernelReaderFor(settings));
   }
+}
+
+function* promptFigures(request: Request): Generator<void, Measured> {
+  const hash = createHash("sha256");
+  for (const piece of piecesOf(requestText(request))) yield void hash.update(piece);
+  let [prompt_chars, prompt_words, last] = [0, 0, ""];
+  for (const piece of piecesOf(promptText(request.messages))) {
+    // A word may begin in the piece before.
+    prompt_words += wordsIn(last + piece) - wordsIn(last);
+    prompt_chars += codePoints(piece);
+    last = piece.slice(-1);
+    yield;
+  }
+  return { prompt_sha256: hash.digest("hex"), prompt_chars, prompt_words };
 }
 
 function endTokensOf(

@@ -1,7 +1,7 @@
 import { MAX_CONCURRENCY } from "../schema/settings.js";
 import { now } from "../util/clock.js";
 import { sleep } from "../util/wait.js";
-import { ownTurn } from "../wire/later.js";
+import { ownTurn, type Rank } from "../wire/later.js";
 import type { Failure, Link } from "../wire/link.js";
 import type { OpenSession } from "../workload/open-session.js";
 import { shareOf } from "./dealer.js";
@@ -16,8 +16,6 @@ import {
   sendSession,
 } from "./session.js";
 
-/** How long making a request may take, and how long after its time a send is surely done. */
-const [PREPARING_S, SEND_S] = [0.025, 0.004];
 const ASKED_AHEAD = 32;
 /** A server may accept no more connections until it has had a request. */
 const CONNECT_PATIENCE_S = 2;
@@ -58,7 +56,7 @@ async function burst<Result>(
   const sessions: OpenSession[] = [];
   for await (const session of taken(sender, ownOf(sender, size))) sessions.push(session);
   await Promise.all(sessions.map((session) => sender.fill(session)));
-  const openings = sessions.map((session) => openingOf(sender, session));
+  const openings = await Promise.all(sessions.map((session) => openingOf(sender, session)));
   const links = sessions.map(async ({ session }) => (session.joined?.delayS ? null : sender.connect()));
   await whileAnySettles(links, CONNECT_PATIENCE_S);
   await sleep(acceptingTime(size));
@@ -109,9 +107,9 @@ async function sendWaves(sender: Sending): Promise<void> {
 async function keepInFlight(sender: Sending): Promise<void> {
   const { durationS } = sender.job;
   const isOver = (): boolean => sender.stopped || (durationS !== null && sender.elapsedS >= durationS);
-  const openNext = async (): Promise<Opening | undefined> => {
+  const openNext = async (rank?: Rank): Promise<Opening | undefined> => {
     const session = await sender.takeNext();
-    return session && openingOf(sender, session);
+    return session && openingOf(sender, session, rank);
   };
   const ready: Promise<Opening | undefined>[] = [];
   const size = await sender.desk.wave(null);
@@ -120,7 +118,7 @@ async function keepInFlight(sender: Sending): Promise<void> {
       const sending = sendSession(sender, opening, link, {});
       // The next is made ready while this one is open, and in a turn of its own. A file's session is too large to hold so long.
       await ownTurn();
-      if (!sender.client.settings.sessions_file) ready.push(openNext());
+      if (!sender.client.settings.sessions_file) ready.push(openNext("ahead"));
       const end = await sending;
       if (end === "failed") await sleep(PAUSE_AFTER_FAILURE_S);
       // A session that the deadline has cut off is still live, and keeps its place.
@@ -141,8 +139,6 @@ type Cues = Record<"connect" | "send", Promise<void>>;
 async function sendOnSchedule(sender: Sending): Promise<void> {
   const aheadS = sender.client.settings.load === "trace" ? PREPARE_AHEAD_S : CONNECT_AHEAD_S;
   const open = new Set<Promise<unknown>>();
-  /** When the requests that have been made ready are due, in order. */
-  const due: number[] = [];
   let origin: number | undefined;
   let cues: Cues = { connect: Promise.resolve(), send: Promise.resolve() };
   for await (const session of taken(sender)) {
@@ -153,42 +149,28 @@ async function sendOnSchedule(sender: Sending): Promise<void> {
     await reach(t - aheadS, sender);
     await ownTurn();
     if (sender.stopped) break;
-    await afterImminentSends(sender, due, t);
+    const opening = await openingOf(sender, session);
     // Timers of their own would shuffle the requests of a burst, and a server queues them as they come.
     cues = {
       connect: cues.connect.then(() => reach(t - CONNECT_AHEAD_S, sender)),
       send: cues.send.then(() => reach(t, sender)),
     };
-    const sending = sendAt(sender, session, t, cues, open.size >= MAX_CONCURRENCY).finally(() =>
+    const sending = sendAt(sender, opening, t, cues, open.size >= MAX_CONCURRENCY).finally(() =>
       open.delete(sending),
     );
     open.add(sending);
-    due.push(t);
-    // Taking the next from a trace makes its text, which is as much work again.
-    await afterImminentSends(sender, due, t);
   }
   if (origin === undefined) await sender.start();
   await Promise.all(open);
 }
 
-/** A long prompt takes milliseconds to make, which would hold up a send. Waits for a gap, while the one due at `t` can. */
-async function afterImminentSends(sender: Sending, due: number[], t: number): Promise<void> {
-  for (;;) {
-    while ((due[0] as number) < now() - SEND_S) due.shift();
-    const [next = Number.POSITIVE_INFINITY] = due;
-    if (next > now() + PREPARING_S || next + SEND_S > t - CONNECT_AHEAD_S || sender.stopped) return;
-    await reach(next + SEND_S, sender);
-  }
-}
-
 async function sendAt(
   sender: Sending,
-  session: OpenSession,
+  opening: Opening,
   t: number,
   cues: Cues,
   isOverLimit: boolean,
 ): Promise<void> {
-  const opening = openingOf(sender, session);
   const connecting = cues.connect.then(() => sender.connect(isOverLimit ? TOO_MANY_OPEN : undefined));
   await cues.send;
   const link = await connecting;

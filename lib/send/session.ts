@@ -2,6 +2,7 @@ import type { Measured } from "../protocols/meter.js";
 import { now } from "../util/clock.js";
 import { maxOf } from "../util/collections.js";
 import { sleep } from "../util/wait.js";
+import type { Rank } from "../wire/later.js";
 import type { Failure, Link } from "../wire/link.js";
 import type { Recurrence } from "../workload/cache-miss.js";
 import type { OpenSession } from "../workload/open-session.js";
@@ -61,12 +62,16 @@ export interface Opening {
 /** When a turn's reply ended; or it failed, or the deadline came before it was sent. */
 type End = number | "failed" | "late";
 
-const prepared = ({ client }: Sending, session: OpenSession, index: number): ReadyStream =>
-  client.prepare(session.requestAt(index), session.isAnswerNeeded(index));
+const prepared = (
+  { client }: Sending,
+  session: OpenSession,
+  index: number,
+  rank?: Rank,
+): Promise<ReadyStream> => client.prepare(session.requestAt(index), session.isAnswerNeeded(index), rank);
 
-export const openingOf = (sender: Sending, session: OpenSession): Opening => ({
+export const openingOf = async (sender: Sending, session: OpenSession, rank?: Rank): Promise<Opening> => ({
   session,
-  stream: prepared(sender, session, session.first),
+  stream: await prepared(sender, session, session.first, rank),
 });
 
 const lastOf = (ends: End[]): End =>
@@ -110,7 +115,7 @@ export async function sendSession(
     if (t >= sender.deadline) return "late";
     // A long prompt is not held through a long pause.
     if (t - now() > PREPARE_AHEAD_S) await reach(t - PREPARE_AHEAD_S, sender);
-    const stream = ready ?? prepared(sender, session, index);
+    const stream = ready ?? (await prepared(sender, session, index));
     await reach(t - CONNECT_AHEAD_S, sender);
     if (sender.stopped) return "failed";
     if (Math.max(t, now()) >= sender.deadline) return "late";

@@ -31,3 +31,16 @@ export const withoutWrapping = (text: string): string =>
     .replace(/\r\n?/g, "\n")
     .replace(/^(\s*)```\w*(\n[\s\S]*\n)```\s*$/, "$1$2")
     .replace(/^\/\/.*/gm, "");
+
+/** So much text is encoded, hashed or counted in about a twentieth of a millisecond. */
+export const PIECE_CHARS = 8192;
+
+/** A text in pieces, none of which cuts a surrogate pair. */
+export function* piecesOf(text: string): Generator<string> {
+  // A generated text is a few slices of the corpus until it is read. Reading a copy keeps it so small.
+  const copy = ` ${text}`;
+  for (let [at, end] = [1, 0]; at < copy.length; at = end) {
+    end = at + PIECE_CHARS + Number(Number(copy.codePointAt(at + PIECE_CHARS - 1)) > 0xffff);
+    yield copy.slice(at, end);
+  }
+}

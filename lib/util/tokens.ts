@@ -25,8 +25,11 @@ export const roughTokens = (text: string): number => text.match(PIECE)?.length ?
 
 export function wordsIn(text: string): number {
   let words = 0;
-  for (let at = 0; at < text.length; at++)
-    if (text.charCodeAt(at) > 32 && !(text.charCodeAt(at - 1) > 32)) words++;
+  for (let at = 0, before = 0; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code > 32 && before <= 32) words++;
+    before = code;
+  }
   return words;
 }
 

@@ -55,7 +55,7 @@ export class WireLink implements Link, SocketListener {
     return !this.closed;
   }
 
-  exchange({ bytes }: Outgoing, reader: ReplyReader, limits: Limits): Promise<Ending> {
+  exchange(request: Outgoing, reader: ReplyReader, limits: Limits): Promise<Ending> {
     const { kernel } = this;
     return new Promise((resolve) => {
       const exchange = new Exchange(reader, limits, (ending) => {
@@ -70,8 +70,8 @@ export class WireLink implements Link, SocketListener {
       this.mayContinueUntil = 0;
       kernel?.reader.count(1, !!limits.isUrgent);
       this.unsent = exchange;
-      if (this.secure) this.secure.write(bytes);
-      else this.write(bytes);
+      if (this.secure) this.secure.write(request.bytes);
+      else this.write(request.bytes);
     });
   }
 

@@ -10,11 +10,11 @@ import { floorClient, streambenchClient } from "./support/clients.js";
 import { inTempFolder } from "./support/files.js";
 import { CASES, measure, medianOfRuns, parseCase, WORKLOAD, wavesFor } from "./support/measure.js";
 import { PACE } from "./support/simulator.js";
-import { accuracyTable, describeMachine, figure } from "./support/table.js";
+import { accuracyTable, describeMachine, figure, markdownTable } from "./support/table.js";
 import { judgeStartUp, judgeTargets, targetsTable } from "./support/targets.js";
 import { benchTraces } from "./traces.js";
 
-const RUNS = 3;
+const RUNS = Number(process.env.STREAMBENCH_BENCH_RUNS ?? 3);
 
 /** The clients take turns, so that a slow spell of the machine falls on all alike. */
 async function inTurns(clients, cases) {
@@ -64,10 +64,40 @@ const benchSampling = () =>
     }
   });
 
+/** 256 streams stay open while others' prompts are made and sent. */
+async function benchLarge() {
+  const server = { context_length: 2 ** 18, prefill_tok_s: 1e7 };
+  const loads = {
+    "20 a second": { load: "poisson", rate: 20, concurrency: undefined, "duration-s": 20, "max-tokens": 640 },
+    "3 turns a session": {
+      load: "closed",
+      turns: 3,
+      "turn-length": 128,
+      requests: 768,
+      "max-tokens": "100..400",
+    },
+  };
+  const clients = Object.entries(loads).map(([name, load]) =>
+    streambenchClient({ ...load, warmup: 0 }, name),
+  );
+  const cases = [128, 100_000].map((promptTokens) => ({ streams: 256, promptTokens, server }));
+  const columns = {
+    Load: (row) => row.client,
+    "Prompt tokens": (row) => row.promptTokens.toLocaleString("en-US"),
+    "Gap error p99, ms": (row) => figure(row.gap_error_p99_ms),
+    "Event loop late p99, ms": (row) => figure(row.loop_lag_p99_ms),
+    "Most, ms": (row) => figure(row.loop_lag_max_ms),
+    "Send late p99, ms": (row) => figure(row.send_late_p99_ms),
+    "Memory, MB": (row) => figure(row.peak_mb),
+  };
+  console.log(markdownTable(columns, await inTurns(clients, cases)));
+}
+
 const BENCHMARKS = {
   timing: benchTiming,
   fast: benchFast,
   sampling: benchSampling,
+  large: benchLarge,
   memory: benchMemory,
   summarize: benchSummarize,
   traces: benchTraces,

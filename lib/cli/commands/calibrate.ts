@@ -3,6 +3,7 @@ import { type Accuracy, drawGrid, type Level, measureAccuracy } from "../../api/
 import { MAX_CONCURRENCY } from "../../schema/settings.js";
 import { choice, decimal, whole } from "../../schema/values.js";
 import { painter, wantsColor, wrap } from "../../util/terminal.js";
+import { plural } from "../../util/text.js";
 import { EXIT, printResult } from "../command.js";
 import { declareFlags, readFlags } from "../flags.js";
 import { withDisplay } from "../with-display.js";
@@ -65,6 +66,12 @@ const COLUMNS: [group: string | undefined, title: string, text: (level: Level) =
   [undefined, "trusted", (level) => (level.gaps_trusted ? "yes" : level.trusted ? "but for gaps" : "no")],
 ];
 
+/** With the highest level as its example, or if that was trusted, with a higher one. */
+function workersFor(trusted: number, { concurrency: top }: Level): string {
+  const streams = top > trusted ? top : 4 * top;
+  return `For more, use a worker and a core for each ${plural(trusted, "stream")}: workers: ${Math.ceil(streams / trusted)} for ${streams.toLocaleString("en-US")}.`;
+}
+
 function table(accuracy: Accuracy): string {
   const { levels, fast_levels, tolerance, decode_tok_s, highest_trusted_concurrency: highest } = accuracy;
   const { highest_trusted_chunks_per_s: inAll, highest_trusted_chunks_per_s_a_stream: alone } = accuracy;
@@ -84,6 +91,7 @@ function table(accuracy: Accuracy): string {
     ...drawGrid({ columns, rows }, painter(wantsColor())),
     "",
     verdict,
+    ...(highest === null ? [] : [workersFor(highest, levels.at(-1) as Level)]),
     inAll === null
       ? "No chunk rate is within the tolerance."
       : `Highest chunk rate to trust, of those tried: ${rate(inAll)} a second in all, ${rate(alone)} on one stream.`,

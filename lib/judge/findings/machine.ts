@@ -1,6 +1,7 @@
 import type { SummarizedCell } from "../../figures/cell-summary.js";
 import type { MeasuredRound } from "../../read/run.js";
-import { bestBy, sumOf } from "../../util/collections.js";
+import { MAX_WORKERS } from "../../schema/settings.js";
+import { bestBy, maxOf, sumOf } from "../../util/collections.js";
 import { medianOf, quantileOf, UNKNOWN } from "../../util/distribution.js";
 import { plural } from "../../util/text.js";
 import { figure, listed, numeral, percent } from "../../util/words.js";
@@ -17,8 +18,21 @@ const LONG_LAG_MS = 200;
 const LOOPBACK_MS = 2;
 /** How long a server may wait for a core on a crowded machine. */
 const CROWDED_WAIT_MS = 100;
-const MORE_ROOM =
-  "Give the client a core of its own, or lower the load; streambench calibrate shows how much this machine can time.";
+/** A process that is to time its streams well needs about as much time again in reserve. */
+const EASY_CPU_PCT = 50;
+
+/** More workers help where a process was busy with its own work, and not where others had its core. */
+function moreRoom({ rounds }: SummarizedCell, overload = 0): string {
+  const workers = maxOf(rounds, ({ line, seconds }) => {
+    const times = Math.max(overload, seconds >= 1 ? (line?.client_cpu_pct ?? 0) / EASY_CPU_PCT : 0);
+    return times > 1 ? Math.ceil(times * (line?.workers ?? 1)) : 0;
+  });
+  const remedy =
+    workers > 0 && workers <= MAX_WORKERS
+      ? `Set workers to at least ${workers}, with a core for each`
+      : "Give the client a core of its own";
+  return `${remedy}, or lower the load; streambench calibrate shows how much one process can time here.`;
+}
 
 /** A sign of a busy client. A `weight` over 1 could have moved a figure. */
 const sign = (value: number | null, most: number, seen: (text: string) => string) => ({
@@ -29,7 +43,7 @@ type Signs = (
   round: MeasuredRound,
   waitMs: number,
   cell: SummarizedCell,
-) => (ReturnType<typeof sign> & { suffices?: true })[];
+) => (ReturnType<typeof sign> & { suffices?: true; isShared?: true })[];
 
 const limitFor = (waitMs: number): number => Math.max(NOISE_MS, MATERIAL_SHARE * waitMs);
 
@@ -46,7 +60,10 @@ const sendSigns: Signs = ({ line, seconds, spans }, waitMs) => {
       100 * MATERIAL_SHARE,
       (pct) => `it left the closed loop idle for ${pct}% of the time`,
     ),
-    sign(line?.send_spread_ms ?? null, spreadLimit, (ms) => `it took ${ms} ms to send a wave`),
+    {
+      ...sign(line?.send_spread_ms ?? null, spreadLimit, (ms) => `it took ${ms} ms to send a wave`),
+      isShared: true,
+    },
   ];
 };
 
@@ -98,6 +115,8 @@ function strainOf(cell: SummarizedCell, hasKernelStamps: boolean, signs: Signs) 
   return {
     evidence: `The client was too busy in ${numeral(strains.length)} of ${plural(rounds.length, "round")}: ${worst.seen()}, against a median ${summary.ttft_ms ? waitName(summary) : "reply time"} of ${figure(waitMs)} ms.`,
     weight: worst.weight,
+    /** So many times the workers would bring it within its limit. */
+    overload: worst.isShared && worst.weight,
   };
 }
 
@@ -121,7 +140,7 @@ function mergedReads(cell: SummarizedCell): Observation | null {
   if (harms.length === 0) return null;
   return {
     evidence: `The client was too busy to read packets one by one: ${harms.join(", and ")}.`,
-    remedy: MORE_ROOM,
+    remedy: moreRoom(cell),
     weight: Math.max(share, late?.weight ?? 0) / DOUBTFUL_SHARE,
   };
 }
@@ -132,7 +151,9 @@ function clientSaturated(cell: SummarizedCell): Observation | null {
   return {
     evidence: `${strain.evidence} Its own delay counts as the server's.`,
     remedy:
-      cell.summary.client === "sdk" ? "Use client: wire, which costs far less than the SDKs." : MORE_ROOM,
+      cell.summary.client === "sdk"
+        ? "Use client: wire, which costs far less than the SDKs."
+        : moreRoom(cell, strain.overload),
     weight: strain.weight,
   };
 }
@@ -142,7 +163,7 @@ function sendsLate(cell: SummarizedCell): Observation | null {
   return (
     strain && {
       evidence: `${strain.evidence} The times are sound, but the server got a gentler or less even load than was asked for.`,
-      remedy: "Give the client a core of its own, or lower the load.",
+      remedy: moreRoom(cell, strain.overload),
       weight: strain.weight,
     }
   );

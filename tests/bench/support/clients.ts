@@ -35,6 +35,13 @@ export const streambenchClient = (settings = {}, name = "streambench") => ({
       .filter(({ ok }) => ok)
       .map((line) => ({ ...line, gaps_ms: gapsOf(times.get(line.round_id + line.stream_index)) }));
   },
+  ownFigures: (job) => {
+    const { loop_lag_p99_ms, loop_lag_max_ms, send_late_p99_ms } = readJsonLines(
+      job.folder,
+      "run/rounds.jsonl",
+    ).at(-1);
+    return { loop_lag_p99_ms, loop_lag_max_ms, send_late_p99_ms };
+  },
 });
 
 /** Bare sockets: the least error that a Node client can have. */

@@ -65,9 +65,9 @@ export async function runClient(client, job) {
 }
 
 /** One run of a client against a simulator of its own, scored against the truth. `busy` loops share the client's cores. */
-export function measure(client, { busy = 0, decodeTokS = PACE.decode_tok_s, ...workload }) {
+export function measure(client, { busy = 0, decodeTokS = PACE.decode_tok_s, server, ...workload }) {
   return inTempFolder(async (folder) => {
-    const simulator = await startPinnedSimulator(folder, { decode_tok_s: decodeTokS });
+    const simulator = await startPinnedSimulator(folder, { decode_tok_s: decodeTokS, ...server });
     const job = { ...WORKLOAD, ...workload, url: simulator.url, folder };
     const loops = Array.from({ length: busy }, () =>
       spawn(...pinned("client", BUSY_LOOP), { stdio: "ignore" }),
@@ -84,6 +84,7 @@ export function measure(client, { busy = 0, decodeTokS = PACE.decode_tok_s, ...w
       ...cpuPerChunk(pairs, truth, usage.samples),
       ...cpuWhileStreaming(pairs, usage.samples, job.streams),
       peak_mb: usage.peak_mb,
+      ...client.ownFigures?.(job),
       ...serverLateness(pairs, decodeTokS),
     };
   });
