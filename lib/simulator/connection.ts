@@ -1,4 +1,6 @@
 import type { Socket } from "node:net";
+import { Duplex } from "node:stream";
+import { type SecureContext, TLSSocket } from "node:tls";
 import { HTTPParser } from "http-parser-js";
 import { now } from "../util/clock.js";
 import type { KernelReader, SocketListener } from "../wire/kernel-reader.js";
@@ -31,23 +33,28 @@ export class Connection implements SocketListener {
   private bodyBytes = 0;
   private readAt = 0;
   private refused = false;
+  private readonly socket: Socket;
+  /** Under TLS, what it has for a socket. */
+  private carrier: Duplex | undefined;
 
   constructor(
-    private readonly socket: Socket,
+    plain: Socket,
     private readonly timeline: Timeline,
     private readonly nextId: () => string,
     private readonly handle: (request: HttpRequest, reply: Reply) => void,
     /** Gives each request the time at which it arrived, however late it is read. */
     kernel?: KernelReader,
+    secureContext?: SecureContext,
   ) {
+    this.socket = secureContext ? this.secured(plain, secureContext) : plain;
     this.parser[HTTPParser.kOnHeadersComplete] = (head) => this.onHead(head);
     this.parser[HTTPParser.kOnBody] = (bytes, _start, length) => this.onBody(bytes, length);
     this.parser[HTTPParser.kOnMessageComplete] = () => this.enqueue();
     // A reset is the client leaving, which "close" reports.
-    socket.on("error", () => {});
-    const watched = kernel?.watch(socket, this, false);
-    if (!watched) socket.on("data", (bytes: Buffer) => this.onPacket(bytes, bytes.length, now())).resume();
-    socket.on("close", () => {
+    plain.on("error", () => {});
+    const watched = kernel?.watch(plain, this, false);
+    if (!watched) plain.on("data", (bytes: Buffer) => this.onPacket(bytes, bytes.length, now())).resume();
+    plain.on("close", () => {
       if (watched) kernel?.unwatch(watched);
       this.reply?.onAbandon?.();
     });
@@ -56,16 +63,29 @@ export class Connection implements SocketListener {
   onPacket(read: Buffer, length: number, t: number): void {
     const [bytes, time] = [Buffer.from(read.subarray(0, length)), t || now()];
     this.timeline.noteArrival(time);
-    this.timeline.soon(() => this.parse(bytes, time));
+    this.timeline.soon(() => {
+      this.readAt = time;
+      if (this.carrier) this.carrier.push(bytes);
+      else this.parse(bytes);
+    });
   }
 
   onClose(): void {
     this.timeline.soon(() => this.socket.destroySoon());
   }
 
-  private parse(bytes: Buffer, time: number): void {
+  /** The plain socket is still read here, so that a request keeps its packet's time. */
+  private secured(plain: Socket, secureContext: SecureContext): Socket {
+    const write = (bytes: Buffer, _: unknown, done: () => void) => plain.write(bytes, done);
+    this.carrier = new Duplex({ read() {}, write });
+    return new TLSSocket(this.carrier, { isServer: true, secureContext })
+      .on("data", (bytes) => this.parse(bytes))
+      .on("error", () => {})
+      .on("close", () => plain.destroy());
+  }
+
+  private parse(bytes: Buffer): void {
     if (this.refused) return;
-    this.readAt = time;
     try {
       if (typeof this.parser.execute(bytes) !== "number") throw new HttpError(400, NOT_HTTP);
     } catch (error) {

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import { constants } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import { createSecureContext } from "node:tls";
 import { describeError, UsageError } from "../util/errors.js";
 import { favourClockThread } from "../util/favour-clock.js";
 import { kernelReader } from "../wire/kernel-reader.js";
@@ -34,7 +35,7 @@ export interface Simulator {
 /** Starts the simulated server in this process, on 127.0.0.1. A simulated GPU in `gpuDir` sets its speed. */
 export async function startSimulator(
   input: SimOptionsInput = {},
-  { port = 0, gpuDir }: { port?: number; gpuDir?: string } = {},
+  { port = 0, gpuDir, tls }: { port?: number; gpuDir?: string; tls?: { key: string; cert: string } } = {},
 ): Promise<Simulator> {
   const options = parseOptions(simOptionsSchema, input);
   await sleep(options.start_ms);
@@ -45,6 +46,7 @@ export async function startSimulator(
   const server = createServer({ noDelay: true, pauseOnConnect: true });
   // A log judges clients, so this process's own waits for a core must stay out of it.
   const kernel = options.log ? await kernelReader() : undefined;
+  const secureContext = tls && createSecureContext(tls);
   let closing: Promise<void> | undefined;
   let crash = () => {};
 
@@ -70,12 +72,19 @@ export async function startSimulator(
     sockets.add(socket.on("close", () => sockets.delete(socket)));
     const handle = (request: HttpRequest, reply: Reply): void =>
       route({ ...request, reply, options, engine, models });
-    new Connection(socket, timeline, nextId, handle, typeof kernel === "object" ? kernel : undefined);
+    new Connection(
+      socket,
+      timeline,
+      nextId,
+      handle,
+      typeof kernel === "object" ? kernel : undefined,
+      secureContext,
+    );
   });
 
   try {
     if (options.log) engine.log = new TruthLog(options.log, engine);
-    return { url: await listen(server, port), close, crashed };
+    return { url: `${tls ? "https" : "http"}://${await listen(server, port)}`, close, crashed };
   } catch (error) {
     await close();
     throw error;
@@ -88,7 +97,7 @@ async function listen(server: Server, port: number): Promise<string> {
     const remedy = "Give another, or 0 for any free one.";
     throw new UsageError(`Cannot listen on port ${port}: ${describeError(error)}. ${remedy}`);
   });
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  return `127.0.0.1:${(server.address() as AddressInfo).port}`;
 }
 
 const SIGNALS = ["SIGINT", "SIGTERM"] as const;

@@ -3,8 +3,9 @@
 // Prints a JSON line a stream, then one line with `cpu_s`. It is made for the simulator's OpenAI chat route.
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { connect } from "node:net";
+import net from "node:net";
 import { setImmediate as yieldToReads } from "node:timers/promises";
+import tls from "node:tls";
 import { createParser } from "eventsource-parser";
 import { HTTPParser } from "http-parser-js";
 import { now } from "../../lib/util/clock.js";
@@ -45,14 +46,17 @@ async function openStream(url, request, maxTokens) {
     if (endsReply(stream)) finish();
   };
   const onread = { buffer: readBuffer, callback: onRead };
-  const socket = connect({ host: url.hostname, port: Number(url.port), noDelay: true, onread });
+  const isSecure = url.protocol === "https:";
+  const socket = (isSecure ? tls : net)
+    .connect({ host: url.hostname, port: Number(url.port), onread })
+    .setNoDelay();
   let finish;
   const ended = new Promise((resolve) => {
     finish = resolve;
   });
   // A refusal has no last chunk, and would be waited on for ever.
   socket.on("close", finish).on("error", finish);
-  await once(socket, "connect");
+  await once(socket, isSecure ? "secureConnect" : "connect");
   return { stream, socket, ended };
 }
 

@@ -15,6 +15,7 @@ import { judgeStartUp, judgeTargets, targetsTable } from "./support/targets.js";
 import { benchTraces } from "./traces.js";
 
 const RUNS = Number(process.env.STREAMBENCH_BENCH_RUNS ?? 3);
+const LONG_CONTEXT = { context_length: 2 ** 18, prefill_tok_s: 1e7 };
 
 /** The clients take turns, so that a slow spell of the machine falls on all alike. */
 async function inTurns(clients, cases) {
@@ -66,7 +67,6 @@ const benchSampling = () =>
 
 /** 256 streams stay open while others' prompts are made and sent. */
 async function benchLarge() {
-  const server = { context_length: 2 ** 18, prefill_tok_s: 1e7 };
   const loads = {
     "20 a second": { load: "poisson", rate: 20, concurrency: undefined, "duration-s": 20, "max-tokens": 640 },
     "3 turns a session": {
@@ -80,7 +80,7 @@ async function benchLarge() {
   const clients = Object.entries(loads).map(([name, load]) =>
     streambenchClient({ ...load, warmup: 0 }, name),
   );
-  const cases = [128, 100_000].map((promptTokens) => ({ streams: 256, promptTokens, server }));
+  const cases = [128, 100_000].map((promptTokens) => ({ streams: 256, promptTokens, server: LONG_CONTEXT }));
   const columns = {
     Load: (row) => row.client,
     "Prompt tokens": (row) => row.promptTokens.toLocaleString("en-US"),
@@ -93,11 +93,43 @@ async function benchLarge() {
   console.log(markdownTable(columns, await inTurns(clients, cases)));
 }
 
+/** Whether workers change a figure, and what a stream costs its worker and the coordinator. */
+async function benchWorkers() {
+  const through = (workers) => streambenchClient({ workers }, String(workers ?? "none"));
+  const alike = await inTurns([undefined, 1, 2, 4].map(through), [{ streams: 256, waves: 3 }]);
+  const figures = {
+    Workers: (row) => row.client,
+    "Median TTFT, ms": (row) => row.ttft_ms.toFixed(2),
+    "Median decode, tok/s": (row) => row.decode_tok_s.toFixed(3),
+    "TTFT error p99, ms": (row) => figure(row.ttft_error_p99_ms),
+    "Gap error p99, ms": (row) => figure(row.gap_error_p99_ms),
+  };
+  const sizes = [
+    { streams: 1024, promptTokens: 128, maxTokens: 64 },
+    { streams: 1024, promptTokens: 128, maxTokens: 512 },
+    { streams: 256, promptTokens: 100_000, maxTokens: 512, server: LONG_CONTEXT },
+  ];
+  const costs = await inTurns(
+    [through(1)],
+    sizes.map((size) => ({ ...size, waves: 4 })),
+  );
+  const aStream = (row, microseconds) => figure((microseconds * row.maxTokens) / 1000);
+  const columns = {
+    Streams: (row) => row.streams,
+    "Prompt tokens": (row) => row.promptTokens,
+    Chunks: (row) => row.maxTokens,
+    "Worker, ms a stream": (row) => aStream(row, row.cpu_us_per_chunk - row.coordinator_us_per_chunk),
+    "Coordinator, ms a stream": (row) => aStream(row, row.coordinator_us_per_chunk),
+  };
+  console.log(`${markdownTable(figures, alike)}\n\n${markdownTable(columns, costs)}`);
+}
+
 const BENCHMARKS = {
   timing: benchTiming,
   fast: benchFast,
   sampling: benchSampling,
   large: benchLarge,
+  workers: benchWorkers,
   memory: benchMemory,
   summarize: benchSummarize,
   traces: benchTraces,

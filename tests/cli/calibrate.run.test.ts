@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { errorsOf } from "../../lib/api/calibrate.js";
+import { workersFor } from "../../lib/cli/commands/calibrate.js";
 import { streambench } from "../helpers/cli.js";
 
 test("errors are distances from the server's own log, and a failed stream is counted", () => {
@@ -46,3 +47,10 @@ test("calibrate measures every stream, and trusts no level that misses the toler
     highest_trusted_chunks_per_s: null,
   });
 });
+
+test.each([
+  [256, 1000, "each 256 streams: workers: 4 for 1,000."],
+  [1024, 1024, "each 1,024 streams: workers: 4 for 4,096."],
+])("with %i streams trusted of %i tried, it says how many workers more need", (trusted, tried, advice) =>
+  expect(workersFor(trusted, tried)).toContain(advice),
+);

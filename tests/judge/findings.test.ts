@@ -408,3 +408,14 @@ test("a queue that grows under a rate is both a want of slots and an overload", 
     "overloaded",
   ]);
 });
+
+test.each([
+  ["a process at 98% of a core", { client_cpu_pct: 98 }, {}, /^Set workers to at least 2,/],
+  ["the busiest of four at 98%", { client_cpu_pct: 98, workers: 4 }, {}, /^Set workers to at least 8,/],
+  ["merged reads at 80%", { client_cpu_pct: 80 }, { ...KERNEL, doubtful_chunks: 5 }, /at least 2,/],
+  ["a wave that took 3 times its limit", { send_spread_ms: 290 }, { ...KERNEL, ttft: 100 }, /at least 3,/],
+  ["lag in an idle process", { client_cpu_pct: 20, loop_lag_p99_ms: 40 }, {}, /^Give the client a core/],
+])("a busy client is told how many workers would help: %s", async (_, roundFields, fields, remedy) => {
+  const { findings } = await summarize(inRounds(roundFields, fields)());
+  expect(findings.map((finding) => finding.remedy)).toEqual([expect.stringMatching(remedy)]);
+});

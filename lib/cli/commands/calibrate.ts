@@ -67,7 +67,7 @@ const COLUMNS: [group: string | undefined, title: string, text: (level: Level) =
 ];
 
 /** With the highest level as its example, or if that was trusted, with a higher one. */
-function workersFor(trusted: number, { concurrency: top }: Level): string {
+export function workersFor(trusted: number, top: number): string {
   const streams = top > trusted ? top : 4 * top;
   return `For more, use a worker and a core for each ${plural(trusted, "stream")}: workers: ${Math.ceil(streams / trusted)} for ${streams.toLocaleString("en-US")}.`;
 }
@@ -91,7 +91,7 @@ function table(accuracy: Accuracy): string {
     ...drawGrid({ columns, rows }, painter(wantsColor())),
     "",
     verdict,
-    ...(highest === null ? [] : [workersFor(highest, levels.at(-1) as Level)]),
+    ...(highest === null ? [] : [workersFor(highest, (levels.at(-1) as Level).concurrency)]),
     inAll === null
       ? "No chunk rate is within the tolerance."
       : `Highest chunk rate to trust, of those tried: ${rate(inAll)} a second in all, ${rate(alone)} on one stream.`,

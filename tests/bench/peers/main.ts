@@ -22,7 +22,7 @@ const options = yargs(hideBin(process.argv))
     streams: {
       default: CASES,
       coerce: (text) => list(text).map(parseCase),
-      describe: "Streams at once; 256+2 puts two busy loops on the client's cores",
+      describe: "Streams at once; 256+2 puts two busy loops on the client's cores, and 256tls uses HTTPS",
     },
     runs: { default: 3, describe: "Runs of each client at each size" },
     waves: {
@@ -48,6 +48,7 @@ async function runOnce(cell) {
       await measure(cell.client, {
         streams: cell.streams,
         busy: cell.busy,
+        isSecure: cell.isSecure,
         waves: options.waves ?? wavesFor(cell.streams),
       }),
     );
@@ -63,7 +64,9 @@ async function runOnce(cell) {
 async function runAll(clients) {
   const deadline = performance.now() + options.minutes * 60_000;
   const cells = options.streams.flatMap((each) =>
-    clients.map((client) => ({ client, ...each, runs: [], failures: 0 })),
+    clients
+      .filter(({ hasTls }) => hasTls || !each.isSecure)
+      .map((client) => ({ client, ...each, runs: [], failures: 0 })),
   );
   for (const cell of cells) await runOnce(cell);
   const repeated = affordable(cells, deadline - performance.now());

@@ -14,6 +14,8 @@ const sdkLoop = () => ({
 /** Each installs what it needs into the folder that it is given, and resolves to a client for `measure`. */
 export const TOOLS = {
   streambench: () => streambenchClient(),
+  // The peers keep their connections.
+  "streambench-reuse": () => streambenchClient({ connection: "reuse" }, "streambench, connection: reuse"),
   floor: floorClient,
   "vllm-rust": vllmBenchRust,
   vllm: vllmBenchPython,

@@ -40,6 +40,7 @@ function client(language, program, tokenizer, firstTokenTime) {
       "max-concurrency": job.streams,
       "num-warmups": job.streams,
       "num-prompts": job.streams * job.waves,
+      insecure: job.url.startsWith("https") || undefined,
       "disable-tqdm": true,
       "save-result": true,
       "save-detailed": true,
@@ -47,7 +48,7 @@ function client(language, program, tokenizer, firstTokenTime) {
     }),
   ];
   const read = (job) => records(readJson(job.folder, "vllm.json"), firstTokenTime);
-  return { name: `vllm bench ${VERSION}, ${language}`, role: "peer", command, env: ENV, read };
+  return { name: `vllm bench ${VERSION}, ${language}`, role: "peer", hasTls: true, command, env: ENV, read };
 }
 
 function records(result, firstTokenTime) {

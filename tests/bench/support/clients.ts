@@ -12,6 +12,7 @@ export const flags = (options) =>
 export const streambenchClient = (settings = {}, name = "streambench") => ({
   name,
   role: "ours",
+  hasTls: true,
   command: (job) => [
     ...built("bin/streambench.js"),
     "run",
@@ -48,6 +49,7 @@ export const streambenchClient = (settings = {}, name = "streambench") => ({
 export const floorClient = () => ({
   name: "bare-socket floor",
   role: "floor",
+  hasTls: true,
   command: (job) => [
     ...script(new URL("../floor.ts", import.meta.url)),
     ...[job.url, job.streams, job.maxTokens, job.waves + 1, job.promptTokens].map(String),

@@ -13,7 +13,7 @@ import {
   timingErrors,
 } from "./errors.js";
 import { inTempFolder, script } from "./files.js";
-import { PACE, startPinnedSimulator } from "./simulator.js";
+import { PACE, startPinnedSimulator, trusting } from "./simulator.js";
 
 export const WORKLOAD = { model: "sim", promptTokens: 128, maxTokens: 128, waves: 1 };
 /** One stall of the machine covers a whole small wave, and would pass for the median. */
@@ -26,12 +26,12 @@ const BUSY_LOOP = [
   "while [ -d /proc/$PPID ]; do i=0; while [ $i -lt 9999 ]; do i=$((i+1)); done; done",
 ];
 
-/** `256+2` is 256 streams beside two busy loops. */
+/** `256+2` is 256 streams beside two busy loops, and `256tls` is 256 over HTTPS. */
 export function parseCase(text) {
-  const [streams, busy = 0] = String(text).split("+").map(Number);
-  return { streams, busy };
+  const [streams, busy = 0] = String(text).replace(/tls$/, "").split("+").map(Number);
+  return { streams, busy, isSecure: String(text).endsWith("tls") };
 }
-export const CASES = "16,256,256+2,1024";
+export const CASES = "16,256,256+2,256tls,1024";
 
 /**
  * Runs a client on the client's cores, and returns its records and what it used.
@@ -48,7 +48,13 @@ export async function runClient(client, job) {
   const files = logs.map((path) => openSync(path, "w"));
   const child = spawn(...pinned("client", client.command(job)), {
     cwd: job.folder,
-    env: { ...process.env, XDG_STATE_HOME: join(job.folder, "state"), NO_COLOR: "1", ...client.env },
+    env: {
+      ...process.env,
+      XDG_STATE_HOME: join(job.folder, "state"),
+      NO_COLOR: "1",
+      ...trusting(job.url, job.folder),
+      ...client.env,
+    },
     stdio: ["ignore", ...files],
     timeout: TIMEOUT_MS,
   });
@@ -65,9 +71,9 @@ export async function runClient(client, job) {
 }
 
 /** One run of a client against a simulator of its own, scored against the truth. `busy` loops share the client's cores. */
-export function measure(client, { busy = 0, decodeTokS = PACE.decode_tok_s, server, ...workload }) {
+export function measure(client, { busy = 0, decodeTokS = PACE.decode_tok_s, isSecure, server, ...workload }) {
   return inTempFolder(async (folder) => {
-    const simulator = await startPinnedSimulator(folder, { decode_tok_s: decodeTokS, ...server });
+    const simulator = await startPinnedSimulator(folder, { decode_tok_s: decodeTokS, isSecure, ...server });
     const job = { ...WORKLOAD, ...workload, url: simulator.url, folder };
     const loops = Array.from({ length: busy }, () =>
       spawn(...pinned("client", BUSY_LOOP), { stdio: "ignore" }),
@@ -82,6 +88,12 @@ export function measure(client, { busy = 0, decodeTokS = PACE.decode_tok_s, serv
       lost: job.streams * job.waves - pairs.length,
       ...timingErrors(pairs),
       ...cpuPerChunk(pairs, truth, usage.samples),
+      coordinator_us_per_chunk: cpuPerChunk(
+        pairs,
+        truth,
+        usage.samples.map(({ t, own_cpu_s }) => ({ t, cpu_s: own_cpu_s })),
+      ).cpu_us_per_chunk,
+      ...ownMedians(records),
       ...cpuWhileStreaming(pairs, usage.samples, job.streams),
       peak_mb: usage.peak_mb,
       ...client.ownFigures?.(job),
@@ -89,6 +101,17 @@ export function measure(client, { busy = 0, decodeTokS = PACE.decode_tok_s, serv
     };
   });
 }
+
+const ownMedians = (records) =>
+  Object.fromEntries(
+    ["ttft_ms", "decode_tok_s"].map((name) => [
+      name,
+      quantileOf(
+        records.map((record) => record[name]),
+        0.5,
+      ),
+    ]),
+  );
 
 /** Each measure's median over `runs`, and the sum of the streams that were lost. */
 export function medianOfRuns(runs) {

@@ -6,14 +6,14 @@ import { now } from "#built/lib/util/clock.js";
 const INTERVAL_MS = 50;
 
 // A thread that has ended keeps its last reading.
-const cpuNsByThread = new Map();
+const threads = new Map();
 
 /** Notes the CPU time of each thread under `pid`, and returns each process's memory. */
 function visit(pid) {
   try {
     const children = readdirSync(`/proc/${pid}/task`).flatMap((thread) => {
       const read = (name) => readFileSync(`/proc/${pid}/task/${thread}/${name}`, "utf8");
-      cpuNsByThread.set(thread, Number.parseInt(read("schedstat"), 10));
+      threads.set(thread, { pid, seconds: Number.parseInt(read("schedstat"), 10) / 1e9 });
       return read("children").split(" ").filter(Boolean);
     });
     return [memoryOf(pid), ...children.flatMap(visit)];
@@ -36,7 +36,11 @@ const samples = [];
 let peakBytes = 0;
 while (existsSync(`/proc/${pid}`)) {
   const processes = visit(pid);
-  samples.push({ t: now(), cpu_s: sum([...cpuNsByThread.values()]) / 1e9 });
+  const all = [...threads.values()];
+  const [cpu_s, own_cpu_s] = [all, all.filter((thread) => thread.pid === pid)].map((some) =>
+    sum(some.map(({ seconds }) => seconds)),
+  );
+  samples.push({ t: now(), cpu_s, own_cpu_s });
   // A tool's processes map the same libraries, so those count once.
   const total = sum(processes.map(({ own }) => own)) + Math.max(...processes.map(({ shared }) => shared));
   peakBytes = Math.max(peakBytes, total, ...processes.map(({ peak }) => peak));

@@ -17,8 +17,13 @@ export function markdownTable(columns, rows) {
   return [headings, widths.map((width) => "-".repeat(width)), ...body].map(line).join("\n");
 }
 
-export const caseName = ({ streams, busy, decodeTokS }) =>
-  [streams?.toLocaleString("en-US"), decodeTokS && `at ${figure(decodeTokS)} tok/s`, busy && "(busy core)"]
+export const caseName = ({ streams, busy, isSecure, decodeTokS }) =>
+  [
+    streams?.toLocaleString("en-US"),
+    decodeTokS && `at ${figure(decodeTokS)} tok/s`,
+    busy && "(busy core)",
+    isSecure && "(TLS)",
+  ]
     .filter(Boolean)
     .join(" ");
 

@@ -21,8 +21,8 @@ const TARGETS = [
   ["p99 gap error ≤ 0.3 ms", "gap_error_p99_ms", HARDEST, fixed(0.3)],
   ["Median decode error ≤ 0.1%", "decode_error_p50_pct", ALL, fixed(0.1)],
   ["CPU a chunk ≤ twice the floor's", "cpu_us_per_chunk", ALL, twiceFloor],
-  ["CPU a chunk ≤ 1.25 times the best peer's", "cpu_us_per_chunk", [1024], ofBestPeer(1.25)],
-  ["The same while streaming", "streaming_us_per_chunk", [1024], ofBestPeer(1.25)],
+  ["CPU a chunk ≤ 1.2 times the best peer's", "cpu_us_per_chunk", [1024], ofBestPeer(1.2)],
+  ["The same while streaming", "streaming_us_per_chunk", [1024], ofBestPeer(1.2)],
   ["Memory ≤ 300 MB", "peak_mb", [1024], fixed(300)],
 ];
 
@@ -31,7 +31,7 @@ export function judgeTargets(rows) {
   return TARGETS.flatMap(([target, key, sizes, limitFrom]) =>
     sizes.map(parseCase).flatMap(({ streams, busy }) => {
       const own = rows.filter(
-        (row) => row.streams === streams && (row.busy ?? 0) === busy && !row.decodeTokS,
+        (row) => row.streams === streams && (row.busy ?? 0) === busy && !row.decodeTokS && !row.isSecure,
       );
       const withRole = (role) => own.filter((row) => row.role === role);
       const best = (role) => {
@@ -42,7 +42,7 @@ export function judgeTargets(rows) {
       };
       const limit = limitFrom({ floor: best("floor"), bestPeer: best("peer") });
       return withRole("ours").map((row) => ({
-        target,
+        target: `${target} (${row.client})`,
         streams,
         busy,
         ours: row[key],
