@@ -118,8 +118,7 @@ export class Worker<Service> {
     // Its pipes may outlast it, as they do when ssh leaves a shared connection behind.
     this.child.subprocess.once("exit", async (exitCode, signal) => {
       await within(0.5, this.child.ended);
-      const words = clip(this.lastWords.trim().split("\n").slice(-3).join(" "), 400).replace(/\.$/, "");
-      this.lose(`${exitText({ exitCode, signal })}${words && `: ${words}`}`);
+      this.lose(exitText({ exitCode, signal }));
       onGreeting();
     });
     this.ready = this.begin(greeted, role, setup);
@@ -175,13 +174,14 @@ export class Worker<Service> {
       ? own.version === VERSION
         ? "A launcher must start one worker and pass its standard input on, as docker and kubectl do with -i"
         : `Install ${VERSION} there`
-      : `The launcher must need no password, and streambench ${VERSION} must be on the PATH there. Or end it with the whole command: … /path/to/streambench worker`;
+      : `The launcher must need no password and wait in no queue, and streambench ${VERSION} must be on the PATH there. Or end it with the whole command: … /path/to/streambench worker`;
     throw new WorkerLost(`${this.lost?.message}. ${remedy}.`);
   }
 
   private lose(cause: string): void {
     if (this.lost) return;
-    const lost = new WorkerLost(`${this.name} ${cause}`);
+    const words = clip(this.lastWords.trim().split("\n").slice(-3).join(" "), 400).replace(/\.$/, "");
+    const lost = new WorkerLost(`${this.name} ${cause}${words && `: ${words}`}`);
     this.end(lost);
     this.onLost?.(lost);
   }

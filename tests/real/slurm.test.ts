@@ -4,7 +4,7 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { summarize } from "../../lib/api/summarize.js";
 import { BIN, binIn, ROOT, streambench, tempFolder } from "../helpers/cli.js";
-import { BRIEF, processesIn, readRun, startRun } from "../helpers/runs.js";
+import { BRIEF, processesIn, readRun } from "../helpers/runs.js";
 import { startSlurm } from "./support/slurm.js";
 
 // As root, with Debian's slurm-wlm and munge installed.
@@ -45,15 +45,21 @@ test.runIf(WANTED)("the sbatch script runs as a job array (STREAMBENCH_TEST_SLUR
 
 test.runIf(WANTED)("srun starts the workers, and is refused where it starts several at once", async () => {
   const cwd = tempFolder();
-  const env = { ...(await startSlurm(tempFolder())), PATH: `${binIn(cwd)}:${process.env.PATH}` };
-  const start = (command, out) => {
-    const config = { backend: "sim", concurrency: 6, repeats: 2, workers: { count: 2, command } };
-    return startRun(cwd, config, ["--out", out], { env });
+  const env = {
+    ...(await startSlurm(tempFolder())),
+    XDG_STATE_HOME: join(cwd, "state"),
+    PATH: `${binIn(cwd)}:${process.env.PATH}`,
   };
-  const { exitCode, stderr } = await start("srun -n1", "run");
+  const start = (command, out) => {
+    const config = { ...BRIEF, backend: "sim", concurrency: 6, repeats: 2, workers: { count: 2, command } };
+    writeFileSync(join(cwd, "arms.json"), JSON.stringify(config));
+    const job = "--ntasks=2 --mem-per-cpu=1G --gpus=1".split(" ");
+    return execa({ cwd, env, reject: false })`salloc ${job} streambench run arms.json --out ${out}`;
+  };
+  const { exitCode, stderr } = await start("srun -N1 -n1 --exact --gres=none", "run");
   expect(exitCode, stderr).toBe(0);
   const { streams } = readRun(join(cwd, "run"));
   expect(streams.map(({ ok, worker }) => ok && worker).sort()).toEqual([0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1]);
   expect(processesIn(cwd)).toEqual([]);
-  expect((await start("srun -n2 --overcommit", "twice")).stderr).toContain("started several processes");
+  expect((await start("srun --overlap", "twice")).stderr).toContain("started several processes");
 });

@@ -40,7 +40,7 @@ export async function startSlurm(folder) {
     SlurmdParameters: "config_overrides",
     SelectType: "select/cons_tres",
     GresTypes: "gpu",
-    NodeName: `${node} NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:2`,
+    NodeName: `${node} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4000 Gres=gpu:2`,
     PartitionName: `all Nodes=${node} Default=YES State=UP`,
   };
   writeFileSync(
