@@ -70,8 +70,11 @@ export function watchSilence(channel: Channel, onSilence: () => void, onBeat?: (
 }
 
 /** A launcher may name the program itself, where that is not on the PATH. */
-const commandOf = (launcher: string[]): string[] =>
-  /streambench\S* worker$/.test(launcher.join(" ")) ? launcher : [...launcher, "streambench", "worker"];
+function commandOf(launcher: string[]): string[] {
+  if (/streambench\S* worker$/.test(launcher.join(" "))) return launcher;
+  const isNamed = /(^|\/bin\/)streambench(\.js)?$/.test(launcher.at(-1) as string);
+  return [...launcher, ...(isNamed ? [] : ["streambench"]), "worker"];
+}
 
 /** The coordinator's end of a `streambench worker`, which ends when its input closes. */
 export class Worker<Service> {
@@ -174,16 +177,18 @@ export class Worker<Service> {
       ? own.version === VERSION
         ? "A launcher must start one worker and pass its standard input on, as docker and kubectl do with -i"
         : `Install ${VERSION} there`
-      : `The launcher must need no password and wait in no queue, and streambench ${VERSION} must be on the PATH there. Or end it with the whole command: … /path/to/streambench worker`;
+      : `A launcher is a whole command, such as ssh box. It must need no password and wait in no queue, and streambench ${VERSION} must be on the PATH there. Or end it with the whole command: … /path/to/streambench worker`;
     throw new WorkerLost(`${this.lost?.message}. ${remedy}.`);
   }
 
-  private lose(cause: string): void {
-    if (this.lost) return;
+  /** Gives it up, which closes its input. */
+  lose(cause: string): WorkerLost {
+    if (this.lost) return this.lost;
     const words = clip(this.lastWords.trim().split("\n").slice(-3).join(" "), 400).replace(/\.$/, "");
     const lost = new WorkerLost(`${this.name} ${cause}${words && `: ${words}`}`);
     this.end(lost);
     this.onLost?.(lost);
+    return lost;
   }
 
   private end(cause: WorkerLost): void {

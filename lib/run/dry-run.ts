@@ -5,6 +5,7 @@ import { smiCommands } from "../host/gpu/nvidia-smi.js";
 import { generatesText, isManaged, isSimulated, roundSize, type Settings } from "../plan/cell.js";
 import { readHistory } from "../store/history.js";
 import { locateFolder } from "../store/locate.js";
+import { unique } from "../util/collections.js";
 import { plural } from "../util/text.js";
 import { showUrl } from "../util/url.js";
 import { loadPlan } from "./load-plan.js";
@@ -60,6 +61,9 @@ export async function dryRun(
     `${plural(arms.size, "arm")}, ${plural(cells.length, "cell")}, ${plural(rounds, "round")}, ` +
       `${plural(sum(sizes), "stream")}${timed}, ${plural(starts, "server start")}.`,
     ...schedule.questions(),
+    ...unique(
+      cells.flatMap(({ settings }) => placesOf(settings, (argv) => joinCommand(secrets.hideCommand(argv)))),
+    ),
     ...(further.size > 0
       ? [
           `The steps above are those that are known now. At most ${plural(rounds + sum([...further.values()]), "round")} will run.`,
@@ -72,6 +76,15 @@ export async function dryRun(
     ...(history.earlier ? [`${total - rounds} of ${plural(total, "round")} are already done.`] : []),
     ...(isSeedFixed ? [] : [`A run draws another order, unless you add --plan-seed ${history.plan_seed}.`]),
   ];
+}
+
+function placesOf({ arm, workers, server_host }: Settings, shown: (argv: string[]) => string): string[] {
+  const launchers = unique(workers?.map(shown) ?? []).filter(Boolean);
+  return [
+    workers &&
+      `The load is sent by ${plural(workers.length, "worker")}${launchers.length > 0 ? `, through: ${launchers.join("; ")}` : ""}.`,
+    server_host && `The server, caps and readings of ${arm} are behind: ${shown(server_host)}.`,
+  ].filter((line) => line !== null);
 }
 
 function describe(step: Step, roundNumber: number): Said[] {

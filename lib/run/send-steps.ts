@@ -11,7 +11,6 @@ import type { StreamLine } from "../schema/stream-line.js";
 import { CacheWatch } from "../send/cache-watch.js";
 import type { Client } from "../send/client.js";
 import { Crew, type CrewFigures } from "../send/crew.js";
-import type { Post } from "../send/desk.js";
 import { awaitRetryAfter, GiveUp, ServerLost, whileBusy } from "../send/failures.js";
 import { LineFormat } from "../send/lines.js";
 import { Round, type RoundOutcome, type RoundSetup } from "../send/round.js";
@@ -323,10 +322,11 @@ export class SendSteps {
     const { gpus } = this.machine.demandOf(cell.settings);
     const simulated = isSimulated(cell.settings) || gpus.some(({ record }) => record.simulated);
     const details = DETAIL_NAMES.filter((name) => isMeasured && cell.settings[DETAILS[name]]);
-    const run = (posts?: Post[]) =>
+    const run = (crew?: Pick<RoundSetup, "posts" | "pauses">) =>
       new Round({
         client,
-        posts,
+        ...crew,
+        isSpoilt: () => this.machine.farOf(cell.settings)?.isLinked === false,
         workload,
         format,
         labels: { ...labels, cell: cell.key, simulated },

@@ -44,7 +44,7 @@ export class SendingService implements SendingWorker {
   }
 
   onOrder(order: Order): void {
-    this.sender?.obey(order);
+    this.sender?.halt();
     if (order === "abort") this.stopper.abort();
   }
 

@@ -14,10 +14,12 @@ import type { Client } from "./client.js";
 import { ClientLoad } from "./client-load.js";
 import type { Job, Order, Post, SenderOutcome } from "./desk.js";
 import { GiveUp } from "./failures.js";
-import type { RoundOutcome } from "./round.js";
+import type { RoundOutcome, RoundSetup } from "./round.js";
 
 /** How long the word to begin may take to reach a worker, besides its round trips. */
 const LEAD_S = 0.005;
+/** How long a run that is stopped waits for a worker's last lines. */
+const STOPPING_S = 5;
 
 /** What a worker needs to send for a cell. */
 export interface Assignment {
@@ -90,7 +92,7 @@ export class Crew {
       if (failure)
         throw new GiveUp(
           "arm",
-          `${worker.name} cannot reach the server: ${failure}. Give a url that every worker reaches.`,
+          `${worker.name} cannot reach the server: ${failure}. Every worker must reach url, and trust its certificate.`,
           false,
         );
       member.url = url;
@@ -104,7 +106,7 @@ export class Crew {
   async send(
     client: Client,
     { shape, lanes, sizes }: Workload,
-    run: (posts: Post[]) => Promise<RoundOutcome>,
+    run: (crew: Pick<RoundSetup, "posts" | "pauses">) => Promise<RoundOutcome>,
   ): Promise<RoundOutcome & { crewFigures: CrewFigures }> {
     const members = (await this.prepare(client)).slice(0, shape === "schedule" ? undefined : lanes);
     const offsets = () => Promise.all(members.map(({ worker }) => worker.offset()));
@@ -113,11 +115,11 @@ export class Crew {
       member.sizes = sizes;
     }
     const before = await offsets();
-    // A coordinator that stands still deals no sessions.
     const own = new ClientLoad();
     own.resume();
     const posts = members.map(({ worker }, at) => postOf(worker, at, client, before[at] as Offset));
-    const outcome = await run(posts).finally(() => own.pause());
+    const outcome = await run({ posts, pauses: own.pauses }).finally(() => own.pause());
+    if (outcome.counts.failed > 0 && !outcome.counts.server_lost) await requireReach(members, client);
     const bounds = (await offsets()).map((after, at) => boundOf(before[at] as Offset, after));
     outcome.clientFigures.client_cpu_s += own.figures().client_cpu_s;
     return {
@@ -132,6 +134,15 @@ export class Crew {
   }
 }
 
+/** Failures are not the server's where the coordinator reaches it, and a worker no longer does. */
+async function requireReach(members: Member[], client: Client): Promise<void> {
+  const failures = await Promise.all(
+    members.map(({ worker }) => worker.service.prepare(assignmentOf(client))),
+  );
+  const at = failures.findIndex(Boolean);
+  if (at >= 0) throw (members[at] as Member).worker.lose(`could no longer reach the server: ${failures[at]}`);
+}
+
 const assignmentOf = ({ settings, address, links }: Client): Assignment => ({
   settings: { ...settings, api_key_env: null, headers: address.headers },
   pool: links.generation,
@@ -143,13 +154,20 @@ function postOf(
   client: Client,
   { offsetS, boundS }: Offset,
 ): Post {
+  let impatience: NodeJS.Timeout | undefined;
   return {
     fields: { worker: index, host: worker.greeting.machine.host },
     leadS: LEAD_S + 4 * boundS,
     send(job, desk) {
       worker.listener = desk;
-      return worker.service.send(assignmentOf(client), { ...job, offsetS });
+      return worker.service
+        .send(assignmentOf(client), { ...job, offsetS })
+        .finally(() => clearTimeout(impatience));
     },
-    order: (order) => worker.service.onOrder(order),
+    order(order) {
+      worker.service.onOrder(order);
+      if (client.signal.aborted)
+        impatience ??= setTimeout(() => worker.lose("did not stop"), 1000 * STOPPING_S).unref();
+    },
   };
 }

@@ -50,6 +50,7 @@ export class Dealer {
   readonly starts: Barrier<void, number>;
   private readonly dealt: Session[][];
   private turn = 0;
+  private sessionsLeft: number;
   private taking: Promise<unknown> = Promise.resolve();
 
   /** `leadS` is how long the word to begin may take to reach every sender. */
@@ -59,7 +60,7 @@ export class Dealer {
     leadS: number,
     private readonly isStopped: () => boolean,
   ) {
-    this.requestsLeft = workload.requests ?? Number.POSITIVE_INFINITY;
+    this.requestsLeft = this.sessionsLeft = workload.requests ?? Number.POSITIVE_INFINITY;
     this.dealt = Array.from({ length: senders }, () => []);
     this.waves = new Barrier(senders, (ends) => this.nextWave(ends));
     this.starts = new Barrier(senders, () => {
@@ -81,6 +82,7 @@ export class Dealer {
     // Past a closed loop's first burst, a session goes to the lane that is free.
     const goesToAsker = this.workload.shape === "closed" && this.origin !== undefined;
     while (own.length === 0) {
+      if (this.sessionsLeft-- <= 0) return null;
       const { done, value } = await this.workload.sessions.next();
       if (done) return null;
       this.dealt[goesToAsker ? sender : this.turn++ % this.dealt.length]?.push(value);

@@ -14,8 +14,6 @@ export interface Job extends Pick<Workload, "purpose" | "shape" | "hasDeadline">
   senders: number;
   /** Null without a limit. */
   durationS: number | null;
-  /** The round has a number of requests, so each must be claimed. */
-  isCounted: boolean;
   counterSource: Counter["source"] | null;
   /** How far its clock is ahead of the round's, on which all that they tell each other is. Null in the round's own process. */
   offsetS: number | null;
@@ -56,8 +54,6 @@ export interface Desk {
   /** Waits for all senders. Then no stream is open. */
   quiet(): Promise<void>;
   next(sender: number): Promise<Session | null>;
-  /** False once the round's requests are used up. */
-  claim(): Promise<boolean>;
   encode(text: string): Promise<unknown[]>;
   /** From a worker, the pieces are in Base64. */
   saveAudio(id: number, pieces: (Buffer | string)[]): Promise<void>;
@@ -67,8 +63,8 @@ export interface Desk {
   onRest(id: number, rest: Rest): void;
 }
 
-/** To a sender: send no more; the last request has been claimed; or end the open streams too. */
-export type Order = "halt" | "spent" | "abort";
+/** To a sender: send no more, or end the open streams too. */
+export type Order = "halt" | "abort";
 
 export interface SenderOutcome {
   clientFigures: ClientFigures;

@@ -17,6 +17,7 @@ import type { Desk, Ended, Order, Post, Rest, SenderOutcome, WaveEnd } from "./d
 import { blamesServer } from "./failures.js";
 import { LINE_BYTES, MAX_HELD_BYTES } from "./late-lines.js";
 import type { LineFormat } from "./lines.js";
+import type { PauseWatch } from "./pause-watch.js";
 import { noteRetryAfter } from "./retry-after.js";
 import { Sender } from "./sender.js";
 
@@ -28,6 +29,10 @@ export interface RoundSetup {
   workload: Workload;
   /** Its workers. Without any, this process sends. */
   posts?: Post[];
+  /** With workers, of this process, which deals them no sessions while it stands still. */
+  pauses?: PauseWatch;
+  /** Something else has made the round worthless. */
+  isSpoilt?(): boolean;
   format: LineFormat;
   labels: Pick<StreamLine, "round_id" | "cell" | "repeat" | "simulated"> & Partial<StreamLine>;
   /** Where `save_audio` keeps its files. */
@@ -107,7 +112,7 @@ export class Round implements Desk {
     const { counts, posts } = this;
     const { signal } = this.client;
     const { workload, labels, counter, onLine } = this.setup;
-    const { purpose, shape, hasDeadline, durationS, requests } = workload;
+    const { purpose, shape, hasDeadline, durationS } = workload;
     const job = {
       purpose,
       shape,
@@ -115,7 +120,6 @@ export class Round implements Desk {
       roundId: labels.round_id,
       senders: posts.length,
       durationS: Number.isFinite(durationS) ? durationS : null,
-      isCounted: requests !== undefined,
       counterSource: counter?.source ?? null,
     };
     const failures: unknown[] = [];
@@ -163,12 +167,6 @@ export class Round implements Desk {
     return this.dealer.take(sender);
   }
 
-  async claim(): Promise<boolean> {
-    if (this.dealer.requestsLeft <= 0) return false;
-    if (--this.dealer.requestsLeft === 0) this.order("spent");
-    return true;
-  }
-
   encode(text: string): Promise<unknown[]> {
     return (this.setup.counter as Counter).encode(text).catch((error) => {
       // The server's words may repeat the text.
@@ -190,6 +188,8 @@ export class Round implements Desk {
   onSent(id: number, spans?: Span[]): void {
     const cacheable = spans ? this.passages.add(spans) : undefined;
     this.pending.set(id, { stream_index: this.counts.streams++, cacheable } as Pending);
+    // Asking before each send would add a round trip to it. So workers may send a few turns more, until they hear.
+    if (--this.dealer.requestsLeft === 0) this.order("halt");
   }
 
   onEnded(id: number, ended: Ended): void {
@@ -198,6 +198,7 @@ export class Round implements Desk {
     const line = this.lineOf(fields, headers);
     Object.assign(line, this.posts[id % this.posts.length]?.fields);
     line.stream_index = own.stream_index;
+    if (this.setup.pauses?.pause) line.client_paused = true;
     const { cacheable_tokens: ofAll, ...remembered } = request ? this.client.remember(request, fields) : {};
     // What the session has sent, or what anything has.
     const cacheable = [line.cacheable_tokens, own.cacheable, ofAll].flatMap((tokens) => tokens ?? []);
@@ -221,7 +222,7 @@ export class Round implements Desk {
   }
 
   private order(order: Order): void {
-    this.isHalted ||= order !== "spent";
+    this.isHalted = true;
     for (const post of this.posts) post.order(order);
   }
 
@@ -237,14 +238,15 @@ export class Round implements Desk {
   private account(line: StreamLine): void {
     const { counts } = this;
     // The round will not count. A warm-up would still warm.
-    if (line.client_paused && line.purpose === "measured" && !this.isHalted) this.order("halt");
+    const isSpoilt = (line.client_paused && line.purpose === "measured") || this.setup.isSpoilt?.();
+    if (isSpoilt && !this.isHalted) this.order("halt");
     counts.t_start = Math.min(counts.t_start, line.t_send);
     counts[line.ok ? "ok" : "failed"]++;
     this.failuresInARow = line.ok ? 0 : this.failuresInARow + 1;
     if (line.ok) return;
     this.lastFailure = line;
     const { durationS, hasDeadline } = this.setup.workload;
-    const isStillSending = (durationS > 0 || hasDeadline) && !this.stopped && this.dealer.requestsLeft > 0;
+    const isStillSending = (durationS > 0 || hasDeadline) && !this.stopped;
     if (!isStillSending || this.failuresInARow < FAILURES_BEFORE_DOUBT) return;
     // Behind a long queue, a request of ours would time out on a sound server too.
     this.doubt ??= this.checkServer(line.error_kind !== "timeout");
@@ -269,6 +271,6 @@ function ownPost({ client, workload }: RoundSetup): Post {
       sender = new Sender(client, workload.sizes, { ...job, offsetS: null }, desk);
       return sender.run();
     },
-    order: (order) => sender?.obey(order),
+    order: () => sender?.halt(),
   };
 }

@@ -9,7 +9,7 @@ import { OpenSession } from "../workload/open-session.js";
 import { endsByItself, isSystem, requestText } from "../workload/request.js";
 import type { Client, ReadyStream } from "./client.js";
 import { ClientLoad } from "./client-load.js";
-import type { Desk, Job, Order, SenderOutcome } from "./desk.js";
+import type { Desk, Job, SenderOutcome } from "./desk.js";
 import { LateLines } from "./late-lines.js";
 import { sendLoad } from "./loads.js";
 import { type Before, reach, type Sending } from "./session.js";
@@ -35,9 +35,8 @@ export class Sender implements Sending {
   readonly clientLoad = new ClientLoad();
   private readonly lines: LateLines;
   private origin = Number.POSITIVE_INFINITY;
-  private readonly counts = { claimed: 0, sent: 0, ended: 0, ok: 0, sessions: 0 };
+  private readonly counts = { sent: 0, ended: 0, ok: 0, sessions: 0 };
   private isHalted = false;
-  private isSpent = false;
 
   constructor(
     readonly client: Client,
@@ -49,8 +48,7 @@ export class Sender implements Sending {
   }
 
   get stopped(): boolean {
-    const { claimed, sent } = this.counts;
-    return this.client.signal.aborted || this.isHalted || (this.isSpent && claimed === sent);
+    return this.client.signal.aborted || this.isHalted;
   }
 
   get traffic(): number {
@@ -67,9 +65,8 @@ export class Sender implements Sending {
   }
 
   /** An abort comes by the client's signal. */
-  obey(order: Order): void {
-    if (order === "spent") this.isSpent = true;
-    else this.isHalted = true;
+  halt(): void {
+    this.isHalted = true;
   }
 
   /** However it ends, every stream has been reported by then. */
@@ -124,12 +121,7 @@ export class Sender implements Sending {
   }
 
   async connect(failure?: Failure): Promise<Link | Failure | null> {
-    if (this.stopped) return null;
-    // Before the answer, which the word that all are claimed may overtake.
-    this.counts.claimed++;
-    if (!this.job.isCounted || (await this.desk.claim())) return failure ?? this.client.connect();
-    this.counts.claimed--;
-    return null;
+    return this.stopped ? null : (failure ?? this.client.connect());
   }
 
   async send(

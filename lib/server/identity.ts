@@ -134,6 +134,7 @@ const identityOf = (record: ServerRecord): Record<string, string | null> => ({
   quantization: record.quantization,
   version: record.version,
   GPU: unique(record.gpus.map(({ name }) => name)).join(" and "),
+  CPU: record.gpus.length > 0 ? null : (record.machine?.cpu ?? null),
 });
 
 /**
@@ -149,6 +150,11 @@ export function sameServer(arm: string, before: ServerRecord, now: ServerRecord,
       `the server's ${name} was ${was[name]} in the earlier rounds, and is now ${is}. Give another --out.`,
     );
   }
+  const [from, to] = [before.machine?.host, now.machine?.host];
+  if (from && to && from !== to && before.gpus.length === 0)
+    log.warn(
+      `${arm} now runs on ${to}, and its earlier rounds on ${from}. Machines differ by a few percent.`,
+    );
   const added = now.gpus.filter(({ uuid }) => !before.gpus.some((gpu) => gpu.uuid === uuid));
   const real = added.filter(({ simulated }) => !simulated);
   if (real.length > 0 && before.gpus.length > 0) {

@@ -260,6 +260,10 @@ const CASES = {
       }),
     },
   },
+  clock_offset: {
+    raises: { "a bound of 200 ms": inRounds({ clock_bound_ms: 200 }) },
+    spares: { "one of 2 ms": inRounds({ clock_bound_ms: 2 }) },
+  },
   rate_unclear: {
     raises: { "long answers": lines({ token_check: "unclear", decode_tok_s: null }) },
     spares: { "one token": lines({ token_check: "unclear", tokens: 1, max_tokens: 1 }) },

@@ -1,5 +1,7 @@
-import { readFileSync } from "node:fs";
+import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { execaSync } from "execa";
 import { median } from "simple-statistics";
 import { expect, test, vi } from "vitest";
@@ -70,11 +72,12 @@ test("waves, closed loops and counted requests are those of one process, and a s
     arms: [
       { arm: "a", requests: 12 },
       { arm: "b", load: "closed", requests: 31, turns: 3 },
+      { arm: "e", load: "closed", requests: 31 },
       { arm: "c", load: "closed", duration_s: 0.3 },
       { arm: "d", concurrency: 2 },
     ],
   });
-  const [waves, counted, timed, narrow] = byArm(streams);
+  const [waves, counted, timed, narrow, single] = byArm(streams);
   const byWave = groupBy(waves, ({ wave }) => wave);
   expect(byWave.map((lines) => [lines.length, lines[0].round_size])).toEqual(
     [5, 5, 2].map((size) => [size, size]),
@@ -84,7 +87,8 @@ test("waves, closed loops and counted requests are those of one process, and a s
       Math.max(...byWave[at].map((line) => line.t_end)),
     );
 
-  expect(sorted(counted.map(({ stream_index }) => stream_index))).toEqual(upTo(31));
+  expect(sorted(single.map(({ prompt_id }) => Number(prompt_id)))).toEqual(upTo(31));
+  expect(sorted(counted.map(({ stream_index }) => stream_index))).toEqual(upTo(Math.max(31, counted.length)));
   for (const session of groupBy(counted, ({ session_id }) => session_id)) {
     expect(session.map(({ turn }) => turn).sort()).toEqual(upTo(session.length));
     expect(new Set(session.map(({ worker }) => worker)).size).toBe(1);
@@ -93,7 +97,9 @@ test("waves, closed loops and counted requests are those of one process, and a s
   expect(Math.max(...timed.map(({ t_send }) => openAt(t_send)))).toBeLessThanOrEqual(5);
   expect(new Set(timed.map(({ prompt_id }) => prompt_id)).size).toBe(timed.length);
   expect(narrow.map(({ worker }) => worker).sort()).toEqual([0, 1]);
-  expect((await summarize(out)).cells.map(({ ok }) => ok).sort()).toEqual([12, 31, timed.length, 2].sort());
+  expect((await summarize(out)).cells.map(({ ok }) => ok).sort()).toEqual(
+    [12, counted.length, timed.length, 2, 31].sort(),
+  );
 });
 
 test("what one worker has sent counts as cacheable for another", async () => {
@@ -230,6 +236,47 @@ test("a worker that dies spoils the round, which is redone", async () => {
   expect(abandoned.map((line) => [line.worker, line.error_kind])).toEqual(Array(2).fill([1, "aborted"]));
 });
 
+test("a coordinator that stands still marks its workers' lines", async () => {
+  const { url } = await simulator();
+  const load = { workers: 2, concurrency: 2, load: "closed", duration_s: 30 };
+  const runner = startRun(tempFolder(), { backend: "vllm", url, ...load }, ["--out", "-"]);
+  await once(runner.stdout, "data");
+  runner.kill("SIGSTOP");
+  await sleep(1200);
+  runner.kill("SIGCONT");
+  const lines = (await runner).stdout.split("\n").map((line) => JSON.parse(line));
+  expect(lines.at(-1).client_paused).toBe(true);
+  expect(lines.at(-1).t_send - lines[0].t_send).toBeLessThan(25);
+});
+
+test("failures of a worker that has lost its way to the server are not the server's", async () => {
+  const cwd = tempFolder();
+  const preload = join(cwd, "cut.cjs");
+  writeFileSync(
+    preload,
+    `const { Socket } = require("net"), { connect } = Socket.prototype;
+    Socket.prototype.connect = function (...args) {
+      const [options] = args.flat();
+      if (require("fs").existsSync("cut") && options.port === Number(process.env.CUT)) options.host = "127.0.0.2";
+      return connect.apply(this, args);
+    };`,
+  );
+  const { url } = await mockServer();
+  const workers = [launcher(), launcher("env", `CUT=${new URL(url).port}`, `NODE_OPTIONS=-r ${preload}`)];
+  const hooks = { after_round: "touch cut" };
+  const { stderr } = await startRun(cwd, {
+    backend: "openai",
+    url,
+    workers,
+    concurrency: 2,
+    repeats: 2,
+    hooks,
+  });
+  expect(stderr).toMatch(/worker 1 .* could no longer reach the server/);
+  const { streams, abandoned } = readRun(join(cwd, "run"));
+  expect([streams.map(({ ok }) => ok), abandoned.length]).toEqual([[true, true], 2]);
+});
+
 test.each(["SIGINT", "SIGKILL"])("a coordinator that gets %s leaves no worker", async (signal) => {
   const { cwd, runner } = await heldRun();
   runner.kill(signal);
@@ -275,6 +322,6 @@ test.each([
 ])("%j is refused", async (config, message) => {
   await expect(dryRun({ backend: "sim", ...config })).rejects.toThrow(message);
   expect(await dryRun({ backend: "sim", concurrency: 16_384, workers: "2" })).toContain(
-    "start  the built-in simulator",
+    "The load is sent by 2 workers.",
   );
 });

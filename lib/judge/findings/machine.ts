@@ -259,10 +259,23 @@ function networkLatency({
   };
 }
 
+function clockOffset({ rounds }: SummarizedCell): Observation | null {
+  const shareIn = ({ line, seconds, spans }: MeasuredRound) =>
+    ((line?.clock_bound_ms ?? 0) * spans.length) / (1000 * seconds) || 0;
+  const worst = bestBy(rounds, shareIn);
+  if (!worst || shareIn(worst) < MATERIAL_SHARE) return null;
+  return {
+    evidence: `Another machine's clock was known only within ${figure(worst.line?.clock_bound_ms as number)} ms, which is ${percent(shareIn(worst))} of a span. Each stream's times are sound, but total throughput and energy may be off by about that much.`,
+    remedy: "Run streambench nearer to its workers and server_host, or use longer rounds.",
+    weight: shareIn(worst),
+  };
+}
+
 export const MACHINE_FINDINGS = {
   network_latency: { inCell: networkLatency },
   client_saturated: { inCell: clientSaturated },
   sends_late: { inCell: sendsLate },
   client_paused: { inCell: clientPaused },
+  clock_offset: { inCell: clockOffset },
   host_busy: { inCell: hostBusy },
 } satisfies Findings;
