@@ -6,6 +6,7 @@ export type * from "./api/run.js";
 export { check, dryRun, run } from "./api/run.js";
 export { type RunStatus, type Status, type StatusOptions, status } from "./api/status.js";
 export {
+  type Price,
   type ResultsInput,
   type Slo,
   type SummarizeOptions,

@@ -1,10 +1,13 @@
 import { type CellRef, cellRef, type MeasuredCell, withVoided } from "../read/run.js";
 import { type CellSettings, loadOf } from "../read/settings.js";
 import { NOT_NUMERIC } from "../read/stream-table.js";
+import type { Price } from "../schema/settings.js";
 import { countOf, groupBy, recordOf, sumOf, tally } from "../util/collections.js";
 import { type Distribution, distributionOf, known } from "../util/distribution.js";
+import { cutOffShare, hasOwnLengths } from "./answers.js";
 import { type Backlog, backlogOf } from "./backlog.js";
 import { type CacheMisses, cacheMissesOf } from "./cache-misses.js";
+import { gpuCountOf } from "./cost.js";
 import { byTurn, type Delivery, deliveryOf, type TurnSummary } from "./delivery.js";
 import { type Estimate, estimateOf, type Interval, intervalOf, roundValues } from "./estimate.js";
 import type { Figure } from "./figure.js";
@@ -28,6 +31,13 @@ const AUDIO_VERDICTS = ["pass", "warn", "fail"] as const;
 
 type Within<Name> = Values<NameWith<{ within: Name }>>;
 type OwnName = Exclude<FigureName, NameWith<{ within: string } | { shape: "tail" }>>;
+
+interface PerAnswer extends Record<"tokens" | "seconds" | "joules", number | null> {
+  /** Of the ok streams, those that the limit ended. */
+  cut_off_share: number;
+  /** `ignore_eos` was false, so arms are judged by these. */
+  own_lengths: boolean;
+}
 
 /** A cell's settings, counts and figures. */
 export type CellFigures = CellRef &
@@ -67,6 +77,14 @@ export type CellFigures = CellRef &
     measured_by: string | null;
     /** By setting, the parts of a default arm name; null for a name of the user's own. */
     name_parts: Record<string, string> | null;
+    /** Means over the answers that the model ended itself. Null where it ended none, and none were asked for. */
+    per_answer: PerAnswer | null;
+    /** Null where it is unknown, and 0 on a machine without any. */
+    gpu_count: number | null;
+    price: Price | null;
+    /** When its first round began. */
+    started_at: string | null;
+    server_version: string | null;
     [name: `header_${string}`]: Distribution;
   };
 
@@ -121,6 +139,8 @@ export function summarizeCell(measured: MeasuredCell): SummarizedCell {
   const intervals = recordOf(COMPARED_NAMES, (name) => intervalOf(estimates[name]));
   const [power, server, lost] = [powerOf(cell), valuesWithin("server"), pooled(cell.crashedRounds)];
   const by_turn = byTurn(cell);
+  const { answer_tokens: tokens, answer_s: seconds, answer_j: joules } = valuesWithin("per_answer");
+  const own_lengths = hasOwnLengths(cell) && cell.okRows.length > 0;
   const summary: CellFigures = {
     ...cellRef(cell),
     ...cell.settings,
@@ -145,6 +165,14 @@ export function summarizeCell(measured: MeasuredCell): SummarizedCell {
     server: Object.values(server).some((value) => value !== null) ? server : null,
     measured_by: cell.source?.tool ?? null,
     name_parts: cell.nameParts,
+    per_answer:
+      own_lengths || seconds !== null
+        ? { tokens, seconds, joules, cut_off_share: cutOffShare(cell), own_lengths }
+        : null,
+    gpu_count: gpuCountOf(cell),
+    price: cell.price,
+    started_at: cell.rounds.flatMap(({ line }) => line?.started_at ?? []).sort()[0] ?? null,
+    server_version: cell.server?.version ?? null,
   };
   return { ...cell, summary, estimates, impossible };
 }
@@ -191,9 +219,9 @@ function headerDistributions({ table, okRows }: MeasuredCell): Record<`header_${
 
 /** A figure as the summary has it, wherever in the cell it stands. A tail has only its estimate. */
 export function valueIn(cell: CellFigures, name: FigureName): Distribution | number | null {
-  const { within, shape } = figureOf(name);
+  const { within, shape, key = name } = figureOf(name);
   if (shape === "tail") return cell.intervals[name as ComparedName]?.estimate ?? null;
-  return ((within ? cell[within] : cell) as Partial<Values<FigureName>> | null)?.[name] ?? null;
+  return ((within ? cell[within] : cell) as Partial<Values<FigureName>> | null)?.[key as FigureName] ?? null;
 }
 
 /** The one number that a table prints of a figure, and that a sentence quotes. */

@@ -32,20 +32,26 @@ export interface Figure {
   /** It is null in cells of the other kind. */
   of?: "text" | "speech";
 
-  /** The five fields from here on come from `ofStreams`, `perSecond`, `perOutput`, `tailOf`, `ofCell` or `sessions.ts`. */
-  shape: "streams" | "rate" | "sessions" | "energy" | "tail" | "cell";
+  /** The five fields from here on come from `ofStreams`, `perSecond`, `perOutput`, `tailOf`, `ofCell` or a file of their own. */
+  shape: "streams" | "rate" | "sessions" | "energy" | "tail" | "cell" | "total" | "answer";
   part?: Part;
   /** What is printed: its value over all of a cell's streams. NaN and null are unknown. */
   value(cell: MeasuredCell): Distribution | number | null | undefined;
   /** A round's value, from which its estimate is made. */
-  ofRound?(cell: MeasuredCell): (round: MeasuredRound) => number;
+  ofRound?(cell: MeasuredCell, among?: (row: number) => boolean): (round: MeasuredRound) => number;
   /** One stream's value, or what it adds to a total. */
   ofStream?(cell: MeasuredCell): RowReader;
   /** What physics allows, by default anything from 0 up. The readings behind it have their own, in `readings.ts`. */
   range?: readonly [least: number, most: number];
 
   /** The object of the summary's cell in which it stands, if not the cell itself. */
-  within?: "power" | "memory" | "server" | "sessions";
+  within?: "power" | "memory" | "server" | "sessions" | "per_answer";
+  /** Its name in that object, where that is not its own. */
+  key?: string;
+  /** It follows from other figures, so `precision` leaves it alone. It is also how different cards compare. */
+  isDerived?: true;
+  /** It rests on energy, though that is not its shape. */
+  needsPower?: true;
   /** Its name in a comparison. With one, it gets an estimate and `compare` judges it. */
   compared?: string;
   /** It counts tokens, so it does not compare across tokenizers. Where it has a like in characters, that name. */
@@ -53,12 +59,20 @@ export interface Figure {
   /** It is a share, shown as a percentage. Any other figure gets three significant digits. */
   percent?: true;
   columns?: Columns;
-  /** The report draws it as boxes, against the load, or against the power cap. */
-  charts?: readonly ("box" | "load" | "cap")[];
+  /** The report draws it as boxes, or against the load, the power cap or one user's speed. */
+  charts?: readonly ("box" | "load" | "cap" | "speed")[];
   /** Its name in the charts' files, where that is not its own. */
   file?: string;
   /** It is shown only for cells in which it tells something. */
-  when?: "no_ttft" | "thinks_first" | "cold" | "stalls" | "positive" | "all_whole";
+  when?:
+    | "no_ttft"
+    | "thinks_first"
+    | "cold"
+    | "stalls"
+    | "positive"
+    | "all_whole"
+    | "own_lengths"
+    | "several_gpus";
   /** What differs in a speech cell. */
   speech?: Partial<Pick<Figure, "label" | "compared" | "columns" | "file">>;
 }

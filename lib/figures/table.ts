@@ -1,5 +1,7 @@
 import type { MeasuredCell } from "../read/run.js";
 import { distributionOf } from "../util/distribution.js";
+import { answerJoules, answerSeconds, answerTokens } from "./answers.js";
+import { perGpu, perKw, perMillion } from "./cost.js";
 import { cacheHitShare } from "./delivery.js";
 import {
   type Columns,
@@ -172,6 +174,63 @@ export const FIGURES = {
     label: "energy of an output token",
     unit: "J/token",
     columns: extra(81, "J a token", "decode"),
+  },
+
+  output_tok_s_per_gpu: {
+    ...perGpu,
+    label: "throughput for each GPU",
+    unit: "tok/s",
+    better: "higher",
+    compared: "tok/s a GPU",
+    columns: main(47, "per GPU", "tok/s"),
+    charts: ["speed"],
+    when: "several_gpus",
+  },
+  output_tok_s_per_kw: {
+    ...perKw,
+    needsPower: true,
+    label: "throughput for each kW",
+    unit: "tok/s",
+    better: "higher",
+    compared: "tok/s a kW",
+    columns: extra(82, "per kW", "tok/s"),
+    charts: ["speed"],
+  },
+  cost_per_million_tokens: {
+    ...perMillion,
+    needsPower: true,
+    label: "cost",
+    unit: "$ a million tokens",
+    better: "lower",
+    compared: "$/M tokens",
+    columns: main(80, "cost", "$/M"),
+    charts: ["speed", "cap"],
+  },
+  answer_tokens: {
+    ...answerTokens,
+    key: "tokens",
+    label: "length of an answer",
+    unit: "tokens",
+    columns: main(1, "an answer", "tokens"),
+  },
+  answer_s: {
+    ...answerSeconds,
+    key: "seconds",
+    label: "time of an answer",
+    unit: "s",
+    better: "lower",
+    compared: "answer s",
+    columns: main(2, "an answer", "s"),
+  },
+  answer_j: {
+    ...answerJoules,
+    needsPower: true,
+    key: "joules",
+    label: "energy of an answer",
+    unit: "J",
+    better: "lower",
+    compared: "answer J",
+    columns: main(3, "an answer", "J"),
   },
 
   user_tok_s: {
@@ -424,7 +483,7 @@ export const CHAR_NAMES = COMPARED_NAMES.filter(
 );
 /** The figures that a comparison rests on, and that `precision` narrows. */
 export const HEADLINE_NAMES = COMPARED_NAMES.filter(
-  (name) => figureOf(name).shape !== "tail" && !CHAR_NAMES.includes(name),
+  (name) => figureOf(name).shape !== "tail" && !figureOf(name).isDerived && !CHAR_NAMES.includes(name),
 );
 
 /** A cell's own figure for its total output, for its energy, and for the pace of one stream. */

@@ -85,7 +85,9 @@ export function leadIn(cells: JudgedCell[], figure: ComparedName): Claim<"lead">
   const isOutrun = ({ cell, obstacle }: Barred) =>
     obstacle.code === "unequal_work" && scoreOf(cell) - scoreOf(best as JudgedCell) > obstacle.explains;
   if (!best || barred.some(isOutrun)) return { kind: "lead", figure, cells: [], estimates: [], barred };
-  const effects = others.map((cell) => effectOf([best], [cell], figure) as Effect);
+  const effects = others.flatMap((cell) => effectOf([best], [cell], figure) ?? []);
+  // Arms that got other prompts have no answers in common.
+  if (effects.length < others.length) return { kind: "lead", figure, cells: [], estimates: [], barred };
   // Three rounds say little about one pair's spread, so the other pairs lend theirs.
   const usual = medianOf(effects, ({ error }) => error);
   const lent = medianOf(effects, ({ df }) => df) * (effects.length - 1) * 0.5;

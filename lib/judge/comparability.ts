@@ -34,6 +34,8 @@ export interface Rule {
   kind: "fault" | "lighter" | "mutual" | "heavier";
   /** The figures that it bears on; by default all. */
   bearsOn?(figure: Figure): unknown;
+  /** Figures that are there to compare across just this difference. */
+  spares?(figure: Figure): unknown;
   /** A reason alone could account for any lead. */
   test(leader: Work, other: Work, figure: Figure | null): Found;
 }
@@ -45,7 +47,8 @@ const CACHED_MARGIN = 0.1;
 /** The default threshold of a verdict, which so much less prefill could reach. */
 const RESENT_MARGIN = 0.02;
 
-const isTotal = ({ shape }: Figure): boolean => shape === "rate" || shape === "energy";
+const isTotal = ({ shape }: Figure): boolean => ["rate", "energy", "total"].includes(shape);
+const isOfAnswers = ({ shape }: Figure): boolean => shape === "answer";
 /** Work that differs by some share moves a figure by less than twice as much. */
 const explainedBy = (own: number, others: number): number => 2 * Math.abs(Math.log(own / others));
 
@@ -198,6 +201,7 @@ export const RULES: Rule[] = [
   {
     code: "unequal_work",
     kind: "lighter",
+    spares: isOfAnswers,
     test: (leader, other) => madeLess(leader, other) && lengths(leader, other),
   },
   {
@@ -226,6 +230,7 @@ export const RULES: Rule[] = [
   {
     code: "unequal_work",
     kind: "mutual",
+    spares: isOfAnswers,
     // Their making passes for waiting, and they count in the totals. A decode speed they move only by their share.
     test(leader, other, judged) {
       const [own, others] = [leader.unseen.mean, other.unseen.mean];
@@ -241,11 +246,11 @@ export const RULES: Rule[] = [
   },
   // Tools differ in their prompts, in their own delays and in what they take for the first token.
   alike(({ tool }) => tool, "was measured by"),
-  alike(({ gpu }) => gpu, "ran on"),
+  { ...alike(({ gpu }) => gpu, "ran on"), spares: ({ shape }) => shape === "total" },
   alike(
     ({ energyScope }) => energyScope,
     "has the energy of",
-    ({ shape }) => shape === "energy",
+    ({ shape, needsPower }) => shape === "energy" || needsPower,
   ),
   ...(["load", "warm_state", "prefix_cache"] as const).map((name) =>
     alike(({ settings }) => settings[name], `had ${name}`),
@@ -291,7 +296,8 @@ export function obstacleBy(
   name: ComparedName | null,
 ): Obstacle | null {
   const figure = name && figureOf(name);
-  const found = !!(!figure || !rule.bearsOn || rule.bearsOn(figure)) && rule.test(leader, other, figure);
+  const isSpared = figure && (rule.spares?.(figure) || (rule.bearsOn && !rule.bearsOn(figure)));
+  const found = !isSpared && rule.test(leader, other, figure);
   if (!found) return null;
   return {
     code: rule.code,
@@ -360,6 +366,13 @@ export function kindsOfWork(cells: JudgedCell[]): Work[] {
   ).map(([work]) => work);
 }
 
+/** Words for the figures that a rule bears on. */
+export function scopeOf({ bearsOn, spares }: Rule, { estimates }: JudgedCell): string {
+  if (bearsOn) return " by the figures that this affects";
+  if (spares?.(figureOf("answer_s")) && estimates.answer_s) return " but by whole answers";
+  return spares?.(figureOf("output_tok_s_per_gpu")) ? " but for each GPU, kW or dollar" : "";
+}
+
 const REMEDY =
   "Give the arms equal work: ignore_eos or a lower max_tokens, prefix_cache: defeat or a server start each, one kind of card, a duration_s of several streams' lives. Across tokenizers, compare chars_per_s.";
 
@@ -378,7 +391,7 @@ export function unequalWork(cells: JudgedCell[]): Seen[] {
           if (!other) return [];
           const { reason } = obstacleBy(rule, workOf([cell]), other, null) as Obstacle;
           const outcome = rule.kind === "mutual" ? "neither can be called better" : "it leads nothing";
-          const evidence = `It ${reason} for ${other.cells[0].arm}, so ${outcome}${rule.bearsOn ? " by the figures that this affects" : ""}.`;
+          const evidence = `It ${reason} for ${other.cells[0].arm}, so ${outcome}${scopeOf(rule, cell)}.`;
           return {
             code: "unequal_work",
             cells: [cellRef(cell)],

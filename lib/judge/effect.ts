@@ -1,4 +1,5 @@
-import { designOf, type Estimate, turnsOf, type Unit, unitsOf } from "../figures/estimate.js";
+import { isFinished } from "../figures/answers.js";
+import { designOf, type Estimate, estimateOf, turnsOf, type Unit, unitsOf } from "../figures/estimate.js";
 import { type LogEstimate, meanEstimate, welchEstimate, withFloor } from "../figures/intervals.js";
 import { type ComparedName, figureOf } from "../figures/table.js";
 import type { RoundPairing } from "../read/run.js";
@@ -17,20 +18,47 @@ export interface Effect extends LogEstimate {
 
 /** The deviation from one start of a server to the next that is assumed of a figure, and of a tail. */
 export const [START_SPREAD, TAIL_START_SPREAD] = [0.02, 0.05];
+export const startSpreadOf = (name: ComparedName): number =>
+  figureOf(name).shape === "tail" ? TAIL_START_SPREAD : START_SPREAD;
 /** With so many runs on the two sides together, their own spread is trusted. */
-const ENOUGH_RUNS = 8;
+export const ENOUGH_RUNS = 8;
 
 export function unitOf(baseline: Cells, candidate: Cells): Effect["unit"] {
   if (baseline.length > 1 || candidate.length > 1) return "run";
   return turnsOf(baseline[0]) || turnsOf(candidate[0]) ? "start" : "round";
 }
 
+/** One prompt's answer is longer than another's, so answers compare only on the prompts that both sides finished. */
+function estimatorFor(
+  baseline: Cells,
+  candidate: Cells,
+  name: ComparedName,
+): (cell: JudgedCell) => Estimate | null {
+  const { shape, ofRound } = figureOf(name);
+  if (shape !== "answer" || ![...baseline, ...candidate].every(({ estimates }) => estimates[name]))
+    return ({ estimates }) => (shape === "answer" ? null : estimates[name]);
+  const [own, others] = [baseline, candidate].map((cells) => new Set(cells.flatMap(finishedPrompts))) as [
+    Set<string>,
+    Set<string>,
+  ];
+  return (cell) => {
+    const isCommon = (row: number) => own.has(promptAt(cell, row)) && others.has(promptAt(cell, row));
+    return estimateOf(cell, cell.rounds.map(ofRound?.(cell, isCommon) ?? Number));
+  };
+}
+
+/** An id tells a prompt only within its file. */
+const promptAt = ({ table, record }: JudgedCell, row: number): string =>
+  `${record?.fingerprints.prompts_file ?? record?.fingerprints.prompt} ${table.promptId.at(row)}`;
+const finishedPrompts = memo((cell: JudgedCell) =>
+  cell.okRows.filter((row) => isFinished(cell, row)).map((row) => promptAt(cell, row)),
+);
+
 /** Null when a side has no estimate of the figure. */
 export function effectOf(baseline: Cells, candidate: Cells, name: ComparedName): Effect | null {
-  const effect = measuredEffect(baseline, candidate, ({ estimates }) => estimates[name]);
+  const effect = measuredEffect(baseline, candidate, estimatorFor(baseline, candidate, name));
   if (!effect || effect.error === null) return effect;
-  const spread = figureOf(name).shape === "tail" ? TAIL_START_SPREAD : START_SPREAD;
-  const startError = spread * startImbalance(baseline, candidate, effect.unit === "start");
+  const startError = startSpreadOf(name) * startImbalance(baseline, candidate, effect.unit === "start");
   if (effect.unit !== "run") {
     const error = Math.hypot(effect.error, startError);
     // The assumed part has no sampling error of its own, which adds degrees of freedom (Satterthwaite).

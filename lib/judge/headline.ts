@@ -1,7 +1,7 @@
 import { mainWorkload, quotedValue } from "../figures/cell-summary.js";
 import { halfWidthOf } from "../figures/sampling.js";
 import { hasTools } from "../figures/stream-values.js";
-import { type ComparedName, figureOf, HEADLINE_NAMES } from "../figures/table.js";
+import { COMPARED_NAMES, type ComparedName, figureOf, HEADLINE_NAMES } from "../figures/table.js";
 import { type CellRef, cellRef } from "../read/run.js";
 import { isJudgedByUser } from "../read/settings.js";
 import { isWindowed } from "../read/windows.js";
@@ -33,7 +33,7 @@ export interface Headline {
   left_out: (CellRef & { reason: string })[];
 }
 
-/** Totals come first. But sessions go by what their users see, and with tools only a reply's time is known of every arm. */
+/** Whole answers come first where they were asked for, and then totals. But sessions go by what their users see, and with tools only a reply's time is known of every arm. */
 function namesFor(cells: JudgedCell[]): ComparedName[] {
   const areAgents = cells.some(({ settings }) => isJudgedByUser(settings));
   const rankOf = (name: ComparedName): number =>
@@ -42,7 +42,12 @@ function namesFor(cells: JudgedCell[]): ComparedName[] {
       : name === "total_s" && cells.some(hasTools)
         ? 2
         : Number(figureOf(name).shape === "rate");
-  return HEADLINE_NAMES.toSorted((a, b) => rankOf(b) - rankOf(a));
+  const ofAnswers = COMPARED_NAMES.filter(
+    (name) =>
+      figureOf(name).shape === "answer" &&
+      cells.every(({ estimates, okRows }) => estimates[name] || okRows.length === 0),
+  );
+  return [...(areAgents ? [] : ofAnswers), ...HEADLINE_NAMES.toSorted((a, b) => rankOf(b) - rankOf(a))];
 }
 
 export function headlinesOf(all: JudgedCell[]): Headline[] {
@@ -63,7 +68,7 @@ export function headlinesOf(all: JudgedCell[]): Headline[] {
   });
 }
 
-function headlineOf(lead: Claim<"lead">): Headline {
+export function headlineOf(lead: Claim<"lead">): Headline {
   const { figure: metric, cells, estimates, barred } = lead;
   const [[best], [ratio], leaders] = [cells, estimates, leadersOf(lead)];
   const quoted = (cell: JudgedCell) => ({

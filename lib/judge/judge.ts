@@ -11,9 +11,11 @@ import { type CellRef, keyOfArm, keyOfCell, type Run, withVoided } from "../read
 import { groupBy, groupMap } from "../util/collections.js";
 import { type Goodput, goodputAnswers } from "./capacity.js";
 import type { CellSummary, JudgedCell } from "./cell.js";
+import { type Cost, costOf } from "./cheapest.js";
 import { unequalWork } from "./comparability.js";
 import { findAll, type Seen } from "./findings/table.js";
 import { type Headline, headlinesOf } from "./headline.js";
+import { type History, historiesOf } from "./history.js";
 import { outsideSearches, type Search, searchesOf } from "./searches.js";
 import { goodputOf, type Slo } from "./slo.js";
 import { type Sweep, sweepsOf } from "./sweeps.js";
@@ -29,6 +31,8 @@ export interface Judgement extends Run<JudgedCell> {
   readonly searches: Search[];
   readonly fidelity: Fidelity[];
   readonly headlines: Headline[];
+  readonly cost: Cost | null;
+  readonly histories: History[];
 }
 
 /** `slo` outranks the one that a run recorded. */
@@ -49,6 +53,8 @@ export function judge(run: Run, slo?: Slo | null): Judgement {
     searches,
     fidelity: fidelityOf(scores, gridded),
     headlines: headlinesOf(gridded),
+    cost: costOf(cells, searches),
+    histories: historiesOf(gridded),
   };
 }
 
@@ -66,7 +72,7 @@ export function judgeCells(
     const voids = foundIn(raw).flatMap((seen) => seen.voids ?? []);
     const cell = voids.length > 0 ? summarizeCell(withVoided(raw, voids)) : raw;
     const asked = given ?? run.files.find(({ run_id }) => run_id === cell.run_id)?.slo;
-    const slo = asked && (asked.ttft_ms ?? asked.decode_tok_s) ? asked : null;
+    const slo = asked && Object.values(asked).some(Boolean) ? asked : null;
     const summary = {
       ...cell.summary,
       slo,

@@ -27,6 +27,8 @@ export interface Trial {
   limits: "kept" | "unclear" | "broken";
   /** Why the two do not compare, said of the cap. */
   obstacle: string | null;
+  /** With a price, by how much a token's cost fell. */
+  cost_saving: Fall | null;
 }
 
 /** A limit binds only under this share of what the card reaches by itself. */
@@ -81,6 +83,7 @@ export function trialOf({ max_slowdown }: SearchRecord, probe: Probe, uncapped: 
     const fall = ratio && fallOf(ratio, signOf(figure));
     return fall ? { ...fall, figure } : [];
   });
+  const [cost] = ratioIn("cost_per_million_tokens")?.estimates ?? [];
   const most = max_slowdown ?? Number.POSITIVE_INFINITY;
   const slowdown = slowdowns.find(({ low }) => low > most) ?? bestBy(slowdowns, ({ high }) => high);
   if (!energy || !saving || !slowdown) return null;
@@ -95,6 +98,7 @@ export function trialOf({ max_slowdown }: SearchRecord, probe: Probe, uncapped: 
     slowdown,
     limits: isBroken ? "broken" : isKept ? "kept" : "unclear",
     obstacle: energy.barred.find((each) => each.cell === cell)?.obstacle.reason ?? null,
+    cost_saving: cost ? fallOf(cost) : null,
   };
 }
 

@@ -10,10 +10,13 @@ import type { RowReader } from "../read/stream-table.js";
 import { countOf, joinLists } from "../util/collections.js";
 import { known, medianOf, quantileOf } from "../util/distribution.js";
 
-/** What a stream must do to be good: TTFT at most, decode speed at least. */
+/** What a stream must do to be good: decode speed at least, and the others at most. */
 export interface Slo {
   ttft_ms?: number;
   decode_tok_s?: number;
+  total_s?: number;
+  /** Of its longest gap. */
+  itl_ms?: number;
 }
 
 export const REQUIRED_SHARE = 0.95;
@@ -65,6 +68,8 @@ export interface CellGoodput {
   decode_p5_tok_s: number | null;
   /** Requests that another tool cut off or did not save. `share_low` counts them as misses. */
   left_out: number;
+  total_p95_s: number | null;
+  itl_max_p95_ms: number | null;
 }
 
 function waitReader(cell: MeasuredCell): RowReader {
@@ -74,16 +79,36 @@ function waitReader(cell: MeasuredCell): RowReader {
   return (row) => fromSchedule(row) || (isHeld(row) ? toCall(row) : numbers.ttft_ms.at(row));
 }
 
+/** Under a rate it counts from the schedule, as the wait does. */
+function totalReader({ table: { numbers } }: MeasuredCell): RowReader {
+  return (row) => numbers.total_s.at(row) + (numbers.t_send.at(row) - numbers.t_scheduled.at(row) || 0);
+}
+
+/** An answer of one token has no gap. */
+function gapReader({ table: { numbers } }: MeasuredCell): RowReader {
+  return (row) => (numbers.completion_tokens.at(row) === 1 ? 0 : numbers.itl_max_ms.at(row));
+}
+
 /** The logarithm of how much of its tightest limit an ok stream uses; NaN when a figure that counts is unknown. */
-export function usedReader(cell: MeasuredCell, { ttft_ms, decode_tok_s }: Slo): RowReader {
+export function usedReader(cell: MeasuredCell, { ttft_ms, decode_tok_s, total_s, itl_ms }: Slo): RowReader {
   const { decode_tok_s: speed, completion_tokens: tokens } = cell.table.numbers;
-  const wait = waitReader(cell);
+  const [wait, total, gap] = [waitReader(cell), totalReader(cell), gapReader(cell)];
+  const use = (limit: number | undefined, read: RowReader, row: number) => (limit ? read(row) / limit : 0);
   // An answer of one token has no decoding to be slow in, and that of a held call is part of its wait.
   const decodeUse = (row: number) =>
     decode_tok_s && tokens.at(row) !== 1 && !(ttft_ms && cell.table.isHeld(row))
       ? decode_tok_s / speed.at(row)
       : 0;
-  return (row) => Math.log(Math.max(ttft_ms ? wait(row) / ttft_ms : 0, decodeUse(row), 1e-9));
+  return (row) =>
+    Math.log(
+      Math.max(
+        use(ttft_ms, wait, row),
+        decodeUse(row),
+        use(total_s, total, row),
+        use(itl_ms, gap, row),
+        1e-9,
+      ),
+    );
 }
 
 /** A stream that lacks a figure of the SLO counts as a miss, so such streams must not by themselves make the cell miss. */
@@ -191,5 +216,7 @@ export function goodputOf(cell: SummarizedCell, slo: Slo): CellGoodput | null {
     ttft_p95_ms: at(slo.ttft_ms, waitReader(cell), REQUIRED_SHARE),
     decode_p5_tok_s: at(slo.decode_tok_s, table.numbers.decode_tok_s.read, 1 - REQUIRED_SHARE),
     left_out: leftOutOf(cell),
+    total_p95_s: at(slo.total_s, totalReader(cell), REQUIRED_SHARE),
+    itl_max_p95_ms: at(slo.itl_ms, gapReader(cell), REQUIRED_SHARE),
   };
 }

@@ -43,6 +43,8 @@ export interface Sweep {
   caps_without_energy_w: number[];
   /** Caps that can be no answer, such as one that was overloaded. */
   caps_left_out: { power_cap_w: number; reason: string }[];
+  /** With a price, the caps that cannot be told from the cheapest. */
+  cheapest_caps_w: number[];
 }
 
 type Group = [JudgedCell, ...JudgedCell[]];
@@ -110,6 +112,7 @@ function sweepFrom(unordered: JudgedCell[]): Sweep {
   );
   for (const cell of cells) if (!usable.includes(cell)) reasons.set(cell, "missed the SLO");
 
+  const cost = leadIn(usable, "cost_per_million_tokens");
   const standings = speeds.map(standingsIn);
   const within = (bound: (standing: { low: number; high: number }) => number) =>
     cells.filter((cell) =>
@@ -136,12 +139,13 @@ function sweepFrom(unordered: JudgedCell[]): Sweep {
     best_efficiency_cap_w: thriftiest.length === 1 && lacking.length === 0 ? (thriftiest[0] as number) : null,
     lowest_cap_within_5pct_w: capOf(likeliest ?? fastest) as number,
     best_throughput_cap_w: capOf(fastest) as number,
-    points: cells.map((cell) => pointOf(cell, [...judged_by, energyName])),
+    points: cells.map((cell) => pointOf(cell, [...judged_by, energyName, cost.figure])),
     judged_by,
     most_efficient_caps_w: thriftiest,
     lowest_caps_within_5pct_w: capsOf(shown ? possible.slice(0, possible.indexOf(shown) + 1) : []),
     has_intervals: [...speeds, energy].every(hasIntervals),
     caps_without_energy_w: capsOf(lacking),
+    cheapest_caps_w: capsOf(cost.cells.length > 1 ? leadersOf(cost) : []),
     caps_left_out: cells.flatMap((cell) => {
       const reason = reasons.get(cell);
       return reason ? { power_cap_w: capOf(cell) as number, reason } : [];

@@ -9,7 +9,9 @@ import {
   type SettingName,
   settingsWhere,
 } from "../schema/settings.js";
+import { unique } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
+import { record } from "../util/loose.js";
 import { snakeCase, suggest } from "../util/spelling.js";
 import { clip, isRecord } from "../util/text.js";
 import type { SettingValues } from "./cell.js";
@@ -32,13 +34,18 @@ export const placed = (place: string | undefined, message: string): string =>
 export function readLeaves(source: ArmsSource, flags: ArmsSource, backends: string[]): Leaf[] {
   const problems: string[] = [];
   const leaves: Leaf[] = [];
-  const overrides = readLevel(flags, flags.content, [], backends, problems).own;
+  const given = Object.entries(flags.content as object);
+  const byKey = given.filter(
+    ([name]) => name.includes(".") && isSettingName(snakeCase(name.replace(/\..*/s, ""))),
+  );
+  const whole = Object.fromEntries(given.filter((entry) => !byKey.includes(entry)));
+  const overrides = readLevel(flags, whole, [], backends, problems).own;
   delete overrides.places.self;
 
   const descend = (content: unknown, path: Path, inherited: Leaf): void => {
     const { own, arms } = readLevel(source, content, path, backends, problems);
     const merged = inherit(inherited, own);
-    if (!arms) leaves.push(inherit(merged, overrides));
+    if (!arms) leaves.push(withKeys(inherit(merged, overrides), byKey, backends, problems));
     for (const [index, child] of (arms ?? []).entries()) {
       if (leaves.length <= MAX_CELLS) descend(child, [...path, "arms", index], merged);
     }
@@ -46,9 +53,36 @@ export function readLeaves(source: ArmsSource, flags: ArmsSource, backends: stri
   descend(source.content, [], { values: {}, places: {} });
 
   if (problems.length === 0) return leaves;
-  const more = problems.length - MAX_PROBLEMS_SHOWN;
-  const shown = problems.slice(0, MAX_PROBLEMS_SHOWN);
+  const more = unique(problems).length - MAX_PROBLEMS_SHOWN;
+  const shown = unique(problems).slice(0, MAX_PROBLEMS_SHOWN);
   throw new UsageError([...shown, ...(more > 0 ? [`… and ${more} more.`] : [])].join("\n"));
+}
+
+/** The key that a setting's short form stands for. */
+const SHORT_FORMS: Partial<Record<SettingName, string>> = {
+  search: "over",
+  fidelity: "reference",
+  workers: "count",
+};
+
+/** Changes single keys of a leaf's settings, such as `server.env.NAME`, and keeps the rest. */
+function withKeys(leaf: Leaf, byKey: [string, unknown][], backends: string[], problems: string[]): Leaf {
+  const put = (above: unknown, [key, ...below]: string[], value: unknown): unknown =>
+    key === undefined ? value : { ...record(above), [key]: put(record(above)[key], below, value) };
+  const changed: SettingValues = {};
+  for (const [path, value] of byKey) {
+    const [setting = "", ...keys] = path.split(".");
+    const name = snakeCase(setting) as SettingName;
+    const [now, short] = [changed[name] ?? leaf.values[name], SHORT_FORMS[name]];
+    changed[name] = put(short && now && !isRecord(now) ? { [short]: now } : now, keys, value);
+  }
+  for (const [name, written] of Object.entries(changed) as [SettingName, unknown][]) {
+    const place = `--set ${name}`;
+    const value = checkValue(name, written, backends, (message) => problems.push(placed(place, message)));
+    leaf.values[name] = withPathsFrom(".", name, value);
+    leaf.places[name] = () => place;
+  }
+  return leaf;
 }
 
 function readLevel(

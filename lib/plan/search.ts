@@ -121,8 +121,8 @@ function refuseUnanswerable({ over, from, to, slo, max_slowdown }: SearchSetting
       "search needs energy, which is not read at telemetry_hz 0. Raise that.",
     ],
     [
-      slo && given.stream === false,
-      "replies that are not streamed cannot be held to an slo. Remove stream: false.",
+      slo && given.stream === false && (slo.ttft_ms ?? slo.decode_tok_s ?? slo.itl_ms),
+      "replies that are not streamed cannot be held to an slo of TTFT, speed or gaps. Remove stream: false, or give only total_s.",
     ],
     [
       slo?.decode_tok_s && (given.backend === "speech" || given.max_tokens === 1),

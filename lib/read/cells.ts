@@ -1,6 +1,7 @@
 import { askedLoad } from "../schema/imported-line.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, RunFile } from "../schema/run-file.js";
+import { price } from "../schema/settings.js";
 import {
   bestBy,
   countOf,
@@ -77,6 +78,7 @@ export function cellsFrom(collector: Collector): { cells: MeasuredCell[]; duplic
       probe: probe ? { chars: probe.prompt_chars as number, tokens: probe.prompt_tokens as number } : null,
       record,
       server: records.find(({ server }) => server)?.server ?? null,
+      price: price.safeParse(record?.settings.price).data ?? null,
       planned: record ? plannedFor(record) : [],
     };
   });

@@ -1,6 +1,7 @@
 import type { FidelityLine } from "../schema/fidelity.js";
 import type { RoundLine } from "../schema/round-line.js";
 import type { ArmRecord, RunFile, ServerRecord } from "../schema/run-file.js";
+import type { Price } from "../schema/settings.js";
 import { joinLists, joinRows, keyOf, sumOf } from "../util/collections.js";
 import type { GapHistogram } from "../util/gap-histogram.js";
 import type { ReadLine } from "./check-stream.js";
@@ -119,6 +120,8 @@ export interface MeasuredCell extends Readonly<CellIdentity> {
   readonly record: ArmRecord | null;
   readonly server: ServerRecord | null;
   readonly planned: Partial<CellSettings>[];
+  /** The arm's own, or one that the reader gave. */
+  readonly price: Price | null;
 }
 
 /** All that was read from some results, of whatever release, as today's version has it. */

@@ -39,6 +39,8 @@ export class StreamTable {
   readonly headers = new Map<string, Column>();
   readonly textHash = new Column();
   readonly promptHash = new Column();
+  /** Which prompt and turn it was, whatever its marker. Only of streams that ended by themselves. */
+  readonly promptId = new Column();
   /** Only of conversations and agents. */
   readonly sessionHash = new Column();
   /** null on the rows that succeeded. */
@@ -54,6 +56,7 @@ export class StreamTable {
     const output = outputDigest(line);
     if (output) this.textHash.set(row, shortHash(output));
     if (line.prompt_sha256) this.promptHash.set(row, shortHash(line.prompt_sha256));
+    if (line.finish_reason !== "length") this.promptId.set(row, shortHash(`${line.prompt_id} ${line.turn}`));
     if (line.turns && line.session_id) this.sessionHash.set(row, shortHash(line.session_id));
     if (!line.ok) {
       this.errorKind.set(row, errorKindOf(line));

@@ -34,6 +34,10 @@ export async function loadPlan(config: RunConfig, options: PlanOptions): Promise
   const hasOnlyFlags = typeof config === "object" && Object.keys(config ?? {}).length === 0;
   const flags = flagSource(options.overrides ?? {});
   const plan = makePlan(hasOnlyFlags ? flagSource({}) : source, flags, backends);
+  if (options.needsSlo && !Object.values(plan.slo ?? {}).some(Boolean))
+    throw new UsageError(
+      "--fail-on-slo needs an SLO, and the plan has none. Add --slo ttft_ms=500, or the like.",
+    );
   const ofOwn = plan.cells.find(({ settings }) => settings.workers && Object.hasOwn(own, settings.backend));
   if (ofOwn)
     throw new UsageError(

@@ -7,8 +7,10 @@ import type { Backend } from "../send/server-kind.js";
 export type RunConfig = string | ArmsConfig;
 
 export interface PlanOptions {
-  /** Settings that win over the config's, as flags do. */
+  /** Settings that win over the config's, as flags do. A name such as `server.env.NAME` changes only that key. */
   overrides?: Record<string, unknown>;
+  /** Refuse a plan that has no `slo`. */
+  needsSlo?: boolean;
   /** Backends of your own, by the name that `backend` gives them. */
   backends?: Record<string, Backend>;
   /** Globs that pick arms by name. */

@@ -28,7 +28,9 @@ const gpuSchema = z.object({
 
 const serverSchema = z.object({
   url: maybeText,
-  machine: machineSchema.nullable().describe("Known only when the server is on the client's machine"),
+  machine: machineSchema
+    .nullable()
+    .describe("Known only when the server is on the client's machine, or on server_host"),
   version: maybeText,
   model: maybeText,
   model_digest: maybeText,

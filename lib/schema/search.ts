@@ -32,7 +32,9 @@ export const searchValue = {
   },
 };
 
-export const sloSchema = z.object({ ttft_ms: z.number().optional(), decode_tok_s: z.number().optional() });
+export const sloSchema = z
+  .object({ ttft_ms: z.number(), decode_tok_s: z.number(), total_s: z.number(), itl_ms: z.number() })
+  .partial();
 
 const level = z.number().nullable().describe("The load, cap or clock; null is the card as it was found");
 

@@ -55,7 +55,12 @@ const meter = z.strictObject({
   wrap: z.number().positive().nullish(),
 });
 const capCommands = z.strictObject({ set: command.schema, get: command.schema });
-const slo = z.strictObject({ ttft_ms: z.number().positive(), decode_tok_s: z.number().positive() }).partial();
+const limit = z.number().positive();
+export const slo = z
+  .strictObject({ ttft_ms: limit, decode_tok_s: limit, total_s: limit, itl_ms: limit })
+  .partial();
+export const price = z.strictObject({ per_hour: limit, per_kwh: limit }).partial();
+export type Price = z.infer<typeof price>;
 const headers = keyed(/^[\w!#$%&'*+.^`|~-]+$/, scalar);
 const vars = keyed(IDENTIFIER, z.union([scalar, z.array(scalar.nullable()).min(1)]));
 
@@ -286,6 +291,12 @@ const ARM = inGroup("arm", {
     "The launcher that reaches the server's machine, such as ssh box; caps, telemetry and server run there",
     { notExported: true, invalidates: ["server"], keeps: ["resume"] },
   ),
+  gpu_count: one(whole(0, 100_000), "How many cards the server has, where they cannot be seen from here", {
+    keeps: ["warm-up", "resume", "turns"],
+  }),
+  price: one(mapping(price), "per_hour, of one card or of a machine without any; per_kwh; or both", {
+    keeps: ["warm-up", "resume", "turns"],
+  }),
 });
 
 // Stored cell keys name these in this order, so a new one goes last.
@@ -524,7 +535,11 @@ const RUN = inGroup("run", {
     default: 1800,
     keeps: ["resume"],
   }),
-  slo: one(mapping(slo), "Targets for goodput: ttft_ms, decode_tok_s", { runWide: true }),
+  slo: one(
+    mapping(slo),
+    "Targets for goodput: ttft_ms, decode_tok_s, total_s, and itl_ms for a stream's longest gap",
+    { runWide: true },
+  ),
   record_headers: one(names, "Reply headers to keep, as header_NAME in lower case", { default: [] }),
   save_audio: one(truth, "Keep each stream's audio in the run's folder", {
     only: "speech",

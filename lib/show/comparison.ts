@@ -96,7 +96,7 @@ export function comparisonOf(pairing: Pairing, baseline: string | null, margins:
       metrics,
       same_output: sameProbeText(pair),
       differences: differencesOf(pair, baseline === null || by !== null).filter(({ field }) => field !== by),
-      notes: notesOf(pair),
+      notes: notesOf(pair, labels),
       judged,
       regression,
       shares,

@@ -1,3 +1,4 @@
+import type { CellFigures } from "../figures/cell-summary.js";
 import { type ArmRef, type CellRef, keyOfArm } from "../read/run.js";
 import { type CellSettings, type SettingKey, WORKLOAD_NAMES } from "../read/settings.js";
 import { groupBy, unique } from "../util/collections.js";
@@ -6,7 +7,23 @@ import { armLabels, type NamedArm, nameWithout, sharedSettings } from "./arm-lab
 
 export const SIMULATED_MARK = " [simulated]";
 
-type Labelled = CellRef & NamedArm & { simulated?: boolean };
+type Labelled = CellRef &
+  NamedArm &
+  Partial<Pick<CellFigures, "simulated" | "started_at" | "server_version">>;
+
+/** By id, each run's date, with as much of its time as tells it from the others. */
+function runDates(cells: Labelled[]): Map<string | null, string> {
+  const starts = groupBy(cells, ({ run_id }) => run_id).flatMap((own) => {
+    const [start] = own.flatMap(({ started_at }) => started_at ?? []).sort();
+    return start ? { id: own[0].run_id, start: start.replace("T", " ") } : [];
+  });
+  const isEnough = (chars: number) =>
+    unique(starts.map(({ start }) => start.slice(0, chars))).length === starts.length;
+  const chars = ["2026-01-31", "2026-01-31 23:59", "2026-01-31 23:59:59"]
+    .map(({ length }) => length)
+    .find(isEnough);
+  return new Map(chars ? starts.map(({ id, start }) => [id, start.slice(0, chars)]) : []);
+}
 
 /** Names cells by what tells them apart, and no more. */
 export class Labels {
@@ -16,6 +33,7 @@ export class Labels {
   private readonly short: Map<string, string>;
   private readonly families: Map<string, string>;
   private readonly marked: Set<string>;
+  private readonly runs: Map<string, string>;
 
   /** An arm's label tells it from the arms of `all`. */
   constructor(cells: Labelled[], all = cells) {
@@ -25,6 +43,15 @@ export class Labels {
     this.families = new Map(arms.map((arm) => [keyOfArm(arm), nameWithout(arm, omitted)]));
     const simulated = arms.filter((arm) => arm.simulated);
     this.marked = new Set(simulated.length < arms.length ? simulated.map(keyOfArm) : []);
+    const dates = runDates(all);
+    this.runs = new Map(
+      arms.map((arm) => [
+        keyOfArm(arm),
+        [dates.get(arm.run_id) ?? arm.run_id, dates.has(arm.run_id) && arm.server_version]
+          .filter(Boolean)
+          .join(" on "),
+      ]),
+    );
     this.varying = WORKLOAD_NAMES.filter(
       (name) => unique(cells.map((cell) => cell[name] ?? null)).length > 1,
     );
@@ -36,9 +63,14 @@ export class Labels {
     return this.short.get(keyOfArm(ref)) ?? ref.arm;
   }
 
+  /** The arm's run, by its date and the server's version, or else by its id. */
+  run(ref: ArmRef): string {
+    return this.runs.get(keyOfArm(ref)) || String(ref.run_id);
+  }
+
   /** The arm's label, with its run where that name is in several. */
   unmarked(ref: ArmRef): string {
-    return this.severalRuns && ref.run_id !== null ? `${this.bare(ref)} (${ref.run_id})` : this.bare(ref);
+    return this.severalRuns && ref.run_id !== null ? `${this.bare(ref)} (${this.run(ref)})` : this.bare(ref);
   }
 
   /** What follows the name of a simulated arm that stands beside real ones. */

@@ -1,17 +1,23 @@
+import { cutOffShare, hasOwnLengths, MOST_CUT_OFF } from "../figures/answers.js";
 import { ALPHA } from "../figures/intervals.js";
+import { HEADLINE_NAMES } from "../figures/table.js";
+import type { JudgedCell } from "../judge/cell.js";
 import type { Ratio } from "../judge/claims.js";
-import { failedMore, type Obstacle, obstacleBy, RULES } from "../judge/comparability.js";
-import type { JudgedPair } from "../judge/compare/judge-pair.js";
+import { failedMore, type Obstacle, obstacleBy, RULES, scopeOf } from "../judge/comparability.js";
+import { type JudgedPair, LOOKS } from "../judge/compare/judge-pair.js";
 import type { Pair } from "../judge/compare/pairs.js";
 import { START_SPREAD, TAIL_START_SPREAD } from "../judge/effect.js";
+import { bestLevelOf } from "../judge/history.js";
 import { workOf } from "../judge/work.js";
 import { isWindowed } from "../read/windows.js";
-import { sumOf } from "../util/collections.js";
-import { percent } from "../util/words.js";
+import { groupBy, sumOf } from "../util/collections.js";
+import { listed, numeral, percent } from "../util/words.js";
+import type { Labels } from "./labels.js";
+import { quotedName } from "./shown.js";
 
 /** A limit on what a cell's comparison shows. */
 export interface Note {
-  code: keyof typeof MESSAGES | Obstacle["code"];
+  code: keyof typeof MESSAGES | Obstacle["code"] | "earlier_level";
   message: string;
 }
 
@@ -42,11 +48,13 @@ const MESSAGES = {
     "A closed loop is judged while it was sending: without the drain, or the waits of its opening burst. The summary's totals and quantiles hold both.",
   offered_load:
     "Under a rate that both sides keep up with, total throughput is the offered load, and is not judged.",
+  answers_cut_off: `The limit cut off over ${percent(MOST_CUT_OFF)} of a side's answers, so there is no verdict by whole answers. Raise max_tokens.`,
+  history: `The baseline is a history of runs. Each figure is judged against its best level there, and as a gate on it is passed many times, a regression must be significant at ${numeral((100 * ALPHA) / LOOKS)}%.`,
   many_tests:
     "Each interval stands alone, while a verdict allows for all of a cell's figures. So an interval may exclude 1 by chance.",
 };
 
-export function notesOf(pair: JudgedPair): Note[] {
+export function notesOf(pair: JudgedPair, labels: Labels): Note[] {
   const metrics = Object.values(pair.metrics).filter((metric) => metric !== null);
   const effects = pair.claims.map(({ estimates }) => (estimates[0] as Ratio).effect);
   const sides = [pair.baseline.cells, pair.candidate.cells];
@@ -73,16 +81,32 @@ export function notesOf(pair: JudgedPair): Note[] {
     not_in_turns: byStart && !launches[0]?.some((launch) => launches[1]?.includes(launch)),
     unknown_starts:
       hasInterval && !hasFloor && !byRun && !byStart && sides.flat().some(({ run_id }) => run_id === null),
-    one_run: hasInterval && byRun && sides.some(({ length }) => length === 1),
+    one_run: hasInterval && byRun && !pair.isHistory && sides.some(({ length }) => length === 1),
     two_stage:
       hasInterval && !byRun && sides.flat().some(({ summary }) => summary.sampling.rule === "two_stage"),
     sending_window: sides.flat().every(isWindowed),
     offered_load: doubts.includes("offered_load"),
+    answers_cut_off:
+      sides.flat().every(hasOwnLengths) && sides.flat().some((cell) => cutOffShare(cell) > MOST_CUT_OFF),
+    history: !!pair.isHistory,
     many_tests: doubts.includes("many_tests"),
   };
   const codes = Object.keys(applies) as (keyof typeof MESSAGES)[];
   const fixed = codes.filter((code) => applies[code]).map((code) => ({ code, message: MESSAGES[code] }));
-  return empty ? fixed : [...fixed, ...obstacleNotes(pair)];
+  return empty ? fixed : [...fixed, ...levelNotes(pair, labels), ...obstacleNotes(pair)];
+}
+
+/** Where a figure is worse than a level that the history had already left. */
+function levelNotes({ isHistory, baseline, metrics }: JudgedPair, labels: Labels): Note[] {
+  const left = (isHistory ? HEADLINE_NAMES : []).flatMap((name) => {
+    const last = bestLevelOf(baseline.cells, name).at(-1) as JudgedCell;
+    const next = baseline.cells[baseline.cells.indexOf(last) + 1];
+    return next && metrics[name]?.verdict === "worse" ? { name, next } : [];
+  });
+  return groupBy(left, ({ next }) => next.run_id).map((own) => ({
+    code: "earlier_level",
+    message: `The level of ${listed(own.map(({ name }) => quotedName(name, own[0].next.speech)))} is that from before the run of ${labels.run(own[0].next)}. To accept the slowdown, move the runs from before it out of the folder.`,
+  }));
 }
 
 function obstacleNotes(pair: Pair): Note[] {
@@ -95,7 +119,7 @@ function obstacleNotes(pair: Pair): Note[] {
         const other = pair[side === "baseline" ? "candidate" : "baseline"];
         const obstacle = obstacleBy(rule, workOf(pair[side].cells), workOf(other.cells), null);
         const outcome = rule.kind === "mutual" ? "neither is" : "it is not";
-        const scope = rule.bearsOn ? " by the figures that this affects" : "";
+        const scope = scopeOf(rule, pair[side].cells[0]);
         return obstacle
           ? {
               code: obstacle.code,

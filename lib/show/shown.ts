@@ -13,6 +13,8 @@ const TELLS: Record<
   cold: (cell) => cell.warm_state === "cold",
   stalls: (cell) => Boolean(cell.stalled_share),
   all_whole: ({ intervals }) => intervals.task_s !== null,
+  own_lengths: ({ intervals }) => intervals.answer_s !== null,
+  several_gpus: ({ gpu_count }) => Number(gpu_count) > 1,
   positive: (_, value) => value !== 0,
 };
 

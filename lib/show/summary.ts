@@ -1,8 +1,10 @@
 import type { Outputs } from "../figures/agreement.js";
 import type { Goodput } from "../judge/capacity.js";
 import type { CellSummary } from "../judge/cell.js";
+import type { Cost } from "../judge/cheapest.js";
 import type { FindingCode, Seen } from "../judge/findings/table.js";
 import type { Headline } from "../judge/headline.js";
+import type { History } from "../judge/history.js";
 import type { Judgement } from "../judge/judge.js";
 import type { Search } from "../judge/searches.js";
 import type { Sweep } from "../judge/sweeps.js";
@@ -36,6 +38,8 @@ export interface Summary {
   fidelity: Fidelity[];
   headlines: Headline[];
   setup: Setup;
+  cost: Cost | null;
+  histories: History[];
 }
 
 /** The summary with all that lies behind it, for comparisons and charts. */
@@ -44,7 +48,7 @@ export interface Analysis extends Judgement {
 }
 
 export function withSummary(judgement: Judgement): Analysis {
-  const { sweeps, goodput, outputs, searches, fidelity, headlines, seen } = judgement;
+  const { sweeps, goodput, outputs, searches, fidelity, headlines, seen, cost, histories } = judgement;
   const cells = judgement.cells.map(({ summary }) => summary);
   const labels = new Labels(cells);
   const findings = causesIn(seen).map((group) => tell(group, cells, labels));
@@ -63,6 +67,8 @@ export function withSummary(judgement: Judgement): Analysis {
       fidelity,
       headlines,
       setup,
+      cost,
+      histories,
     },
   };
 }

@@ -8,6 +8,8 @@ export function figure(value: number): string {
   return size === 0 || size >= 1e-4 ? value.toPrecision(3).replace(/^0\.00$/, "0") : value.toExponential(1);
 }
 
+export const dollars = (value: number): string => `$${figure(value)}`;
+
 /** A count or a setting, which is not to gain decimals. A rate under 1 keeps three digits. */
 export const numeral = (value: number): string =>
   value.toLocaleString(

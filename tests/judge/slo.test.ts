@@ -47,7 +47,7 @@ test("names each arm's highest concurrency, and the thriftiest cell that meets t
 
 test("a malformed objective is refused", async () => {
   await expect(summarize(waves(), { slo: { ttft: 5 } })).rejects.toThrow(
-    "slo takes ttft_ms and decode_tok_s",
+    "slo takes ttft_ms, decode_tok_s, total_s and itl_ms",
   );
 });
 

@@ -7,7 +7,7 @@ import { settingsOf } from "../helpers/plans.js";
 describe.each([
   [
     "a flag",
-    (name, list) => settingsOf({ backend: "sim" }, planArguments({ _: [], [name]: list }, []).overrides),
+    (name, list) => settingsOf({ backend: "sim" }, planArguments({ _: [], [name]: list }).overrides),
   ],
   ["a file", (name, list) => settingsOf(`backend: sim\n${name}: [${list}]`)],
 ])("in %s", (_place, cells) => {
@@ -44,7 +44,7 @@ test.each([
   ["max_tokens", "16,384", 16384],
   ["temperature", "0,7", 0.7],
 ])("%s %s is refused in a flag, but sweeps in a file's brackets", (name, list, meant) => {
-  expect(() => planArguments({ _: [], [name]: list }, [])).toThrow(`looks like the one number ${meant},`);
+  expect(() => planArguments({ _: [], [name]: list })).toThrow(`looks like the one number ${meant},`);
   expect(
     settingsOf(`backend: sim\n${name}: [${list}]`)
       .map((cell) => cell[name])
@@ -82,7 +82,7 @@ test.each([
 });
 
 const swept = (name, list) =>
-  planArguments({ _: [], [name]: list, [name.replace("_", "-")]: list }, []).overrides[name];
+  planArguments({ _: [], [name]: list, [name.replace("_", "-")]: list }).overrides[name];
 
 test.each([
   ["max_tokens", "1, 500"],

@@ -2,27 +2,25 @@ import type { ArgumentsCamelCase, Argv } from "yargs";
 import { type CheckResult, check } from "../../api/run.js";
 import { plural } from "../../util/text.js";
 import { EXIT, printLines } from "../command.js";
-import { TEXT_FLAG } from "../flags.js";
 import { duration } from "../progress.js";
-import { planArguments, settingFlags } from "../settings-flags.js";
+import { planArguments, printSteps, settingFlags } from "../settings-flags.js";
 import { withDisplay } from "../with-display.js";
 
 export function builder(yargs: Argv): Argv {
-  yargs.option("out", { ...TEXT_FLAG, describe: "The folder that the run will write to" });
   return settingFlags(yargs)
     .usage(
       "$0 check [ARMS_FILE] [--SETTING VALUE…]\n\nStart each server, set each cap and send one stream of each workload. " +
-        "Report all problems together, and estimate the run's time.",
+        "Report all problems together, and estimate the run's time. It takes every flag of run.",
     )
     .example("$0 check arms.yaml", "Before leaving it for the night");
 }
 
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
-  const { config, ...selection } = planArguments(args, ["out"]);
-  return withDisplay({}, async (display, signal) => {
-    const out = args.out as string | undefined;
+  const { config, ...selection } = planArguments(args);
+  if (args.dryRun) return printSteps(config, selection);
+  return withDisplay({ quiet: !!args.quiet, verbose: !!args.verbose }, async (display, signal) => {
     const onArm = (arm: string): void => display.say(`Trying ${arm}`);
-    const result = await check(config, { ...selection, out, signal, onLog: display.log, onArm });
+    const result = await check(config, { ...selection, signal, onLog: display.log, onArm });
     await display.close();
     await printLines(describe(result).flatMap((text) => text.split("\n")));
     return result.problems.length > 0 ? EXIT.usage : EXIT.done;

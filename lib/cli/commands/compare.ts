@@ -3,7 +3,7 @@ import { type Comparison, compare, DEFAULT_MARGINS, formatComparison } from "../
 import { type Format, parseDecimal, STDIN } from "../../api/summarize.js";
 import { UsageError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
-import { analysisOptions, parseSlo, SLO_FLAG } from "../analysis-flags.js";
+import { analysisOptions, TERMS_FLAGS, termsIn } from "../analysis-flags.js";
 import { EXIT, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 
@@ -31,7 +31,7 @@ export function builder(yargs: Argv): Argv {
       default: `${100 * DEFAULT_MARGINS.failureMargin}%`,
       describe: "The points by which a share of streams, such as the failed ones, may rise",
     })
-    .option("slo", SLO_FLAG)
+    .options(TERMS_FLAGS)
     .option("fail-on-regression", {
       type: "boolean",
       describe: "Exit with 1 on a regression, and with 2 if no cell could be judged or one ran another model",
@@ -74,7 +74,7 @@ function compareArgs(args: ArgumentsCamelCase): Promise<Comparison> {
   const options = {
     threshold: parsePercentage("--threshold", String(args.threshold)),
     failureMargin: parsePercentage("--failure-margin", String(args.failureMargin)),
-    slo: parseSlo(args.slo),
+    ...termsIn(args),
     onWarning: printWarning,
   };
   const { baseline, by } = args as Partial<Record<string, string>>;

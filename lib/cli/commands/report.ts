@@ -5,7 +5,7 @@ import { FILES } from "../../schema/files.js";
 import { UsageError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
 import { isFolder } from "../../util/text-file.js";
-import { parseSlo, SLO_FLAG } from "../analysis-flags.js";
+import { TERMS_FLAGS, termsIn } from "../analysis-flags.js";
 import { EXIT, printNote, printResult, printWarning } from "../command.js";
 import { TEXT_FLAG } from "../flags.js";
 
@@ -23,7 +23,7 @@ export function builder(yargs: Argv): Argv {
         alias: "o",
         describe: `The page; - prints it (default: ${FILES.report} in the folder given, or here)`,
       },
-      slo: SLO_FLAG,
+      ...TERMS_FLAGS,
       figures: { ...TEXT_FLAG, describe: "A folder for each chart as SVG, CSV and Vega-Lite, and table.tex" },
       columns: {
         ...TEXT_FLAG,
@@ -63,7 +63,7 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     baseline,
     columns: columns ? (Number(columns) as 1 | 2) : undefined,
     captions: !!args.captions,
-    slo: parseSlo(args.slo),
+    ...termsIn(args),
     onWarning: printWarning,
   });
   if (made.path === null) await printResult(made.html);

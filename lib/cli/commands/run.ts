@@ -1,33 +1,19 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { dryRun, type RunConfig, type RunOptions, type RunResult, run } from "../../api/run.js";
+import { type RunConfig, type RunOptions, type RunResult, run } from "../../api/run.js";
 import { type Analysis, type Format, formatSummary, readAndAnalyze } from "../../api/summarize.js";
-import { FILES } from "../../schema/files.js";
 import { Appender } from "../../util/appender.js";
 import { describeError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
-import { ALL_FLAG, FORMAT_FLAG, SLO_FLAG } from "../analysis-flags.js";
-import { EXIT, printLines, printResult, printWarning } from "../command.js";
-import { TEXT_FLAG } from "../flags.js";
+import { sloExit } from "../analysis-flags.js";
+import { EXIT, printResult } from "../command.js";
 import { type Display, shortCell } from "../progress.js";
-import { planArguments, settingFlags } from "../settings-flags.js";
+import { planArguments, printSteps, settingFlags } from "../settings-flags.js";
 import { withDisplay } from "../with-display.js";
 
-const OWN_FLAGS = {
-  out: { ...TEXT_FLAG, describe: "The run's folder, resumed if it holds one; - prints each line" },
-  resume: { type: "boolean", describe: "Continue the newest run of this name in out/" },
-  "dry-run": { type: "boolean", describe: "Print what would be done, and touch nothing" },
-  shard: { ...TEXT_FLAG, describe: "I/N: run one share of the servers, from 0; needs --out" },
-  slo: { ...SLO_FLAG, defaultDescription: "the arms file's" },
-  format: { ...FORMAT_FLAG, describe: "How to print the summary" },
-  all: ALL_FLAG,
-  report: { type: "boolean", default: true, describe: `Write ${FILES.report}; --no-report skips it` },
-  quiet: { type: "boolean", describe: "Show no progress" },
-  verbose: { type: "boolean", describe: "Show the whole log" },
-} as const;
 const MAX_NOT_RUN_SHOWN = 20;
 
 export function builder(yargs: Argv): Argv {
-  return settingFlags(yargs.options(OWN_FLAGS))
+  return settingFlags(yargs)
     .usage(
       "$0 run [ARMS_FILE] [--SETTING VALUE…]\n\nRun arms, write a JSONL line for each stream, and print the summary.",
     )
@@ -38,14 +24,9 @@ export function builder(yargs: Argv): Argv {
 }
 
 export async function handler(args: ArgumentsCamelCase): Promise<number> {
-  const { config, ...selection } = planArguments(args, Object.keys(OWN_FLAGS));
+  const { config, ...options } = planArguments(args);
+  if (args.dryRun) return printSteps(config, options);
   const printsLines = args.out === "-";
-  const out = printsLines ? undefined : (args.out as string | undefined);
-  const options = { ...selection, out, resume: !!args.resume, shard: args.shard as string | undefined };
-  if (args.dryRun) {
-    await printLines(await dryRun(config, { ...options, onLog: (_level, text) => printWarning(text) }));
-    return EXIT.done;
-  }
   return withDisplay({ quiet: !!args.quiet, verbose: !!args.verbose }, async (display, signal) => {
     const result = await runShown(config, { ...options, signal }, display, printsLines);
     await display.close();
@@ -59,7 +40,8 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     tellOutcome(result, display, !!options.shard);
     if (hasResults && args.report) await writeReport(result, analysis, display, signal);
     const isClean = result.status === "complete" && result.failed === 0 && !result.cleanup_failed;
-    return isClean ? EXIT.done : EXIT.failed;
+    if (!isClean || !args.failOnSlo) return isClean ? EXIT.done : EXIT.failed;
+    return sloExit((analysis ?? (await readAndAnalyze(result.folder))).summary);
   });
 }
 

@@ -12,6 +12,7 @@ import {
 import { groupMap, recordOf, sumOf } from "../../util/collections.js";
 import { type Claim, type Ratio, verdictOn } from "../claims.js";
 import { barring, FAILURE_MARGIN, obstacleTo } from "../comparability.js";
+import { bestLevelOf } from "../history.js";
 import { tokenSizes } from "../tokenizers.js";
 import { areCounted, type Work, workOf } from "../work.js";
 import type { Pair } from "./pairs.js";
@@ -44,6 +45,9 @@ export const DEFAULT_MARGINS: Margins = { threshold: 0.02, failureMargin: FAILUR
 
 /** From this share, a regression is gross. */
 export const grossOf = ({ threshold }: Margins): number => Math.max(0.25, 2 * threshold);
+
+/** A gate on a history is passed again and again, so its p-values count so many times. Twelve runs then keep to 5%. */
+export const LOOKS = 4;
 
 /** Shorter gaps are ordinary steps, which decode speed covers, and the machine's own hiccups. */
 const LONG_GAP_MS = 100;
@@ -97,10 +101,22 @@ function evidenceOf(
 ): Evidence {
   const [a, b] = [workOf(pair.baseline.cells), workOf(pair.candidate.cells)];
   const needsChars = !areCounted(a, b) || tokenSizes(a, b) !== null;
+  // These would only say again what total throughput and J/token do.
+  const isRestated = (name: ComparedName) =>
+    name === "output_tok_s_per_kw" ||
+    (name === "output_tok_s_per_gpu" &&
+      a.gpu === b.gpu &&
+      a.cells[0].summary.gpu_count === b.cells[0].summary.gpu_count);
   const claims = COMPARED_NAMES.flatMap((name) => {
     const claim =
       (needsChars || !CHAR_NAMES.includes(name)) &&
-      verdictOn(a.cells, b.cells, name, thresholdFor(name, threshold));
+      !isRestated(name) &&
+      verdictOn(
+        pair.isHistory ? bestLevelOf(a.cells, name) : a.cells,
+        b.cells,
+        name,
+        thresholdFor(name, threshold),
+      );
     const isBrief =
       name === "longest_gap_ms" &&
       claim &&
@@ -111,7 +127,7 @@ function evidenceOf(
   const { failed } = shares;
   if (failed?.p && failed.candidate > failed.baseline && failuresOfArm !== null)
     failed.p = Math.min(1, 2 * Math.min(failed.p, failuresOfArm));
-  const tests = [
+  const tests: { name: Test["name"]; p: number | null }[] = [
     // A figure that cannot get a verdict cannot get a false one.
     ...claims.map(({ figure, estimates, barred }) => ({
       name: figure,
@@ -148,7 +164,9 @@ function judgePair(
   const withinCell = adjustedP(tests);
   function adjusted(name: Test["name"]): Adjusted {
     const test = tests.find((each) => each.name === name) as Test;
-    return { p_cell: withinCell.get(test) ?? null, p_all: acrossCells.get(test) ?? null };
+    const across = acrossCells.get(test) ?? null;
+    const looks = pair.isHistory && !(name in SHARES && isLoss(name as ShareName)) ? LOOKS : 1;
+    return { p_cell: withinCell.get(test) ?? null, p_all: across && Math.min(1, looks * across) };
   }
   const metrics = recordOf(COMPARED_NAMES, (name) => {
     const claim = claims.find(({ figure }) => figure === name);

@@ -5,6 +5,7 @@ import { UsageError } from "../../util/errors.js";
 import { nearSpelling } from "../../util/spelling.js";
 import { listed, quoted, quotedList } from "../../util/words.js";
 import type { Cells } from "../cell.js";
+import { inTimeOrder } from "../history.js";
 import type { Judgement } from "../judge.js";
 
 /** One arm under one workload: a cell from each run that has it. */
@@ -16,6 +17,8 @@ export interface Side {
 export interface Pair {
   baseline: Side;
   candidate: Side;
+  /** The baseline is several runs, the oldest first, and the candidate is one. */
+  isHistory?: true;
 }
 
 export interface Pairing {
@@ -136,7 +139,19 @@ export function pairRuns(old: Judgement, recent: Judgement): Pairing {
   const [baselines, candidates] = [sidesOf(old), sidesOf(recent)];
   const [only, ...others] = armsOf(baselines);
   const lone = others.length === 0 && armsOf(candidates).length === 1;
-  return match(baselines, candidates, (arm) => (lone && only !== undefined ? only : arm));
+  const { pairs, unmatched } = match(baselines, candidates, (arm) =>
+    lone && only !== undefined ? only : arm,
+  );
+  return { pairs: pairs.map(againstHistory), unmatched };
+}
+
+// The new run may lie in the folder of the old ones.
+function againstHistory(pair: Pair): Pair {
+  const { baseline, candidate } = pair;
+  const others = baseline.cells.filter(({ run_id }) => run_id !== candidate.cells[0].run_id);
+  const cells = candidate.cells.length === 1 && others.length > 0 && inTimeOrder(others);
+  if (!cells) return pair;
+  return { baseline: { ...baseline, cells }, candidate, ...(cells.length > 1 && { isHistory: true }) };
 }
 
 function match(baselines: Side[], candidates: Side[], baselineArm: (arm: string) => string): Pairing {

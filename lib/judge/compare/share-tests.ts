@@ -164,7 +164,8 @@ export function shareTests(
 
 /** The same failures in every cell of an arm may be too few to show in any one of them. */
 export function pooledFailureP(pairs: Pair[]): number {
-  const sideOf = (side: keyof Pair) => pooled(pairs.flatMap((pair) => pair[side].cells.map(failuresOf)));
+  const sideOf = (side: "baseline" | "candidate") =>
+    pooled(pairs.flatMap((pair) => pair[side].cells.map(failuresOf)));
   const [baseline, candidate] = [sideOf("baseline"), sideOf("candidate")];
   // Cells that fail on both sides must not count for the side that sent more in them.
   const expected = sumOf(pairs, (pair) => {

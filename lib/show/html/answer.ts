@@ -16,7 +16,10 @@ export function answer(chosen: ChartedCells): Markup {
   const caution = cautionOf(summary);
   // A sweep tells its caps apart among fewer rivals, so a tie among all arms could gainsay its answer.
   const headlines = summary.headlines.filter(
-    (headline) => isDecisive(headline) && (summary.sweeps.length === 0 || headline.leaders.length === 1),
+    (headline) =>
+      summary.histories.length === 0 &&
+      isDecisive(headline) &&
+      (summary.sweeps.length === 0 || headline.leaders.length === 1),
   );
   const cell = headlines[0]?.leaders.map(cellFinder(summary.cells))[0];
   const isClear = summary.cells.some(({ ok }) => ok > 0) && !caution;

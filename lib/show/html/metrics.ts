@@ -1,4 +1,4 @@
-import { quotedValue } from "../../figures/cell-summary.js";
+import { quotedValue, valueIn } from "../../figures/cell-summary.js";
 import type { Interval } from "../../figures/estimate.js";
 import type { Figure } from "../../figures/figure.js";
 import {
@@ -34,7 +34,8 @@ function chartedAs(name: FigureName, speech: boolean): ChartedMetric[] {
   const { label, unit, better, charts, percent, file, of } = figureOf(name, speech);
   if (!charts || !better || !appliesTo(name, speech)) return [];
   function value(cell: CellSummary): number | null {
-    const shown = cell.speech === speech ? shownValue(cell, name) : null;
+    const read = charts?.includes("speed") ? valueIn : shownValue;
+    const shown = cell.speech === speech ? read(cell, name) : null;
     return typeof shown === "number" ? (percent ? 100 : 1) * shown : (shown?.p50 ?? null);
   }
   const distribution =

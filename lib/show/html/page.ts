@@ -19,6 +19,7 @@ import { comparisonCharts } from "./charts/comparison.js";
 import { distributionCharts } from "./charts/distributions.js";
 import { fidelityCharts } from "./charts/fidelity.js";
 import { frontierCharts } from "./charts/frontier.js";
+import { historyCharts } from "./charts/history.js";
 import { lengthCharts, turnCharts } from "./charts/lengths.js";
 import { loadCharts } from "./charts/load.js";
 import { ROOMS } from "./charts/panels.js";
@@ -84,6 +85,7 @@ export async function pageOf(analysis: Analysis, options: PageOptions): Promise<
 
 /** The charts of each part of the page. Those of the plan's question come first. */
 const chartsOf = (chosen: ChartedCells, comparison: Comparison | null) => ({
+  History: historyCharts(chosen),
   Search: searchCharts(chosen),
   Fidelity: fidelityCharts(chosen),
   Power: powerCharts(chosen),
@@ -150,6 +152,7 @@ function compose(
 
   const methods = methodsParagraph(analysis, comparison);
   const parts: Part[] = [
+    part("History"),
     part("Search"),
     part("Fidelity"),
     part("Power"),

@@ -53,7 +53,11 @@ export function comparisonLead(comparison: Comparison): string[] {
     const figures = [
       ...COMPARED_NAMES.flatMap((name) => {
         const [own, label] = [cell.metrics[name], figureOf(name, cell.speech).compared as string];
-        if (!own || (!HEADLINE_NAMES.includes(name) && !isDifferent(own.verdict))) return [];
+        if (
+          !own ||
+          (!HEADLINE_NAMES.includes(name) && !figureOf(name).isDerived && !isDifferent(own.verdict))
+        )
+          return [];
         const ratio = ` (${ratioText(own.ratio)} times; ${intervalText(own)})`;
         return { verdict: own.verdict, text: label + (isDifferent(own.verdict) ? ratio : "") };
       }),
@@ -104,7 +108,7 @@ function gateSentence({
       : plural(inconclusive, "cell");
   const doubt =
     inconclusive > 0 ? `, but one of ${percent(gross)} or more cannot be excluded in ${where}` : "";
-  return `No regression${verdictsOf(cells).includes("worse") ? " holds up once all cells are allowed for" : " is shown"}${doubt}.`;
+  return `No regression${verdictsOf(cells).includes("worse") ? ` holds up once all ${cells.some(({ notes }) => notes.some(({ code }) => code === "history")) ? "cells and runs" : "cells"} are allowed for` : " is shown"}${doubt}.`;
 }
 
 export function comparisonSections({ cells, unmatched }: Comparison): Section[] {

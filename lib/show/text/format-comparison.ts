@@ -89,6 +89,9 @@ function headingOf(cell: CellComparison, { by }: Comparison): string {
     (by !== null && cell.arm !== cell.baseline.arm) || (cell.baseline.simulated && !cell.candidate.simulated);
   const title = cellTitle(cell) + (namesBaseline ? ` against ${againstOf(cell)}` : "");
   if (!metric) return title;
+  // Each figure has a level of its own there.
+  if (cell.notes.some(({ code }) => code === "history"))
+    return `${title} (a history of ${cell.baseline.run_ids.length} runs)`;
   const { paired_by, baseline_n, candidate_n } = metric;
   const how = paired_by === "prompt" || paired_by === "arrivals" ? `, by ${paired_by}` : "";
   const basis = paired_by

@@ -33,6 +33,8 @@ const GOODPUT = [
   "shown",
   "ttft_p95_ms",
   "decode_p5_tok_s",
+  "total_p95_s",
+  "itl_max_p95_ms",
 ];
 
 /** One row a cell. A part that is null keeps its columns, so that scripts find the same ones in every file. */
@@ -56,6 +58,8 @@ function rowOf(cell: CellSummary): CsvRow {
     server,
     name_parts,
     slo,
+    per_answer,
+    price,
     ...plain
   } = cell;
   const isDistribution = (name: string) => DISTRIBUTIONS.has(name) || name.startsWith("header_");
@@ -110,6 +114,8 @@ function rowOf(cell: CellSummary): CsvRow {
         namesWhere(({ within }) => within === group),
       ),
     ),
+    ...spread("per_answer", per_answer, ["tokens", "seconds", "joules", "cut_off_share"]),
+    ...spread("price", price, ["per_hour", "per_kwh"]),
     ["errors", failures.join(" ")],
     ["findings", findings.map(({ code }) => code).join(" ")],
   ]);

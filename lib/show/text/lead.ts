@@ -6,7 +6,9 @@ import { listed } from "../../util/words.js";
 import { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
 import { cacheLead } from "./cache-sentences.js";
+import { costLead, cutOffLead } from "./cost-sentences.js";
 import { fidelityLead } from "./fidelity-sentences.js";
+import { historyLead } from "./history-sentences.js";
 import { joined } from "./layout.js";
 import { leaderSentences } from "./leader-sentences.js";
 import { precisionLead } from "./precision-sentences.js";
@@ -21,7 +23,12 @@ export function leadOf(summary: Summary): string[] {
   if (cells.every(({ ok }) => ok === 0) && searches.length === 0)
     return ["No stream succeeded, so there are no figures."];
   const labels = new Labels(cells);
-  const asked = [...searchLead(summary), ...sloLead(summary, labels), ...sweepLead(summary, labels)];
+  const asked = [
+    ...historyLead(summary, labels),
+    ...searchLead(summary),
+    ...sloLead(summary, labels),
+    ...sweepLead(summary, labels),
+  ];
   const trades = fidelityLead(summary, labels);
   const gridded = outsideSearches(cells, searches);
   const inCurves = new Set(summary.goodput?.capacity.flatMap(({ loads }) => loads.map(keyOfCell)));
@@ -35,9 +42,15 @@ export function leadOf(summary: Summary): string[] {
   ]);
   const leaders = asked.length > 0 ? [] : leaderSentences(summary, labels, !failure && trades.length === 0);
   const answer = joined([...leaders, failure]);
-  return [...asked, ...trades, answer, ...precisionLead(summary, labels), cacheLead(summary) || ""].filter(
-    Boolean,
-  );
+  return [
+    ...asked,
+    ...trades,
+    answer,
+    cutOffLead(summary, labels) || "",
+    ...costLead(summary, labels),
+    ...precisionLead(summary, labels),
+    cacheLead(summary) || "",
+  ].filter(Boolean);
 }
 
 /** An arm that has no figures is in no other answer. */

@@ -166,5 +166,17 @@ function limitAnswer(search: Search, cell: CellSummary | undefined, cells: CellS
       ? `no ${kind} is named, as ${levelText(over, level)} ${obstacle}.`
       : `no ${kind} is named, as the last that was tried broke the limits: ${measured}.`,
   };
-  return joined([answers[status] as string, doubtOf(search, cells)]);
+  const cost = !obstacle && trial.cost_saving;
+  const winner =
+    cost &&
+    (cost.low > 0
+      ? `the ${kind} wins`
+      : cost.high < 0
+        ? `the card ${uncapped} wins`
+        : "neither is shown to win");
+  return joined([
+    answers[status] as string,
+    cost && `In money ${winner}: a token under the ${kind} costs ${fallText(cost, "less", "more")}.`,
+    doubtOf(search, cells),
+  ]);
 }

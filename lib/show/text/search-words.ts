@@ -7,10 +7,12 @@ export const levelText = (over: Searched, level: number, counts = "requests"): s
     ? `concurrency ${numeral(level)}`
     : `${numeral(level)} ${UNITS[over].replace("requests", counts)}`;
 
-export function sloText({ ttft_ms, decode_tok_s }: Slo, speech = false): string {
+export function sloText({ ttft_ms, decode_tok_s, total_s, itl_ms }: Slo, speech = false): string {
   const limits = [
     ttft_ms && `${speech ? "first audio" : "TTFT"} ≤ ${numeral(ttft_ms)} ms`,
     decode_tok_s && `decode ≥ ${numeral(decode_tok_s)} tok/s`,
+    total_s && `reply time ≤ ${numeral(total_s)} s`,
+    itl_ms && `every gap ≤ ${numeral(itl_ms)} ms`,
   ];
   return limits.filter(Boolean).join(" and ");
 }

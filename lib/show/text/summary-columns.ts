@@ -52,9 +52,12 @@ export function figureColumns(
 ): FigureColumn[] {
   const scopes = unique(cells.flatMap(({ power }) => (power ? [power.scope] : [])));
   const placed = FIGURE_NAMES.flatMap((name) => {
-    const { columns, shape, within, compared, percent: isShare } = figureOf(name, speech);
+    const { columns, shape, within, compared, when, percent: isShare } = figureOf(name, speech);
     if (columns?.table !== table) return [];
-    const read = (cell: CellSummary): Shown => (columns.always ? valueIn : shownValue)(cell, name);
+    // Beside an arm with several cards, one with a single card has its figure too.
+    const isEverywhere =
+      columns.always || (when === "several_gpus" && cells.some((cell) => shownValue(cell, name)));
+    const read = (cell: CellSummary): Shown => (isEverywhere ? valueIn : shownValue)(cell, name);
     // A meter's figures never share a column with a GPU's, or with those of another scope.
     const inScope = (scope: string | null) =>
       columnsOf(table === "main" ? (scope ?? columns.group) : columns.group, columns.titles, (cell) =>
@@ -97,6 +100,8 @@ export function extraColumns(cells: CellSummary[], speech: boolean): FigureColum
     ...figureColumns("extra", speech, cells),
     ...columnsOf(speech ? "first audio ms" : "TTFT ms", "p95", (cell) => cell.goodput?.ttft_p95_ms),
     ...columnsOf("decode tok/s", "p5", (cell) => cell.goodput?.decode_p5_tok_s),
+    ...columnsOf("reply s", "p95", (cell) => cell.goodput?.total_p95_s),
+    ...columnsOf("longest gap ms", "p95", (cell) => cell.goodput?.itl_max_p95_ms),
     ...columnsOf("within the SLO", "share", (cell) => cell.goodput?.share, percent),
     ...columnsOf("within the SLO", "req/s", (cell) => cell.goodput?.requests_per_s),
     ...columnsOf("within the SLO", "tok/s", (cell) => cell.goodput?.output_tok_s),

@@ -9,6 +9,7 @@ import type { Summary } from "../summary.js";
 import { DELIVERY_COLUMNS, turnGrids } from "./delivery-grids.js";
 import { agreementText } from "./fidelity-sentences.js";
 import { fits, type Grid, type GridRow } from "./grid.js";
+import { overTime } from "./history-sentences.js";
 import { joined } from "./layout.js";
 import { MAX_NAMED } from "./leader-sentences.js";
 import {
@@ -36,7 +37,7 @@ const byKind = (cells: CellSummary[]) => groupBy(cells, (cell) => cell.speech);
 
 /** All the tables of a summary. */
 export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
-  return byKind(summary.cells).flatMap((own) => {
+  return byKind(overTime(summary.cells, summary)).flatMap((own) => {
     const labels = new Labels(own, summary.cells);
     const grids = gridMaker(own, labels, narrow);
     return [
@@ -50,7 +51,7 @@ export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
 }
 
 /** The cells that fit a screen: all, or else those of the main workload and those on which a search's answer rests. */
-export function briefCells({ cells, searches, headlines }: Summary): CellSummary[] {
+export function briefCells({ cells, searches, headlines, histories }: Summary): CellSummary[] {
   if (cells.length <= MAX_BRIEF_ROWS) return cells;
   const confirmed = searches.flatMap(({ probes }) => probes.filter(({ fresh_rounds }) => fresh_rounds > 0));
   const wanted = new Set([...mainWorkload(outsideSearches(cells, searches)), ...confirmed].map(keyOfCell));
@@ -63,7 +64,14 @@ export function briefCells({ cells, searches, headlines }: Summary): CellSummary
       .map(keyOfCell),
   );
   const isNamed = (cell: CellSummary) => Number(named.has(keyOfCell(cell)));
-  const shown = new Set(candidates.toSorted((a, b) => isNamed(b) - isNamed(a)).slice(0, MAX_BRIEF_ROWS));
+  // Of a history, the latest runs.
+  const recency = (a: CellSummary, b: CellSummary) =>
+    String(b.started_at).localeCompare(String(a.started_at));
+  const shown = new Set(
+    candidates
+      .toSorted(histories.length > 0 ? recency : (a, b) => isNamed(b) - isNamed(a))
+      .slice(0, MAX_BRIEF_ROWS),
+  );
   return candidates.filter((cell) => shown.has(cell));
 }
 
@@ -73,7 +81,7 @@ export function briefGrids(
   cells: CellSummary[],
   { narrow, pointsToFindings }: { narrow: boolean; pointsToFindings: boolean },
 ): Grid[] {
-  return byKind(cells).flatMap((own) => {
+  return byKind(overTime(cells, summary)).flatMap((own) => {
     const labels = new Labels(
       summary.cells.filter(({ speech }) => speech === own[0].speech),
       summary.cells,

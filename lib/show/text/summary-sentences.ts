@@ -8,9 +8,11 @@ import { capitalized, figure, listed, numeral } from "../../util/words.js";
 import { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
 import { cacheSections } from "./cache-sentences.js";
+import { costSections, powerScopes } from "./cost-sentences.js";
 import { ESTIMATE_MARK } from "./delivery-grids.js";
 import { fidelitySections } from "./fidelity-sentences.js";
 import type { Grid } from "./grid.js";
+import { historySections } from "./history-sentences.js";
 import { joined, type Section } from "./layout.js";
 import { precisionSections } from "./precision-sentences.js";
 import { searchSections } from "./search-sentences.js";
@@ -93,6 +95,10 @@ export function legend(grids: Grid[], cells: CellSummary[]): string {
       "user tok/s is output over the time that its requests took.",
     cells.some(({ tool_call_share, ttft_ms, ok }) => tool_call_share && (ttft_ms?.count ?? 0) < ok) &&
       "A tool call that the server held until it was whole has no TTFT or decode speed.",
+    columns.some(({ group }) => group === "an answer") && "An answer is the mean finished one.",
+    columns.some(({ group }) => group === "cost") &&
+      `$/M is for a million output tokens${cells.some(({ price }) => price?.per_kwh) ? `, with the energy of ${powerScopes(cells)}` : ""}.`,
+    columns.some(({ group }) => group === "per kW") && `The kW are those of ${powerScopes(cells)}.`,
     columns.some(({ title }) => title === "±") && `± is the 95% interval over ${unitsText(cells)}.`,
     texts.some((text) => /^×[\d.,]+$/.test(text)) && "×2 is from half to twice the figure.",
     columns.some(({ title }) => title === "most") &&
@@ -124,10 +130,12 @@ export function summarySections(summary: Summary): Section[] {
   ];
   const outputs = sentences.length > 0 ? [{ title: "Output", sentences }] : [];
   return [
+    ...historySections(summary, labels),
     ...searchSections(summary),
     ...fidelitySections(summary, labels),
     ...sweepSections(summary, labels),
     ...sloSections(summary, labels),
+    ...costSections(summary, labels),
     ...precisionSections(summary, labels),
     ...cacheSections(summary, labels),
     ...outputs,

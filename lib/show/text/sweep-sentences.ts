@@ -6,7 +6,7 @@ import { type CellRef, cellFinder, keyOfArm } from "../../read/run.js";
 import { LOAD_LEVELS } from "../../read/settings.js";
 import { groupBy, keyOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
-import { figure, listed, numeral, percent } from "../../util/words.js";
+import { dollars, figure, listed, numeral, percent } from "../../util/words.js";
 import type { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
 import { joined, type Section } from "./layout.js";
@@ -68,9 +68,12 @@ export function sweepLead({ sweeps, cells }: Summary, labels: Labels): string[] 
   return [
     joined([
       `Power caps${load && ` at ${load}`}${own.every(({ has_intervals, caps_without_energy_w }) => has_intervals && caps_without_energy_w.length === 0) ? ", chosen with 95% confidence" : ""}:`,
-      clean.length > 0 && `The least energy is at ${together(thriftiest)}.`,
+      clean.length > 0 &&
+        `The least energy is at ${together((sweep) => oneOf(sweep, sweep.most_efficient_caps_w))}.`,
       clean.length > 0 &&
         `The lowest cap shown to be within 5% of the best ${goal} is ${together(lowestNearBest)}.`,
+      clean.some(({ cheapest_caps_w }) => cheapest_caps_w.length > 0) &&
+        `The least cost is at ${together((sweep) => oneOf(sweep, sweep.cheapest_caps_w))}.`,
       clean.some(({ has_intervals }) => !has_intervals) && NO_INTERVAL,
       ...told,
       untold > 0 && `The full summary has ${plural(untold, "more sweep")}.`,
@@ -78,8 +81,7 @@ export function sweepLead({ sweeps, cells }: Summary, labels: Labels): string[] 
   ];
 }
 
-function thriftiest(sweep: Sweep): string {
-  const caps = sweep.most_efficient_caps_w;
+function oneOf(sweep: Sweep, caps: number[]): string {
   return caps.length > 1
     ? `one of ${watts(sweep, caps)}`
     : caps.length > 0
@@ -109,6 +111,7 @@ function sentenceOf(sweep: Sweep, cellOf: (ref: CellRef) => CellSummary, brief: 
   return joined([
     energyAnswer(sweep, quote, speech, brief),
     speedAnswer(sweep, quote, speech, brief),
+    costAnswer(sweep, quote),
     ...leftOut,
     !sweep.has_intervals && NO_INTERVAL,
   ]);
@@ -165,6 +168,24 @@ function energyAnswer(sweep: Sweep, quote: Quote, speech: boolean, brief: boolea
   return lacking.length > 0
     ? `There is no sound energy figure for ${watts(sweep, lacking)}, which may be more efficient. Of the other caps, ${answer}`
     : answer;
+}
+
+/** A cap that saves energy can cost money, as the card is paid by the hour. */
+function costAnswer(sweep: Sweep, quote: Quote): string | false {
+  const { cheapest_caps_w: caps, most_efficient_caps_w: thrifty, points, has_intervals } = sweep;
+  if (caps.length === 0) return false;
+  const costAt = (cap: number) => quote(cap, "cost_per_million_tokens");
+  const costs = caps.map(costAt).sort((a, b) => a - b);
+  const cost = `${unique([costs[0], costs.at(-1)].map((each) => dollars(each as number))).join(" to ")} a million output tokens`;
+  if (caps.length === points.length) return `The caps cannot be told apart in cost: ${cost}.`;
+  const dearer = thrifty.every((cap) => !caps.includes(cap)) && thrifty.at(-1);
+  const claim =
+    caps.length > 1
+      ? "measured the least cost, and cannot be told apart"
+      : has_intervals
+        ? "is the cheapest"
+        : "measured the least cost";
+  return `${watts(sweep, caps)} ${claim}: ${cost}${dearer ? `, against ${dollars(costAt(dearer))} at the more efficient ${numeral(dearer)} W` : ""}.`;
 }
 
 function speedAnswer(sweep: Sweep, quote: Quote, speech: boolean, brief: boolean): string | false {

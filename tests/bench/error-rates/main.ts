@@ -3,6 +3,7 @@ import { leastShare } from "../../../lib/figures/shares.js";
 import { seededRandom } from "../../../lib/util/random.js";
 import { CONCLUSIONS } from "./conclusions.js";
 import { EXPERIMENTS } from "./experiments.js";
+import { HISTORIES } from "./histories.js";
 import { INTERVALS } from "./intervals.js";
 
 /** With 400, a true rate of 5% is called over that limit once in 20, and one of 10% is missed once in 50. */
@@ -16,6 +17,7 @@ for (const { name, prepare, rates, shares = {}, medians = {} } of [
   ...INTERVALS,
   ...CONCLUSIONS,
   ...EXPERIMENTS,
+  ...HISTORIES,
 ]) {
   if (!wanted.test(`${name} ${Object.keys(rates)}`)) continue;
   const [trial, random] = [await prepare(), seededRandom(name, ...Object.keys(rates))];

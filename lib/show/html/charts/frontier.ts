@@ -3,12 +3,14 @@ import { type ComparedName, figureOf } from "../../../figures/table.js";
 import type { JudgedCell } from "../../../judge/cell.js";
 import { frontierOf } from "../../../judge/claims.js";
 import { keyOfArm } from "../../../read/run.js";
-import { LOAD_LEVELS, loadOf, workloadOf } from "../../../read/settings.js";
+import { isJudgedByUser, LOAD_LEVELS, loadOf, workloadOf } from "../../../read/settings.js";
 import { groupBy, keyOf } from "../../../util/collections.js";
 import { plural } from "../../../util/text.js";
 import { capitalized } from "../../../util/words.js";
+import { shownValue } from "../../shown.js";
+import { powerScopes } from "../../text/cost-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
-import { axisTitle, CHARTED_METRICS, type ChartedMetric } from "../metrics.js";
+import { axisTitle, CHARTED_METRICS, type ChartedMetric, valueLabel } from "../metrics.js";
 import { spansOver } from "./channels.js";
 import { type Chart, failureNote, type Spec } from "./chart.js";
 import {
@@ -26,22 +28,29 @@ import { sloLine } from "./slo.js";
 
 const LEAST_POINTS = 3;
 
-/** Total throughput against each figure that one stream sees. */
+/** Total throughput against each figure that one stream sees, and that for each GPU, kW or dollar against one user's speed. */
 export function frontierCharts(chosen: ChartedCells): Chart[] {
   const drawn = CHARTED_METRICS.filter(({ charts, headline }) => headline && charts.includes("load"));
-  return drawn
-    .filter(({ headline }) => figureOf(headline as ComparedName).shape === "rate")
-    .flatMap((total) =>
-      drawn.flatMap((latency) => {
-        const cells = chosen.cells.filter(
-          ({ summary }) => latency.distribution && total.value(summary) && latency.value(summary),
-        );
-        const panels = groupBy(cells, ({ summary }) => chosen.panel(summary, LOAD_LEVELS));
-        return panels.some(({ length }) => length >= LEAST_POINTS)
-          ? chartOf(chosen, panels, total, latency)
-          : [];
-      }),
-    );
+  const totals = drawn.filter(({ headline }) => figureOf(headline as ComparedName).shape === "rate");
+  const ofUser = chosen.cells.every(({ settings }) => isJudgedByUser(settings))
+    ? "user_tok_s"
+    : "decode_tok_s";
+  const speed = drawn.find(({ headline }) => headline === ofUser) as ChartedMetric;
+  const efficiencies = CHARTED_METRICS.filter(
+    ({ charts, headline }) =>
+      charts.includes("speed") &&
+      chosen.cells.some(({ summary }) => shownValue(summary, headline as ComparedName)),
+  );
+  return [
+    ...efficiencies.map((total) => [total, speed] as const),
+    ...totals.flatMap((total) =>
+      drawn.filter(({ distribution }) => distribution).map((latency) => [total, latency] as const),
+    ),
+  ].flatMap(([total, latency]) => {
+    const cells = chosen.cells.filter(({ summary }) => total.value(summary) && latency.value(summary));
+    const panels = groupBy(cells, ({ summary }) => chosen.panel(summary, LOAD_LEVELS));
+    return panels.some(({ length }) => length >= LEAST_POINTS) ? chartOf(chosen, panels, total, latency) : [];
+  });
 }
 
 function rowsOf(
@@ -68,7 +77,7 @@ function rowsOf(
     const { value, from, to, cut } = across.look;
     const data = {
       ...up.data,
-      [`${latency.name}_p50`]: value,
+      [latency.distribution ? `${latency.name}_p50` : latency.name]: value,
       [`${latency.name}_low`]: across.data.low,
       [`${latency.name}_high`]: across.data.high,
       load: loadOf(cell.summary),
@@ -103,7 +112,7 @@ function chartOf(
     rows.flatMap(({ look }) => names.map((name) => look[name] as number | null));
   const slo = sloLine(cells, latency, valuesOf("x"));
   const [logX, logY] = [spansOver(valuesOf("x"), 20), spansOver(valuesOf("value"), 30)];
-  const title = axisTitle({ ...latency, label: `median ${latency.label}` });
+  const title = axisTitle({ ...latency, label: valueLabel(latency) });
   const x = valueAxis(title, [...valuesOf("x", "x_from", "x_to"), slo.limit], logX ? "log" : "zero", width);
   const y = valueAxis(axisTitle(total), valuesOf("value", "from", "to"), logY ? "log" : "zero", height);
   const series = chosen.legend.seriesAmong(cells);
@@ -122,13 +131,17 @@ function chartOf(
     barsOf("x_", { x: x("x_from"), x2: { field: "x_to" }, y: y("value") }),
     curveLayers(series, x("x"), y, across, "load"),
   ];
+  const usesPower =
+    total.headline === "output_tok_s_per_kw" ||
+    (total.headline === "cost_per_million_tokens" && cells.some(({ price }) => price?.per_kwh));
   const hasFrontier = rows.some(({ data }) => data.frontier);
   return {
     id: `${total.name}-by-${latency.name}`,
     title: `${capitalized(total.label)} against ${latency.label}`,
     notes: [
       panels.length === 1 && Boolean(panels[0]) && `${capitalized(panels[0] as string)}.`,
-      `Up and to the ${latency.better === "lower" ? "left" : "right"} is better.`,
+      `${total.better === "lower" ? "Down" : "Up"} and to the ${latency.better === "lower" ? "left" : "right"} is better.`,
+      usesPower && `The energy is that of ${powerScopes(cells)}.`,
       rows.some(({ look }) => look.joined) && "A line joins an arm's loads.",
       hasFrontier
         ? "Grey: the frontier of the cells that compare, by the estimates; a point whose bars reach it may be as good."

@@ -51,22 +51,15 @@ function figuresOf(
     value: (cell) => quotedValue(cell, name),
   });
   const figures: Shown[] = isLoad(over) ? [] : [overRounds(mainFigures({ speech }).energy)];
-  if (slo?.ttft_ms)
-    figures.push({
-      name: "ttft_p95_ms",
-      label: `p95 ${figureOf("ttft_ms", speech).label}`,
-      unit: "ms",
-      value: (cell) => cell.goodput?.ttft_p95_ms,
-      limit: [slo.ttft_ms, "the SLO"],
-    });
-  if (slo?.decode_tok_s)
-    figures.push({
-      name: "decode_p5_tok_s",
-      label: "p5 decode speed",
-      unit: "tok/s",
-      value: (cell) => cell.goodput?.decode_p5_tok_s,
-      limit: [slo.decode_tok_s, "the SLO"],
-    });
+  const limits = [
+    [slo?.ttft_ms, "ttft_p95_ms", `p95 ${figureOf("ttft_ms", speech).label}`, "ms"],
+    [slo?.decode_tok_s, "decode_p5_tok_s", "p5 decode speed", "tok/s"],
+    [slo?.total_s, "total_p95_s", "p95 reply time", "s"],
+    [slo?.itl_ms, "itl_max_p95_ms", "p95 longest gap", "ms"],
+  ] as const;
+  for (const [limit, name, label, unit] of limits)
+    if (limit)
+      figures.push({ name, label, unit, value: (cell) => cell.goodput?.[name], limit: [limit, "the SLO"] });
   if (max_slowdown && trial) {
     const speed = overRounds(trial.slowdown.figure);
     const free = speed.value(cellOf(probes.at(-1) as SearchProbe) as CellSummary) as number;
