@@ -388,7 +388,9 @@ export function unequalWork(cells: JudgedCell[]): Seen[] {
       return group.flatMap((cell) =>
         rules.flatMap((rule): Seen | [] => {
           const other = kinds.find((each) => obstacleBy(rule, workOf([cell]), each, null));
-          if (!other) return [];
+          // Answers of their own length are what was asked for.
+          const isMeant = rule.spares === isOfAnswers && group.every(({ estimates }) => estimates.answer_s);
+          if (!other || isMeant) return [];
           const { reason } = obstacleBy(rule, workOf([cell]), other, null) as Obstacle;
           const outcome = rule.kind === "mutual" ? "neither can be called better" : "it leads nothing";
           const evidence = `It ${reason} for ${other.cells[0].arm}, so ${outcome}${scopeOf(rule, cell)}.`;

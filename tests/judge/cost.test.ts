@@ -151,7 +151,7 @@ const answering = (speed, wordiness, more = () => ({})) => ({
 
 test("the wordier arm leads in tok/s, and loses by whole answers", async () => {
   const folder = runWith({ terse: answering(50, 1), wordy: answering(60, 1.4) });
-  const { cells, headlines } = await summarize(folder);
+  const { cells, headlines, findings } = await summarize(folder);
   expect(cells.map(({ per_answer }) => per_answer.tokens)).toEqual([235, expect.closeTo(329, 6)]);
   expect(cells[0].per_answer.seconds).toBeCloseTo(0.1 + 234 / 50.1, 1);
   expect(cells[0].per_answer.joules).toBeCloseTo(cells[0].power.energy_j / 40, 6);
@@ -160,6 +160,7 @@ test("the wordier arm leads in tok/s, and loses by whole answers", async () => {
   );
   expect(leaders).toMatchObject({ answer_s: ["terse"], answer_j: ["terse"], decode_tok_s: ["wordy"] });
   expect(await said(folder)).toContain("terse has the lowest time of an answer");
+  expect(findings.map(({ code }) => code)).not.toContain("unequal_work");
   expect((await compare(folder, { baseline: "terse" })).cells[0].metrics).toMatchObject({
     answer_s: { verdict: "worse", ratio: expect.closeTo(1.4 / 1.2, 1) },
     answer_j: { verdict: "worse" },

@@ -52,7 +52,7 @@ function chartOf(chosen: ChartedCells, rows: CurveRow[], metric: ChartedMetric, 
     scale: { domain: unique(inOrder.map(({ look }) => look.run)) },
     axis: {
       title: "Run (UTC), and the server's version",
-      labelAngle: -45,
+      labelAngle: -90,
       labelOverlap: true,
       labelLimit: 220,
     },
