@@ -67,7 +67,13 @@ test("a run's files are valid, failures too, and each of their fields is in the 
     expect(problems(name, values)).toEqual([]);
     const fields = Object.keys(values[0]).filter((field) => !/^(var|header)_/.test(field));
     const ours = Object.keys(schemaOf(name).properties).filter(
-      (field) => !(field in sourceFields || field in agentFields || field === "sessions_skipped"),
+      (field) =>
+        !(
+          ["workers", "clock_bound_ms"].includes(field) ||
+          field in sourceFields ||
+          field in agentFields ||
+          field === "sessions_skipped"
+        ),
     );
     expect(fields.sort()).toEqual(ours.sort());
   }

@@ -109,7 +109,7 @@ export async function printSteps(config: RunConfig, options: PlanOptions): Promi
   return EXIT.done;
 }
 
-/** A plain setting's value is read as its flag's would be. Any other is text, unless it is one of YAML's other kinds. */
+/** A plain setting's value is read as its flag's would be. Any other is read as in a file, but that a command needs no quotes. */
 function assignmentIn(text: string): Record<string, unknown> {
   const [, setting, keys = "", value = ""] = /^([\w-]+)((?:\.[^.=]+)*)=(.*)$/s.exec(text) ?? [];
   // The text may hold a key.
@@ -118,8 +118,9 @@ function assignmentIn(text: string): Record<string, unknown> {
   const name = snakeCase(setting);
   if (!keys && isSettingName(name) && isPlain(name) && !/^[[{]/.test(value))
     return { [name]: flagValue(name, value) };
+  const isText = /^(server\.env|headers)\./.test(name + keys) && value !== "null";
   const isYaml =
-    /^(\[.*\]|\{.*:.*\}|".*"|'.*'|null|true|false)$/s.test(value) || String(Number(value)) === value;
+    !isText && /^(\[.*\]|\{.*:.*\}|".*"|'.*'|null|true|false|[-+]?\.?\d[\d.e+-]*)$/is.test(value);
   const explain = () =>
     `--set ${setting}${keys} has a value that is not valid YAML. Mend it, or put it in quotes.`;
   return { [name + keys]: isYaml ? explained(() => yaml().parse(value), explain) : value };

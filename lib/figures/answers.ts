@@ -1,13 +1,14 @@
 import type { MeasuredCell, MeasuredRound } from "../read/run.js";
 import { countOf, sumOf } from "../util/collections.js";
 import { known } from "../util/distribution.js";
+import { perMillion } from "./cost.js";
 import { field, perOutput } from "./figure.js";
 
 /** With more answers cut off, those that are left are the short ones. */
 export const MOST_CUT_OFF = 0.05;
 
 type Among = (row: number) => boolean;
-type Amount = (cell: MeasuredCell, rows: number[], jPerToken: number) => number;
+type Amount = (cell: MeasuredCell, rows: number[], perToken: number) => number;
 
 /** The model ended it. */
 export function isFinished({ table }: MeasuredCell, row: number): boolean {
@@ -28,7 +29,7 @@ const meanOf =
     sumOf(rows, table.numbers[name].read) / rows.length;
 
 /** A mean over the finished answers, as costs add up. */
-function perAnswer(amount: Amount) {
+function perAnswer(amount: Amount, ofToken: typeof energy | typeof perMillion = energy) {
   const finished = (cell: MeasuredCell, rows: number[]) => rows.filter((row) => isFinished(cell, row));
   return {
     shape: "answer",
@@ -37,20 +38,24 @@ function perAnswer(amount: Amount) {
     isDerived: true,
     when: "own_lengths",
     value: (cell: MeasuredCell) =>
-      known(amount(cell, finished(cell, cell.okRows), energy.value(cell) ?? Number.NaN)),
+      known(amount(cell, finished(cell, cell.okRows), ofToken.value(cell) ?? Number.NaN)),
     ofRound(cell: MeasuredCell, among: Among = () => true) {
       if (!hasOwnLengths(cell) || cutOffShare(cell) > MOST_CUT_OFF) return () => Number.NaN;
       // All of a closed loop's, as those that its end overtook are the long ones.
-      const jPerToken = energy.ofRound(cell);
+      const perToken = ofToken.ofRound(cell);
       return (round: MeasuredRound) =>
-        amount(cell, finished(cell, round.okRows).filter(among), jPerToken(round));
+        amount(cell, finished(cell, round.okRows).filter(among), perToken(round));
     },
   } as const;
 }
 
 export const answerTokens = perAnswer(meanOf("completion_tokens"));
 export const answerSeconds = perAnswer(meanOf("total_s"));
-/** Streams share the card, so a round's energy is shared out by their tokens. */
-export const answerJoules = perAnswer(
-  (cell, rows, jPerToken) => jPerToken * meanOf("completion_tokens")(cell, rows, jPerToken),
+/** Streams share the card, so a round's energy and cost are shared out by their tokens. */
+const byTokens: Amount = (cell, rows, perToken) =>
+  perToken * meanOf("completion_tokens")(cell, rows, perToken);
+export const answerJoules = perAnswer(byTokens);
+export const thousandAnswersCost = perAnswer(
+  (cell, rows, each) => byTokens(cell, rows, each / 1000),
+  perMillion,
 );

@@ -32,7 +32,7 @@ const AUDIO_VERDICTS = ["pass", "warn", "fail"] as const;
 type Within<Name> = Values<NameWith<{ within: Name }>>;
 type OwnName = Exclude<FigureName, NameWith<{ within: string } | { shape: "tail" }>>;
 
-interface PerAnswer extends Record<"tokens" | "seconds" | "joules", number | null> {
+interface PerAnswer extends Record<"tokens" | "seconds" | "joules" | "cost_per_thousand", number | null> {
   /** Of the ok streams, those that the limit ended. */
   cut_off_share: number;
   /** `ignore_eos` was false, so arms are judged by these. */
@@ -139,7 +139,12 @@ export function summarizeCell(measured: MeasuredCell): SummarizedCell {
   const intervals = recordOf(COMPARED_NAMES, (name) => intervalOf(estimates[name]));
   const [power, server, lost] = [powerOf(cell), valuesWithin("server"), pooled(cell.crashedRounds)];
   const by_turn = byTurn(cell);
-  const { answer_tokens: tokens, answer_s: seconds, answer_j: joules } = valuesWithin("per_answer");
+  const {
+    answer_tokens: tokens,
+    answer_s: seconds,
+    answer_j: joules,
+    answer_cost,
+  } = valuesWithin("per_answer");
   const own_lengths = hasOwnLengths(cell) && cell.okRows.length > 0;
   const summary: CellFigures = {
     ...cellRef(cell),
@@ -167,7 +172,14 @@ export function summarizeCell(measured: MeasuredCell): SummarizedCell {
     name_parts: cell.nameParts,
     per_answer:
       own_lengths || seconds !== null
-        ? { tokens, seconds, joules, cut_off_share: cutOffShare(cell), own_lengths }
+        ? {
+            tokens,
+            seconds,
+            joules,
+            cost_per_thousand: answer_cost,
+            cut_off_share: cutOffShare(cell),
+            own_lengths,
+          }
         : null,
     gpu_count: gpuCountOf(cell),
     price: cell.price,

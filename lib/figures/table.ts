@@ -1,6 +1,6 @@
 import type { MeasuredCell } from "../read/run.js";
 import { distributionOf } from "../util/distribution.js";
-import { answerJoules, answerSeconds, answerTokens } from "./answers.js";
+import { answerJoules, answerSeconds, answerTokens, thousandAnswersCost } from "./answers.js";
 import { perGpu, perKw, perMillion } from "./cost.js";
 import { cacheHitShare } from "./delivery.js";
 import {
@@ -231,6 +231,16 @@ export const FIGURES = {
     better: "lower",
     compared: "answer J",
     columns: main(3, "an answer", "J"),
+  },
+  answer_cost: {
+    ...thousandAnswersCost,
+    needsPower: true,
+    key: "cost_per_thousand",
+    label: "cost of answers",
+    unit: "$ a thousand",
+    better: "lower",
+    compared: "$/k answers",
+    columns: main(81, "cost", "$/k"),
   },
 
   user_tok_s: {

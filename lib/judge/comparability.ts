@@ -246,7 +246,10 @@ export const RULES: Rule[] = [
   },
   // Tools differ in their prompts, in their own delays and in what they take for the first token.
   alike(({ tool }) => tool, "was measured by"),
-  { ...alike(({ gpu }) => gpu, "ran on"), spares: ({ shape }) => shape === "total" },
+  {
+    ...alike(({ gpu }) => gpu, "ran on"),
+    spares: ({ shape, key }) => shape === "total" || key === "cost_per_thousand",
+  },
   alike(
     ({ energyScope }) => energyScope,
     "has the energy of",

@@ -3,10 +3,12 @@ import { type Course, courseOf, levelsOf } from "../figures/change-points.js";
 import type { Estimate } from "../figures/estimate.js";
 import { ALPHA } from "../figures/intervals.js";
 import { type ComparedName, HEADLINE_NAMES, signOf } from "../figures/table.js";
-import { bestBy, groupBy, keyOf, sumOf } from "../util/collections.js";
+import { bestBy, groupBy, keyOf, memo, sumOf } from "../util/collections.js";
 import { medianOf } from "../util/distribution.js";
 import type { Cells, JudgedCell } from "./cell.js";
+import { kindsOfWork, obstacleBy, RULES } from "./comparability.js";
 import { startSpreadOf } from "./effect.js";
+import { workOf } from "./work.js";
 
 export interface Change {
   figure: ComparedName;
@@ -27,6 +29,8 @@ export interface History {
   changes: Change[];
   /** By figure, the level that was fitted for each run; null where the run lacks it. */
   levels: Partial<Record<ComparedName, (number | null)[]>>;
+  /** Runs that are in no level, as they had a fault or lighter work. */
+  left_out: number;
 }
 
 /** Two runs are for `compare`. */
@@ -40,6 +44,23 @@ export function inTimeOrder(cells: JudgedCell[]): Cells | null {
   return cells.every(startOf)
     ? (cells.toSorted((a, b) => startOf(a).localeCompare(startOf(b))) as Cells)
     : null;
+}
+
+/**
+ * Without the runs that have a fault which another lacks, or did less work than the latest. Such a night would pass for a
+ * good level, or make failures look usual. All of them, if none is left.
+ */
+export function soundRuns(runs: Cells, latest: JudgedCell): Cells {
+  const kinds = kindsOfWork([...runs, latest]);
+  const figure = latest.estimates.answer_s ? "answer_s" : null;
+  const isFlawed = (run: JudgedCell) =>
+    RULES.some((rule) =>
+      (rule.kind === "fault" ? kinds : rule.kind === "lighter" ? [workOf([latest])] : []).some((other) =>
+        obstacleBy(rule, workOf([run]), other, figure),
+      ),
+    );
+  const sound = runs.filter((run) => !isFlawed(run));
+  return sound.length > 0 ? (sound as Cells) : runs;
 }
 
 const logOf = ({ estimates }: JudgedCell, name: ComparedName): number => (estimates[name] as Estimate).value;
@@ -58,10 +79,12 @@ export function historiesOf(cells: JudgedCell[]): History[] {
   const all = groupBy(cells, ({ arm, cell, simulated }) => keyOf(arm, cell, simulated))
     .flatMap((runs) => (runs.length >= LEAST_RUNS ? [inTimeOrder(runs)] : []))
     .filter((runs) => runs !== null);
-  const seriesOf = (runs: Cells) =>
-    [...HEADLINE_NAMES, "answer_s" as const]
-      .map((name) => ({ name, known: runs.filter(({ estimates }) => estimates[name]) }))
+  const seriesOf = memo((runs: Cells) => {
+    const sound = soundRuns(runs, runs.at(-1) as JudgedCell);
+    return [...HEADLINE_NAMES, "answer_s" as const]
+      .map((name) => ({ name, known: sound.filter(({ estimates }) => estimates[name]) }))
       .filter(({ known }) => known.length >= LEAST_RUNS);
+  });
   const tests = sumOf(all, (runs) => seriesOf(runs).length);
   return all.map((runs) => {
     const series = seriesOf(runs).map((own) => ({ ...own, course: courseIn(own.known, own.name, tests) }));
@@ -75,6 +98,7 @@ export function historiesOf(cells: JudgedCell[]): History[] {
       run_ids: runs.map(({ run_id }) => run_id),
       changes: series.flatMap(({ name, known, course }) => changesIn(known, name, course)),
       levels: Object.fromEntries(levels),
+      left_out: runs.length - soundRuns(runs, runs.at(-1) as JudgedCell).length,
     };
   });
 }
@@ -96,14 +120,14 @@ function changesIn(runs: JudgedCell[], figure: ComparedName, { starts, slope, fi
 
 /**
  * Of a history's runs, those at its best level in a figure. So a slowdown never becomes the baseline or widens its spread,
- * and an improvement does. One good run that the next did not repeat is no level.
+ * and an improvement does. One good run is no level, unless it is the first.
  */
 export function bestLevelOf(history: Cells, name: ComparedName): Cells {
   const runs = history.filter(({ estimates }) => estimates[name]);
   if (runs.length < 2) return history;
   const { starts, slope, spread } = courseIn(runs, name, HEADLINE_TESTS);
-  const parts = slope === null ? levelsOf(runs, starts) : [runs.slice(0, starts[0]), runs.slice(-1)];
-  const levels = parts.filter(({ length }, at) => length > 1 || at === 0 || at === parts.length - 1);
+  const parts = slope === null ? levelsOf(runs, starts) : [runs.slice(0, starts[0]), runs.slice(-2)];
+  const levels = parts.filter(({ length }, at) => length > 1 || at === 0);
   const scoreOf = (level: JudgedCell[]) => signOf(name) * mean(level.map((run) => logOf(run, name)));
   const best = bestBy(levels, scoreOf) as JudgedCell[];
   const isAsGood = (level: JudgedCell[]) =>

@@ -41,6 +41,7 @@ export function judge(run: Run, slo?: Slo | null): Judgement {
   const { cells, seen } = judgeCells(run, slo, scores);
   const searches = searchesOf(run.files, cells);
   const gridded = outsideSearches(cells, searches);
+  const histories = historiesOf(gridded);
   const answers = probeAnswers(run.probes);
   return {
     ...run,
@@ -53,8 +54,8 @@ export function judge(run: Run, slo?: Slo | null): Judgement {
     searches,
     fidelity: fidelityOf(scores, gridded),
     headlines: headlinesOf(gridded),
-    cost: costOf(cells, searches),
-    histories: historiesOf(gridded),
+    cost: costOf(cells, searches, histories),
+    histories,
   };
 }
 

@@ -134,7 +134,6 @@ const identityOf = (record: ServerRecord): Record<string, string | null> => ({
   quantization: record.quantization,
   version: record.version,
   GPU: unique(record.gpus.map(({ name }) => name)).join(" and "),
-  CPU: record.gpus.length > 0 ? null : (record.machine?.cpu ?? null),
 });
 
 /**

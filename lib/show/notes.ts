@@ -50,6 +50,8 @@ const MESSAGES = {
     "Under a rate that both sides keep up with, total throughput is the offered load, and is not judged.",
   answers_cut_off: `The limit cut off over ${percent(MOST_CUT_OFF)} of a side's answers, so there is no verdict by whole answers. Raise max_tokens.`,
   history: `The baseline is a history of runs. Each figure is judged against its best level there, and as a gate on it is passed many times, a regression must be significant at ${numeral((100 * ALPHA) / LOOKS)}%.`,
+  flawed_runs:
+    "Runs of the history with more failures, a finding that flatters them or lighter work are left out of it.",
   many_tests:
     "Each interval stands alone, while a verdict allows for all of a cell's figures. So an interval may exclude 1 by chance.",
 };
@@ -81,14 +83,15 @@ export function notesOf(pair: JudgedPair, labels: Labels): Note[] {
     not_in_turns: byStart && !launches[0]?.some((launch) => launches[1]?.includes(launch)),
     unknown_starts:
       hasInterval && !hasFloor && !byRun && !byStart && sides.flat().some(({ run_id }) => run_id === null),
-    one_run: hasInterval && byRun && !pair.isHistory && sides.some(({ length }) => length === 1),
+    one_run: hasInterval && byRun && !pair.history && sides.some(({ length }) => length === 1),
     two_stage:
       hasInterval && !byRun && sides.flat().some(({ summary }) => summary.sampling.rule === "two_stage"),
     sending_window: sides.flat().every(isWindowed),
     offered_load: doubts.includes("offered_load"),
     answers_cut_off:
       sides.flat().every(hasOwnLengths) && sides.flat().some((cell) => cutOffShare(cell) > MOST_CUT_OFF),
-    history: !!pair.isHistory,
+    history: !!pair.history,
+    flawed_runs: !!pair.history?.leftOut,
     many_tests: doubts.includes("many_tests"),
   };
   const codes = Object.keys(applies) as (keyof typeof MESSAGES)[];
@@ -97,8 +100,8 @@ export function notesOf(pair: JudgedPair, labels: Labels): Note[] {
 }
 
 /** Where a figure is worse than a level that the history had already left. */
-function levelNotes({ isHistory, baseline, metrics }: JudgedPair, labels: Labels): Note[] {
-  const left = (isHistory ? HEADLINE_NAMES : []).flatMap((name) => {
+function levelNotes({ history, baseline, metrics }: JudgedPair, labels: Labels): Note[] {
+  const left = (history ? HEADLINE_NAMES : []).flatMap((name) => {
     const last = bestLevelOf(baseline.cells, name).at(-1) as JudgedCell;
     const next = baseline.cells[baseline.cells.indexOf(last) + 1];
     return next && metrics[name]?.verdict === "worse" ? { name, next } : [];

@@ -64,7 +64,7 @@ test("--set changes one key in every arm, and keeps the others", () => {
     [["serve"], { A: "1", B: "1.10", C: "x=y: z" }],
     [["other"], { B: "1.10", C: "x=y: z" }],
   ]);
-  expect(withSets(SERVED, "extra-body.a.top_k=20", "extra_body.stop=[x, y]")[0].extra_body).toEqual({
+  expect(withSets(SERVED, "extra-body.a.top_k=20.0", "extra_body.stop=[x, y]")[0].extra_body).toEqual({
     a: { top_k: 20 },
     stop: ["x", "y"],
   });

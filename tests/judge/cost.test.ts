@@ -168,6 +168,24 @@ test("the wordier arm leads in tok/s, and loses by whole answers", async () => {
   });
 });
 
+test("with answers of their own length, the cheapest arm is that of the cheapest answer", async () => {
+  const { cells, cost } = await summarize(runWith({ terse: answering(50, 1), wordy: answering(60, 1.4) }), {
+    price: { per_hour: 2 },
+  });
+  expect(cost.cheapest).toMatchObject([{ metric: "answer_cost", leaders: [{ arm: "terse" }] }]);
+  expect(cells[0].per_answer.cost_per_thousand).toBeCloseTo(
+    (235 * cells[0].cost_per_million_tokens) / 1000,
+    9,
+  );
+});
+
+test("a new price is no regression", async () => {
+  const [old, recent] = [2, 3].map((per_hour) =>
+    runWith({ a: { lines: atSpeed(50), settings: { gpu_count: 1, price: { per_hour } } } }),
+  );
+  expect((await compare(old, recent)).regressions).toBe(0);
+});
+
 test("answers compare on the prompts that both arms finished", async () => {
   const long = (finish_reason) => (index, repeat) =>
     index + repeat === 0 ? { tokens: 1900, finish_reason } : {};

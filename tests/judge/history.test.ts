@@ -4,7 +4,7 @@ import { compare, formatComparison, formatSummary, report, summarize } from "../
 import { seededRandom } from "../../lib/util/random.js";
 import { tempFolder } from "../helpers/cli.js";
 import { drifting, judgeHistory, stepping, weeklyRuns } from "../helpers/history.js";
-import { armRecord, runFile, writeRun } from "../helpers/results.js";
+import { armRecord, failure, runFile, writeRun } from "../helpers/results.js";
 
 const calm = (paces) => weeklyRuns(seededRandom("history"), paces, 0.005);
 const inSpeed = ({ changes }) => changes.filter(({ figure }) => figure === "decode_tok_s");
@@ -30,10 +30,36 @@ test("a drift is judged against the level before it", async () => {
 test.each([
   ["an improvement becomes the level", [1, 1, 1, 1.2, 1.2, 1.2, 1], true],
   ["one lucky run does not", [1, 1, 1, 1.3, 1, 1, 1], false],
+  ["nor does it fail the next", [1, 1, 1, 1, 1.3, 1], false],
   ["one bad night widens no spread", [1, 1, 1, 0.5, 1, 1, 1, 1, 0.85], true],
   ["a slowdown that was mended passes", [1, 1, 1, 0.8, 0.8, 0.8, 1], false],
 ])("%s", async (_, paces, fails) => {
   expect((await judgeHistory(calm(paces))).fails.at(-1)).toBe(fails);
+});
+
+const changing = (runs, changes) =>
+  runs.map((run, at) => ({
+    ...run,
+    streams: run.streams.map((line, row) => ({ ...line, ...changes[at]?.(row) })),
+  }));
+
+test("a night on which all failed does not make failures look usual", async () => {
+  const runs = changing(calm(Array(6).fill(1)), {
+    2: () => failure(),
+    5: (row) => row % 5 === 0 && failure(),
+  });
+  expect((await judgeHistory(runs)).fails.at(-1)).toBe(true);
+});
+
+test("nights that were fast by doing less are no level", async () => {
+  const cached = () => ({ cached_tokens: 900, prompt_tokens: 1000 });
+  const usual = () => ({ cached_tokens: 0, prompt_tokens: 1000 });
+  const runs = changing(calm([1.5, 1.5, 1, 1, 1, 1, 0.7]), [cached, cached, ...Array(5).fill(usual)]);
+  const { fails, changes } = await judgeHistory(runs);
+  expect([fails.slice(3), new Set(changes.map(({ at }) => at))]).toEqual([
+    [false, false, false, true],
+    new Set([6]),
+  ]);
 });
 
 function folderOf(paces) {
@@ -70,4 +96,13 @@ test("a new run that lies in the folder is no part of its own baseline", async (
   expect(formatComparison(comparison, "md")).toContain(
     "from before the run of 2026-01-22 on 0.17.0. To accept",
   );
+});
+
+test("a cell that only the new run has is not held against itself", async () => {
+  const { folder } = folderOf([1, 1, 1]);
+  const [{ streams, rounds }] = calm([0.5]);
+  const moved = (lines) =>
+    lines.map((line) => ({ ...line, run_id: "new", cell: "other", round_id: `new ${line.round_id}` }));
+  const latest = writeRun({ streams: moved(streams), rounds: moved(rounds) }, join(folder, "new"));
+  expect((await compare(folder, latest)).regressions).toBe(1);
 });

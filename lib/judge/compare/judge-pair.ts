@@ -7,9 +7,11 @@ import {
   type ComparedName,
   FIGURES,
   figureOf,
+  HEADLINE_NAMES,
   signOf,
 } from "../../figures/table.js";
 import { groupMap, recordOf, sumOf } from "../../util/collections.js";
+import type { Cells } from "../cell.js";
 import { type Claim, type Ratio, verdictOn } from "../claims.js";
 import { barring, FAILURE_MARGIN, obstacleTo } from "../comparability.js";
 import { bestLevelOf } from "../history.js";
@@ -101,9 +103,10 @@ function evidenceOf(
 ): Evidence {
   const [a, b] = [workOf(pair.baseline.cells), workOf(pair.candidate.cells)];
   const needsChars = !areCounted(a, b) || tokenSizes(a, b) !== null;
-  // These would only say again what total throughput and J/token do.
+  // These would only say again what total throughput and J/token do. A new price is no regression.
   const isRestated = (name: ComparedName) =>
     name === "output_tok_s_per_kw" ||
+    ((name === "cost_per_million_tokens" || name === "answer_cost") && a.cells[0].arm === b.cells[0].arm) ||
     (name === "output_tok_s_per_gpu" &&
       a.gpu === b.gpu &&
       a.cells[0].summary.gpu_count === b.cells[0].summary.gpu_count);
@@ -112,7 +115,7 @@ function evidenceOf(
       (needsChars || !CHAR_NAMES.includes(name)) &&
       !isRestated(name) &&
       verdictOn(
-        pair.isHistory ? bestLevelOf(a.cells, name) : a.cells,
+        pair.history ? bestLevelOf(a.cells, name) : a.cells,
         b.cells,
         name,
         thresholdFor(name, threshold),
@@ -123,7 +126,7 @@ function evidenceOf(
       claim.cells.every(({ summary }) => (quotedValue(summary, name) ?? 0) < LONG_GAP_MS);
     return claim && !isBrief ? claim : [];
   });
-  const shares = shareTests(pair, threshold, failureMargin);
+  const shares = shareTests(pair.history ? atItsBest(pair) : pair, threshold, failureMargin);
   const { failed } = shares;
   if (failed?.p && failed.candidate > failed.baseline && failuresOfArm !== null)
     failed.p = Math.min(1, 2 * Math.min(failed.p, failuresOfArm));
@@ -136,6 +139,16 @@ function evidenceOf(
     ...SHARE_NAMES.map((name) => ({ name, p: shares[name]?.p ?? null })),
   ];
   return { pair, claims, shares, tests: tests.filter((test): test is Test => test.p !== null) };
+}
+
+/** Slow nights would make missed limits look usual. */
+function atItsBest(pair: Pair): Pair {
+  const { cells: all } = pair.baseline;
+  const levels = HEADLINE_NAMES.map((name) => bestLevelOf(all, name));
+  const cells = all.filter(
+    (cell) => !HEADLINE_NAMES.some((name, at) => cell.estimates[name] && !levels[at]?.includes(cell)),
+  );
+  return cells.length > 0 ? { ...pair, baseline: { ...pair.baseline, cells: cells as Cells } } : pair;
 }
 
 /**
@@ -165,7 +178,7 @@ function judgePair(
   function adjusted(name: Test["name"]): Adjusted {
     const test = tests.find((each) => each.name === name) as Test;
     const across = acrossCells.get(test) ?? null;
-    const looks = pair.isHistory && !(name in SHARES && isLoss(name as ShareName)) ? LOOKS : 1;
+    const looks = pair.history && !(name in SHARES && isLoss(name as ShareName)) ? LOOKS : 1;
     return { p_cell: withinCell.get(test) ?? null, p_all: across && Math.min(1, looks * across) };
   }
   const metrics = recordOf(COMPARED_NAMES, (name) => {

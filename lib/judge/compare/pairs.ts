@@ -5,7 +5,7 @@ import { UsageError } from "../../util/errors.js";
 import { nearSpelling } from "../../util/spelling.js";
 import { listed, quoted, quotedList } from "../../util/words.js";
 import type { Cells } from "../cell.js";
-import { inTimeOrder } from "../history.js";
+import { inTimeOrder, soundRuns } from "../history.js";
 import type { Judgement } from "../judge.js";
 
 /** One arm under one workload: a cell from each run that has it. */
@@ -17,8 +17,8 @@ export interface Side {
 export interface Pair {
   baseline: Side;
   candidate: Side;
-  /** The baseline is several runs, the oldest first, and the candidate is one. */
-  isHistory?: true;
+  /** The baseline is several runs, the oldest first, and the candidate is one. Its flawed runs are left out. */
+  history?: { leftOut: number };
 }
 
 export interface Pairing {
@@ -136,7 +136,7 @@ const FOLLOWERS: Record<string, string[]> = {
 
 /** Each arm of the new results against the old arm of its name, or the two arms where each side has only one. */
 export function pairRuns(old: Judgement, recent: Judgement): Pairing {
-  const [baselines, candidates] = [sidesOf(old), sidesOf(recent)];
+  const [baselines, candidates] = [sidesOf(before(recent, old)), sidesOf(recent)];
   const [only, ...others] = armsOf(baselines);
   const lone = others.length === 0 && armsOf(candidates).length === 1;
   const { pairs, unmatched } = match(baselines, candidates, (arm) =>
@@ -145,13 +145,19 @@ export function pairRuns(old: Judgement, recent: Judgement): Pairing {
   return { pairs: pairs.map(againstHistory), unmatched };
 }
 
-// The new run may lie in the folder of the old ones.
+/** The new run may lie in the folder of the old ones, and is no baseline for itself. */
+function before(recent: Judgement, old: Judgement): Judgement {
+  const [id, ...more] = unique(recent.cells.map(({ run_id }) => run_id));
+  const others = old.cells.filter(({ run_id }) => run_id !== id);
+  return id && more.length === 0 && others.length > 0 ? { ...old, cells: others } : old;
+}
+
 function againstHistory(pair: Pair): Pair {
   const { baseline, candidate } = pair;
-  const others = baseline.cells.filter(({ run_id }) => run_id !== candidate.cells[0].run_id);
-  const cells = candidate.cells.length === 1 && others.length > 0 && inTimeOrder(others);
-  if (!cells) return pair;
-  return { baseline: { ...baseline, cells }, candidate, ...(cells.length > 1 && { isHistory: true }) };
+  const runs = candidate.cells.length === 1 && baseline.cells.length > 1 && inTimeOrder(baseline.cells);
+  if (!runs) return pair;
+  const cells = soundRuns(runs, candidate.cells[0]);
+  return { baseline: { ...baseline, cells }, candidate, history: { leftOut: runs.length - cells.length } };
 }
 
 function match(baselines: Side[], candidates: Side[], baselineArm: (arm: string) => string): Pairing {

@@ -190,6 +190,7 @@ function shortOutput(cell: SummarizedCell): Observation | null {
   const { completion_tokens: made } = cell.summary;
   const isMixed = made && made.p50 >= 2 * SHORT_TOKENS && made.iqr > 0.1 * made.p50;
   if (isMixed && cell.record?.settings.ignore_eos === false && cell.settings.thinking === null) return null;
+  if (cell.estimates.answer_s && Number(made?.p50) >= 2 * SHORT_TOKENS) return null;
   const short = affected(cell, 0.2, (row) => {
     if (!(numbers.completion_tokens.at(row) < (0.8 * limitOf(row) || SHORT_TOKENS))) return false;
     if (texts.token_check.at(row) === "miscount" || hasNaturalLength(cell.table, row)) return false;

@@ -31,7 +31,7 @@ function cheapestSentence(answer: Cost["cheapest"][number], { cells }: Summary, 
   const leftOut = left_out[0] && `${labels.arm(left_out[0])} ${left_out[0].reason}`;
   if (!best) return `No arm is named cheapest, as ${leftOut}.`;
   const [cost, within] = [
-    `${dollars(value as number)} a million output tokens`,
+    `${dollars(value as number)} ${answer.metric === "answer_cost" ? "a thousand answers" : "a million output tokens"}`,
     under_slo ? " within the SLO" : "",
   ];
   const own = cellOf(best);

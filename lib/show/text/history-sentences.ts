@@ -2,7 +2,7 @@ import type { CellSummary } from "../../judge/cell.js";
 import { ENOUGH_RUNS, START_SPREAD } from "../../judge/effect.js";
 import type { Change, History } from "../../judge/history.js";
 import { cellFinder } from "../../read/run.js";
-import { bestBy, groupBy, keyOf, unique } from "../../util/collections.js";
+import { bestBy, groupBy, keyOf, maxOf, unique } from "../../util/collections.js";
 import { plural } from "../../util/text.js";
 import { listed, percent } from "../../util/words.js";
 import type { Labels } from "../labels.js";
@@ -54,11 +54,17 @@ export function historyLead(summary: Summary, labels: Labels): string[] {
   const [runs, changes] = [runsOf(longest, cells), allChanges(summary, labels)];
   const count = plural(unique(histories.flatMap(({ run_ids }) => run_ids)).length, "run");
   const span = `${count}, from ${labels.run(runs[0] as CellSummary)} to ${labels.run(runs.at(-1) as CellSummary)}`;
-  if (changes.length === 0) return [`No change is shown over ${span}.`];
+  const flawed = maxOf(histories, ({ left_out }) => left_out);
+  const leftOut =
+    flawed > 0
+      ? [`That leaves out up to ${plural(flawed, "run")} a cell, for failures, findings or lighter work.`]
+      : [];
+  if (changes.length === 0) return [`No change is shown over ${span}.`, ...leftOut];
   const rest = changes.length - MAX_TOLD;
   return [
     `Over ${span}${runs.length < ENOUGH_RUNS ? `, which are few, so that ${percent(START_SPREAD)} a server start is assumed` : ""}:`,
     ...changes.slice(0, MAX_TOLD),
+    ...leftOut,
     ...(rest > 0 ? [`The full summary has ${plural(rest, "more change")}.`] : []),
   ];
 }

@@ -98,6 +98,7 @@ export function legend(grids: Grid[], cells: CellSummary[]): string {
     columns.some(({ group }) => group === "an answer") && "An answer is the mean finished one.",
     columns.some(({ group }) => group === "cost") &&
       `$/M is for a million output tokens${cells.some(({ price }) => price?.per_kwh) ? `, with the energy of ${powerScopes(cells)}` : ""}.`,
+    columns.some(({ title }) => title === "$/k") && "$/k is for a thousand answers.",
     columns.some(({ group }) => group === "per kW") && `The kW are those of ${powerScopes(cells)}.`,
     columns.some(({ title }) => title === "±") && `± is the 95% interval over ${unitsText(cells)}.`,
     texts.some((text) => /^×[\d.,]+$/.test(text)) && "×2 is from half to twice the figure.",
