@@ -61,6 +61,7 @@ test("a report of 36 arms opens offline, is legible, and hovers and sorts", asyn
   expect(await page.locator("figure:visible").evaluateAll((all) => all.map(({ id }) => id))).toEqual([
     "output_tok_s-by-power_cap_w",
     "j_per_token-by-power_cap_w",
+    "output_tok_s_per_kw-by-decode_tok_s",
     "output_tok_s-by-ttft_ms",
     "output_tok_s-by-decode_tok_s",
     "output_tok_s-by-concurrency",
