@@ -3,7 +3,7 @@ import { type Course, courseOf, levelsOf } from "../figures/change-points.js";
 import type { Estimate } from "../figures/estimate.js";
 import { ALPHA } from "../figures/intervals.js";
 import { type ComparedName, HEADLINE_NAMES, signOf } from "../figures/table.js";
-import { bestBy, groupBy, keyOf, memo, sumOf } from "../util/collections.js";
+import { bestBy, groupBy, keyOf, sumOf } from "../util/collections.js";
 import { medianOf } from "../util/distribution.js";
 import type { Cells, JudgedCell } from "./cell.js";
 import { kindsOfWork, obstacleBy, RULES } from "./comparability.js";
@@ -37,6 +37,8 @@ export interface History {
 const LEAST_RUNS = 3;
 /** As by default in `compare`, a smaller change does not count. */
 const LEAST_CHANGE = 0.02;
+/** TTFT, decode speed and throughput. */
+const HEADLINE_TESTS = 3;
 
 /** Null unless each tells when it began. */
 export function inTimeOrder(cells: JudgedCell[]): Cells | null {
@@ -79,15 +81,16 @@ export function historiesOf(cells: JudgedCell[]): History[] {
   const all = groupBy(cells, ({ arm, cell, simulated }) => keyOf(arm, cell, simulated))
     .flatMap((runs) => (runs.length >= LEAST_RUNS ? [inTimeOrder(runs)] : []))
     .filter((runs) => runs !== null);
-  const seriesOf = memo((runs: Cells) => {
+  const screened = all.map((runs) => {
     const sound = soundRuns(runs, runs.at(-1) as JudgedCell);
-    return [...HEADLINE_NAMES, "answer_s" as const]
+    const figures = [...HEADLINE_NAMES, "answer_s" as const]
       .map((name) => ({ name, known: sound.filter(({ estimates }) => estimates[name]) }))
       .filter(({ known }) => known.length >= LEAST_RUNS);
+    return { runs, sound, figures };
   });
-  const tests = sumOf(all, (runs) => seriesOf(runs).length);
-  return all.map((runs) => {
-    const series = seriesOf(runs).map((own) => ({ ...own, course: courseIn(own.known, own.name, tests) }));
+  const tests = sumOf(screened, ({ figures }) => figures.length);
+  return screened.map(({ runs, sound, figures }) => {
+    const series = figures.map((own) => ({ ...own, course: courseIn(own.known, own.name, tests) }));
     const levels = series.map(({ name, known, course }) => [
       name,
       runs.map((run) => Math.exp(course.fitted[known.indexOf(run)] ?? Number.NaN) || null),
@@ -98,7 +101,7 @@ export function historiesOf(cells: JudgedCell[]): History[] {
       run_ids: runs.map(({ run_id }) => run_id),
       changes: series.flatMap(({ name, known, course }) => changesIn(known, name, course)),
       levels: Object.fromEntries(levels),
-      left_out: runs.length - soundRuns(runs, runs.at(-1) as JudgedCell).length,
+      left_out: runs.length - sound.length,
     };
   });
 }
@@ -134,6 +137,3 @@ export function bestLevelOf(history: Cells, name: ComparedName): Cells {
     scoreOf(best) - scoreOf(level) < 2 * spread * Math.sqrt(1 / best.length + 1 / level.length);
   return levels.filter(isAsGood).flat() as Cells;
 }
-
-/** TTFT, decode speed and throughput. */
-const HEADLINE_TESTS = 3;

@@ -36,7 +36,7 @@ export interface Sending {
   newSessionId(): string;
   /** Puts a session's context in the server's cache. */
   fill(session: OpenSession): Promise<void>;
-  /** One goes before each send. Null if no more is to be sent. With a `failure`, the request is to fail so. */
+  /** Null if no more is to be sent. With a `failure`, the request is to fail so. */
   connect(failure?: Failure): Promise<Link | Failure | null>;
   /** Resolves to the stream's fields, or to null unless it succeeded. */
   send(

@@ -1,3 +1,4 @@
+import { hasOwnLengths } from "../../figures/answers.js";
 import { identicalAnswers, isReportedHit } from "../../figures/cache.js";
 import type { SummarizedCell } from "../../figures/cell-summary.js";
 import { askedTokens, hasNaturalLength } from "../../figures/delivery.js";
@@ -189,7 +190,7 @@ function shortOutput(cell: SummarizedCell): Observation | null {
   // Answers of mixed length are what ignore_eos: false asks for.
   const { completion_tokens: made } = cell.summary;
   const isMixed = made && made.p50 >= 2 * SHORT_TOKENS && made.iqr > 0.1 * made.p50;
-  if (isMixed && cell.record?.settings.ignore_eos === false && cell.settings.thinking === null) return null;
+  if (isMixed && hasOwnLengths(cell) && cell.settings.thinking === null) return null;
   if (cell.estimates.answer_s && Number(made?.p50) >= 2 * SHORT_TOKENS) return null;
   const short = affected(cell, 0.2, (row) => {
     if (!(numbers.completion_tokens.at(row) < (0.8 * limitOf(row) || SHORT_TOKENS))) return false;
@@ -205,10 +206,9 @@ function shortOutput(cell: SummarizedCell): Observation | null {
     evidence: `${short.count} stopped early, at a median of ${median}${limit === null ? "" : ` of ${numeral(limit)}`}. Less work was measured than meant, and arms may not have done the same.`,
     remedy: remedyFor(cell, {
       ollama: "Ollama has no ignore_eos: use a prompt that draws a longer answer, or lower max_tokens.",
-      other:
-        cell.record?.settings.ignore_eos === false
-          ? "The length is not forced: ask for a longer answer, or lower max_tokens."
-          : "Set ignore_eos where the server has it, check that the context has room for the answer, or lower max_tokens.",
+      other: hasOwnLengths(cell)
+        ? "The length is not forced: ask for a longer answer, or lower max_tokens."
+        : "Set ignore_eos where the server has it, check that the context has room for the answer, or lower max_tokens.",
     }),
     weight: short.weight,
   };
