@@ -43,9 +43,9 @@ export class Arrivals {
     if (this.reads === 1) this.firstDoubtS = blindS;
   }
 
-  /** Forgets the first chunks, which have reads of their own. */
+  /** Forgets the first chunks, and the reads that brought no other. */
   drop(count: number): void {
-    this.reads -= new Set(this.times.splice(0, count)).size;
+    this.reads -= new Set(this.times.splice(0, count).filter((t) => t !== this.times[0])).size;
   }
 
   /** What the client's own lateness may have done to these times. Chunks that shared one packet lost nothing. */

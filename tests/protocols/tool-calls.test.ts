@@ -32,6 +32,22 @@ describe("a call's times", () => {
     expect(line.decode_tok_s).toBeCloseTo(10);
   });
 
+  // llama.cpp's pieces did so in one stream of seven, on a busy machine.
+  test("pieces that share a read were not held", async () => {
+    const opening = delta({}, { usage: { completion_tokens: 1 } });
+    const together = streamed().map(([, event]) => event);
+    expect(await measure([[1, opening + together.join("") + ending(7)]])).toMatchObject({
+      ...{ token_check: "unclear", ttft_ms: 1000, t_tool_call: 1, decode_tok_s: null, chunks: 7, reads: 1 },
+    });
+  });
+
+  test("a long one that a proxy kept to its end is buffered, as text would be", async () => {
+    const together = streamed().map(([, event]) => event);
+    expect(await measure([[1, together.join("") + ending(30)]])).toMatchObject({
+      ...{ token_check: "buffered", ttft_ms: 1000, decode_tok_s: null },
+    });
+  });
+
   // As llama.cpp sends it: the marks around the call and its name take 23 of the 30 tokens.
   test("pieces that hide tokens give no speed, unless the server counts as it goes", async () => {
     expect(await measure([...streamed(), [2.6, ending(30)]])).toMatchObject({

@@ -151,7 +151,7 @@ export function checkTokens(evidence: Evidence): Verdict {
   const [decoded, window] = [tokens - first.tokens, tLast - tFirst];
   const rate = decoded / window;
   if (cameAtOnce(decoded, window, tLast - tSend, isBorneOut))
-    return without(tokens >= TELLING_CHUNKS && tFirst - tSend > MATERIAL_S ? "buffered" : "unclear");
+    return without(atOnceCheck(tokens, tFirst - tSend));
   const serverRate = serverDecodeS ? tokens / serverDecodeS : Number.POSITIVE_INFINITY;
   if (rate > (1 + MATCH) * serverRate && decoded / serverRate - window > MATERIAL_S) {
     const shown = counted?.all ?? sum(sizes);
@@ -172,6 +172,10 @@ export function checkTokens(evidence: Evidence): Verdict {
 const cameAtOnce = (decoded: number, windowS: number, totalS: number, isBorneOut: boolean): boolean =>
   !(windowS > 0 && decoded > 0) ||
   (decoded / windowS > REPLAY_TOK_S && windowS < REPLAY_SHARE * totalS && !isBorneOut);
+
+/** A few tokens, or those of a short wait, may come together by chance. */
+const atOnceCheck = (tokens: number, waitS: number): TokenCheck =>
+  tokens >= TELLING_CHUNKS && waitS > MATERIAL_S ? "buffered" : "unclear";
 
 /**
  * The same for a reply with a tool call. A server parses a call and sends neither its marks nor, as a rule, its opening
@@ -195,9 +199,11 @@ export function checkCall(evidence: Evidence): Verdict {
     rate: null,
   });
   if (opensWithCall && call === "held") return without("held_call");
+  const made = tokens ?? times.length;
+  if (cameAtOnce(made - firstTokens, tLast - tFirst, tLast - tSend, false))
+    return without(burst === times.length ? atOnceCheck(made, tFirst - tSend) : "unclear");
   if (tokens === undefined || (opening.includes(null) && !counts && !isEachSent)) return without("unclear");
   if (!counts && evidence.unsentReasoning > Math.max(4, TOLERANCE * tokens)) return without("hidden_tokens");
-  if (cameAtOnce(tokens - firstTokens, tLast - tFirst, tLast - tSend, false)) return without("unclear");
   return { check: "agrees", firstTokens, tLast, rate: (tokens - firstTokens) / (tLast - tFirst) };
 }
 

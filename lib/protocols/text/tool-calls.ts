@@ -9,8 +9,8 @@ import type { CallPiece } from "../protocol.js";
 interface Call extends Omit<ToolCall, "id"> {
   index: unknown;
   id: string | undefined;
-  /** When its arguments began, and when its last piece came. */
-  tArguments: number | undefined;
+  /** How many pieces its arguments came in, and when the last one did. */
+  pieces: number;
   tLast: number;
 }
 
@@ -29,21 +29,24 @@ export class ToolCalls {
       const isIndexed = index !== undefined && index !== null;
       let call = isIndexed ? this.calls.findLast((each) => each.index === index) : this.calls.at(-1);
       if (!call || (id && call.id ? id !== call.id : !isIndexed && name)) {
-        call = { index, id, name: "", arguments: "", tArguments: undefined, tLast: t };
+        call = { index, id, name: "", arguments: "", pieces: 0, tLast: t };
         this.calls.push(call);
       }
       call.name ||= name ?? "";
       if (!json) continue;
       call.arguments += json;
-      call.tArguments ??= t;
+      call.pieces++;
       call.tLast = t;
     }
   }
 
-  /** The first call's arguments came all at once, and so after the model had written them. */
+  /**
+   * The first call's arguments came in one piece, and so after the model had written them.
+   * Times cannot tell this, as a late read gives several pieces the same one.
+   */
   get isHeld(): boolean {
     const [first] = this.calls;
-    return !!first && (first.tArguments ?? first.tLast) === first.tLast;
+    return !!first && first.pieces <= 1;
   }
 
   /** When the first call was whole; null if it never was. */
