@@ -1,12 +1,11 @@
-# Coding agents: a long system prompt, and a little more each turn. It runs on the simulator.
-# For your own agents' sessions, replace the first five settings with sessions_file: see docs/agents.md.
+# Coding agents, on the simulator with and without its prefix cache.
 shared_prefix_length: 20000
 shared_prefixes: 2 # two kinds of agent, each with its own system prompt
-turn_length: 300
+turn_length: 300 # what each later turn adds
 turns: 8
 think_time_s: 0.05..0.3 # the tools' time
 max_tokens: 48
-concurrency: [2, 8]
+concurrency: 4
 repeats: 3
 backend: sim
 arms:

@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { agentFields, optionalSettingFields, speechFields } from "../lib/schema/feature-fields.js";
 import { fidelityLineSchema } from "../lib/schema/fidelity.js";
-import { launchFields } from "../lib/schema/fields.js";
 import { FILES } from "../lib/schema/files.js";
 import { anyStreamLineSchema } from "../lib/schema/imported-line.js";
 import { recordingLineSchema } from "../lib/schema/recording-line.js";
@@ -162,8 +161,6 @@ const TABLES: Record<string, string[][]> = {
   "Stream fields": fieldRows(anyStreamLineSchema, { ...settingFields, ...speechFields, ...agentFields }),
   "Fields of tools, images and sessions": fieldRows(z.object(agentFields), optionalSettingFields),
   "Speech fields": fieldRows(z.object(speechFields), optionalSettingFields),
-  "Round fields": fieldRows(roundLineSchema, launchFields),
-  "Telemetry fields": fieldRows(telemetryLineSchema, launchFields),
 };
 
 /** The text of docs/reference.md, with the rows of its generated tables made anew. */

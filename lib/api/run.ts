@@ -8,11 +8,16 @@ export { recentDraw } from "../read/recent-draw.js";
 export type * from "../run/options.js";
 export type { CheckResult };
 
-/** A decision sees the folder as `summarize` does, so that the two cannot disagree. */
+/** A decision sees the cells as `summarize` does, so that the two cannot disagree. */
 async function scheduler({ signal }: PlanOptions): Promise<ScheduleOf> {
   const { PlanSchedule } = await import("../experiment/schedule.js");
-  const observe = async (folder: string) =>
-    (await (await import("./summarize.js")).readAndAnalyze(folder, { signal })).cells;
+  async function observe(folder: string) {
+    const [{ judgeCells }, { readRun }] = await Promise.all([
+      import("../judge/judge.js"),
+      import("../read/read-run.js"),
+    ]);
+    return judgeCells(await readRun(folder, { signal })).cells;
+  }
   return (selection, history) => new PlanSchedule(selection, history, observe);
 }
 

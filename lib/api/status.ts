@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { runnerOf } from "../host/lock.js";
 import { recentDraw } from "../read/recent-draw.js";
@@ -66,7 +66,7 @@ export async function status(path: string, { signal, earlier }: StatusOptions = 
 async function statusOf(folder: string): Promise<RunStatus> {
   // The lock first: a launch that ends writes its status, and only then lets go.
   const holder = runnerOf(folder);
-  const { name, run_id, status: recorded, planned } = readRunFile(folder) as RunFile;
+  const { name, run_id, status: recorded, planned, actual } = readRunFile(folder) as RunFile;
   const runner = recorded === "running" ? (holder ?? runnerOf(folder)) : undefined;
   const told: (Progress & { at: string }) | undefined =
     recorded === "running"
@@ -83,7 +83,8 @@ async function statusOf(folder: string): Promise<RunStatus> {
     state: recorded === "running" && !runner ? "dead" : recorded,
     alive: runner !== undefined,
     process: runner ? { host: runner.host, pid: runner.runner.pid } : null,
-    rounds_done: readRounds(folder).length,
+    // A run that was put away may have its files compressed.
+    rounds_done: existsSync(join(folder, FILES.rounds)) ? readRounds(folder).length : actual.rounds,
     rounds_planned: planned.rounds,
     most_rounds: runner ? planned.rounds + (told ? told.mostRounds - told.rounds : 0) : null,
     step: told

@@ -8,6 +8,7 @@ import { type Analysis, type Summary, withSummary } from "../show/summary.js";
 import { UsageError } from "../util/errors.js";
 import type { ReadOptions } from "../util/read-json.js";
 import { listed } from "../util/words.js";
+import { withOnly } from "./only.js";
 
 export { sloOutcome } from "../judge/slo-gate.js";
 export { parseDecimal } from "../read/coerce.js";
@@ -22,6 +23,8 @@ export interface SummarizeOptions extends ReadOptions {
   slo?: Slo | null;
   /** For every arm, in place of its own. */
   price?: Price | null;
+  /** Only the cells that these choose: globs of arms, and terms such as `concurrency=4`. */
+  only?: string | string[];
 }
 
 /** Reduces stream lines to figures and findings, cell by cell. */
@@ -30,7 +33,10 @@ export async function summarize(input: ResultsInput, options: SummarizeOptions =
 }
 
 /** As `summarize`, with the rows, rounds and samples behind the summary. */
-export async function readAndAnalyze(input: ResultsInput, options: SummarizeOptions = {}): Promise<Analysis> {
+export async function readAndAnalyze(
+  input: ResultsInput,
+  options: SummarizeOptions & { baseline?: string } = {},
+): Promise<Analysis> {
   for (const [name, schema] of [
     ["slo", slo],
     ["price", price],
@@ -39,7 +45,8 @@ export async function readAndAnalyze(input: ResultsInput, options: SummarizeOpti
       throw new UsageError(
         `${name} takes ${listed(Object.keys(schema.shape), 9)}, each a number above 0, not ${JSON.stringify(options[name])}.`,
       );
-  const run = await readRun(input, { ...options, isLive: (folder) => runnerOf(folder) !== undefined });
+  const whole = await readRun(input, { ...options, isLive: (folder) => runnerOf(folder) !== undefined });
+  const run = withOnly(whole, options.only ?? [], options.baseline);
   const cells = run.cells.map((cell) => ({ ...cell, price: options.price ?? cell.price }));
   return withSummary(judge({ ...run, cells }, options.slo));
 }

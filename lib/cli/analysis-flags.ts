@@ -1,5 +1,5 @@
 import type { Argv } from "yargs";
-import { FORMATS, type Price, parseDecimal, type Slo, type Summary, sloOutcome } from "../api/summarize.js";
+import { FORMATS, parseDecimal, type SummarizeOptions, type Summary, sloOutcome } from "../api/summarize.js";
 import { price, slo } from "../schema/settings.js";
 import { UsageError } from "../util/errors.js";
 import { plural } from "../util/text.js";
@@ -25,8 +25,13 @@ const MAPPINGS = {
   price: { schema: price, what: "prices", example: "per_hour=2.5,per_kwh=0.15" },
 };
 
-/** What a run records, and a reader of its results may give anew. */
+/** What a reader of results may choose, or give in place of what the run recorded. */
 export const TERMS_FLAGS = {
+  only: {
+    type: "string",
+    requiresArg: true,
+    describe: "Only these arms and workloads, as in 'vllm*,concurrency=4'",
+  },
   slo: {
     type: "string",
     requiresArg: true,
@@ -48,7 +53,8 @@ export const FAIL_ON_SLO_FLAG = {
   },
 } as const;
 
-export const termsIn = (args: Record<string, unknown>): { slo: Slo | null; price: Price | null } => ({
+export const termsIn = (args: Record<string, unknown>): SummarizeOptions => ({
+  only: [args.only ?? []].flat().map(String),
   slo: parseMapping("slo", args.slo),
   price: parseMapping("price", args.price),
 });

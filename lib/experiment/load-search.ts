@@ -1,73 +1,91 @@
 import { shuffle } from "simple-statistics";
 import { shareOf } from "../figures/shares.js";
-import { confirmedOutcome, isMet, type Probe } from "../judge/probes.js";
-import { REQUIRED_SHARE, type SloTest } from "../judge/slo.js";
+import { confirmedOutcome, deciding, type Probe } from "../judge/probes.js";
+import { REQUIRED_SHARE } from "../judge/slo.js";
 import { type Decision, FATAL_CRASHES, type SearchRecord } from "../schema/search.js";
-import { bestBy, sumOf } from "../util/collections.js";
+import { bestBy, sumOf, unique } from "../util/collections.js";
 import type { Random } from "../util/random.js";
 import { figure, listed, numeral, percent } from "../util/words.js";
+import { BEYOND, type Edge, edgeOf, isContradicted, type Load, meets } from "./edge.js";
 
-type Load = Probe & { level: number };
 type Bounds = Pick<SearchRecord, "over" | "from" | "to" | "repeats" | "max_repeats">;
+type Step = Omit<Decision, "rounds"> & { level: number };
+/** The lower end of the answer, or the upper one. */
+type Side = -1 | 1;
 
-/** Loads closer than this are not told apart. */
-const RESOLUTION = 1.03;
-/** A load this near to one that has been tried is not worth rounds of its own. */
-const SAME = 1.01;
+/** Loads closer than this are not told apart: at a sharp edge, and while it is still being looked for. */
+const [RESOLUTION, ROUGH_RESOLUTION] = [1.04, 1.5];
 /** A margin of so many half-widths is no matter of luck. */
 const CLEAR = 2;
-/** At the edge itself no number of rounds decides, so the ends lie this far from it, unless nearer ones are clear. */
-const [BELOW_EDGE, ABOVE_EDGE] = [1.05, 1.1];
-/** A load that meets the SLO this far above one that does not is no mere noise around the edge. */
-const BEYOND = 1.2;
-const EXPLORING_ROUNDS = 3;
+/**
+ * At the edge itself no number of rounds decides, so an end lies a `gap` from it, as a logarithm. It stays while it is
+ * within the `slack` of that, as rounds that are spread over many loads decide none.
+ */
+const ENDS = { [-1]: { gap: 0.05, slack: 0.01 }, 1: { gap: 0.12, slack: 0.05 } };
+/** From a load that is thought to be near the edge. Each further step is twice as long. */
+const FIRST_STEP = 1.1;
+/** A miss that others contradict, or that is only a queue, is believed after so many rounds. */
+const ROUNDS_TO_BELIEVE = 3;
 const CONFIRMING_LEVELS = 3;
-/** A gross miss needs no more, and its rounds are the slowest. */
-const ROUNDS_TO_FAIL = 2;
 
 /** Bracketing takes a level for each doubling, and narrowing about eight. */
 const mostExploring = ({ from, to }: Bounds): number =>
-  Math.ceil(Math.log2((to as number) / from)) + 8 * EXPLORING_ROUNDS;
+  Math.ceil(Math.log2((to as number) / from)) + 8 * ROUNDS_TO_BELIEVE;
 
 export const mostLoadRounds = (search: Bounds): number =>
   mostExploring(search) + CONFIRMING_LEVELS * search.max_repeats;
 
 /** The next step of a search for the highest load that meets the SLO: bracket, narrow, confirm. */
-export function decideLoad(search: SearchRecord, probes: Probe[], random: Random): Decision {
-  const loads = probes as Load[];
-  const explored = sumOf(loads, ({ asked }) => asked.all - asked.confirm);
-  const left = mostLoadRounds(search) - sumOf(loads, ({ asked }) => asked.all);
-  const exploring = explored < mostExploring(search) && left > 0 ? explore(search, loads) : null;
-  if (!exploring) return confirm(search, loads, left, random);
-  const { level, ...decision } = exploring;
-  return { ...decision, rounds: [{ level, repeat: at(loads, level)?.asked.all ?? 0 }] };
+export function decideLoad(
+  search: SearchRecord,
+  probes: Probe[],
+  random: Random,
+  hasShortRounds: boolean,
+): Decision {
+  const all = probes as Load[];
+  const loads = deciding(all);
+  const left = mostLoadRounds(search) - sumOf(all, ({ asked }) => asked.all);
+  const mayExplore = sumOf(all, ({ asked }) => asked.all - asked.confirm) < mostExploring(search) && left > 0;
+  const { start } = search.decisions.find((decision) => decision.start) ?? {};
+  const ask = ({ level, ...step }: Step): Decision => ({ ...step, rounds: [roundAt(loads, level)] });
+
+  const [first, second] = all.filter(({ isShort }) => !isShort);
+  if (hasShortRounds && mayExplore && first && !second && !start) {
+    const step = bearOut(all) ?? bracket(search, all) ?? narrow(search, edgeOf(all), ROUGH_RESOLUTION);
+    if (step) {
+      const { level, ...decision } = step;
+      const short = level === first.level ? undefined : true;
+      return { ...decision, rounds: [{ ...roundAt(all, level), short }] };
+    }
+    // Results that are not monotone are worth full rounds at every load.
+    if (!all.some((load) => isContradicted(load, all))) {
+      const level = all.findLast(meets)?.level ?? search.from;
+      const reason = `short rounds put the edge near ${numeral(level)}`;
+      return ask({ stage: "bracket", reason, start: level, level });
+    }
+  }
+  const edge = edgeOf(loads, start);
+  // Past a gross miss the curve has nothing to go by, and its rounds are the slowest.
+  const resolution = isSharp(search, edge)
+    ? RESOLUTION
+    : edge.above?.tests.all?.isGrossMiss && ROUGH_RESOLUTION;
+  const step =
+    mayExplore &&
+    (bearOut(loads) ??
+      (start ? null : bracket(search, loads)) ??
+      (resolution ? narrow(search, edge, resolution, start) : null));
+  return step ? ask(step) : confirm(search, loads, edge, left, random);
 }
 
 const at = (loads: Load[], level: number): Load | undefined => loads.find((load) => load.level === level);
+const roundAt = (loads: Load[], level: number) => ({ level, repeat: at(loads, level)?.asked.all ?? 0 });
 
-function levelNear({ over, from, to }: Bounds, value: number): number {
+/** A concurrency is rounded by `round`. */
+function levelNear({ over, from, to }: Bounds, value: number, round = Math.round): number {
   return Math.min(
     to as number,
-    Math.max(from, over === "rate" ? Number(value.toPrecision(3)) : Math.round(value)),
+    Math.max(from, over === "rate" ? Number(value.toPrecision(3)) : round(value)),
   );
-}
-
-const meets = ({ tests, crashes }: Load): boolean => crashes < FATAL_CRASHES && isMet(tests.all);
-
-/** The server was overloaded, or crashed, so more load would only be worse, and slow to drain. */
-const isBroken = ({ tests: { all }, crashes }: Load): boolean =>
-  crashes > 0 || !all || all.trend === "growing" || all.trend === "doubtful";
-
-/** Below 0 it meets the SLO. It is bounded, so that a cliff does not outweigh the levels around it. */
-function marginOf(load: Load): number {
-  const {
-    margin = 1,
-    trend = null,
-    isGrossMiss = true,
-  } = load.crashes < FATAL_CRASHES ? (load.tests.all ?? {}) : {};
-  const least =
-    isGrossMiss && trend === "growing" ? 1 : trend === "growing" || trend === "doubtful" ? 0.3 : -1;
-  return Math.min(1, Math.max(least, margin));
 }
 
 function said(load: Load): string {
@@ -79,119 +97,93 @@ function said(load: Load): string {
   return `${numeral(level)} had ${percent(shareOf(tests.all.share))} good streams${doubt}`;
 }
 
-/** Whether the rounds so far tell on which side of the edge a load lies, well enough to go on. */
-function isTelling({ tests: { all }, asked, crashes }: Load, isContradicted: boolean): boolean {
-  if (crashes >= FATAL_CRASHES || asked.all >= EXPLORING_ROUNDS) return true;
-  if (!all) return false;
-  const isGross = all.isGrossMiss || shareOf(all.share) === 1;
-  return all.outcome !== "undecided" || (isGross && !isContradicted);
+/** Another round at a load whose result is in doubt. */
+function bearOut(loads: Load[]): Step | null {
+  const unclear = loads.find((load) => {
+    const { asked, crashes, tests } = load;
+    if (asked.confirm > 0 || asked.all >= ROUNDS_TO_BELIEVE || crashes >= FATAL_CRASHES) return false;
+    return !tests.all || (tests.all.outcome === "undecided" && isContradicted(load, loads));
+  });
+  if (!unclear) return null;
+  const stage = unclear === loads[0] || unclear === loads.at(-1) ? "bracket" : "narrow";
+  return { stage, level: unclear.level, reason: `${said(unclear)}, which another round has to bear out` };
 }
 
-function explore(search: SearchRecord, loads: Load[]): (Omit<Decision, "rounds"> & { level: number }) | null {
-  const [lowest, highest] = [loads[0] as Load, loads.at(-1) as Load];
-  const isContradicted = (load: Load): boolean =>
-    !meets(load) && loads.some((other) => other.level > BEYOND * load.level && meets(other));
-  const unclear = loads.find((load) => load.asked.confirm === 0 && !isTelling(load, isContradicted(load)));
-  if (unclear) {
-    const stage = unclear === highest || unclear === lowest ? "bracket" : "narrow";
-    return { stage, level: unclear.level, reason: `${said(unclear)}, which another round has to bear out` };
-  }
+/** The server was overloaded, or crashed, so more load would only be worse, and slow to drain. */
+const isBroken = ({ tests: { all }, crashes }: Load): boolean =>
+  crashes > 0 || !all || all.trend === "growing" || all.trend === "doubtful";
 
-  const move = (from: Load, factor: number, reason: string) => {
+function bracket(search: Bounds, loads: Load[]): Step | null {
+  const [lowest, highest] = [loads[0] as Load, loads.at(-1) as Load];
+  const move = (from: Load, factor: number, reason: string): Step | null => {
     const level = levelNear(search, from.level * factor);
-    return at(loads, level)
-      ? null
-      : { stage: "bracket" as const, level, reason: `${said(from)}, so ${reason}` };
+    return at(loads, level) ? null : { stage: "bracket", level, reason: `${said(from)}, so ${reason}` };
   };
   const isFirstMiss = !isBroken(highest) && loads.every((load) => load === highest || meets(load));
-  const step =
+  return (
     (!meets(lowest) && move(lowest, 1 / 2, "the load is halved")) ||
     (meets(highest) && move(highest, 2, "the load is doubled")) ||
-    (isFirstMiss && move(highest, 1.5, "one load beyond it shows whether that lasts"));
-  if (step) return step;
-
-  const edge = edgeOf(loads);
-  const [below, above] = [
-    loads.findLast(({ level }) => level <= edge),
-    loads.find(({ level }) => level > edge),
-  ];
-  // The two ends leave a gap between them, which is not to be narrowed again.
-  const narrowest = loads.some(({ asked }) => asked.confirm > 0) ? BEYOND : RESOLUTION;
-  if (!below || !above) return null;
-  const level = levelNear(search, Math.sqrt(below.level * above.level));
-  if (above.level > narrowest * below.level && !at(loads, level))
-    return { stage: "narrow", level, reason: `${said(below)} and ${said(above)}` };
-  const brief = [below, above].find(({ asked, crashes }) => asked.all < EXPLORING_ROUNDS && crashes === 0);
-  if (!brief || narrowest === BEYOND) return null;
-  return {
-    stage: "narrow",
-    level: brief.level,
-    reason: `${numeral(brief.level)} lies next to the edge, where the rounds' spread matters`,
-  };
+    (isFirstMiss ? move(highest, 1.5, "one load beyond it shows whether that lasts") : null)
+  );
 }
+
+/** A round between the two loads next to the edge, until they are too close to tell apart. */
+function narrow(search: Bounds, { below, above }: Edge, resolution: number, start?: number): Step | null {
+  const [low, high] = [below?.level ?? search.from / 2, above?.level ?? 2 * (search.to as number)];
+  if (high <= resolution * low) return null;
+  const middle = Math.sqrt(low * high);
+  let level = levelNear(search, middle);
+  // Until it is bracketed, the edge is nearer to the start than to a load that was tried long before.
+  if (start && low >= start)
+    level = Math.min(level, levelNear(search, (FIRST_STEP * low * low) / start, Math.ceil));
+  if (start && high <= start)
+    level = Math.max(level, levelNear(search, (high * high) / start / FIRST_STEP, Math.floor));
+  if (level <= low || level >= high) return null;
+  const reason = listed([below, above].flatMap((load) => (load ? said(load) : [])));
+  return { stage: "narrow", level, reason };
+}
+
+const hasNoMiss = ({ tests: { all } }: Load): boolean => !all || shareOf(all.share) === 1;
 
 /**
- * The load at which the margin crosses 0, by centred isotonic regression: levels that are out of order are pooled, so
- * that one unlucky level cannot steer. Whatever lies above a load that has surely failed has no say.
+ * The loads next to a sharp edge can be the two ends. Under a rate only overload makes one, as the arrivals differ by
+ * chance. Otherwise all rounds near it must have agreed.
  */
-function edgeOf(loads: Load[]): number {
-  const ceiling = loads.find((load) => load.tests.all?.outcome === "fail")?.level ?? Number.POSITIVE_INFINITY;
-  const pools: { x: number; y: number; weight: number }[] = [];
-  for (const load of loads.filter(({ level }) => level <= BEYOND * ceiling)) {
-    let pool = { x: Math.log(load.level), y: marginOf(load), weight: load.tests.all?.rounds ?? 1 };
-    while ((pools.at(-1)?.y ?? Number.NEGATIVE_INFINITY) > pool.y) {
-      const last = pools.pop() as typeof pool;
-      const weight = last.weight + pool.weight;
-      const mixed = (name: "x" | "y"): number =>
-        (last[name] * last.weight + pool[name] * pool.weight) / weight;
-      pool = { x: mixed("x"), y: mixed("y"), weight };
-    }
-    pools.push(pool);
-  }
-  const [below, above] = [pools.findLast(({ y }) => y <= 0), pools.find(({ y }) => y > 0)];
-  if (below && above) return Math.exp(below.x + ((above.x - below.x) * below.y) / (below.y - above.y));
-  // Just outside the loads that were tried, so that the nearest of them becomes an end.
-  return below
-    ? Math.min(ceiling, (loads.at(-1) as Load).level * BELOW_EDGE)
-    : (loads[0] as Load).level / ABOVE_EDGE;
+function isSharp({ over }: Bounds, { below, above, loads }: Edge): boolean {
+  if (over === "rate") return !!above && hasNoMiss(above);
+  return loads.every((load) => {
+    const isUnder = load.level <= (below?.level ?? 0);
+    if (isUnder && load.level * BEYOND < (below as Load).level) return true;
+    return meets(load) === isUnder && unique(load.tests.all?.margins.map(Math.sign) ?? []).length < 2;
+  });
 }
 
-function confirm(search: SearchRecord, loads: Load[], left: number, random: Random): Decision {
-  const edge = edgeOf(loads);
+/** A round for each end that does not stand yet. The edge is placed anew after them, so a bad choice is soon left. */
+function confirm(search: SearchRecord, loads: Load[], edge: Edge, left: number, random: Random): Decision {
+  const [lower, upper] = isSharp(search, edge)
+    ? sharpEnds(search, edge)
+    : [endOf(search, edge, -1), endOf(search, edge, 1)];
+  // A pass counts in the answer, so one that may be luck is never left as it is.
+  const lucky = loads.findLast((load) => confirmedOutcome(load) === "pass" && isOpen(search, load, -1));
   const failed = loads.find((load) => confirmedOutcome(load) === "fail");
   const beyond = loads.findLast((load) => failed && load.level > BEYOND * failed.level && meets(load));
-  const levels = [
-    endOf(search, loads, edge, -1),
-    endOf(search, loads, edge, 1),
-    beyond?.asked.confirm === 0 ? beyond.level : null,
-  ];
-  const turns = [...new Set(levels)].flatMap((level) => {
-    if (level === null) return [];
-    const load = at(loads, level);
-    const { all = 0, confirm = 0 } = load?.asked ?? {};
-    const isSurelyOver =
-      confirm === 0 &&
-      !(load && meets(load)) &&
-      loads.some((each) => each.level > edge && each.level <= level && !!each.tests.all?.isGrossMiss);
-    const count = Math.min(
-      isSurelyOver ? ROUNDS_TO_FAIL : search.repeats - (confirm % search.repeats),
-      search.max_repeats - confirm,
-    );
-    return Array.from({ length: count }, (_, turn) => ({ level, repeat: all + turn, turn }));
-  });
-  const rounds = shuffle(turns, random)
-    .sort((a, b) => a.turn - b.turn)
+  const levels = unique([
+    lucky?.level ?? lower,
+    upper,
+    beyond && beyond.asked.confirm < search.repeats ? beyond.level : null,
+  ]).filter((level) => level !== null);
+  const rounds = shuffle(levels, random)
     .slice(0, Math.max(0, left))
-    .map(({ level, repeat }) => ({ level, repeat }));
+    .map((level) => roundAt(loads, level));
   if (rounds.length === 0)
     return {
       stage: "done",
       rounds,
-      reason: turns.length > 0 ? "it has had its most rounds" : "no further round would change the answer",
+      reason: levels.length > 0 ? "it has had its most rounds" : "no further round would change the answer",
     };
-  const where =
-    edge > (search.to as number) || edge < search.from ? "outside the bounds" : `near ${figure(edge)}`;
-  const named = listed([...new Set(rounds.map(({ level }) => level))].sort((a, b) => a - b).map(numeral));
+  const isOutside = edge.level > (search.to as number) || edge.level < search.from;
+  const where = isOutside ? "outside the bounds" : `near ${figure(edge.level)}`;
+  const named = listed(levels.toSorted((a, b) => a - b).map(numeral));
   return {
     stage: "confirm",
     rounds,
@@ -199,57 +191,56 @@ function confirm(search: SearchRecord, loads: Load[], left: number, random: Rand
   };
 }
 
-/** How far inside its limit (`side` -1) or outside it (1) a test lies, in half-widths. */
-const clearance = (test: SloTest | null, side: number): number =>
-  test?.halfWidth == null ? 0 : (side * test.margin) / test.halfWidth;
-
 /** Whether further fresh rounds at this load could make it, or make it surer as, the end on this side. */
-function isOpen(search: SearchRecord, load: Load, side: -1 | 1): boolean {
+function isOpen(search: SearchRecord, load: Load, side: Side): boolean {
   const [outcome, { confirm }] = [confirmedOutcome(load), load.tests];
   if (load.asked.confirm >= search.max_repeats || (side < 0 && load.crashes > 0)) return false;
   if (outcome !== "pass" || side > 0 || !confirm) return outcome === "undecided";
-  // A narrow pass at the first look is too often luck.
-  const isEarly = load.asked.confirm < 2 * search.repeats && clearance(confirm, side) < CLEAR;
+  // Each look is a chance for a lucky pass. So a narrow one counts only after whole blocks, and not after the first.
+  const isLook = load.asked.confirm > search.repeats && load.asked.confirm % search.repeats === 0;
+  const isEarly = !isLook && -confirm.margin < CLEAR * Number(confirm.halfWidth);
   return isEarly || (confirm.shareLow < REQUIRED_SHARE && shareOf(confirm.share) === 1);
 }
 
-/** The level that needs more fresh rounds to be the lower end (`side` -1) or the upper one (1). Null if that end stands. */
-function endOf(search: SearchRecord, loads: Load[], edge: number, side: -1 | 1): number | null {
-  const wanted = side < 0 ? "pass" : "fail";
-  /** How far out from `level` another lies, as a ratio. */
-  const outward = (other: number, level: number): number => (other / level) ** side;
-  const stands = (load: Load): boolean => confirmedOutcome(load) === wanted && !isOpen(search, load, side);
-  const onSide = loads.filter(({ level }) => outward(level, edge) >= 1);
+/** The loads next to a sharp edge, where they need more rounds. */
+function sharpEnds(search: SearchRecord, edge: Edge): [lower: number | null, upper: number | null] {
+  const { below, above } = edge;
+  const next = (load: Load | undefined, side: Side): number | null => {
+    // A load that meets the SLO with a few misses may take any number of rounds to show it.
+    const isTooNear = side < 0 && !!load && load.asked.confirm >= search.repeats && !hasNoMiss(load);
+    if (load && !isTooNear && isOpen(search, load, side)) return load.level;
+    return load && confirmedOutcome(load) === "undecided" ? endOf(search, edge, side) : null;
+  };
+  const [lower, upper] = [next(below, -1), next(above, 1)];
+  if (search.over !== "rate" || !above || above.crashes >= FATAL_CRASHES) return [lower, upper];
+  if (above.asked.all < ROUNDS_TO_BELIEVE) return [null, above.level];
+  // A queue that may be chance will not fail however long it is measured.
+  return [lower, lower === null && confirmedOutcome(above) !== "fail" ? endOf(search, edge, 1) : null];
+}
 
+/** The level that needs more fresh rounds to be the end on this side. Null if that end stands. */
+function endOf(search: SearchRecord, edge: Edge, side: Side): number | null {
+  const { loads } = edge;
+  const stands = (load: Load): boolean =>
+    confirmedOutcome(load) === (side < 0 ? "pass" : "fail") && !isOpen(search, load, side);
   // The longer an end stays undecided, the further out it goes, so that the rounds do not run out first.
   const inVain = sumOf(loads, (load) => (confirmedOutcome(load) === "undecided" ? load.asked.confirm : 0));
-  const widening = Math.max(0, inVain / search.max_repeats - 1) ** 2;
-  // Where only overload makes the edge, it is already placed low, and a load just under it is soon decided.
-  const beyond = loads.find(({ level }) => level > edge)?.tests.all;
-  const below = beyond && beyond.margin < -1 ? SAME : BELOW_EDGE;
-  const gap = (side < 0 ? below : ABOVE_EDGE) * RESOLUTION ** widening;
-  const clear = onSide.filter(
-    ({ level, tests: { all } }) =>
-      outward(level, edge) <= gap && all?.outcome === wanted && clearance(all, side) > CLEAR,
-  );
-  const isRate = search.over === "rate";
-  const inward = isRate ? Number : side < 0 ? Math.ceil : Math.floor;
-  let level =
-    bestBy(clear, (load) => -outward(load.level, edge))?.level ??
-    levelNear(search, inward(edge * gap ** side));
-  const isWithin = (load: Load, inner: number, outer: number): boolean =>
-    outward(level, load.level) <= inner && outward(load.level, level) <= outer;
-  const isSpent = (load: Load): boolean =>
-    !isOpen(search, load, side) && !stands(load) && isWithin(load, SAME, BEYOND);
-  while (outward(level, edge) < 1 || loads.some(isSpent)) {
-    const further = levelNear(search, level + side * Math.max(isRate ? 0 : 1, (RESOLUTION - 1) * level));
-    if (further === level) return null;
+  const gap = ENDS[side].gap + Math.min(3, Math.floor(inVain / search.max_repeats)) ** 2 / 100;
+  const [inward, outward] = side < 0 ? [Math.ceil, Math.floor] : [Math.floor, Math.ceil];
+  const aim = levelNear(search, edge.level * Math.exp(side * gap), inward);
+  const excess = ({ level }: Load): number => side * Math.log(level / aim);
+  const { slack } = ENDS[side];
+  if (loads.some((load) => stands(load) && excess(load) <= slack)) return null;
+  const near = loads.filter((load) => Math.abs(excess(load)) <= slack && isOpen(search, load, side));
+  const begun = bestBy(near, ({ asked }) => asked.all);
+  if (begun) return begun.level;
+  for (let level = aim; ; ) {
+    const load = at(loads, level);
+    const isFree = !load || isOpen(search, load, side);
+    if (isFree && side * (level - edge.level) >= 0) return level;
+    if (load && stands(load)) return null;
+    const further = levelNear(search, level * RESOLUTION ** side, outward);
+    if (further === level) return isFree ? level : null;
     level = further;
   }
-  if (loads.some((load) => stands(load) && isWithin(load, BEYOND, side < 0 ? SAME : RESOLUTION))) return null;
-  // The edge moves a little with each round, and rounds that are spread over many levels decide none.
-  const begun = loads.filter(
-    (load) => isOpen(search, load, side) && load.asked.confirm > 0 && isWithin(load, RESOLUTION, RESOLUTION),
-  );
-  return bestBy(begun, ({ asked }) => asked.confirm)?.level ?? level;
 }

@@ -6,7 +6,7 @@ import type { Ledger } from "../run/schedule.js";
 import type { RunFile } from "../schema/run-file.js";
 import { type Decision, FATAL_CRASHES, isLoad, type SearchRecord } from "../schema/search.js";
 import { levelText, limitsText } from "../show/text/search-words.js";
-import { countOf } from "../util/collections.js";
+import { countOf, groupBy, keyOf } from "../util/collections.js";
 import { UsageError } from "../util/errors.js";
 import { seededRandom } from "../util/random.js";
 import { plural, sha256 } from "../util/text.js";
@@ -43,8 +43,8 @@ export class Search implements Question {
     // Each block of caps shares a repeat, so that they pair.
     const interleaveId = isLoad(this.asked.over) ? null : `turns-${sha256(settings.arm + key).slice(0, 12)}`;
     return this.decisions.flatMap(({ stage, reason, rounds }) =>
-      rounds.map(({ level, repeat }) => ({
-        cell: this.cellAt(level),
+      rounds.map(({ level, repeat, short }) => ({
+        cell: this.cellAt(level, short),
         repeat,
         interleaveId,
         turn: null,
@@ -100,7 +100,9 @@ export class Search implements Question {
     const random = seededRandom(store.run.plan_seed, record.arm, record.cell, this.decisions.length);
     const decision: Decision = probes.some((probe) => lacksFigure(probe, record))
       ? { stage: "done", reason: "the streams have no figure to hold against the SLO", rounds: [] }
-      : (isLoad(record.over) ? decideLoad : decideLimit)(record, probes, random);
+      : isLoad(record.over)
+        ? decideLoad(record, probes, random, this.first.settings.duration_s !== null)
+        : decideLimit(record, probes, random);
     // An ended search may go on under a higher max_repeats.
     this.decisions = [...this.decisions.filter(({ stage }) => stage !== "done"), decision];
     store.log.info(`Search of ${record.arm}, ${decision.stage}: ${decision.reason}.`);
@@ -110,15 +112,15 @@ export class Search implements Question {
 
   private save(store: Ledger["store"]): void {
     const rounds = this.rounds();
-    const levels = [
-      ...new Set(this.decisions.flatMap((decision) => decision.rounds.map(({ level }) => level))),
-    ];
-    const cells = levels.map((level) => this.cellAt(level));
-    const probes = cells.map(({ key, settings }, at) => ({
-      level: levels[at] as number | null,
-      arm: settings.arm,
-      cell: key,
-    }));
+    const asked = groupBy(
+      this.decisions.flatMap((decision) => decision.rounds),
+      ({ level, short }) => keyOf(level, short),
+    );
+    const cells = asked.map(([{ level, short }]) => this.cellAt(level, short));
+    const probes = asked.map(([{ level, short }]) => {
+      const { key, settings } = this.cellAt(level, short);
+      return { level, arm: settings.arm, cell: key, short };
+    });
     this.record = { ...(this.record as SearchRecord), probes, decisions: this.decisions };
     const owed = cells.map((cell) => ({
       cell,
@@ -136,7 +138,7 @@ export class Search implements Question {
     return (isLoad(over) ? mostLoadRounds : mostLimitRounds)(limits);
   }
 
-  private cellAt(level: Level): Cell {
-    return this.first.probeAt?.(level) as Cell;
+  private cellAt(level: Level, isShort?: boolean): Cell {
+    return this.first.probeAt?.(level, isShort) as Cell;
   }
 }

@@ -183,8 +183,7 @@ export function summarizeCell(measured: MeasuredCell): SummarizedCell {
         : null,
     gpu_count: gpuCountOf(cell),
     price: cell.price,
-    started_at: cell.rounds.flatMap(({ line }) => line?.started_at ?? []).sort()[0] ?? null,
-    server_version: cell.server?.version ?? null,
+    ...datesOf(cell),
   };
   return { ...cell, summary, estimates, impossible };
 }
@@ -229,11 +228,21 @@ function headerDistributions({ table, okRows }: MeasuredCell): Record<`header_${
   return Object.fromEntries(entries.filter(([, distribution]) => distribution !== null));
 }
 
-/** A figure as the summary has it, wherever in the cell it stands. A tail has only its estimate. */
+/** What tells a cell from its likes in other runs. */
+export const datesOf = ({
+  rounds,
+  server,
+}: MeasuredCell): Pick<CellFigures, "started_at" | "server_version"> => ({
+  started_at: rounds.flatMap(({ line }) => line?.started_at ?? []).sort()[0] ?? null,
+  server_version: server?.version ?? null,
+});
+
+/** A figure as the summary has it, wherever in the cell it stands. A tail of no distribution there has only its estimate. */
 export function valueIn(cell: CellFigures, name: FigureName): Distribution | number | null {
   const { within, shape, key = name } = figureOf(name);
-  if (shape === "tail") return cell.intervals[name as ComparedName]?.estimate ?? null;
-  return ((within ? cell[within] : cell) as Partial<Values<FigureName>> | null)?.[key as FigureName] ?? null;
+  const value = ((within ? cell[within] : cell) as Partial<Values<FigureName>> | null)?.[key as FigureName];
+  if (shape !== "tail") return value ?? null;
+  return (value as Distribution | null)?.p90 ?? cell.intervals[name as ComparedName]?.estimate ?? null;
 }
 
 /** The one number that a table prints of a figure, and that a sentence quotes. */

@@ -59,7 +59,7 @@ export interface Figure {
   /** It is a share, shown as a percentage. Any other figure gets three significant digits. */
   percent?: true;
   columns?: Columns;
-  /** The report draws it as boxes, or against the load, the power cap or one user's speed. */
+  /** The report draws it as boxes, or against the load, the power cap or one user's speed. With any list, it has ratios. */
   charts?: readonly ("box" | "load" | "cap" | "speed")[];
   /** Its name in the charts' files, where that is not its own. */
   file?: string;

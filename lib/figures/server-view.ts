@@ -33,9 +33,12 @@ export function ownTokens({ table, settings }: MeasuredCell, round: MeasuredRoun
 export const lacksOurTokens = (cell: MeasuredCell, round: MeasuredRound, share: number): boolean =>
   round.line?.page_tokens != null && round.line.page_tokens < share * ownTokens(cell, round)[0];
 
-/** The rounds whose page may be believed. One that lacks many of our tokens is not, or not all, of their server. */
+/** Whether a round's page may be believed. One that lacks many of our tokens is not, or not all, of their server. */
+export const isPaged = (cell: MeasuredCell, round: MeasuredRound): boolean =>
+  round.line !== null && !lacksOurTokens(cell, round, 0.9);
+
 export const pagedRounds = (cell: MeasuredCell): MeasuredRound[] =>
-  cell.rounds.filter((round) => round.line && !lacksOurTokens(cell, round, 0.9));
+  cell.rounds.filter((round) => isPaged(cell, round));
 
 export const samplesIn = (
   { samples }: MeasuredCell,

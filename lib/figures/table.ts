@@ -221,6 +221,7 @@ export const FIGURES = {
     better: "lower",
     compared: "answer s",
     columns: main(2, "an answer", "s"),
+    charts: ["load"],
   },
   answer_j: {
     ...answerJoules,
@@ -231,6 +232,7 @@ export const FIGURES = {
     better: "lower",
     compared: "answer J",
     columns: main(3, "an answer", "J"),
+    charts: [],
   },
   answer_cost: {
     ...thousandAnswersCost,
@@ -241,6 +243,7 @@ export const FIGURES = {
     better: "lower",
     compared: "$/k answers",
     columns: main(81, "cost", "$/k"),
+    charts: [],
   },
 
   user_tok_s: {
@@ -386,6 +389,7 @@ export const FIGURES = {
   },
   ttft_p90_ms: {
     ...tailOf(field("ttft_ms"), "wait"),
+    key: "ttft_ms",
     label: "p90 time to first token",
     unit: "ms",
     better: "lower",

@@ -1,5 +1,5 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { createRequire } from "node:module";
+import { builtPath } from "../util/built.js";
 import { sumOf } from "../util/collections.js";
 import { errorCode, unlessThrown } from "../util/errors.js";
 import { waitUntil } from "../util/wait.js";
@@ -87,7 +87,4 @@ export async function stopGroup(leader: ProcessId, graceS: number): Promise<bool
 }
 
 /** The command that runs one of our own scripts, named by its path below `lib/`. */
-export const ownScript = (path: string): string[] => [
-  process.execPath,
-  createRequire(import.meta.url).resolve(`#built/lib/${path}`),
-];
+export const ownScript = (path: string): string[] => [process.execPath, builtPath(path)];

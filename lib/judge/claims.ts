@@ -1,4 +1,4 @@
-import { isOverloaded, quotedValue } from "../figures/cell-summary.js";
+import { isOverloaded } from "../figures/cell-summary.js";
 import type { Estimate } from "../figures/estimate.js";
 import { ALPHA, boundsOf, withFloor } from "../figures/intervals.js";
 import { type ComparedName, signOf } from "../figures/table.js";
@@ -160,25 +160,10 @@ function handicapOf(work: Work, other: Work): Obstacle | null {
     : null;
 }
 
-/** Of the cells that compare in both figures, those that no other beats in one without losing in the other. */
-export function frontierOf(
-  cells: JudgedCell[],
-  figures: ComparedName[],
-): { frontier: JudgedCell[]; barred: Barred[] } {
+/** The cells that do not compare with the others in both figures of a frontier. */
+export function barredFromFrontier(cells: JudgedCell[], figures: ComparedName[]): Barred[] {
   // Under a rate the total is the offered load, and here that is the very thing to plot.
   const rules = RULES.filter(({ code }) => code !== "offered_load");
-  const { rivals, barred } = sortOut(
-    cells.filter(({ summary }) => !isOverloaded(summary)),
-    figures,
-    rules,
-  );
-  const scores = rivals.map(({ summary }) =>
-    figures.map((name) => signOf(name) * (quotedValue(summary, name) as number)),
-  );
-  const beats = (one: number[], other: number[]) =>
-    one.every((score, at) => score >= (other[at] as number)) && one.some((score, at) => score !== other[at]);
-  return {
-    frontier: rivals.filter((_, at) => !scores.some((other) => beats(other, scores[at] as number[]))),
-    barred,
-  };
+  const steady = cells.filter(({ summary }) => !isOverloaded(summary));
+  return sortOut(steady, figures, rules).barred;
 }

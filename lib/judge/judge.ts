@@ -13,10 +13,11 @@ import { type Goodput, goodputAnswers } from "./capacity.js";
 import type { CellSummary, JudgedCell } from "./cell.js";
 import { type Cost, costOf } from "./cheapest.js";
 import { unequalWork } from "./comparability.js";
+import { MISSING_WORK_FINDINGS } from "./findings/missing-work.js";
 import { findAll, type Seen } from "./findings/table.js";
 import { type Headline, headlinesOf } from "./headline.js";
 import { type History, historiesOf } from "./history.js";
-import { outsideSearches, type Search, searchesOf } from "./searches.js";
+import { outsideSearches, type Search, searchesOf, shortProbeKeys } from "./searches.js";
 import { goodputOf, type Slo } from "./slo.js";
 import { type Sweep, sweepsOf } from "./sweeps.js";
 import { type Fidelity, fidelityOf } from "./trade.js";
@@ -38,8 +39,9 @@ export interface Judgement extends Run<JudgedCell> {
 /** `slo` outranks the one that a run recorded. */
 export function judge(run: Run, slo?: Slo | null): Judgement {
   const scores = scoreFidelity(run);
-  const { cells, seen } = judgeCells(run, slo, scores);
-  const searches = searchesOf(run.files, cells);
+  const all = judgeCells(run, slo, scores);
+  const searches = searchesOf(run.files, all.cells);
+  const { cells, seen } = withoutShort(all, searches);
   const gridded = outsideSearches(cells, searches);
   const histories = historiesOf(gridded);
   const answers = probeAnswers(run.probes);
@@ -56,6 +58,20 @@ export function judge(run: Run, slo?: Slo | null): Judgement {
     headlines: headlinesOf(gridded),
     cost: costOf(cells, searches, histories),
     histories,
+  };
+}
+
+/** A search's short rounds end before a queue builds, which flatters a load. They give no figure, and no finding on one. */
+function withoutShort({ cells, seen }: ReturnType<typeof judgeCells>, searches: Search[]) {
+  const short = shortProbeKeys(searches);
+  const isFull = (cell: CellRef): boolean => !short.has(keyOfCell(cell));
+  return {
+    cells: cells.filter(isFull),
+    seen: seen.flatMap((each): Seen[] => {
+      const own = each.cells.filter(isFull);
+      const isOfRun = each.cells.length === 0 || (each.code in MISSING_WORK_FINDINGS && !each.ofOneCell);
+      return own.length > 0 || isOfRun ? [{ ...each, cells: own }] : [];
+    }),
   };
 }
 

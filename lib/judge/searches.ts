@@ -11,6 +11,7 @@ import type { JudgedCell } from "./cell.js";
 import { ladderOf, lastTried, type Trial, trialOf, uncappedLevel } from "./limit-trial.js";
 import {
   confirmedOutcome,
+  deciding,
   isMet,
   isShown,
   lacksFigure,
@@ -24,6 +25,8 @@ import type { Outcome } from "./slo.js";
 export interface SearchProbe extends CellRef {
   /** Null is the card as it was found. */
   level: number | null;
+  /** Its rounds were shorter than the search's. They only steered it, and make no cell of the summary. */
+  short: boolean;
   rounds: number;
   /** Those of them that were run to confirm. The next five figures are theirs, where there are any. */
   fresh_rounds: number;
@@ -122,18 +125,32 @@ export function outsideSearches<Cell extends CellRef>(cells: Cell[], searches: S
   return probed.size > 0 ? cells.filter((cell) => !probed.has(keyOfCell(cell))) : cells;
 }
 
+type Probed = { probes: (CellRef & { short?: boolean })[] }[];
+
+/** The cells' keys, with those of all probes of any search that has one of them: its answer rests on them all. */
+export function withWholeSearches(cells: CellRef[], searches: Probed): Set<string> {
+  const keys = new Set(cells.map(keyOfCell));
+  for (const own of searches.map(({ probes }) => probes.map(keyOfCell)))
+    if (own.some((key) => keys.has(key))) for (const key of own) keys.add(key);
+  return keys;
+}
+
+export const shortProbeKeys = (searches: Probed): Set<string> =>
+  new Set(searches.flatMap(({ probes }) => probes.filter(({ short }) => short).map(keyOfCell)));
+
 function probeSummary(probe: Probe, run_id: string): SearchProbe {
-  const { level, arm, key, parts, tests, crashes } = probe;
+  const { level, arm, key, isShort, parts, tests, crashes } = probe;
   const test = tests.confirm ?? tests.all;
   return {
     run_id,
     arm,
     cell: key,
     level,
+    short: isShort,
     rounds: roundsIn(parts.all),
     fresh_rounds: roundsIn(parts.confirm),
     outcome: tests.confirm || crashes >= FATAL_CRASHES ? confirmedOutcome(probe) : null,
-    meets_slo: test && isMet(test),
+    meets_slo: isShort ? null : test && isMet(test),
     share: known(test && shareOf(test.share)),
     share_low: test?.shareLow ?? null,
     trend: test?.trend ?? null,
@@ -150,7 +167,7 @@ const unconfirmed = ({ level }: Probe, reason: string): Answer => ({
 function answerOf(search: SearchRecord, probes: Probe[]): Answer {
   const lacking = probes.find((probe) => lacksFigure(probe, search));
   if (lacking) return unconfirmed(lacking, "has no figure to hold against the SLO");
-  return (isLoad(search.over) ? loadAnswer : limitAnswer)(search, probes);
+  return (isLoad(search.over) ? loadAnswer : limitAnswer)(search, deciding(probes));
 }
 
 function loadAnswer({ from, to }: SearchRecord, probes: Probe[]): Answer {

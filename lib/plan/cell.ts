@@ -100,8 +100,8 @@ export interface Cell {
   temperatureIsDefault?: boolean;
   /** `url` is the backend's usual one, so the server may be at its other. */
   urlIsDefault?: boolean;
-  /** Under a search: its cell at another level. */
-  probeAt?(level: Level): Cell;
+  /** Under a search: its cell at another level, or with short rounds. */
+  probeAt?(level: Level, isShort?: boolean): Cell;
 }
 
 /** A fault in one setting, to which the planner adds the place where it was written. */

@@ -1,7 +1,7 @@
 import type { RunFile } from "../schema/run-file.js";
 import { type Choices, SETTING_NAMES, type SettingName, TABLE } from "../schema/settings.js";
 import { UsageError } from "../util/errors.js";
-import { onDemand } from "../util/on-demand.js";
+import { globMatcher } from "../util/glob.js";
 import type { Cell, Settings } from "./cell.js";
 import { expandCells } from "./expand.js";
 import { type FidelityPlan, fidelityOf } from "./fidelity.js";
@@ -68,10 +68,7 @@ export function selectCells(cells: Cell[], only: string[], shard: Shard | null):
 }
 
 function armsMatching(arms: string[], glob: string): string[] {
-  // An arm's name is no path: * must match the slash in a model's name too.
-  const flatten = (text: string): string => text.replaceAll("/", "∕");
-  const isMatch = onDemand<typeof import("picomatch")>("picomatch")()(flatten(glob) || " ", { dot: true });
-  const matches = arms.filter((arm) => arm === glob || isMatch(flatten(arm)));
+  const matches = arms.filter(globMatcher(glob));
   if (matches.length > 0) return matches;
   const shown = arms.slice(0, 40).join(", ") + (arms.length > 40 ? ", …" : "");
   throw new UsageError(`--only ${glob} matches no arm. The arms are: ${shown}`);

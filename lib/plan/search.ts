@@ -1,7 +1,7 @@
 import { isLoad, type Searched } from "../schema/search.js";
 import { type Choices, SETTINGS } from "../schema/settings.js";
 import { shareOf } from "../schema/values.js";
-import { ensure } from "../util/collections.js";
+import { ensure, keyOf } from "../util/collections.js";
 import { type Cell, idOf, type Level, type SearchSettings, SettingError } from "./cell.js";
 
 const [DURATION_S, MAX_SLOWDOWN] = [60, 0.05];
@@ -9,6 +9,8 @@ const [DURATION_S, MAX_SLOWDOWN] = [60, 0.05];
 const [FIRST_REQUESTS, LEAST_REQUESTS] = [20, 5];
 /** A wave of one is one stream, and it takes 59 to show an SLO. */
 const ROUNDS_TO_SHOW = 60;
+/** Of `duration_s`, for the rounds that only bracket a load. */
+const SHORT_SHARE = 0.25;
 const BOUNDS = {
   rate: [null, 1000],
   concurrency: [1, 1024],
@@ -47,17 +49,19 @@ export function firstProbe(written: Choices, build: Build): Cell {
   };
   refuseUnanswerable(search, given);
 
-  const buildAt = (level: Level): Cell =>
-    build({ ...given, [over]: level, arm: armAt(given, over, level) }, search);
+  const buildAt = (level: Level, isShort = false): Cell => {
+    const length = isShort && { duration_s: Math.max(0.001, SHORT_SHARE * Number(given.duration_s)) };
+    return build({ ...given, ...length, [over]: level, arm: armAt(given, over, level) }, search);
+  };
   const start = given[over] ?? (over === "rate" && from == null ? rateOf(FIRST_REQUESTS) : search.from);
   const firstLevel = isLoad(over) ? Math.min(Math.max(Number(start), +search.from), Number(search.to)) : null;
   const first = buildAt(firstLevel);
   // Whatever a probe would be refused for must come to light now.
   for (const bound of [search.from, search.to]) buildAt(bound);
-  const cells = new Map<Level, Cell>([[firstLevel, first]]);
-  first.probeAt = (level) =>
-    ensure(cells, level, () => {
-      const { key, settings, nameParts } = buildAt(level);
+  const cells = new Map([[keyOf(firstLevel, false), first]]);
+  first.probeAt = (level, isShort = false) =>
+    ensure(cells, keyOf(level, isShort), () => {
+      const { key, settings, nameParts } = buildAt(level, isShort);
       // A default context is worked out later, over the whole plan.
       return {
         ...first,

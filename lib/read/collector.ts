@@ -10,7 +10,7 @@ import { Column } from "./column.js";
 import { type CellIdentity, keyOfArm } from "./run.js";
 import { SampleTable } from "./sample-table.js";
 import { settingsOf, WORKLOAD_NAMES, workloadOf } from "./settings.js";
-import { errorKindOf, StreamTable } from "./stream-table.js";
+import { StreamTable } from "./stream-table.js";
 import { onlySharesItsId } from "./upgrade.js";
 
 /** The rows that share a `round_id` or, without one, a `repeat`. Joined files can put several rounds in one. */
@@ -71,7 +71,6 @@ export class Collector {
     this.addToGroup(cell, line, row);
     if (line.audio_seconds) cell.speech = true;
     if (line.simulated) cell.simulated = true;
-    if (!line.ok && line.error) ensure(cell.errorTexts, errorKindOf(line), () => line.error as string);
   }
 
   abandoned(line: ReadLine): void {
@@ -131,7 +130,6 @@ export class Collector {
       hosts: new Set(),
       groups: new Map(),
       abandoned: new Map(),
-      errorTexts: new Map(),
     }));
     return this.latest;
   }

@@ -84,8 +84,6 @@ export interface CellIdentity extends CellRef {
   /** Of imported lines: the tool that measured them, with its version, and what it takes for the first token. */
   source: { tool: string; firstToken: string | null } | null;
   hosts: Set<string>;
-  /** The first message of each kind of error. */
-  errorTexts: Map<string, string>;
 }
 
 /** One arm under one workload, with its streams sorted into rounds. */
@@ -135,6 +133,8 @@ export interface Run<Cell = MeasuredCell> {
   /** By arm, the warm-up waves in which some stream succeeded. */
   readonly warmUps: Map<string, Set<unknown>>;
   readonly scored: FidelityLine[];
+  /** Where the reader chose some cells: how many were left out, and the labels that the arms had among all. */
+  readonly choice?: { leftOut: number; armsByLabel: Map<string, string> };
 }
 
 /** A field of the stream lines or of the samples. */

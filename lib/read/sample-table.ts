@@ -1,14 +1,13 @@
+import { SAMPLE_FIELDS } from "../schema/names.js";
 import type { ServerRecord } from "../schema/run-file.js";
 import { PERFECT_SENSOR, type Sensor } from "../schema/sensors.js";
-import { type TelemetryLine, telemetryLineSchema } from "../schema/telemetry-line.js";
+import type { TelemetryLine, telemetryLineSchema } from "../schema/telemetry-line.js";
 import { ensure, firstPassing, recordOf } from "../util/collections.js";
 import { medianOf, UNKNOWN } from "../util/distribution.js";
 import { ByPosition } from "./by-position.js";
 import { Column } from "./column.js";
 
-const { shape } = telemetryLineSchema;
-export type SampleField = keyof typeof shape;
-const FIELDS = Object.keys(shape) as SampleField[];
+export type SampleField = keyof typeof telemetryLineSchema.shape;
 
 interface SampleRows {
   load: number[];
@@ -40,10 +39,10 @@ const BASELINE_GAP_S = 2;
 
 /** Telemetry, one row a sample, looked up by launch, GPU and time. */
 export class SampleTable {
-  readonly numbers = recordOf(FIELDS, () => new Column());
+  readonly numbers = recordOf(SAMPLE_FIELDS as SampleField[], () => new Column());
   private readonly series = new Map<string, SampleRows>();
   private readonly columnOf = new ByPosition((name) =>
-    Object.hasOwn(this.numbers, name) ? this.numbers[name as keyof typeof shape] : undefined,
+    Object.hasOwn(this.numbers, name) ? this.numbers[name as SampleField] : undefined,
   );
   private latest: { launch: string; uuid: string; rows: SampleRows } | undefined;
   private readonly cards = new Map<string, Card>();

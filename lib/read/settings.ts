@@ -1,7 +1,6 @@
-import { type OptionalSettingFields, optionalSettingFields } from "../schema/feature-fields.js";
-import { isSettingName, SETTINGS } from "../schema/settings.js";
-import { type Scalar, type SettingFields, settingFields } from "../schema/stream-line.js";
-import { unique } from "../util/collections.js";
+import type { OptionalSettingFields } from "../schema/feature-fields.js";
+import * as names from "../schema/names.js";
+import type { Scalar, SettingFields } from "../schema/stream-line.js";
 import { parseJson } from "../util/text.js";
 import type { ReadLine } from "./check-stream.js";
 
@@ -19,19 +18,9 @@ export type CellSettings = {
 
 export type SettingKey = Exclude<keyof CellSettings, `var_${string}`>;
 
-const SETTING_KEYS = [
-  "concurrency",
-  ...Object.keys({ ...settingFields, ...optionalSettingFields }),
-  "prompt_length_range",
-  "max_tokens_range",
-  "think_time_s_range",
-] as SettingKey[];
-const LOAD_KEYS: SettingKey[] = ["concurrency", "rate", "load", "duration_s", "requests"];
+const SETTING_KEYS = names.SETTING_KEYS as SettingKey[];
 /** The settings that make a cell, its load first; the others make its arm. */
-export const WORKLOAD_NAMES = unique([
-  ...LOAD_KEYS,
-  ...SETTING_KEYS.filter((name) => !isSettingName(name) || SETTINGS[name].group === "workload"),
-]);
+export const WORKLOAD_NAMES = names.WORKLOAD_KEYS as SettingKey[];
 
 /** Lines that name no load shape are waves. */
 export const isInWaves = ({ load }: { load: string | null }): boolean => (load ?? "wave") === "wave";

@@ -16,6 +16,7 @@ const NUMBERS = numberFields(streamLineSchema.shape) as NumberField[];
 const FLOATS = floatFields(streamLineSchema.shape);
 const TEXTS = [
   "finish_reason",
+  "error",
   "token_source",
   "served_model",
   "stamp_source",
@@ -59,7 +60,7 @@ export class StreamTable {
     if (line.finish_reason !== "length") this.promptId.set(row, shortHash(`${line.prompt_id} ${line.turn}`));
     if (line.turns && line.session_id) this.sessionHash.set(row, shortHash(line.session_id));
     if (!line.ok) {
-      this.errorKind.set(row, errorKindOf(line));
+      this.errorKind.set(row, line.error_kind ?? "unknown");
       const sent = line.t_send ?? Number.NEGATIVE_INFINITY;
       this.failedAt.set(row, Math.max(sent, line.t_end ?? line.t_last_token ?? sent));
     }
@@ -130,8 +131,6 @@ function headerNumber(value: unknown): number | null {
 }
 
 export const outputDigest = (line: ReadLine): string | null => line.text_sha256 ?? line.audio_sha256 ?? null;
-
-export const errorKindOf = (line: ReadLine): string => line.error_kind ?? "unknown";
 
 /** 53 bits of a digest. Among a million distinct digests, two collide once in 18,000 files. */
 export function shortHash(digest: string): number {

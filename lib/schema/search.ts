@@ -38,10 +38,18 @@ export const sloSchema = z
 
 const level = z.number().nullable().describe("The load, cap or clock; null is the card as it was found");
 
+const short = z.literal(true).optional().describe("Its rounds last a quarter of duration_s, and only steer");
+
 const decisionSchema = z.object({
   stage: z.enum(["bracket", "narrow", "confirm", "done"]),
   reason: z.string(),
-  rounds: z.array(z.object({ level, repeat: z.int() })).describe("In the order in which they are to run"),
+  rounds: z
+    .array(z.object({ level, repeat: z.int(), short }))
+    .describe("In the order in which they are to run"),
+  start: z
+    .number()
+    .optional()
+    .describe("The load that full rounds begin at, as it is thought to be near the edge"),
 });
 
 /** A search in `run.json`: its question, and all that it has decided. */
@@ -55,7 +63,7 @@ export const searchRecordSchema = z.object({
   max_slowdown: z.number().nullable(),
   repeats: z.int(),
   max_repeats: z.int(),
-  probes: z.array(z.object({ level, arm: z.string(), cell: z.string() })),
+  probes: z.array(z.object({ level, arm: z.string(), cell: z.string(), short })),
   decisions: z.array(decisionSchema),
 });
 

@@ -1,5 +1,5 @@
 import { baseModel, type CellSettings, settingEntries, WORKLOAD_NAMES } from "../read/settings.js";
-import { AUTO_CAPS } from "../schema/values.js";
+import { AUTO_CAPS } from "../schema/names.js";
 import { groupBy, unique } from "../util/collections.js";
 
 export type NamedArm = { arm: string; name_parts?: Record<string, string> | null } & Partial<CellSettings>;

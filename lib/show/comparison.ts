@@ -157,9 +157,8 @@ function sameProbeText({ baseline, candidate }: Pair): boolean | null {
 }
 
 /** The stored name of the arm that is meant: a user may well type the label that a table gave it. */
-export function armNamed({ summary: { cells } }: Analysis, name: string): string {
+export function armNamed({ summary: { cells }, choice }: Analysis, name: string): string {
+  if (cells.some(({ arm }) => arm === name)) return name;
   const labels = new Labels(cells);
-  return (
-    (cells.find(({ arm }) => arm === name) ?? cells.find((cell) => labels.bare(cell) === name))?.arm ?? name
-  );
+  return choice?.armsByLabel.get(name) ?? cells.find((cell) => labels.bare(cell) === name)?.arm ?? name;
 }

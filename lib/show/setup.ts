@@ -1,12 +1,11 @@
 import type { JudgedCell } from "../judge/cell.js";
 import { keyOfArm } from "../read/run.js";
-import { baseModel, type CellSettings } from "../read/settings.js";
+import type { CellSettings } from "../read/settings.js";
 import { groupBy, keyOf, tally, unique } from "../util/collections.js";
 import { sharedSettings } from "./arm-labels.js";
 
 /** What was measured, and on what, as far as the files tell. */
 export interface Setup {
-  /** A model is named without its quantization where the arms' names tell that. */
   servers: { backend: string | null; version: string | null; models: string[] }[];
   /** The settings that all arms have, and that their labels therefore leave out. */
   shared: Record<string, unknown>;
@@ -23,7 +22,6 @@ export interface Setup {
 export function setupOf(cells: JudgedCell[]): Setup {
   const arms = groupBy(cells, keyOfArm).map(([cell]) => cell);
   const summaries = arms.map(({ summary }) => summary);
-  const isOneModel = unique(summaries.map(({ model }) => model)).length === 1;
   const servers = groupBy(arms, ({ settings, server }) => keyOf(settings.backend, server?.version ?? null));
   const shared = sharedSettings(summaries).filter(
     (name) =>
@@ -43,10 +41,9 @@ export function setupOf(cells: JudgedCell[]): Setup {
     const { model, quantization } = settings;
     const holdsIt = (text: string | null) =>
       !quantization || !!text?.toLowerCase().includes(quantization.toLowerCase());
-    if (shared.includes("quantization") || holdsIt(arm))
-      return (isOneModel ? model : baseModel(settings)) ?? server?.model ?? null;
     const name = model ?? server?.model ?? null;
-    return holdsIt(name) ? name : `${name ?? "a model"} (${quantization})`;
+    const isTold = shared.includes("quantization") || holdsIt(arm) || holdsIt(name);
+    return isTold ? name : `${name ?? "a model"} (${quantization})`;
   }
   return {
     servers: servers.map((own) => ({

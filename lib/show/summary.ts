@@ -40,6 +40,8 @@ export interface Summary {
   setup: Setup;
   cost: Cost | null;
   histories: History[];
+  /** The cells that were measured, and that `only` did not choose. All of the above is of the others. */
+  cells_left_out: number;
 }
 
 /** The summary with all that lies behind it, for comparisons and charts. */
@@ -69,6 +71,7 @@ export function withSummary(judgement: Judgement): Analysis {
       setup,
       cost,
       histories,
+      cells_left_out: judgement.choice?.leftOut ?? 0,
     },
   };
 }

@@ -1,9 +1,9 @@
 import { statSync } from "node:fs";
 import { mkdir, realpath } from "node:fs/promises";
-import { createRequire } from "node:module";
 import { join } from "node:path";
 import { join as joinCommand } from "shlex";
 import type { z } from "zod";
+import { builtPath } from "../util/built.js";
 import { describeError, explained, UsageError } from "../util/errors.js";
 import { onDemand } from "../util/on-demand.js";
 import { replaceFile } from "../util/replace-file.js";
@@ -24,7 +24,7 @@ export async function createSimulatedGpu(
   input: z.input<typeof gpuOptionsSchema> = {},
 ): Promise<string[]> {
   const rig = describeRig(parseOptions(gpuOptionsSchema, input));
-  const script = createRequire(import.meta.url).resolve("#built/lib/simulator/gpu/nvidia-smi.js");
+  const script = builtPath("simulator/gpu/nvidia-smi.js");
   try {
     await mkdir(dir, { recursive: true });
     const folder = await realpath(dir);

@@ -89,3 +89,10 @@ export function firstPassing(length: number, passes: (at: number) => boolean): n
   }
   return low;
 }
+
+/** At most `count` items at even steps, with the first and the last. */
+export function thinned<Item>(items: Item[], count: number): Item[] {
+  if (items.length <= count) return items;
+  const step = (items.length - 1) / Math.max(1, count - 1);
+  return Array.from({ length: count }, (_, index) => items[Math.round(index * step)] as Item);
+}

@@ -5,8 +5,19 @@ export const MIB = 1024 * 1024;
 
 export const sha256 = (data: string | Uint8Array): string => createHash("sha256").update(data).digest("hex");
 
+/** Builds its formatter once, where toLocaleString would at each call, and not before it is used, as that takes 10 ms. */
+export function numberFormat(options: Intl.NumberFormatOptions): (value: number) => string {
+  let formatter: Intl.NumberFormat | undefined;
+  return (value) => {
+    formatter ??= new Intl.NumberFormat("en-US", options);
+    return formatter.format(value);
+  };
+}
+
+export const grouped = numberFormat({ maximumFractionDigits: 2 });
+
 export const plural = (count: number, noun: string): string =>
-  `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
+  `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export const clip = (text: string, length: number): string =>
   text.length > length ? `${text.slice(0, length).toWellFormed()}…` : text;

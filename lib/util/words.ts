@@ -1,21 +1,19 @@
 import { groupBy, keyOf, sumOf, unique } from "./collections.js";
-import { plural } from "./text.js";
+import { grouped, numberFormat, plural } from "./text.js";
+
+const small = numberFormat({ maximumSignificantDigits: 3 });
 
 /** A figure to read: three significant digits, or all the whole ones, with thousands marked. */
 export function figure(value: number): string {
   const size = Math.abs(value);
-  if (size >= 99.95) return Math.round(value).toLocaleString("en-US");
+  if (size >= 99.95) return grouped(Math.round(value));
   return size === 0 || size >= 1e-4 ? value.toPrecision(3).replace(/^0\.00$/, "0") : value.toExponential(1);
 }
 
 export const dollars = (value: number): string => `$${figure(value)}`;
 
 /** A count or a setting, which is not to gain decimals. A rate under 1 keeps three digits. */
-export const numeral = (value: number): string =>
-  value.toLocaleString(
-    "en-US",
-    Math.abs(value) < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 },
-  );
+export const numeral = (value: number): string => (Math.abs(value) < 1 ? small(value) : grouped(value));
 
 export function percent(share: number): string {
   const size = Math.abs(100 * share);

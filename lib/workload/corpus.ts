@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
-import { createRequire } from "node:module";
 import { gunzipSync } from "node:zlib";
+import { builtPath } from "../util/built.js";
 import { UsageError } from "../util/errors.js";
 import { readTextFile } from "../util/text-file.js";
 import { wordsOf } from "./prose.js";
@@ -12,7 +12,7 @@ let builtIn: string | undefined;
 
 /** State of the Union addresses, which are in the public domain. The build writes the file. */
 export function builtInCorpus(): string {
-  const path = createRequire(import.meta.url).resolve("#built/lib/workload/corpus.txt.gz");
+  const path = builtPath("workload/corpus.txt.gz");
   builtIn ??= gunzipSync(readFileSync(path)).toString();
   return builtIn;
 }

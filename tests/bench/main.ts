@@ -4,6 +4,7 @@ import { benchEnergy } from "./energy.js";
 import { benchMemory } from "./memory.js";
 import { benchPrompts } from "./prompts.js";
 import { benchRecord } from "./record.js";
+import { benchPage } from "./report-page.js";
 import { benchSessions } from "./sessions.js";
 import { benchSummarize } from "./summarize-scale.js";
 import { floorClient, streambenchClient } from "./support/clients.js";
@@ -137,6 +138,7 @@ const BENCHMARKS = {
   record: benchRecord,
   prompts: benchPrompts,
   energy: benchEnergy,
+  page: benchPage,
 };
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);
 if (!names.every((name) => name in BENCHMARKS)) {

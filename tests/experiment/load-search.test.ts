@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { sloOutcome } from "../../lib/judge/slo-gate.js";
 import { searchSections } from "../../lib/show/text/search-sentences.js";
 import { seededRandom } from "../../lib/util/random.js";
 import { simulateRun } from "../helpers/experiments.js";
@@ -15,14 +16,17 @@ async function searched(config, serverFor, seed = 1) {
   }));
   const [search] = run.searches;
   expect(run.rounds.length).toBeLessThanOrEqual(run.most);
-  expect(new Set(run.rounds.map(({ cell, repeat }) => cell + repeat)).size).toBe(run.rounds.length);
+  expect(new Set(run.rounds.map(({ arm, cell, repeat }) => arm + cell + repeat)).size).toBe(
+    run.rounds.length,
+  );
   const [{ sentences }] = searchSections({
     searches: run.searches,
     cells: run.cells.map(({ summary }) => summary),
   });
-  const best = run.cells.find(({ settings }) => settings[search.over] === search.best);
+  const answer = search.probes.find(({ level }) => level === search.best);
+  const best = run.cells.find(({ arm, cell }) => arm === answer?.arm && cell === answer.cell);
   if (search.status === "found") expect(best.summary.goodput.shown).toBe(true);
-  return { ...search, sentence: sentences[0] };
+  return { ...search, sentence: sentences[0], run };
 }
 
 test.each([1, 2, 3, 4, 7, 8, 13, 18])(
@@ -51,7 +55,7 @@ test("the answer is one sentence, and rests on fresh rounds at both ends", async
 test("a pass on too few streams to prove the share is not found", async () => {
   const { status, best, sentence } = await searched({ max_repeats: 30 }, () => ({ slots: 1 }));
   expect([status, best]).toEqual(["borderline", 1]);
-  expect(sentence).toMatch(/33 streams there show only that 91% or more would be good/);
+  expect(sentence).toMatch(/31 streams there show only that 90% or more would be good/);
   expect((await searched({}, () => ({ slots: 4 }))).sentence).not.toMatch(/too few/);
 });
 
@@ -188,4 +192,67 @@ test("a search ends at once if the streams lack the figure that its SLO asks for
     best: null,
     rounds: 1,
   });
+});
+
+// Four slots, each taken for a second, so that a rate over 4 builds a queue.
+const RATE = { search: "rate", load: "constant", duration_s: 40, slo: { ttft_ms: 500 } };
+const lengthsAt = ({ cells }, arm) =>
+  cells.filter((cell) => cell.arm === arm).map(({ settings }) => settings.duration_s);
+
+test("short rounds bracket the edge, and the answer rests on full ones", async () => {
+  const { best, lowest_failed, probes, decisions, run } = await searched(RATE, () => ({ slots: 4 }));
+  expect(best).toSatisfy((rate) => rate > 3.6 && rate <= 4);
+  expect(lowest_failed).toSatisfy((rate) => rate > 3.9 && rate < 4.7);
+  expect(decisions.slice(0, 5).map(({ rounds: [{ level, short }] }) => [level, short])).toEqual([
+    [0.5, undefined],
+    [1, true],
+    [2, true],
+    [4, true],
+    [8, true],
+  ]);
+  const short = probes.filter((probe) => probe.short);
+  expect(lengthsAt(run, "sim").filter((seconds) => seconds === 10)).toHaveLength(short.length);
+  for (const probe of short) expect(probe).toMatchObject({ fresh_rounds: 0, outcome: null, meets_slo: null });
+});
+
+test("a load that meets the SLO only in short rounds is no answer, and passes no gate", async () => {
+  const config = { ...RATE, search: { over: "rate", from: 1, to: 8 } };
+  const search = await searched(config, ({ duration_s }) => ({ ttft_ms: duration_s < 40 ? 10 : 900 }));
+  expect(search).toMatchObject({ status: "nothing_passed", best: null, lowest_failed: 1 });
+  expect(search.probes.some(({ short, share }) => short && share === 1)).toBe(true);
+  expect(sloOutcome({ cells: [], searches: [search] })).toEqual({ missed: 1, unjudged: 0 });
+});
+
+test.each([
+  ["four times too high", 32, 8],
+  ["four times too low", 2, 8],
+])("short rounds that put the edge %s do not move the answer", async (_, inShort, slots) => {
+  const config = { load: "closed", duration_s: 8 };
+  const serverFor = ({ duration_s }) => ({ slots: duration_s < 8 ? inShort : slots });
+  expect(await searched(config, serverFor)).toMatchObject({ status: "found", best: 8, lowest_failed: 9 });
+});
+
+test("a short round too small to judge does not end the search", async () => {
+  const blind = (lines) => lines.map((line) => ({ ...line, token_source: "chunks" }));
+  const config = { load: "closed", duration_s: 8, slo: { ttft_ms: 500, decode_tok_s: 5 } };
+  const serverFor = ({ duration_s }) => ({ slots: 4, ...(duration_s < 8 && { lines: blind }) });
+  expect(await searched(config, serverFor)).toMatchObject({ status: "found", best: 4 });
+});
+
+test.each([1, 2])("a load that crashed the server in %i of its short rounds cannot pass", async (crashes) => {
+  let left = crashes;
+  const serverFor = ({ concurrency }) => ({ slots: 16, crashes: concurrency === 16 && left-- > 0 });
+  const { best, run } = await searched({ load: "closed", duration_s: 8 }, serverFor);
+  expect([best, run.run.events.length]).toEqual([15, crashes]);
+});
+
+test("a load that just meets the SLO does not take all its rounds", async () => {
+  const { status, best, rounds } = await searched({}, () => ({ slots: 100 }));
+  expect([status, best >= 100 && best <= 105, rounds < 45]).toEqual(["found", true, true]);
+});
+
+test.each([1, 2, 3, 4])("with two rounds a load (seed %i), the ends stay near the edge", async (seed) => {
+  const config = { search: "rate", duration_s: 20, repeats: 2, max_repeats: 2, slo: { ttft_ms: 500 } };
+  const { probes } = await searched(config, () => ({ slots: 4, spread: 0.5 }), seed);
+  expect(probes.filter(({ short, level }) => !short && level > 6)).toEqual([]);
 });

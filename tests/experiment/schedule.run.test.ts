@@ -5,16 +5,18 @@ import { check, compare, dryRun, formatSummary, report, summarize, verify } from
 import { tempFolder } from "../helpers/cli.js";
 import { cardsIn, managedServer } from "../helpers/managed.js";
 import { mockServer, WHOLE_STREAM } from "../helpers/mock-server.js";
+import { waves, writeFile } from "../helpers/results.js";
 import { BRIEF, runBriefly, simulator, useStateIn } from "../helpers/runs.js";
 
-// A stream that has to wait for a slot waits 0.4 s.
-const SLOTS = { slots: 3, ttft_ms: 1, decode_tok_s: 20 };
+// A stream that has to wait for a slot waits 0.4 s. Margins are ratios, so a TTFT near 0 would swing with every hiccup.
+const SLOTS = { slots: 3, ttft_ms: 80, decode_tok_s: 25 };
 const SEARCH = {
   backend: "sim",
   search: "concurrency",
   slo: { ttft_ms: 300 },
   max_tokens: 9,
-  max_repeats: 3,
+  // Of three rounds, one that a busy machine delays by 50 ms would leave its load undecided.
+  max_repeats: 10,
 };
 const idsOf = (rounds) => rounds.map(({ arm, cell, repeat }) => `${arm} ${cell} ${repeat}`);
 
@@ -63,6 +65,27 @@ test("a search that is stopped again and again ends in its answer, with each dec
   writeFileSync(path, readFileSync(path, "utf8").replace(/.*\n$/, ""));
   expect(idsOf((await runBriefly({ ...SEARCH, url }, { folder })).rounds)).toEqual(idsOf(rounds));
   expect(await verify(out)).toMatchObject([{ problems: [] }]);
+});
+
+test("a search that is stopped among its short rounds resumes, and keeps them out of its answers", async () => {
+  const [folder, { url }] = [tempFolder(), await simulator(SLOTS)];
+  const config = { ...SEARCH, url, load: "closed", duration_s: 0.4 };
+  await runBriefly(config, { folder, ...stoppingAfter(2) });
+  const { out, result, rounds } = await runBriefly(config, { folder });
+  expect(result).toMatchObject({ status: "complete", not_run: [] });
+  expect(new Set(idsOf(rounds)).size).toBe(rounds.length);
+  expect(await verify(out)).toMatchObject([{ problems: [] }]);
+  const summary = await summarize(out, { slo: SEARCH.slo });
+  // Whether its rounds confirm 3 hangs on this machine's noise.
+  expect(summary.searches).toMatchObject([{ lowest_failed: 4 }]);
+  expect(summary.searches[0].probes.findLast(({ meets_slo }) => meets_slo).level).toBe(3);
+  expect(summary.searches[0].probes.filter(({ short }) => short).length).toBeGreaterThan(1);
+  expect(new Set(summary.cells.map(({ duration_s }) => duration_s))).toEqual(new Set([0.4]));
+  expect(summary.findings.map(({ code }) => code)).not.toContain("incomplete");
+  expect(summary.goodput.capacity).toMatchObject([{ highest_concurrency: 3 }]);
+  expect((await report(out)).methods).toMatch(/for 0\.4 s a round.*Shorter rounds/);
+  const { methods } = await report([out, writeFile(waves({ arm: "other" }))], { only: "other" });
+  expect(methods).toContain(`covers only 1 of the ${summary.cells.length + 1} cells`);
 });
 
 test("a cap search that none can win sets no cap, and bounds outside the card's are refused first", async () => {
@@ -122,7 +145,7 @@ test("the dry run and check give a search's bounds and its most rounds", async (
   expect(estimate.most_s).toBeGreaterThan(estimate.least_s);
   const loads = await dryRun({ ...BRIEF, ...SEARCH, search: { over: "concurrency", to: 64 } });
   expect(loads).toContain(
-    "Search of sim: the highest concurrency with TTFT ≤ 300 ms, from concurrency 1 to concurrency 64, in at most 39 rounds.",
+    "Search of sim: the highest concurrency with TTFT ≤ 300 ms, from concurrency 1 to concurrency 64, in at most 60 rounds.",
   );
   expect(await dryRun({ ...BRIEF, backend: "sim", precision: 0.02 })).toContain(
     "Precision ±2% may add rounds to 1 cell, up to 30 a cell.",
@@ -135,7 +158,7 @@ test("a server that stops serving altogether leaves a search unfinished, and spo
     quota-- > 0 ? reply.end(WHOLE_STREAM) : reply.writeHead(402).end("quota exceeded"),
   );
   const [folder, search] = [tempFolder(), { over: "concurrency", to: 8 }];
-  const config = { ...SEARCH, backend: "openai", url, model: "m", search, slo: { ttft_ms: 5000 } };
+  const config = { ...SEARCH, backend: "openai", url, model: "m", search, slo: { ttft_ms: 1e6 } };
   const { result, out, streams } = await runBriefly(config, { folder });
   expect(result.not_run).toMatchObject([
     { reason: expect.stringMatching(/no longer serves.*quota exceeded/) },

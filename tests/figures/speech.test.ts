@@ -7,6 +7,7 @@ import { summarize } from "../../lib/api/summarize.js";
 import { formatComparison } from "../../lib/show/text/format-comparison.js";
 import { formatSummary } from "../../lib/show/text/format-summary.js";
 import { needSharedData, SHARED_DATA } from "../helpers/cli.js";
+import { shownIn } from "../helpers/figures.js";
 import { failure, streamLine, waves, writePoweredRun } from "../helpers/results.js";
 import { speechWaves, spoken } from "../helpers/speech.js";
 
@@ -174,7 +175,7 @@ test("the report charts speech by its own figures, and text beside it by text's"
     "rtf-distribution",
     "ratios",
   ]);
-  expect(html).not.toMatch(/tok\/s|first token|TTFT/);
+  expect(shownIn({ html, figures })).not.toMatch(/tok\/s|first token|TTFT/);
   expect(methods).toContain("real-time factor");
   const mixed = await report([...waves({ arm: "text" }), ...loads("a", 0)]);
   const armsIn = (id) =>

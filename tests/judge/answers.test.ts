@@ -24,7 +24,7 @@ async function tilesOf(input) {
   return [...html.matchAll(/<div class="tile">(.*?)<div class="remark">(.*?)<\/div>/gs)].map(
     ([, tile, remark]) => ({
       what: /"what">(.*?)</.exec(tile)[1],
-      who: [...tile.matchAll(/<\/i>(.*?)</g)].map(([, name]) => name),
+      who: [...tile.matchAll(/<\/svg>(.*?)</g)].map(([, name]) => name),
       remark,
     }),
   );

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { compare, formatSummary, report, summarize } from "../../lib/index.js";
+import { rowsOf } from "../helpers/figures.js";
 import { armRecord, gpuSamples, roundLines, runFile, waves, writeRun } from "../helpers/results.js";
 
 /** Each arm has `lines`, and may have `settings`, a `server`, `cards` and the `watts` of each. */
@@ -166,12 +167,19 @@ test("the wordier arm leads in tok/s, and loses by whole answers", async () => {
     answer_j: { verdict: "worse" },
     decode_tok_s: { verdict: "better" },
   });
+  expect(rowsOf(await report(folder), "ratios").find(({ metric }) => metric === "answer_s")).toMatchObject({
+    candidate: cells[1].per_answer.seconds,
+    verdict: "worse",
+  });
 });
 
 test("with answers of their own length, the cheapest arm is that of the cheapest answer", async () => {
-  const { cells, cost } = await summarize(runWith({ terse: answering(50, 1), wordy: answering(60, 1.4) }), {
-    price: { per_hour: 2 },
-  });
+  const folder = runWith({ terse: { ...answering(50, 1), watts: 0 }, wordy: answering(60, 1.4) });
+  const price = { per_hour: 2 };
+  const { cells, cost } = await summarize(folder, { price });
+  expect((await said(folder, { price })).match(/is the cheapest|In cost of answers/g)).toEqual([
+    "is the cheapest",
+  ]);
   expect(cost.cheapest).toMatchObject([{ metric: "answer_cost", leaders: [{ arm: "terse" }] }]);
   expect(cells[0].per_answer.cost_per_thousand).toBeCloseTo(
     (235 * cells[0].cost_per_million_tokens) / 1000,

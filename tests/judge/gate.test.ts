@@ -149,7 +149,9 @@ test("two crashes fail the gate, though their rounds were redone, and methods te
   expect(comparison.cells[0]).toMatchObject({ regression: true, shares: { failed: { candidate: 0.4 } } });
   expect(textOf(comparison)).toContain("crashes 0 2 worse");
   expect((await compare(crashed, crashed)).regressions).toBe(0);
-  expect((await report(crashed)).methods).toContain("Of 5 requests, 2 failed. The server crashed 2 times");
+  expect((await report(crashed)).methods).toContain(
+    "Of 3 requests, none failed in the rounds that were kept. The server crashed 2 times; the figures leave out the 2 rounds that this cut short, in which 2 requests failed.",
+  );
   expect((await summarize(crashed, { slo: { ttft_ms: 500 } })).cells[0].goodput.share).toBe(0.6);
 });
 
@@ -324,7 +326,7 @@ describe("--by", () => {
       "f16",
     ]);
     expect(stdout).toContain("q8_0-250W against f16-250W");
-    expect(stdout).toContain("geometric means");
+    expect(stdout).toContain("A ratio is estimated over rounds");
   });
 
   test("does not take another model for the baseline", async () => {

@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { compare, formatSummary, report, summarize } from "../../lib/index.js";
+import { shownIn } from "../helpers/figures.js";
 import {
   armRecord,
   failure,
@@ -116,7 +117,7 @@ test("an idle card's energy is in no figure, answer, chart or verdict", async ()
   expect([codesOf(summary), summary.cells.map(({ power }) => power)]).toEqual([["gpu_idle"], [null, null]]);
   expect(formatSummary(summary, "md")).not.toContain("J/tok");
   expect((await compare(folder, { baseline: "a" })).cells[0].metrics.j_per_token).toBeNull();
-  expect((await report(folder)).html).not.toContain("J/tok");
+  expect(shownIn(await report(folder))).not.toContain("J/tok");
 });
 
 describe("with no usage, and four tokens a chunk at 200 tok/s", () => {

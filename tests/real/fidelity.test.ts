@@ -1,9 +1,10 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { summarize } from "../../lib/api/summarize.js";
+import { freePort } from "../../lib/host/ports.js";
 import { readLines, tempFolder } from "../helpers/cli.js";
 import { runBriefly } from "../helpers/runs.js";
-import { freePort, llamaServer, loopbackUrl, ollamaServer } from "./support/servers.js";
+import { llamaServer, loopbackUrl, ollamaServer } from "./support/servers.js";
 import { findSmolLm2, perplexityKl } from "./support/smollm2.js";
 import { VLLM_WANTED, vllmServer } from "./support/vllm.js";
 

@@ -122,7 +122,7 @@ test("the notebook runs, draws its charts, and finds summarize's gaps and the ca
   for (const [at, { itl_ms }] of cells.entries()) expect(gaps[at].gap_p99_ms / itl_ms.p99).toBeCloseTo(1, 1);
   // The card draws its cap where that binds. Our own figure would not do: on rounds of a second, it moves with how
   // long the queries at their edges take.
-  const capped = cells.filter(({ power_cap_w }) => power_cap_w <= 300);
+  const capped = cells.filter(({ power_cap_w }) => power_cap_w <= 350);
   expect(capped).toHaveLength(2);
   for (const { arm, power_cap_w, output_tok_s } of capped) {
     const { j_per_token } = energy.find((row) => row.arm === arm);

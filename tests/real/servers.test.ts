@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { report } from "../../lib/api/report.js";
 import { summarize } from "../../lib/api/summarize.js";
+import { freePort } from "../../lib/host/ports.js";
 import { groupMembers } from "../../lib/host/processes.js";
 import { streambench, tempFolder } from "../helpers/cli.js";
 import { findingCodes } from "../helpers/results.js";
@@ -17,7 +18,6 @@ import {
   startRun,
 } from "../helpers/runs.js";
 import {
-  freePort,
   llamaServer,
   loopbackUrl,
   ollamaServer,

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { compare, readStreams, report, run, summarize, verify } from "../../lib/index.js";
 import { readLines, streambench } from "../helpers/cli.js";
+import { shownIn } from "../helpers/figures.js";
 import { cardsIn } from "../helpers/managed.js";
 import { copyRun, FIXTURES, fillIn, read, readJson, workFolder } from "./release.js";
 
@@ -60,8 +61,7 @@ describe.each(RELEASES)("what %s stored", (release) => {
   test("its folders make one report", async () => {
     const cwd = workFolder(release);
     const folders = names.map((name) => copyRun(release, name, cwd));
-    const { html } = await report(folders);
-    expect(html).toContain("SIMULATED");
+    expect(shownIn(await report(folders))).toContain("SIMULATED");
   });
 
   test.each(names.filter((name) => ON_OTHER_TEXT.includes(name)))(

@@ -4,6 +4,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { formatSummary, report, summarize } from "../../lib/index.js";
+import { shownIn } from "../helpers/figures.js";
 import { managedServer } from "../helpers/managed.js";
 import { DONE, delta, finish, mockServer, usage } from "../helpers/mock-server.js";
 import {
@@ -45,7 +46,7 @@ test("a full KV cache shows in the cell, the findings and the timeline, as the s
   const codes = summary.findings.map(({ code }) => code);
   expect([codes.includes("preempted"), codes.includes("foreign_traffic")]).toEqual([true, false]);
   expect(formatSummary(summary)).toMatch(/the server's view/);
-  expect((await report(out)).html).toContain("KV cache");
+  expect(shownIn(await report(out))).toContain("KV cache");
 });
 
 test("a second client raises foreign_traffic", async () => {

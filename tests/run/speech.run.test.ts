@@ -191,8 +191,10 @@ test("in a closed loop every stream's line is there, checked, before its round i
 test.each(["openai", "speech"])(
   "%s: Server-Timing and named headers become fields and distributions",
   async (backend) => {
-    const { url } = await mockServer((reply, _, sent) => {
-      const count = backend === "speech" ? sent - CACHE_CHECKS : sent;
+    let measured = 0;
+    const { url } = await mockServer((reply, request) => {
+      // A slow first reply brings a second check.
+      const count = backend === "speech" && isCacheCheck(request) ? -1 : measured++;
       reply.setHeader("Server-Timing", [
         `queue;dur=${count}, cache;desc="hit, dur=9;dur=9"`,
         'model;desc=x;dur="7.5"',

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { compare, dryRun, summarize } from "../../lib/index.js";
+import { MACHINE_FINDINGS } from "../../lib/judge/findings/machine.js";
 import { tempFolder } from "../helpers/cli.js";
 import { DONE, delta, finish, mockServer, usage } from "../helpers/mock-server.js";
 import { writeFile } from "../helpers/results.js";
@@ -136,9 +137,9 @@ test.each([
     expect((await compare(out, { baseline })).cells[0].metrics.ttft_ms.verdict).toBe("unclear");
   const { headlines, findings } = await summarize(out);
   expect(headlines.filter(({ leaders }) => leaders.length === 1)).toEqual([]);
-  expect(findings.filter(({ code }) => code !== "tokens_estimated")).toMatchObject([
-    { code: "unequal_work", evidence: expect.stringContaining("already been sent") },
-  ]);
+  expect(
+    findings.filter(({ code }) => code !== "tokens_estimated" && !(code in MACHINE_FINDINGS)),
+  ).toMatchObject([{ code: "unequal_work", evidence: expect.stringContaining("already been sent") }]);
 });
 
 test("arms with a server each, or with one prompt that is warmed up, compare", async () => {

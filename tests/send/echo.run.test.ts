@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { compare, report } from "../../lib/index.js";
 import { withoutEcho } from "../../lib/send/echo.js";
+import { packedIn } from "../helpers/figures.js";
 import { mockServer, sse, WHOLE_STREAM } from "../helpers/mock-server.js";
 import { writeFile } from "../helpers/results.js";
 import { runBriefly } from "../helpers/runs.js";
@@ -34,7 +35,10 @@ test("a short prompt is hidden where it stands whole, and not within a word", ()
 });
 
 const filesWith = (out, text) =>
-  readdirSync(out).filter((name) => readFileSync(join(out, name), "utf8").includes(text));
+  readdirSync(out).filter((name) => {
+    const content = readFileSync(join(out, name), "utf8");
+    return (name === "report.html" ? content + packedIn(content) : content).includes(text);
+  });
 
 test.each([false, true])(
   "with save_text: %s, a server's echo and the prompt settings are in the files: the same",

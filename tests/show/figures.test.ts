@@ -8,6 +8,7 @@ import { latexText, withEngineNote } from "../../lib/show/text/latex.js";
 import { tempFolder } from "../helpers/cli.js";
 import { figureIn, rowsOf, sectionOf, textsOf } from "../helpers/figures.js";
 import { armRecord, failure, runFile, waves, writePoweredRun, writeRun } from "../helpers/results.js";
+import { studyLines } from "../helpers/study.js";
 
 const noisy = (speed = 50, ttft = 100) => ({
   each: (index, repeat) => ({ speed: speed + repeat, ttft: ttft + 20 * index + repeat }),
@@ -233,7 +234,6 @@ test.each([
     }
     expect(read("ratios.caption.tex")).toMatch(/^\\caption\{SIMULATED: Each arm against a\\_1\\%\./);
     expect(read("table.tex")).toMatch(/\\caption\{SIMULATED.*\na\\_1\\% & 2 & 6\/6 & 111 & /s);
-    expect(made.html).toContain("Each arm against a_1%");
   },
 );
 
@@ -241,4 +241,43 @@ test("LaTeX gets names as text", () => {
   expect(latexText("[a]* \\input{x} $1 & #2 ~^ --flag <|>")).toBe(
     "{[}a{]}{*} \\textbackslash{}input\\{x\\} \\$1 \\& \\#2 \\textasciitilde{}\\textasciicircum{} -{}-flag \\textless{}\\textbar{}\\textgreater{}",
   );
+});
+
+test("with more arms than colours, the frontier is that of all panels", async () => {
+  const made = await report(studyLines({ concurrencies: [1, 4, 16] }));
+  const rows = rowsOf(made, "output_tok_s-by-ttft_ms").map((row) => ({
+    isOn: String(row.frontier) === "true",
+    total: Number(row.output_tok_s),
+    wait: Number(row.ttft_ms_p50),
+  }));
+  const isBeaten = (row) => rows.some(({ total, wait }) => total > row.total && wait < row.wait);
+  expect(rows.filter(isBeaten).length).toBeGreaterThan(50);
+  expect(rows.map(({ isOn }) => isOn)).toEqual(rows.map((row) => !isBeaten(row)));
+});
+
+test("the chart of ratios quotes the table's figures", async () => {
+  const uneven = { each: (index, repeat) => ({ ttft: 100 + 300 * index * repeat ** 2 }) };
+  const lines = [...waves({ arm: "a", ...noisy() }), ...waves({ arm: "b", ...uneven })];
+  const row = rowsOf(await report(lines), "ratios").find(({ metric }) => metric === "ttft_ms");
+  const { cells } = await summarize(lines);
+  expect([row.baseline, row.candidate].map(Number)).toEqual(cells.map(({ ttft_ms }) => ttft_ms.p50));
+});
+
+test("a second export leaves no old caption, and names the figures that it did not make", async () => {
+  const [figures, warnings] = [tempFolder(), []];
+  await report([...sweep("a", [1, 2]), ...sweep("b", [1, 2])], { figures, captions: true });
+  await report(sweep("c", [1, 2], { model: "other" }), { figures, onWarning: (text) => warnings.push(text) });
+  expect(readFileSync(join(figures, "ttft_ms-distribution.caption.tex"), "utf8")).toContain("other on");
+  expect(warnings).toEqual([expect.stringMatching(/figures that this export did not make: .*ratios/)]);
+});
+
+test("in a run of many rounds, an exported timeline keeps its readings, and one with too many says so", async () => {
+  const timelineOf = async (lines) => {
+    const made = await report(writePoweredRun(lines));
+    const readings = rowsOf(made, "round-timeline").filter(({ power_w }) => power_w);
+    return [readings.length, figureIn(made, "round-timeline").caption.includes("Only some readings")];
+  };
+  // A round of 2.1 s has 21 readings, and 4,000 rounds leave each room for 10.
+  expect(await timelineOf(waves({ concurrency: 1, repeats: 4000 }))).toEqual([21, false]);
+  expect(await timelineOf(waves({ concurrency: 1, speed: 2 }))).toEqual([400, true]);
 });

@@ -136,7 +136,7 @@ test.each([
       armRecord(arm, { version: "0.24.0", ...server }),
     );
     const { setup } = await summarize(writeRun({ streams, run: runFile({ arms }) }));
-    expect(setupLine(setup)).toBe(`Setup: smollm2 on Ollama 0.24.0; ${hardware}.`);
+    expect(setupLine(setup)).toBe(`Setup: smollm2:{q4_K_M,q8_0} on Ollama 0.24.0; ${hardware}.`);
   },
 );
 
@@ -293,4 +293,26 @@ test("a comparison's opening tells of a cell that is missing", async () => {
   const comparison = await compare(old, waves({ concurrency: 1, run_id: "run-2", ...drifting(80) }));
   const [opening] = formatComparison(comparison, "table", { color: false }).split("Setup");
   expect(opening.replace(/\s+/g, " ")).toMatch(/better in .* cannot be excluded in 1 cell/);
+});
+
+test("the setup gives a model's whole name, wherever its quantization stands in it", async () => {
+  const models = { awq: "org/Llama-AWQ-INT4", fp8: "other/Llama-FP8" };
+  const { setup } = await summarize(
+    Object.entries(models).flatMap(([quantization, model]) =>
+      waves({ arm: quantization, model, quantization }),
+    ),
+  );
+  expect(setupLine(setup)).toContain("org/Llama-AWQ-INT4 and other/Llama-FP8 on");
+});
+
+test("a comparison's table has the summary's figures", async () => {
+  // One slow round moves the rounds' geometric mean, and neither the median nor the p90.
+  const each = (_, repeat) => ({ ttft: repeat === 0 ? 900 : 100 });
+  const lines = [...waves({ concurrency: 4, repeats: 12, each }), ...waves({ arm: "b", concurrency: 4 })];
+  const [{ cells }, comparison] = [await summarize(lines), await compare(lines, { baseline: "a" })];
+  expect(cells[0].ttft_ms).toMatchObject({ p50: 100, p90: 100 });
+  expect(comparison.cells[0].metrics.ttft_ms.baseline).toBeCloseTo(100 * 9 ** (1 / 12));
+  expect(formatComparison(comparison, "table", { color: false })).toMatch(
+    /TTFT ms +100 +100 .*TTFT p90 ms +100 +100 /s,
+  );
 });

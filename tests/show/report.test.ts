@@ -7,7 +7,7 @@ import { readAndAnalyze, summarize } from "../../lib/api/summarize.js";
 import { comparisonFor } from "../../lib/show/html/baseline.js";
 import { toSvg } from "../../lib/show/html/draw.js";
 import { needSharedData, SHARED_DATA, tempFolder } from "../helpers/cli.js";
-import { figureIn, rowsOf, sectionOf, textsOf } from "../helpers/figures.js";
+import { figureIn, packedIn, rowsOf, sectionOf, shownIn, textsOf } from "../helpers/figures.js";
 import {
   bare,
   failure,
@@ -39,7 +39,7 @@ test("lines with only the first twenty fields get the charts that they have data
   const made = await report(bare(waves()));
   expect(idsOf(made)).toEqual(["ttft_ms-distribution", "decode_tok_s-distribution", "round-timeline"]);
   expect(made).toMatchObject({ path: null, baseline: null });
-  expect(made.html.split("<script>")[0]).not.toMatch(/SIMULATED|NaN|undefined|null/);
+  expect(shownIn(made)).not.toMatch(/SIMULATED|NaN|undefined|null/);
   expect(made.methods).toContain("hardware, versions and warm-up are not recorded");
   expect(made.methods).not.toMatch(/Energy|capped|random prefix|temperature/);
 });
@@ -108,6 +108,14 @@ test("a power sweep marks the best cap and those that did not bind, and labels c
   expect(made.baseline).toBe("a-450W");
 });
 
+test.each([
+  [{ per_hour: 2 }, 450],
+  [{ per_kwh: 0.3 }, 262.5],
+])("at %j, the chart of cost rings the cap of %d W", async (price, cap) => {
+  const rows = rowsOf(await report(powerSweep(), { price }), "cost_per_million_tokens-by-power_cap_w");
+  expect(rows.filter(({ best }) => best).map(({ power_cap_w }) => power_cap_w)).toEqual([cap]);
+});
+
 test("the comparison is compare's, against the first arm or the one that is named", async () => {
   const lines = twoArms({ each: (_, repeat) => ({ speed: 60 + repeat }) });
   const { ratio, low, high, verdict } = (await compare(lines, { baseline: "b" })).cells[0].metrics
@@ -153,9 +161,9 @@ test.each([
   ],
   ["the run measured nothing", () => writeRun({ streams: [], run: runFile({ status: "failed" }) })],
 ])("there is a page when %s", async (_, input) => {
-  const { html } = await report(input());
-  expect(html).toContain('<section id="methods">');
-  expect(html.split("<script>")[0]).not.toMatch(/NaN|undefined|Infinity|\[object/);
+  const made = await report(input());
+  expect(made.html).toContain('<section id="methods">');
+  expect(shownIn(made)).not.toMatch(/NaN|undefined|Infinity|\[object/);
 });
 
 test("replies that were not streamed are charted by their whole time", async () => {
@@ -191,7 +199,7 @@ test("names and errors stay text, and each name gets its row", async () => {
     names.flatMap((arm) => [2, 4].flatMap((concurrency) => waves({ arm, concurrency, each }))),
   );
   expect(made.html).not.toContain("<img");
-  expect(made.html).not.toContain("\u001b");
+  expect(shownIn(made)).not.toContain("\u001b");
   const chart = figureIn(made, "ttft_ms-distribution");
   expect(new Set(chart.spec.data.values.map(({ row }) => row)).size).toBe(names.length);
   expect(textsOf(chart)).toContain("&lt;img src=x&gt;");
@@ -222,26 +230,53 @@ test("an interval that would flatten its curve is cut in the drawing, and whole 
   expect(figureIn(made, "output_tok_s-by-concurrency").svg).toContain('stroke-dasharray="3,3"');
 });
 
-test("a long wave is thinned, so the page does not grow with the lines", async () => {
-  const made = await report(waves({ concurrency: 2000, each: (index) => ({ ttft: 10 + index }) }));
-  expect(made.html.length).toBeLessThan(200_000);
+test("of a large round, the page keeps the timeline's streams, the failed and the slowest", async () => {
+  const each = (index) => (index === 7 ? failure("server", "out of memory") : { ttft: 10 + index });
+  const made = await report(waves({ concurrency: 2000, each }));
   expect(figureIn(made, "round-timeline").spec.description).toContain("128 of 2,000 streams");
   expect(rowsOf(made, "round-timeline").at(-1).stream_index).toBe(1999);
+  const { streams, count } = JSON.parse(packedIn(made.html)).details[0].rounds[0];
+  expect([count, streams.length < 700]).toEqual([2000, true]);
+  expect(streams.find(({ place }) => place === 7).fields).toMatchObject({ error: "out of memory" });
+  expect(streams.slice(-500).map(({ place }) => place)).toEqual(
+    Array.from({ length: 500 }, (_, at) => 1500 + at),
+  );
 });
 
-test("the page says what its charts leave out", async () => {
-  const warnings = [];
-  const lines = Array.from({ length: 70 }, (_, index) => streamLine({ arm: `arm-${index}` }));
-  const made = await report(lines, { onWarning: (message) => warnings.push(message) });
-  expect(warnings).toEqual([expect.stringContaining("64 of 70 cells")]);
-  expect(made.html).toContain("64 of 70 cells");
-  expect(sectionOf(made, "table")).toContain("arm-69");
+test("every cell is charted, however many there are", async () => {
+  const made = await report(Array.from({ length: 70 }, (_, index) => streamLine({ arm: `arm-${index}` })));
+  expect(rowsOf(made, "ttft_ms-distribution")).toHaveLength(70);
+});
+
+test("a session's timeline has its prefill, decoding, pauses and cache misses, and a lane for a request beside another", async () => {
+  const turn = (turn, at, fields) =>
+    streamLine({ at: 1000 + at, ttft: 1000, turn, turns: 4, stream_index: turn, session_id: "s", ...fields });
+  const made = await report([
+    turn(0, 0),
+    turn(1, 5, { cache_missed_tokens: 0 }),
+    turn(2, 6, { cache_missed_tokens: 900, cache_miss_cause: "evicted" }),
+    turn(3, 9.5, { cache_missed_tokens: 0 }),
+  ]);
+  const rows = rowsOf(made, "round-timeline");
+  expect(rows.map(({ kind, start_s, end_s, place }) => [kind, start_s, end_s, place > 1])).toEqual([
+    ["prefill", 0, 1, false],
+    ["decode", 1, 3, false],
+    ["pause", 3, 5, false],
+    ["prefill", 5, 6, false],
+    ["decode", 6, 8, false],
+    ["prefill after a cache miss", 6, 7, true],
+    ["decode", 7, 9, true],
+    ["pause", 9, 9.5, false],
+    ["prefill", 9.5, 10.5, false],
+    ["decode", 10.5, 12.5, false],
+  ]);
+  expect(rows[5].tip).toContain("the cache missed 900 (evicted)");
 });
 
 test("each exported spec draws its SVG again", async () => {
   const figures = join(tempFolder(), "paper/figures");
   const made = await report(powerSweep(), { figures });
-  expect(readdirSync(figures)).toHaveLength(3 * made.figures.length + 1);
+  expect(readdirSync(figures)).toHaveLength(5 * made.figures.length + 2);
   for (const { id, csv } of made.figures) {
     const read = (ending) => readFileSync(join(figures, `${id}.${ending}`), "utf8");
     expect(`${await toSvg(JSON.parse(read("vl.json")))}\n`).toBe(read("svg"));

@@ -1,6 +1,6 @@
 import type { ArgumentsCamelCase, Argv } from "yargs";
-import { report } from "../../api/report.js";
-import { STDIN } from "../../api/summarize.js";
+import { checkOptions, reportOn } from "../../api/report.js";
+import { readAndAnalyze, STDIN } from "../../api/summarize.js";
 import { FILES } from "../../schema/files.js";
 import { UsageError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
@@ -24,7 +24,10 @@ export function builder(yargs: Argv): Argv {
         describe: `The page; - prints it (default: ${FILES.report} in the folder given, or here)`,
       },
       ...TERMS_FLAGS,
-      figures: { ...TEXT_FLAG, describe: "A folder for each chart as SVG, CSV and Vega-Lite, and table.tex" },
+      figures: {
+        ...TEXT_FLAG,
+        describe: "A folder for each chart as SVG, CSV and Vega-Lite, with table.tex and methods.tex",
+      },
       columns: {
         ...TEXT_FLAG,
         choices: ["1", "2"],
@@ -57,7 +60,7 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     );
   const usual = paths.length === 1 && first !== STDIN && isFolder(first) ? first : FILES.report;
   const out = given === "-" ? undefined : (given ?? usual);
-  const made = await report(paths, {
+  const options = {
     out,
     figures,
     baseline,
@@ -65,10 +68,12 @@ export async function handler(args: ArgumentsCamelCase): Promise<number> {
     captions: !!args.captions,
     ...termsIn(args),
     onWarning: printWarning,
-  });
+  };
+  checkOptions(options);
+  const made = await reportOn(await readAndAnalyze(paths, options), options);
   if (made.path === null) await printResult(made.html);
   else printNote(`Wrote ${made.path}`);
   if (figures !== undefined)
-    printNote(`Wrote ${plural(made.figures.length, "figure")} and table.tex to ${figures}`);
+    printNote(`Wrote ${plural(made.figures.length, "figure")}, table.tex and methods.tex to ${figures}`);
   return EXIT.done;
 }

@@ -81,9 +81,9 @@ async function writeReport(
   signal: AbortSignal,
 ): Promise<void> {
   try {
-    const { report, reportOn } = await import("../../api/report.js");
+    const { reportOn } = await import("../../api/report.js");
     const options = { out: folder, signal, onWarning: say };
-    const { path } = await (analysis ? reportOn(analysis, options) : report(folder, options));
+    const { path } = await reportOn(analysis ?? (await readAndAnalyze(folder, options)), options);
     say(`Report: ${path}`);
   } catch (error) {
     if (!signal.aborted)

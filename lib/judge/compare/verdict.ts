@@ -1,4 +1,5 @@
 import { mean } from "simple-statistics";
+import { quotedValue } from "../../figures/cell-summary.js";
 import { ALPHA, pValueOf } from "../../figures/intervals.js";
 import { type ComparedName, figureOf, HEADLINE_NAMES, signOf } from "../../figures/table.js";
 import type { Claim, Ratio } from "../claims.js";
@@ -35,6 +36,9 @@ export interface MetricComparison extends Adjusted {
   regression: boolean;
   paired_by: Effect["pairedBy"];
   unclear_because: Doubt | null;
+  /** As the summary has them. Where runs are the units, there is no such figure, and these are the geometric means. */
+  baseline_figure: number;
+  candidate_figure: number;
 }
 
 export interface ShareComparison extends ShareTest, Adjusted {
@@ -87,9 +91,12 @@ export function metricComparison(
     return ["unclear", effect.startError ** 2 > (effect.error as number) ** 2 / 2 ? "few_starts" : "noise"];
   }
   const [verdict, doubt = null] = verdictOf();
+  const [baseline, candidate] = [Math.exp(mean(effect.baseline)), Math.exp(mean(effect.candidate))];
+  const [before, after] =
+    effect.unit === "run" ? [] : claim.cells.map(({ summary }) => quotedValue(summary, claim.figure));
   return {
-    baseline: Math.exp(mean(effect.baseline)),
-    candidate: Math.exp(mean(effect.candidate)),
+    baseline,
+    candidate,
     ratio: Math.exp(effect.value),
     low,
     high,
@@ -103,6 +110,8 @@ export function metricComparison(
     regression: verdict === "worse" && (isByFar || (p_all as number) < ALPHA),
     paired_by: effect.pairedBy,
     unclear_because: doubt,
+    baseline_figure: before ?? baseline,
+    candidate_figure: after ?? candidate,
   };
 }
 

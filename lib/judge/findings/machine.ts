@@ -206,7 +206,8 @@ function hostBusy({ rounds }: SummarizedCell): Observation | null {
   const { host_other_cores: others, host_pressure_pct: pressure, host_run_queue: queue } = line;
   const cores = plural(line.host_cores ?? 0, "core");
   const signs = [
-    others == null ? `its ${cores} stayed full` : `they used ${figure(others)} of its ${cores}`,
+    others != null && `they used ${figure(others)} of its ${cores}`,
+    others == null && line.host_busy_cores != null && `its ${cores} stayed full`,
     `${plural(queue ?? 0, "task")} wanted a core while no stream was open`,
     pressure != null && `some task waited for one ${percent(pressure / 100)} of the time`,
   ];

@@ -16,12 +16,14 @@ const FAILURE_REMEDIES: Record<string, string> = {
   protocol: "Check that backend and url name the kind of server that is listening there.",
 };
 
-function failures({ summary, errorTexts, speech }: SummarizedCell): Observation | null {
+function failures({ summary, table, rows, speech }: SummarizedCell): Observation | null {
   const { failed, streams, ok, errors } = summary;
   const kinds = Object.entries(errors).sort((a, b) => b[1] - a[1]);
   if (!kinds[0]) return null;
   const [commonest] = kinds[0];
-  const example = errorTexts.get(commonest);
+  const { error } = table.texts;
+  const told = rows.find((row) => table.errorKind.at(row) === commonest && error.at(row));
+  const example = told === undefined ? null : error.at(told);
   return {
     evidence:
       `${numeral(failed)} of ${plural(streams, "stream")} failed ` +

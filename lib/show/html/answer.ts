@@ -53,7 +53,7 @@ function tile({ legend, summary }: ChartedCells, headline: Headline): Markup {
   ];
   const who = leaders.map(
     (cell) =>
-      html`<div class="who"><i style="background:${legend.series(cell).color}"></i>${legend.name(cell)}</div>`,
+      html`<div class="who"><svg aria-hidden="true"><rect width="10" height="10" rx="2" fill="${legend.series(cell).color}"/></svg>${legend.name(cell)}</div>`,
   );
   return html`<div class="tile"><div class="what">${capitalized(what)}</div>
 <div class="value">${figure(value as number)} <small>${figureOf(metric).unit}</small> <small>${runner_up ? "" : half_width === null ? "no interval" : marginText(half_width)}</small></div>

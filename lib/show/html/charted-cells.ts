@@ -1,19 +1,36 @@
-import { mainWorkload } from "../../figures/cell-summary.js";
-import type { CellSummary, JudgedCell } from "../../judge/cell.js";
-import { type CellRef, keyOfArm, keyOfCell } from "../../read/run.js";
-import { LOAD_LEVELS, type SettingKey, workloadOf } from "../../read/settings.js";
-import { unique } from "../../util/collections.js";
+import type { CellSummary } from "../../judge/cell.js";
+import { type CellRef, cellFinder, keyOfArm, keyOfCell } from "../../read/run.js";
+import { type CellSettings, LOAD_LEVELS, type SettingKey, workloadOf } from "../../read/settings.js";
+import { ensure, groupMap, keyOf, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 import { clip, plural } from "../../util/text.js";
 import { numeral } from "../../util/words.js";
-import type { Analysis, Summary } from "../summary.js";
+import type { Comparison } from "../comparison.js";
+import type { Summary } from "../summary.js";
+import { overTime } from "../text/history-sentences.js";
 import { joined } from "../text/layout.js";
 import { settingText } from "../text/summary-columns.js";
 import { Legend } from "./legend.js";
+import type { RoundDetail } from "./round-details.js";
 
-// Beyond these a chart cannot be read.
-const MAX_ARMS = 64;
-const MAX_WORKLOADS = 36;
+/** All that the charts and the page's script know of a run. It is plain data, with errors but no prompts or answers. */
+export interface PageData {
+  summary: Summary;
+  comparison: Comparison | null;
+  /** In the order of the summary's cells. */
+  details: CellDetail[];
+}
+
+export interface CellDetail extends CellRef {
+  /** The workloads that were planned for its arm. */
+  planned: Partial<CellSettings>[];
+  quartiles: Record<string, [p25: number, p75: number]>;
+  /** By the id of a frontier, why it does not compare there. */
+  barred: Record<string, string>;
+  /** Where its prompts differ in length, the prompt tokens and TTFT of its ok streams, or of an even sample. */
+  lengths: [tokens: number, ttftMs: number][];
+  rounds: RoundDetail[];
+}
 
 const WORDS: Partial<Record<SettingKey, (value: string) => string>> = {
   rate: (value) => `${value} requests/s`,
@@ -36,53 +53,48 @@ const WORDS: Partial<Record<SettingKey, (value: string) => string>> = {
 export class ChartedCells {
   readonly summary: Summary;
   readonly legend: Legend;
-  readonly cells: JudgedCell[];
-  /** Says what the charts leave out, if anything. */
-  readonly omission: string | null;
-  private readonly byId: Map<string, JudgedCell>;
+  readonly cells: CellSummary[];
+  private readonly byKey: Map<string, CellSummary>;
+  private readonly lines = new Map<SettingKey, Map<string, CellSummary[]>>();
+  private readonly isPaged: boolean;
+  /** Arms that differ only in their cap share a colour, so each cap needs a panel. */
+  private readonly isByCap: boolean;
+  readonly detail: (cell: CellRef) => CellDetail;
 
   constructor(
-    { summary, cells }: Analysis,
-    maxCells: number,
+    { summary, details }: PageData,
     /** The pixels that a figure may take across. */
     readonly room: number,
+    cells = summary.cells,
   ) {
     this.summary = summary;
-    this.legend = new Legend(summary);
-    const arms = unique(cells.map(keyOfArm)).slice(0, MAX_ARMS);
-    const ofArms = cells.filter((cell) => arms.includes(keyOfArm(cell)));
-    const most = ofArms.length > maxCells ? Math.max(1, Math.floor(maxCells / arms.length)) : MAX_WORKLOADS;
-    // The answer above the charts speaks of the main workload.
-    const main = mainWorkload(ofArms.map(({ summary }) => summary));
-    const workloads = unique([...main, ...ofArms].map(({ cell }) => cell)).slice(
-      0,
-      Math.min(most, MAX_WORKLOADS),
-    );
-    this.cells = ofArms.filter(({ cell }) => workloads.includes(cell));
-    this.byId = new Map(this.cells.map((cell) => [keyOfCell(cell), cell]));
-    this.omission =
-      this.cells.length === cells.length
-        ? null
-        : `The charts show ${numeral(this.cells.length)} of ${plural(cells.length, "cell")}: the first ` +
-          `${numeral(arms.length)} of the arms, under ${numeral(workloads.length)} of the workloads. ` +
-          "To chart the others, report on a file that holds only their lines.";
+    this.cells = overTime(cells, summary);
+    this.legend = new Legend(summary, this.cells);
+    this.detail = cellFinder(details);
+    this.byKey = new Map(cells.map((cell) => [keyOfCell(cell), cell]));
+    this.isPaged = cells.some((cell) => this.legend.series(cell).page > 0);
+    this.isByCap = this.legend.grouped && cells.some(({ power_cap_w }) => power_cap_w !== null);
   }
 
-  find(key: CellRef): JudgedCell | undefined {
-    return this.byId.get(keyOfCell(key));
+  /** Undefined where it is not among the chosen. */
+  find(key: CellRef): CellSummary | undefined {
+    return this.byKey.get(keyOfCell(key));
   }
 
-  /** The values of a setting that were meant for a cell's curve, also those that failed, were never run or are not charted. */
+  /** The values of a setting that were meant for a cell's curve, also those that failed or were never run. */
   plannedLevels(cell: CellSummary, name: SettingKey): number[] {
-    const planned = this.find(cell)?.planned ?? [];
+    const planned = this.detail(cell).planned;
     // A key leaves out the settings that are at their defaults.
     const inPlan = planned.filter((other) =>
       Object.entries(other).every(([each, value]) => each === name || cell[each as SettingKey] === value),
     );
-    const tried = this.summary.cells.filter(
-      (other) => keyOfArm(other) === keyOfArm(cell) && workloadOf(other, [name]) === workloadOf(cell, [name]),
+    const lineOf = (own: CellSummary) => keyOf(keyOfArm(own), workloadOf(own, [name]));
+    const tried =
+      ensure(this.lines, name, () => groupMap(this.summary.cells, lineOf)).get(lineOf(cell)) ?? [];
+    const unwanted: unknown[] = tried.filter((other) => !this.find(other)).map((other) => other[name]);
+    return [...inPlan, ...tried].flatMap((other) =>
+      unwanted.includes(other[name]) ? [] : Number(other[name] ?? Number.NaN),
     );
-    return [...inPlan, ...tried].map((other) => Number(other[name] ?? Number.NaN));
   }
 
   /** What tells this workload from the others, in words. Where all are alike, its load. */
@@ -99,15 +111,13 @@ export class ChartedCells {
 
   /** Where the colours do not go round, which set of them the cell's arm is in. */
   colorGroup(cell: CellSummary): string | false {
-    const paged = this.cells.some((each) => this.legend.series(each).page > 0);
-    return paged && `group ${this.legend.series(cell).page + 1}`;
+    return this.isPaged && `group ${this.legend.series(cell).page + 1}`;
   }
 
   /** For curves over the settings in `except`: no two of a panel may look alike. */
   panel(cell: CellSummary, except: readonly SettingKey[]): string {
-    const byCap = this.legend.grouped && this.cells.some(({ settings }) => settings.power_cap_w !== null);
     const cap = cell.power_cap_w === null ? "no cap" : `${numeral(cell.power_cap_w)} W cap`;
-    return joined([this.workload(cell, except), byCap && cap, this.colorGroup(cell)], ", ");
+    return joined([this.workload(cell, except), this.isByCap && cap, this.colorGroup(cell)], ", ");
   }
 
   /** The first lines of a tooltip. */

@@ -1,9 +1,13 @@
+import { setImmediate } from "node:timers/promises";
 import * as vega from "vega";
-import { compile, type TopLevelSpec } from "vega-lite";
-import { printable } from "../../util/terminal.js";
+import { listed } from "../../util/words.js";
 import { toCsv } from "../text/csv.js";
-import { type Chart, INK, MUTED, type Spec } from "./charts/chart.js";
-import { pixelsOf, TEXT_SIZE, wrapped } from "./text-width.js";
+import { ChartedCells, type PageData } from "./charted-cells.js";
+import { CHARTS } from "./charts/all.js";
+import type { Chart, Spec } from "./charts/chart.js";
+import { ROOMS } from "./charts/panels.js";
+import { specOf, withView } from "./charts/spec.js";
+import { pixelsOf } from "./text-width.js";
 
 /** A chart that has been drawn. */
 export interface DrawnChart {
@@ -18,80 +22,42 @@ export interface DrawnChart {
   caption: string;
 }
 
-const TITLE_SIZE = 14;
-const LABELS = { labelColor: INK, labelFontSize: TEXT_SIZE };
-const THEME = {
-  font: "Helvetica, Arial, 'Liberation Sans', sans-serif",
-  background: "white",
-  padding: 10,
-  view: { stroke: null },
-  title: {
-    anchor: "start",
-    color: INK,
-    fontSize: TITLE_SIZE,
-    offset: 12,
-    subtitleColor: MUTED,
-    subtitleFontSize: TEXT_SIZE,
-    subtitleLineHeight: 14,
-    subtitlePadding: 6,
-  },
-  axis: {
-    ...LABELS,
-    labelLimit: 0,
-    labelOverlap: "greedy",
-    labelSeparation: 4,
-    labelFlush: false,
-    titleColor: INK,
-    titleFontSize: 11,
-    titleFontWeight: "normal",
-    titlePadding: 7,
-    gridColor: "#e6e9ed",
-    domainColor: "#8c959f",
-    tickColor: "#8c959f",
-    tickSize: 4,
-  },
-  axisYDiscrete: { labelOverlap: false },
-  legend: {
-    orient: "bottom",
-    ...LABELS,
-    labelLimit: 0,
-    offset: 12,
-    columnPadding: 16,
-    symbolLimit: 0,
-    symbolOpacity: 1,
-  },
-  header: { ...LABELS, labelFontWeight: "bold", labelPadding: 6 },
-  facet: { spacing: 18 },
-};
-
-/** How a figure goes into a paper. */
-export interface Print {
-  /** Its title and notes are left to a caption. */
-  captioned?: boolean;
-  inches?: number;
+export interface FigureOptions {
+  columns?: 1 | 2;
+  captions?: boolean;
+  signal?: AbortSignal;
+  onWarning?(message: string): void;
 }
 
-export async function draw(chart: Chart, { captioned = false, inches }: Print = {}): Promise<DrawnChart> {
-  const isSimulated = chart.rows.some(({ data }) => data.simulated);
-  const title = isSimulated ? `SIMULATED: ${chart.title}` : chart.title;
-  const notes = chart.notes.filter(Boolean).join(" ");
-  const caption = `${title}. ${notes}`;
-  const lines = wrapped(title, chart.width, TITLE_SIZE, true);
-  const heading = { text: lines.length > 1 ? lines : title, subtitle: wrapped(notes, chart.width) };
-  const values = chart.rows.map(({ data, look, tip }) => ({
-    ...data,
-    ...look,
-    tip: tip.map(printable).join(" · "),
-  }));
-  const spec = {
-    $schema: "https://vega.github.io/schema/vega-lite/v6.json",
-    description: caption,
-    // A figure can be parted from its caption, so the mark stays in it.
-    title: captioned ? (isSimulated ? { text: "SIMULATED", fontSize: TEXT_SIZE } : undefined) : heading,
-    ...chart.view,
-    config: THEME,
-    data: { values },
-  };
+/** The text widths of ACM's and USENIX's pages. IEEE's are a little wider. */
+const PAPER = {
+  1: { room: ROOMS.oneColumn, inches: 3.33 },
+  2: { room: ROOMS.twoColumns, inches: 7 },
+};
+
+/** The height of their text. */
+const PAGE_INCHES = 9;
+
+export async function drawFigures(data: PageData, options: FigureOptions): Promise<DrawnChart[]> {
+  const { columns, captions, signal } = options;
+  const { room, inches } = columns ? PAPER[columns] : { room: ROOMS.page, inches: undefined };
+  const chosen = new ChartedCells(data, room);
+  const figures: DrawnChart[] = [];
+  for (const chart of Object.values(CHARTS).flatMap((chartsOf) => chartsOf(chosen, data.comparison))) {
+    // Drawing never waits, so a signal would otherwise go unheard until the end.
+    await setImmediate(undefined, { signal });
+    figures.push(await draw(chart, captions, inches));
+  }
+  const tall = figures.filter(({ svg }) => Number(/ height="([\d.]+)in"/.exec(svg)?.[1]) > PAGE_INCHES);
+  if (tall.length > 0)
+    options.onWarning?.(
+      `Too tall for a page: ${listed(tall.map(({ id }) => id))}. Choose fewer cells with --only${columns === 1 ? ", or give --columns 2" : ""}.`,
+    );
+  return figures;
+}
+
+async function draw(chart: Chart, captioned?: boolean, inches?: number): Promise<DrawnChart> {
+  const { title, caption, spec } = specOf(chart, captioned);
   const csv = toCsv(chart.rows.map(({ data }) => data));
   const svg = await toSvg(spec);
   return { id: chart.id, title, svg: inches ? sized(svg, inches) : svg, csv, spec, caption };
@@ -104,14 +70,8 @@ const sized = (svg: string, inches: number): string =>
     (_, width, height) => ` width="${inches}in" height="${((inches * height) / width).toFixed(3)}in"`,
   );
 
-/** Draws a Vega-Lite spec. Vega would print its complaints and go on, leaving a chart that lacks data. */
 export async function toSvg(spec: Spec): Promise<string> {
-  const problems: unknown[] = [];
-  const logger = vega.logger(vega.Error, undefined, (_method, _level, input) => problems.push(...input));
-  const compiled = compile(JSON.parse(JSON.stringify(spec)) as TopLevelSpec, { logger }).spec;
-  const view = new vega.View(vega.parse(compiled), { renderer: "none", logger });
-  const svg = await withTextWidths(() => view.toSVG()).finally(() => view.finalize());
-  if (problems.length > 0) throw new Error("cannot draw a chart", { cause: problems[0] });
+  const svg = await withView(spec, { renderer: "none" }, (view) => withTextWidths(() => view.toSVG()));
   // XML cannot hold these, even as references.
   return compacted(svg)
     .toWellFormed()

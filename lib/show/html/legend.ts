@@ -1,10 +1,11 @@
 import type { CellSummary } from "../../judge/cell.js";
 import { type ArmRef, keyOfArm } from "../../read/run.js";
-import { ensure, groupBy, keyOf, unique } from "../../util/collections.js";
+import { ensure, groupBy, keyOf, memo, unique } from "../../util/collections.js";
 import { printable } from "../../util/terminal.js";
 import { armSettings } from "../arm-labels.js";
 import { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
+import { overTime } from "../text/history-sentences.js";
 
 // Okabe and Ito's colours, with wine for the yellow that vanishes on white.
 const COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#404040", "#882255"];
@@ -40,12 +41,16 @@ export class Legend {
   private readonly names = new Map<string, string>();
   private readonly byArm = new Map<string, Series>();
 
-  constructor({ cells, sweeps, searches }: Summary) {
-    this.labels = new Labels(cells);
-    const arms = groupBy(cells, keyOfArm).map(([cell]) => cell);
+  /** An arm keeps its name whichever cells are `chosen`, and its colour too, if there are enough for all. */
+  constructor(summary: Summary, chosen: CellSummary[]) {
+    const { cells, sweeps, searches } = summary;
+    this.labels = labelsOf(cells);
+    const armsAmong = (some: CellSummary[]) => groupBy(some, keyOfArm).map(([cell]) => cell);
+    const all = armsAmong(overTime(cells, summary));
     const [armName, seriesName] = [namer(), namer()];
-    for (const arm of arms)
+    for (const arm of all)
       this.names.set(keyOfArm(arm), armName(this.labels.unmarked(arm)) + this.labels.mark(arm));
+    const arms = all.length > COLORS.length ? armsAmong(chosen) : all;
     this.grouped = arms.length > COLORS.length;
     const families = familiesOf(
       this.grouped ? [...sweeps.map(({ points }) => points), ...searches.map(({ probes }) => probes)] : [],
@@ -80,6 +85,8 @@ export class Legend {
     return unique(this.byArm.values()).filter((series) => wanted.has(series));
   }
 }
+
+export const labelsOf = memo((cells: CellSummary[]) => new Labels(cells));
 
 const FIRST_FACTORS = ["backend", "model", "quantization"];
 

@@ -10,6 +10,7 @@ import { armNames, capitalized, listed, numeral, percent } from "../../util/word
 import type { Comparison } from "../comparison.js";
 import type { Analysis } from "../summary.js";
 import { joined } from "../text/layout.js";
+import { selectionOf } from "../text/lead.js";
 import { BACKEND_NAMES } from "../text/setup-line.js";
 import { cutPausesText } from "../text/summary-sentences.js";
 import { procedure, type Sentence } from "./procedure.js";
@@ -71,6 +72,7 @@ export function methodsParagraph(analysis: Analysis, comparison: Comparison | nu
     ...(own.length > 0
       ? [...setup(own, runs), ...workload(own), ...procedure({ ...analysis, cells: measured })]
       : []),
+    selectionOf(summary),
     ...searchMethods(summary),
     stamps(measured),
     ...definitions(cells),
@@ -185,7 +187,9 @@ function workload(cells: CellSummary[]): Sentence[] {
 function searchMethods({ searches }: Analysis["summary"]): Sentence[] {
   return [
     searches.some(({ over }) => isLoad(over)) &&
-      "Loads were chosen by a search that doubled and then bisected them; the two ends that it reports were each tested on fresh rounds.",
+      "Loads were chosen by a search that bracketed the limit and then narrowed it; the two ends that it reports were each tested on fresh rounds.",
+    searches.some(({ probes }) => probes.some(({ short }) => short)) &&
+      "Shorter rounds that only bracketed it are in no figure or count.",
     searches.some(({ over }) => !isLoad(over)) &&
       "Caps or clocks were chosen by a search that fitted a local regression to shuffled blocks of rounds; the one that it reports was compared with the unrestricted card on fresh, paired rounds.",
   ];

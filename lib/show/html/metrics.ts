@@ -52,6 +52,31 @@ export const CHARTED_METRICS = [false, true].flatMap((speech) =>
   ),
 );
 
+/** What a frontier chart sets against each other. */
+export interface Frontier {
+  id: string;
+  total: ChartedMetric;
+  latency: ChartedMetric;
+}
+
+const AGAINST_LOAD = CHARTED_METRICS.filter(({ charts, headline }) => headline && charts.includes("load"));
+const against = (totals: ChartedMetric[], latencies: ChartedMetric[]): Frontier[] =>
+  totals.flatMap((total) =>
+    latencies.map((latency) => ({ id: `${total.name}-by-${latency.name}`, total, latency })),
+  );
+
+/** Throughput for each GPU, kW or dollar against one user's speed, then the total against each figure that one stream sees. */
+export const FRONTIERS = [
+  ...against(
+    CHARTED_METRICS.filter(({ charts }) => charts.includes("speed")),
+    AGAINST_LOAD.filter(({ headline }) => headline === "user_tok_s" || headline === "decode_tok_s"),
+  ),
+  ...against(
+    AGAINST_LOAD.filter(({ headline }) => figureOf(headline as ComparedName).shape === "rate"),
+    AGAINST_LOAD.filter(({ distribution }) => distribution),
+  ),
+];
+
 export const comparedIn = (cell: CellComparison, { headline, speech }: ChartedMetric) =>
   headline && speech === cell.speech ? cell.metrics[headline] : null;
 

@@ -20,18 +20,11 @@ function ranged(counts: number[], noun: string): string {
 /** How the rounds were run, by what the files show of it rather than by what the plan asked for. */
 export function procedure({ cells, files: runs, warmUps, summary }: Analysis): Sentence[] {
   const total = (
-    name:
-      | "streams"
-      | "failed"
-      | "streams_excluded"
-      | "rounds_abandoned"
-      | "crashes"
-      | "streams_in_crashes"
-      | "failed_in_crashes",
+    name: "streams" | "failed" | "streams_excluded" | "rounds_abandoned" | "crashes" | "failed_in_crashes",
   ) => sumOf(cells, (cell) => cell.summary[name]);
   const arms = groupBy(cells, keyOfArm);
   const redone = sumOf(cells, ({ crashedRounds }) => crashedRounds.length);
-  const failed = total("failed") + total("failed_in_crashes");
+  const failed = total("failed");
   const unfinished = unique(runs.map(({ status }) => status)).filter((status) => status !== "complete");
   const waves = arms
     .filter((own) => own.some(({ record, settings }) => record && settings.warm_state !== "cold"))
@@ -51,9 +44,9 @@ export function procedure({ cells, files: runs, warmUps, summary }: Analysis): S
     unwarmed > 0 && `The warm-up failed before ${plural(unwarmed, "round")}.`,
     starts(arms),
     slots(arms.map(([cell]) => cell)),
-    `Of ${plural(total("streams") + total("streams_in_crashes"), "request")}, ${failed === 0 ? "none" : numeral(failed)} failed${failed === 0 && total("crashes") > 0 ? " in the rounds that were kept" : ""}.`,
+    `Of ${plural(total("streams"), "request")}, ${failed === 0 ? "none" : numeral(failed)} failed${total("crashes") > 0 ? " in the rounds that were kept" : ""}.`,
     total("crashes") > 0 &&
-      `The server crashed ${total("crashes") === 1 ? "once" : `${numeral(total("crashes"))} times`}${redone > 0 ? `; the figures leave out the ${plural(redone, "round")} that this cut short` : ""}.`,
+      `The server crashed ${total("crashes") === 1 ? "once" : `${numeral(total("crashes"))} times`}${redone > 0 ? `; the figures leave out the ${plural(redone, "round")} that this cut short, in which ${plural(total("failed_in_crashes"), "request")} failed` : ""}.`,
     total("streams_excluded") > 0 &&
       `Rounds that were cut short or paused were left out (${plural(total("streams_excluded"), "request")}).`,
     total("rounds_abandoned") > redone &&

@@ -18,12 +18,15 @@ export function pixelsOf(text: string, fontSize = TEXT_SIZE, bold = false): numb
   return ems * fontSize * (bold ? 1.08 : 1);
 }
 
+/** Lines break at spaces, and a word that is too long for one, such as a model's name, after its separators. */
 export function wrapped(text: string, width: number, fontSize = TEXT_SIZE, bold = false): string[] {
+  const fits = (line: string): boolean => pixelsOf(line, fontSize, bold) <= width;
   const lines: string[] = [];
-  for (const word of text.split(" ")) {
-    const longer = `${lines.at(-1)} ${word}`;
-    if (lines.length > 0 && pixelsOf(longer, fontSize, bold) <= width) lines[lines.length - 1] = longer;
-    else lines.push(word);
-  }
+  for (const word of text.split(" "))
+    for (const [at, piece] of (fits(word) ? [word] : word.split(/(?<=[/:…-])/)).entries()) {
+      const longer = `${lines.at(-1)}${at === 0 ? " " : ""}${piece}`;
+      if (lines.length > 0 && fits(longer)) lines[lines.length - 1] = longer;
+      else lines.push(piece);
+    }
   return lines;
 }

@@ -37,7 +37,7 @@ export const toldShares = ({ shares, metrics, speech }: CellComparison) =>
     return share && isTold ? { name, ...share } : [];
   });
 
-export const verdictsOf = (cells: CellComparison[]): Verdict[] =>
+const verdictsOf = (cells: CellComparison[]): Verdict[] =>
   cells.flatMap((cell) => [
     ...[...Object.values(cell.metrics), ...toldShares(cell)].flatMap((each) => each?.verdict ?? []),
     ...cell.notes.filter(({ code }) => code === "crashed").map((): Verdict => "worse"),

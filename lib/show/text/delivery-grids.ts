@@ -80,6 +80,7 @@ export function turnGrids(cells: CellSummary[], labels: Labels): Grid[] {
     const turns = cell.by_turn && cell.by_turn.length > 1 && !replaysSessions(cell) ? cell.by_turn : [];
     const shown = turns.filter((_, at) => at < MAX_TURNS_SHOWN - 1 || at === turns.length - 1);
     return shown.map((turn, at) => ({
+      cell,
       heading: at === 0 ? labels.cell(cell) : undefined,
       texts: TURN_COLUMNS.map(({ text }) => text(turn) ?? "-"),
     }));

@@ -15,10 +15,10 @@ import {
   preamble,
   toldShares,
 } from "./comparison-sentences.js";
-import { toCsv } from "./csv.js";
+import { type CsvRow, toCsv } from "./csv.js";
 import { formatter } from "./format.js";
 import type { GridColumn, GridRow } from "./grid.js";
-import { type Layout, simulatedNotice } from "./layout.js";
+import { joined, type Layout, simulatedNotice } from "./layout.js";
 import { setupLine } from "./setup-line.js";
 
 const VERDICT_STYLES: Record<string, Style> = { better: "green", worse: "red", unclear: "dim" };
@@ -74,7 +74,11 @@ function shareRows(cell: CellComparison): GridRow[] {
 function rowsOf(cell: CellComparison, heading: string): GridRow[] {
   const { baseline, candidate } = cell;
   const rows = metricsOf(cell).map(([name, metric]): GridRow => {
-    const figures = [figure(metric.baseline), figure(metric.candidate), ratioText(metric.ratio)];
+    const figures = [
+      figure(metric.baseline_figure),
+      figure(metric.candidate_figure),
+      ratioText(metric.ratio),
+    ];
     const label = `  ${figureOf(name, cell.speech).compared}`;
     const texts = [label, ...figures, intervalText(metric) ?? "-", verdictText(metric, cell)];
     return { texts, styles: [...new Array(texts.length - 1), VERDICT_STYLES[metric.verdict]] };
@@ -101,8 +105,11 @@ function headingOf(cell: CellComparison, { by }: Comparison): string {
 }
 
 function legendOf({ cells }: Comparison): string {
-  const units = listed(unique(cells.map(({ unit }) => `${unit}s`)));
-  return `Baseline and candidate are geometric means over ${units}, of each round's median or total, so they differ a little from the summary's figures.`;
+  const units = unique(cells.map(({ unit }) => `${unit}s`));
+  return joined([
+    `A ratio is estimated over ${listed(units)}, so it can differ from that of the two figures.`,
+    units.includes("runs") && "The figures of several runs are geometric means.",
+  ]);
 }
 
 function blocksOf(comparison: Comparison, layout: Layout): string[] {
@@ -126,7 +133,9 @@ function csv({ cells }: Comparison): string {
       ...metricsOf(cell).map(([metric, values]) => ({ metric, ...values })),
       ...toldShares(cell).map(({ name, ...values }) => ({ metric: `${name}_share`, ...values })),
     ];
-    return (figures.length > 0 ? figures : [{ metric: null }]).map((values) => ({
+    const own: CsvRow[] = figures.length > 0 ? figures : [{ metric: null }];
+    // Later columns go last, for programs that count them.
+    return own.map(({ baseline_figure, candidate_figure, ...values }) => ({
       arm,
       cell: cell.cell,
       baseline_arm: baseline.arm,
@@ -144,6 +153,8 @@ function csv({ cells }: Comparison): string {
       differences: cell.differences.map(({ field }) => field).join(" "),
       notes: cell.notes.map(({ code }) => code).join(" "),
       cell_inconclusive: cell.inconclusive,
+      baseline_figure,
+      candidate_figure,
     }));
   });
   return toCsv(rows, "arm cell baseline_arm metric baseline candidate ratio low high verdict".split(" "));

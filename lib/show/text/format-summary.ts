@@ -8,7 +8,7 @@ import type { Summary } from "../summary.js";
 import { type CsvRow, toCsv } from "./csv.js";
 import { formatter } from "./format.js";
 import { simulatedNotice } from "./layout.js";
-import { cautionOf, leadOf } from "./lead.js";
+import { cautionOf, leadOf, selectionOf } from "./lead.js";
 import { setupLine } from "./setup-line.js";
 import { briefCells, briefGrids, summaryGrids } from "./summary-grids.js";
 import { legend, summarySections, workloadLine } from "./summary-sentences.js";
@@ -148,7 +148,7 @@ export const formatSummary = formatter((summary: Summary, layout, brief) => {
   ].filter((part) => part !== false);
   const sections = brief ? [] : summarySections(summary).filter(({ isInLead }) => !isInLead);
   return [
-    layout.opening(simulatedNotice(cells), leadOf(summary), [
+    layout.opening(simulatedNotice(cells), [selectionOf(summary) || [], leadOf(summary)].flat(), [
       cautionOf(summary),
       setupLine(setup),
       cells.length > 0 && workloadLine(cells),

@@ -1,3 +1,4 @@
+import type { CellRef } from "../../read/run.js";
 import { maxOf, sumOf } from "../../util/collections.js";
 import { type Paint, pad, printable, type Style, WIDTH, widthOf, wrap } from "../../util/terminal.js";
 
@@ -11,6 +12,8 @@ export interface GridColumn {
 export interface GridRow {
   /** A line of its own above the row. */
   heading?: string;
+  /** The cell that it tells of. */
+  cell?: CellRef;
   texts: string[];
   styles?: (Style | undefined)[];
 }

@@ -35,17 +35,28 @@ export function withEngineNote(source: string): string {
     : source;
 }
 
-/** Grids as one float, which needs the booktabs package. */
-export function latexTable(grids: Grid[], caption: string): string {
-  const lines = [
-    "% Needs \\usepackage{booktabs}",
-    "\\begin{table*}",
+/** A float cannot break across pages, and this many rows fit on one beside a long caption. */
+const ROWS_A_FLOAT = 45;
+
+/** Grids as floats, which need the booktabs and graphicx packages. One that is too wide is scaled to the page. */
+export function latexTable(grids: Grid[], caption: string, continued: string): string {
+  const floats = grids.flatMap(({ columns, rows }) =>
+    Array.from({ length: Math.ceil(rows.length / ROWS_A_FLOAT) }, (_, at) => ({
+      columns,
+      rows: rows.slice(at * ROWS_A_FLOAT, (at + 1) * ROWS_A_FLOAT),
+    })),
+  );
+  const lines = floats.flatMap((grid, at) => [
+    "\\begin{table*}[tp]",
     "\\centering\\footnotesize\\setlength{\\tabcolsep}{4pt}",
-    `\\caption{${latexText(caption)}}`,
-    grids.map(tabular).join("\n\\par\\medskip\n"),
+    at === 0
+      ? `\\caption{${latexText(caption)}}`
+      : `\\addtocounter{table}{-1}\\caption{${latexText(continued)}}`,
+    "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%",
+    `${tabular(grid)}}`,
     "\\end{table*}",
-  ];
-  return withEngineNote(`${lines.join("\n")}\n`);
+  ]);
+  return withEngineNote(`% Needs \\usepackage{booktabs,graphicx}\n${lines.join("\n")}\n`);
 }
 
 function tabular({ columns, rows }: Grid): string {

@@ -2,7 +2,7 @@ import type { CellSummary } from "../../judge/cell.js";
 import { outsideSearches } from "../../judge/searches.js";
 import { keyOfArm, keyOfCell } from "../../read/run.js";
 import { groupBy, unique } from "../../util/collections.js";
-import { listed } from "../../util/words.js";
+import { listed, numeral } from "../../util/words.js";
 import { Labels } from "../labels.js";
 import type { Summary } from "../summary.js";
 import { cacheLead } from "./cache-sentences.js";
@@ -74,3 +74,8 @@ export function cautionOf({ findings }: Summary): string | false {
     codes.length > 0 && `Read it with the ${codes.length > 1 ? "findings" : "finding"} ${listed(codes, 8)}.`
   );
 }
+
+/** "The best" and "the highest measured" are then so only among these, so it goes wherever they are quoted. */
+export const selectionOf = ({ cells, cells_left_out }: Summary): string | false =>
+  cells_left_out > 0 &&
+  `This covers only ${numeral(cells.length)} of the ${numeral(cells.length + cells_left_out)} cells that were measured.`;

@@ -31,7 +31,11 @@ export function leadText({ runner_up, half_width, across_starts }: Headline): st
 }
 
 /** A lone arm's figures. Of several, who leads in the main figure, and then what weakens that, or else, given room, who leads in the next. */
-export function leaderSentences({ headlines, cells }: Summary, labels: Labels, hasRoom: boolean): string[] {
+export function leaderSentences(
+  { headlines, cells, cost }: Summary,
+  labels: Labels,
+  hasRoom: boolean,
+): string[] {
   const [main, ...others] = headlines;
   if (!main) return [];
   const first = cellFinder(cells)([...main.leaders, ...main.left_out][0] as CellRef);
@@ -73,7 +77,9 @@ export function leaderSentences({ headlines, cells }: Summary, labels: Labels, h
       return `${who} ${has_intervals ? "has" : "measured"} the ${superlative(headline)} ${nameOf(headline)}${among}: ${against} for ${labels.arm(runner_up)}, ${leadText(headline)}`;
     return `${who} ${leaders.length === rivals ? "cannot be told apart" : "share the lead"} in ${nameOf(headline)}${among}: ${against}, ${leadText(headline)}`;
   }
-  const decisive = others.filter((each) => isDecisive(each) && each.runner_up && each.has_intervals);
+  // The cheapest arm has a sentence of its own.
+  const untold = others.filter(({ metric }) => !cost?.cheapest.some((each) => each.metric === metric));
+  const decisive = untold.filter((each) => isDecisive(each) && each.runner_up && each.has_intervals);
   const second =
     decisive.find(({ leaders }) => keyOfArm(leaders[0] as CellRef) !== keyOfArm(first)) ?? decisive[0];
   const who = second && listed(second.leaders.map((cell) => labels.arm(cell)));

@@ -1,5 +1,6 @@
 import type { Slo } from "../../judge/slo.js";
-import { type Searched, type SearchRecord, UNITS } from "../../schema/search.js";
+import { UNITS } from "../../schema/names.js";
+import type { Searched, SearchRecord } from "../../schema/search.js";
 import { numeral } from "../../util/words.js";
 
 export const levelText = (over: Searched, level: number, counts = "requests"): string =>

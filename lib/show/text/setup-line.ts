@@ -21,6 +21,16 @@ function machineText({ gpus, cpu, cores, has_gpu, hardware }: Setup["machines"][
   return `${cpu ?? "CPU"} with ${plural(cores, "core")}, ${has_gpu === false ? "no GPU" : "GPU not recorded"}`;
 }
 
+/** Whole names, since any part of one may be another model. Tags of one stem share it: `smollm2:{q4_K_M,q8_0}`. */
+function modelNames(models: string[]): string {
+  const stemOf = (model: string): string => /^\S+[:-](?=\S+$)/.exec(model)?.[0] ?? model;
+  const families = groupBy(models, stemOf).map((own) => {
+    const stem = stemOf(own[0]);
+    return own.length > 1 ? `${stem}{${own.map((model) => model.slice(stem.length))}}` : own[0];
+  });
+  return listed(families);
+}
+
 /** Model, server and hardware in one line. */
 export function setupLine(setup: Setup): string | false {
   if (setup.servers.length === 0) return false;
@@ -29,7 +39,7 @@ export function setupLine(setup: Setup): string | false {
       joined([backend && (BACKEND_NAMES.get(backend) ?? backend), backend !== "sim" && version]),
     );
     return (
-      joined([listed(alike[0].models), listed(servers.filter(Boolean))], " on ") || "server not recorded"
+      joined([modelNames(alike[0].models), listed(servers.filter(Boolean))], " on ") || "server not recorded"
     );
   });
   const shared = Object.entries(setup.shared).map(([name, value]) =>

@@ -42,8 +42,11 @@ export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
     const grids = gridMaker(own, labels, narrow);
     return [
       ...grids(figureColumns("main", own[0].speech, own), findingsColumn(summary), true),
-      ...grids(extraColumns(own, own[0].speech), [], false),
-      ...grids(figureColumns("server", own[0].speech, own), [], false),
+      ...grids(
+        [...extraColumns(own, own[0].speech), ...figureColumns("server", own[0].speech, own)],
+        [],
+        false,
+      ),
       ...grids(DELIVERY_COLUMNS, [], false),
       ...turnGrids(own, labels),
     ];
@@ -53,7 +56,12 @@ export function summaryGrids(summary: Summary, narrow: boolean): Grid[] {
 /** The cells that fit a screen: all, or else those of the main workload and those on which a search's answer rests. */
 export function briefCells({ cells, searches, headlines, histories }: Summary): CellSummary[] {
   if (cells.length <= MAX_BRIEF_ROWS) return cells;
-  const confirmed = searches.flatMap(({ probes }) => probes.filter(({ fresh_rounds }) => fresh_rounds > 0));
+  const confirmed = searches.flatMap(({ probes, best, lowest_failed }) =>
+    probes.filter(
+      ({ level, fresh_rounds }) =>
+        fresh_rounds > 0 && (!best || !lowest_failed || level === best || level === lowest_failed),
+    ),
+  );
   const wanted = new Set([...mainWorkload(outsideSearches(cells, searches)), ...confirmed].map(keyOfCell));
   const kept = cells.filter((cell) => wanted.has(keyOfCell(cell)));
   const candidates = kept.length > 0 ? kept : cells;
@@ -162,6 +170,7 @@ function gridOf(cells: CellSummary[], figures: FigureColumn[], placing: LabelPla
       ...placing.settings.map((name) => settingText(cell[name])),
     ];
     return {
+      cell,
       heading: title && isFirst ? title : undefined,
       texts: [...labelTexts, ...texts.map((column) => column[index] as string)],
       styles: [...labelTexts.map(() => undefined), ...figures.map((column) => styleOf(column, cell))],

@@ -5,6 +5,7 @@ import { CONCLUSIONS } from "./conclusions.js";
 import { EXPERIMENTS } from "./experiments.js";
 import { HISTORIES } from "./histories.js";
 import { INTERVALS } from "./intervals.js";
+import { SEARCHES } from "./searches.js";
 
 /** With 400, a true rate of 5% is called over that limit once in 20, and one of 10% is missed once in 50. */
 const TRIALS = Number(process.env.TRIALS ?? 400);
@@ -17,6 +18,7 @@ for (const { name, prepare, rates, shares = {}, medians = {} } of [
   ...INTERVALS,
   ...CONCLUSIONS,
   ...EXPERIMENTS,
+  ...SEARCHES,
   ...HISTORIES,
 ]) {
   if (!wanted.test(`${name} ${Object.keys(rates)}`)) continue;

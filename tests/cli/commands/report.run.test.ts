@@ -17,7 +17,7 @@ test("a folder gets its page, and that of stdin or a file goes to the working fo
     stderr: `Wrote ${join(folder, "report.html")}`,
   });
   await streambench(["report", "-", "--figures", "figs"], { cwd, input: jsonl(waves()) });
-  expect(readFileSync(join(cwd, "report.html"), "utf8")).toContain("<svg");
+  expect(readFileSync(join(cwd, "report.html"), "utf8")).toContain("<h2>Table</h2>");
   expect(readdirSync(join(cwd, "figs"))).toContain("round-timeline.svg");
 });
 

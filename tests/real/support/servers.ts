@@ -1,24 +1,15 @@
-import { once } from "node:events";
 import { mkdirSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { join as joinCommand, split as splitCommand } from "shlex";
+import { freePort } from "../../../lib/host/ports.js";
 import { findLlamaServer, findOllama } from "./programs.js";
 import { makeTinyModel } from "./tiny-model.js";
 
 export const TINY_QUANTIZATIONS = ["q8_0", "q4_K_M"];
 
 export const loopbackUrl = (port) => `http://127.0.0.1:${port}`;
-
-export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
-}
 
 /** An arm's `server` setting for an Ollama that keeps all its state in `folder`. */
 export async function ollamaServer({ folder, port, parallel = 1, maxQueue = 512 }) {

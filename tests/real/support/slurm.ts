@@ -4,8 +4,8 @@ import { hostname } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 import { onTestFinished } from "vitest";
+import { freePort } from "../../../lib/host/ports.js";
 import { eventually } from "../../helpers/runs.js";
-import { freePort } from "./servers.js";
 
 /**
  * Starts a one-node Slurm that lives in `folder` and listens on loopback. Resolves to its clients' environment.

@@ -1,7 +1,8 @@
-import { unique } from "../../../util/collections.js";
+import { maxOf, unique } from "../../../util/collections.js";
 import type { Series } from "../legend.js";
-import { pixelsOf } from "../text-width.js";
-import type { Spec } from "./chart.js";
+import { pixelsOf, wrapped } from "../text-width.js";
+import { FAINT, type Spec } from "./chart.js";
+import { ROOMS } from "./panels.js";
 
 // Left to choose the digits, Vega labels a tick at 450 as 500.
 export const EXACT = ",.12~r";
@@ -33,42 +34,47 @@ export interface RowAxis {
 }
 
 const LABEL_HEIGHT = 13;
+/** Of a figure's width, the most that names take beside its rows. */
+const NAMES_SHARE = 0.4;
 
-/** An axis with a row for each name, in this order. Names that would take much of the room stand above their rows. */
+/** An axis with a row for each name, in this order. Long names wrap, and in one column they stand above their rows. */
 export function rowAxis(all: string[], room: number, mostStep = 56): RowAxis {
   const names = unique(all);
-  const longest = Math.max(...names.map((name) => pixelsOf(name))) + 10;
+  const isAbove = room === ROOMS.oneColumn && names.some((name) => pixelsOf(name) > NAMES_SHARE * room);
+  const labels = names.map((name) => wrapped(name, isAbove ? room - 30 : NAMES_SHARE * room));
+  const [lines, longest] = [
+    maxOf(labels, ({ length }) => length),
+    maxOf(labels.flat(), (line) => pixelsOf(line)),
+  ];
   const step = Math.min(
     mostStep,
     names.length > 16 ? 13 : names.length > 4 ? 22 : names.length > 1 ? 32 : 56,
   );
-  const isAbove = longest > 0.4 * room;
+  const extra = (lines - 1) * LABEL_HEIGHT;
   const place = isAbove
-    ? {
-        labelAlign: "left",
-        labelPadding: -2,
-        labelOffset: -0.33 * step - 8,
-        labelLimit: room - 30,
-        zindex: 1,
-        grid: false,
-      }
-    : { labelPadding: 8 };
+    ? { labelAlign: "left", labelPadding: -2, labelOffset: -0.33 * step - 8 - extra, zindex: 1, grid: false }
+    : { labelPadding: 8, labelOffset: -extra / 2 };
+  const wrapping = lines > 1 && {
+    labelExpr: `${JSON.stringify(labels)}[indexof(${JSON.stringify(names)}, datum.value)]`,
+    labelLineHeight: LABEL_HEIGHT,
+  };
   return {
-    margin: isAbove ? 10 : longest,
-    step: step + (isAbove ? LABEL_HEIGHT : 0),
+    margin: isAbove ? 10 : longest + 10,
+    step: isAbove ? step + lines * LABEL_HEIGHT : Math.max(step, lines > 1 ? extra + LABEL_HEIGHT + 5 : 0),
     thickness: Math.round(0.66 * step),
-    channel: (labels = true) => ({
+    channel: (isLabelled = true) => ({
       field: "row",
       type: "nominal",
       scale: { domain: names },
       axis: {
         title: null,
-        labels: labels || isAbove,
+        labels: isLabelled,
         ticks: false,
         domain: false,
         grid: true,
-        gridColor: "#f1f3f5",
+        gridColor: FAINT,
         ...place,
+        ...wrapping,
       },
     }),
   };

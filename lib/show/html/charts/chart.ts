@@ -21,6 +21,8 @@ export interface Chart {
   /** How wide it is within its padding, in pixels, for wrapping the title and the notes. */
   width: number;
   rows: ChartRow[];
+  /** Further rows that are only drawn. */
+  guides?: Spec[];
   view: Spec;
   /** The page shows it only on a click, under this name. */
   foldedAs?: string;
@@ -29,6 +31,8 @@ export interface Chart {
 export const INK = "#22272e";
 export const MUTED = "#59636e";
 export const ALARM = "#b2182b";
+/** For what lies behind the data: grids and bands, and a shade darker, marks. */
+export const [FAINT, PALE] = ["#e6e9ed", "#d0d5db"];
 
 /** The page's script reads the description; the tooltip serves whoever opens the exported spec. */
 export const TIP = { description: { field: "tip" }, tooltip: { field: "tip" } };

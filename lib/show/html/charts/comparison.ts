@@ -9,7 +9,7 @@ import { intervalText } from "../../text/comparison-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { CHARTED_METRICS, type ChartedMetric, comparedIn, withUnit } from "../metrics.js";
 import { logarithmic, quantity, rowAxis, seriesChannel, spansOver } from "./channels.js";
-import { type Chart, type ChartRow, daggers, failureNote, MUTED, type Spec, TIP } from "./chart.js";
+import { type Chart, type ChartRow, daggers, FAINT, failureNote, MUTED, type Spec, TIP } from "./chart.js";
 import { inNumericOrder, panelGrid } from "./panels.js";
 
 const MAX_ROWS_TOGETHER = 32;
@@ -29,7 +29,7 @@ interface Entry {
 /** Ratios to the baseline with their intervals. Many cells get a chart for each workload. */
 export function comparisonCharts(chosen: ChartedCells, comparison: Comparison): Chart[] {
   const entries = comparison.cells.flatMap((compared): Entry[] => {
-    const cell = chosen.find({ ...compared, run_id: compared.candidate.run_ids[0] ?? null })?.summary;
+    const cell = chosen.find({ ...compared, run_id: compared.candidate.run_ids[0] ?? null });
     return cell && Object.values(compared.metrics).some(Boolean) ? [{ compared, cell }] : [];
   });
   if (entries.length === 0) return [];
@@ -84,7 +84,7 @@ function chartOf(chosen: ChartedCells, comparison: Comparison, entries: Entry[],
     title: `Each arm against ${clip(printable(baseline), 60)}`,
     notes: [
       workloads.length === 1 && `${capitalized(workloads[0] as string)}.`,
-      `Ratios with their 95% intervals. Band: differences under ${numeral(100 * threshold)}%, which do not count.`,
+      `Ratios over rounds, with their 95% intervals. Band: differences under ${numeral(100 * threshold)}%, which do not count.`,
       failureNote(entries.map(({ cell }) => cell)),
       entries.some(({ compared }) => compared.baseline.ok < compared.baseline.streams) &&
         "Some streams of the baseline failed.",
@@ -99,13 +99,13 @@ function rowOf(chosen: ChartedCells, entry: Entry, metric: ChartedMetric, row: s
   const { compared, cell } = entry;
   const result = comparedIn(compared, metric);
   if (!result) return [];
-  const { baseline, candidate, ratio, low, high, verdict } = result;
+  const { ratio, low, high, verdict, baseline_figure: baseline, candidate_figure: candidate } = result;
   const { arm, simulated } = compared;
   const identity = { arm, cell: cell.cell, baseline_arm: compared.baseline.arm, simulated };
   const { ok, streams } = compared.candidate;
   return {
     data: { ...identity, metric: metric.name, ok, streams, baseline, candidate, ratio, low, high, verdict },
-    look: { row, series: chosen.legend.series(cell).name },
+    look: { row, run_id: cell.run_id, series: chosen.legend.series(cell).name },
     tip: [
       row,
       `${withUnit(candidate, metric)} against ${withUnit(baseline, metric)}`,
@@ -141,7 +141,7 @@ function layersOf(metric: ChartedMetric, rows: ChartRow[], threshold: number, sh
   return [
     {
       ...band,
-      mark: { type: "rect", color: "#e4e8ec", aria: false },
+      mark: { type: "rect", color: FAINT, aria: false },
       encoding: { x: x("from"), x2: { field: "to" } },
     },
     { ...band, mark: { type: "rule", color: MUTED, opacity: 0.4, aria: false }, encoding: { x: x("same") } },

@@ -169,11 +169,16 @@ const BAR_REACH = 1.5;
 
 /** Cuts the intervals that would flatten their panel's curves: that of two rounds can be many times its estimate. */
 export function withBarsCut(rows: CurveRow[]): CurveRow[] {
+  const extents = new Map(
+    groupBy(rows, ({ look }) => look.panel).map((own) => [
+      own[0].look.panel,
+      extentOf(own.map(({ look }) => look.value as number)),
+    ]),
+  );
   return rows.map((row) => {
     const { from, to, panel } = row.look as { from: number; to: number | null; panel: string };
     if (to === null) return row;
-    const values = rows.filter(({ look }) => look.panel === panel).map(({ look }) => look.value as number);
-    const [least, most] = extentOf(values);
+    const [least, most] = extents.get(panel) as [number, number];
     const bar = { from: Math.max(from, least / BAR_REACH), to: Math.min(to, most * BAR_REACH) };
     return { ...row, look: { ...row.look, ...bar, cut: bar.from > from || bar.to < to } };
   });

@@ -1,11 +1,12 @@
-import { FIGURES, type NameWith } from "../../../figures/table.js";
-import type { JudgedCell } from "../../../judge/cell.js";
+import type { NameWith } from "../../../figures/table.js";
+import type { CellSummary } from "../../../judge/cell.js";
 import { keyOfArm } from "../../../read/run.js";
 import { groupBy, sumOf, unique } from "../../../util/collections.js";
-import { type Distribution, quantileOf } from "../../../util/distribution.js";
+import type { Distribution } from "../../../util/distribution.js";
 import { capitalized, figure } from "../../../util/words.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { axisTitle, CHARTED_METRICS, type ChartedMetric, withUnit } from "../metrics.js";
+import type { StreamFields } from "../round-details.js";
 import { logarithmic, quantity, type RowAxis, rowAxis, seriesChannel, spansOver } from "./channels.js";
 import { type Chart, type ChartRow, cellData, daggers, failureNote, INK, type Spec, TIP } from "./chart.js";
 import { inNumericOrder, inPanels, panelGrid } from "./panels.js";
@@ -23,17 +24,16 @@ type PerStream = ChartedMetric & { distribution: NameWith<{ shape: "streams" }> 
 /** A box for each cell, for each figure that streams have. */
 export function distributionCharts(chosen: ChartedCells): Chart[] {
   return CHARTED_METRICS.flatMap((metric) => {
-    const cells = chosen.cells.filter(({ summary }) => metric.value(summary) !== null);
+    const cells = chosen.cells.filter((cell) => metric.value(cell) !== null);
     return metric.charts.includes("box") && metric.distribution && cells.length > 0
       ? chartOf(chosen, cells, metric as PerStream)
       : [];
   });
 }
 
-function chartOf(chosen: ChartedCells, cells: JudgedCell[], metric: PerStream): Chart {
-  const summaries = cells.map(({ summary }) => summary);
+function chartOf(chosen: ChartedCells, cells: CellSummary[], metric: PerStream): Chart {
   const oneArm = unique(cells.map(keyOfArm)).length === 1;
-  const looks = summaries.map((cell) => ({
+  const looks = cells.map((cell) => ({
     row: oneArm ? chosen.workload(cell) : chosen.legend.name(cell),
     panel: oneArm ? chosen.legend.name(cell) : chosen.workload(cell),
     series: chosen.legend.series(cell).name,
@@ -43,19 +43,26 @@ function chartOf(chosen: ChartedCells, cells: JudgedCell[], metric: PerStream): 
   const axis = rowAxis(oneArm ? inNumericOrder(names) : names, Math.min(chosen.room, WIDEST_FOR_NAMES));
   const dotted =
     names.length <= MAX_ROWS_WITH_DOTS &&
-    sumOf(summaries, ({ ok }) => ok) <= MAX_DOTS &&
-    summaries.every(({ ok }) => ok <= MAX_DOTS_A_CELL);
+    sumOf(cells, ({ ok }) => ok) <= MAX_DOTS &&
+    cells.every(
+      (cell) =>
+        cell.ok <= MAX_DOTS_A_CELL &&
+        chosen.detail(cell).rounds.every(({ streams, count }) => streams.length === count),
+    );
   const rows = cells.flatMap((cell, index) => {
     const look = looks[index] as Spec;
-    return [boxOf(chosen, cell, metric, look), ...(dotted ? dotsOf(cell, metric, look, axis.thickness) : [])];
+    return [
+      boxOf(chosen, cell, metric, look),
+      ...(dotted ? dotsOf(chosen, cell, metric, look, axis.thickness) : []),
+    ];
   });
-  const distributions = summaries.map((cell) => cell[metric.distribution] as Distribution);
+  const distributions = cells.map((cell) => cell[metric.distribution] as Distribution);
   const ends = distributions.flatMap(({ min, max }) => [min, max]);
-  const spread = (group: typeof summaries) => spansOver(group.map(metric.value), 20);
-  const log = spansOver(ends, 1) && groupBy(summaries, (cell) => oneArm || cell.cell).some(spread);
-  const ownScales = !log && panels.length > 1 && spansOver(summaries.map(metric.value), 10);
+  const spread = (group: typeof cells) => spansOver(group.map(metric.value), 20);
+  const log = spansOver(ends, 1) && groupBy(cells, (cell) => oneArm || cell.cell).some(spread);
+  const ownScales = !log && panels.length > 1 && spansOver(cells.map(metric.value), 10);
   const { columns, width, across } = panelGrid(panels.length, chosen.room, { margin: axis.margin });
-  const slo = sloLine(summaries, metric, ends);
+  const slo = sloLine(cells, metric, ends);
   const x = log
     ? logarithmic([...ends, slo.limit], axisTitle(metric), width / 50)
     : {
@@ -80,7 +87,7 @@ function chartOf(chosen: ChartedCells, cells: JudgedCell[], metric: PerStream): 
       slo.note,
       log && "Logarithmic scale.",
       ownScales && "Each panel has its own scale.",
-      failureNote(summaries),
+      failureNote(cells),
     ],
     width: across,
     rows,
@@ -88,28 +95,37 @@ function chartOf(chosen: ChartedCells, cells: JudgedCell[], metric: PerStream): 
   };
 }
 
-function boxOf(chosen: ChartedCells, cell: JudgedCell, metric: PerStream, look: Spec): ChartRow {
-  const { count, min, p50, p90, p99, max } = cell.summary[metric.distribution] as Distribution;
-  const [p25, p75] = [0.25, 0.75].map((share) =>
-    quantileOf(cell.okRows, FIGURES[metric.distribution].ofStream(cell), share),
-  );
+function boxOf(chosen: ChartedCells, cell: CellSummary, metric: PerStream, look: Spec): ChartRow {
+  const { count, min, p50, p90, p99, max } = cell[metric.distribution] as Distribution;
+  const [p25, p75] = chosen.detail(cell).quartiles[metric.distribution] ?? [];
   return {
-    data: { kind: "box", ...cellData(cell.summary), count, min, p25, p50, p75, p90, p99, max },
+    data: { kind: "box", ...cellData(cell), count, min, p25, p50, p75, p90, p99, max },
     look,
     tip: [
-      ...chosen.place(cell.summary),
+      ...chosen.place(cell),
       `median ${withUnit(p50, metric)}`,
       `min ${figure(min)}, p90 ${figure(p90)}, max ${figure(max)}`,
     ],
   };
 }
 
-function dotsOf(cell: JudgedCell, metric: PerStream, look: Spec, thickness: number): ChartRow[] {
+function dotsOf(
+  chosen: ChartedCells,
+  cell: CellSummary,
+  metric: PerStream,
+  look: Spec,
+  thickness: number,
+): ChartRow[] {
   const { run_id, arm, simulated } = cell;
-  const values = cell.okRows.map(FIGURES[metric.distribution].ofStream(cell)).filter(Number.isFinite);
-  return values.map((value, index) => ({
+  const dots = chosen.detail(cell).rounds.flatMap(({ streams }, round) =>
+    streams.flatMap(({ place, fields }) => {
+      const value = fields[metric.distribution as keyof StreamFields];
+      return typeof value === "number" && !fields.error_kind ? { value, round, stream: place } : [];
+    }),
+  );
+  return dots.map(({ value, ...at }, index) => ({
     data: { kind: "stream", run_id, arm, cell: cell.cell, simulated, value },
-    look: { ...look, offset: Math.round(7.5 * thickness * (((index * GOLDEN) % 1) - 0.5)) / 10 },
+    look: { ...look, ...at, offset: Math.round(7.5 * thickness * (((index * GOLDEN) % 1) - 0.5)) / 10 },
     tip: ["One stream", withUnit(value, metric)],
   }));
 }

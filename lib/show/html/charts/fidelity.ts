@@ -24,7 +24,7 @@ export function fidelityCharts(chosen: ChartedCells): Chart[] {
 }
 
 const cellOf = (chosen: ChartedCells, { run_id, arm, cell }: Fidelity) =>
-  chosen.find({ run_id, arm, cell: cell ?? "" })?.summary;
+  chosen.find({ run_id, arm, cell: cell ?? "" });
 
 function pointOf(chosen: ChartedCells, entry: Fidelity, name: Traded): ChartRow | null {
   const cell = cellOf(chosen, entry);

@@ -1,18 +1,17 @@
 import { isOverloaded } from "../../../figures/cell-summary.js";
-import { type ComparedName, figureOf } from "../../../figures/table.js";
-import type { JudgedCell } from "../../../judge/cell.js";
-import { frontierOf } from "../../../judge/claims.js";
+import type { ComparedName } from "../../../figures/table.js";
+import type { CellSummary } from "../../../judge/cell.js";
 import { keyOfArm } from "../../../read/run.js";
 import { isJudgedByUser, LOAD_LEVELS, loadOf, workloadOf } from "../../../read/settings.js";
-import { groupBy, keyOf } from "../../../util/collections.js";
+import { groupBy, keyOf, unique } from "../../../util/collections.js";
 import { plural } from "../../../util/text.js";
 import { capitalized } from "../../../util/words.js";
 import { shownValue } from "../../shown.js";
 import { powerScopes } from "../../text/cost-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
-import { axisTitle, CHARTED_METRICS, type ChartedMetric, valueLabel } from "../metrics.js";
+import { axisTitle, type ChartedMetric, FRONTIERS, type Frontier, valueLabel } from "../metrics.js";
 import { spansOver } from "./channels.js";
-import { type Chart, failureNote, type Spec } from "./chart.js";
+import { type Chart, failureNote, PALE, type Spec } from "./chart.js";
 import {
   barNote,
   barsOf,
@@ -28,48 +27,46 @@ import { sloLine } from "./slo.js";
 
 const LEAST_POINTS = 3;
 
-/** Total throughput against each figure that one stream sees, and that for each GPU, kW or dollar against one user's speed. */
 export function frontierCharts(chosen: ChartedCells): Chart[] {
-  const drawn = CHARTED_METRICS.filter(({ charts, headline }) => headline && charts.includes("load"));
-  const totals = drawn.filter(({ headline }) => figureOf(headline as ComparedName).shape === "rate");
-  const ofUser = chosen.cells.every(({ settings }) => isJudgedByUser(settings))
-    ? "user_tok_s"
-    : "decode_tok_s";
-  const speed = drawn.find(({ headline }) => headline === ofUser) as ChartedMetric;
-  const efficiencies = CHARTED_METRICS.filter(
-    ({ charts, headline }) =>
-      charts.includes("speed") &&
-      chosen.cells.some(({ summary }) => shownValue(summary, headline as ComparedName)),
-  );
-  return [
-    ...efficiencies.map((total) => [total, speed] as const),
-    ...totals.flatMap((total) =>
-      drawn.filter(({ distribution }) => distribution).map((latency) => [total, latency] as const),
-    ),
-  ].flatMap(([total, latency]) => {
-    const cells = chosen.cells.filter(({ summary }) => total.value(summary) && latency.value(summary));
-    const panels = groupBy(cells, ({ summary }) => chosen.panel(summary, LOAD_LEVELS));
-    return panels.some(({ length }) => length >= LEAST_POINTS) ? chartOf(chosen, panels, total, latency) : [];
+  // The runs of one arm trade nothing against each other.
+  if (chosen.summary.histories.length > 0 && unique(chosen.cells.map(({ arm }) => arm)).length === 1)
+    return [];
+  const speed = chosen.cells.every(isJudgedByUser) ? "user_tok_s" : "decode_tok_s";
+  return FRONTIERS.flatMap((frontier) => {
+    const { total, latency } = frontier;
+    const tells = chosen.cells.some((cell) => shownValue(cell, total.headline as ComparedName));
+    if (total.charts.includes("speed") && (latency.headline !== speed || !tells)) return [];
+    const cells = chosen.cells.filter((cell) => total.value(cell) && latency.value(cell));
+    const panels = groupBy(cells, (cell) => chosen.panel(cell, LOAD_LEVELS));
+    return panels.some(({ length }) => length >= LEAST_POINTS) ? chartOf(chosen, cells, frontier) : [];
   });
+}
+
+/** The cells that no other beats in one figure without losing in the other. */
+function unbeaten(cells: CellSummary[], metrics: ChartedMetric[]): CellSummary[] {
+  const scores = cells.map((cell) =>
+    metrics.map((metric) => (metric.better === "higher" ? 1 : -1) * (metric.value(cell) as number)),
+  );
+  const beats = (one: number[], other: number[]) =>
+    one.every((score, at) => score >= (other[at] as number)) && one.some((score, at) => score !== other[at]);
+  return cells.filter((_, at) => !scores.some((other) => beats(other, scores[at] as number[])));
 }
 
 function rowsOf(
   chosen: ChartedCells,
-  cells: JudgedCell[],
-  frontier: JudgedCell[],
+  cells: CellSummary[],
+  frontier: CellSummary[],
   total: ChartedMetric,
   latency: ChartedMetric,
 ) {
-  const look = (cell: JudgedCell) => ({
-    line: keyOf(keyOfArm(cell), workloadOf(cell.summary, LOAD_LEVELS)),
-    panel: chosen.panel(cell.summary, LOAD_LEVELS),
-    planned: LOAD_LEVELS.flatMap((name) =>
-      cell.summary[name] === null ? [] : chosen.plannedLevels(cell.summary, name),
-    ),
-    hollow: cell.summary.goodput?.meets_slo === false,
+  const look = (cell: CellSummary) => ({
+    line: keyOf(keyOfArm(cell), workloadOf(cell, LOAD_LEVELS)),
+    panel: chosen.panel(cell, LOAD_LEVELS),
+    planned: LOAD_LEVELS.flatMap((name) => (cell[name] === null ? [] : chosen.plannedLevels(cell, name))),
+    hollow: cell.goodput?.meets_slo === false,
   });
   const [ups, acrosses] = [total, latency].map((metric) =>
-    withBarsCut(cells.map((cell) => pointOf(chosen, cell.summary, metric, { look: look(cell) }))),
+    withBarsCut(cells.map((cell) => pointOf(chosen, cell, metric, { look: look(cell) }))),
   );
   return cells.flatMap((cell, at) => {
     const [up, across, on] = [ups?.[at], acrosses?.[at], frontier.includes(cell)];
@@ -80,7 +77,7 @@ function rowsOf(
       [latency.distribution ? `${latency.name}_p50` : latency.name]: value,
       [`${latency.name}_low`]: across.data.low,
       [`${latency.name}_high`]: across.data.high,
-      load: loadOf(cell.summary),
+      load: loadOf(cell),
       frontier: on,
     };
     const own = { x: value, x_from: from, x_to: to, x_cut: cut };
@@ -88,17 +85,17 @@ function rowsOf(
   });
 }
 
-function chartOf(
-  chosen: ChartedCells,
-  groups: JudgedCell[][],
-  total: ChartedMetric,
-  latency: ChartedMetric,
-): Chart {
-  const sorted = groups.map((cells) =>
-    frontierOf(cells, [total.headline, latency.headline] as ComparedName[]),
+function chartOf(chosen: ChartedCells, all: CellSummary[], { id, total, latency }: Frontier): Chart {
+  const groups = groupBy(all, (cell) => workloadOf(cell, LOAD_LEVELS));
+  const obstacleOf = (cell: CellSummary) => chosen.detail(cell).barred[id];
+  const bestOfEach = groups.map((cells) =>
+    unbeaten(
+      cells.filter((cell) => !obstacleOf(cell) && !isOverloaded(cell)),
+      [total, latency],
+    ),
   );
-  const best = sorted.flatMap(({ frontier }) => frontier);
-  const barred = sorted.flatMap((each) => each.barred);
+  const best = bestOfEach.flat();
+  const barred = all.filter(obstacleOf);
   const { labels } = chosen.legend;
   const rows = linesOf(
     chosen,
@@ -106,6 +103,14 @@ function chartOf(
     "load",
   );
   const cells = rows.map(({ cell }) => cell);
+  // Many arms take several panels for one workload, and each shows the frontier of them all.
+  const guides = groupBy(rows, ({ cell }) => workloadOf(cell, LOAD_LEVELS)).flatMap((own) =>
+    panelsOf(own).flatMap((panel) =>
+      own
+        .filter(({ data }) => data.frontier)
+        .map(({ look }) => ({ panel, guide_x: look.x, guide_y: look.value })),
+    ),
+  );
   const panels = panelsOf(rows);
   const { columns, width, height, across } = panelGrid(panels.length, chosen.room);
   const valuesOf = (...names: string[]) =>
@@ -116,10 +121,10 @@ function chartOf(
   const x = valueAxis(title, [...valuesOf("x", "x_from", "x_to"), slo.limit], logX ? "log" : "zero", width);
   const y = valueAxis(axisTitle(total), valuesOf("value", "from", "to"), logY ? "log" : "zero", height);
   const series = chosen.legend.seriesAmong(cells);
-  const look = { color: "#cfd6de", opacity: 1, aria: false };
+  const look = { color: PALE, opacity: 1, aria: false };
   const frontier: Spec = {
-    transform: [{ filter: "datum.frontier" }],
-    encoding: { x: x("x"), y: y("value") },
+    transform: [{ filter: "datum.guide_x" }],
+    encoding: { x: x("guide_x"), y: y("guide_y") },
     layer: [
       { mark: { type: "line", strokeWidth: 7, strokeJoin: "round", ...look } },
       { mark: { type: "circle", size: 300, ...look } },
@@ -128,27 +133,39 @@ function chartOf(
   const layer = [
     frontier,
     ...slo.layers("x", x),
-    barsOf("x_", { x: x("x_from"), x2: { field: "x_to" }, y: y("value") }),
-    curveLayers(series, x("x"), y, across, "load"),
+    {
+      transform: [{ filter: "!datum.guide_x" }],
+      layer: [
+        barsOf("x_", { x: x("x_from"), x2: { field: "x_to" }, y: y("value") }),
+        curveLayers(series, x("x"), y, across, "load"),
+      ],
+    },
   ];
   const usesPower =
     total.headline === "output_tok_s_per_kw" ||
     (total.headline === "cost_per_million_tokens" && cells.some(({ price }) => price?.per_kwh));
+  const isWhole = chosen.cells.length === chosen.summary.cells.length;
+  const tradesNothing =
+    !total.charts.includes("speed") &&
+    bestOfEach.every(({ length }) => length === 1) &&
+    !rows.some(({ look }) => look.joined);
   const hasFrontier = rows.some(({ data }) => data.frontier);
+  const name = `${capitalized(total.label)} against ${latency.label}`;
   return {
-    id: `${total.name}-by-${latency.name}`,
-    title: `${capitalized(total.label)} against ${latency.label}`,
+    id,
+    title: name,
+    foldedAs: tradesNothing ? `${name} (no trade-off is shown)` : undefined,
     notes: [
       panels.length === 1 && Boolean(panels[0]) && `${capitalized(panels[0] as string)}.`,
       `${total.better === "lower" ? "Down" : "Up"} and to the ${latency.better === "lower" ? "left" : "right"} is better.`,
       usesPower && `The energy is that of ${powerScopes(cells)}.`,
       rows.some(({ look }) => look.joined) && "A line joins an arm's loads.",
       hasFrontier
-        ? "Grey: the frontier of the cells that compare, by the estimates; a point whose bars reach it may be as good."
-        : "There is no frontier, as the cells do not compare.",
+        ? `Grey: the frontier of the cells that compare${panels.length > groups.length ? ", over all panels of a workload" : ""}, by the estimates; a point whose bars reach it may be as good.`
+        : `There is no frontier, as the cells do not compare${isWhole ? "" : " with the rest of the run; --only judges them alone"}.`,
       hasFrontier && cells.some(isOverloaded) && "An overloaded cell is never on it.",
       barred[0] !== undefined &&
-        `Left out of it: ${plural(barred.length, "cell")} of ${labels.arms(barred.map(({ cell }) => cell))}; ${labels.cell(barred[0].cell.summary)} ${barred[0].obstacle.reason}.`,
+        `Left out of it${isWhole ? "" : ", against the whole run"}: ${plural(barred.length, "cell")} of ${labels.arms(barred)}; ${labels.cell(barred[0])} ${obstacleOf(barred[0])}.`,
       barNote(rows),
       slo.note,
       rows.some(({ look }) => look.hollow) && MISSED_NOTE,
@@ -157,6 +174,7 @@ function chartOf(
     ],
     width: across,
     rows,
+    guides,
     view: inPanels({ width, height, layer }, panels, columns),
   };
 }

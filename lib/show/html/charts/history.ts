@@ -2,7 +2,7 @@ import type { ComparedName } from "../../../figures/table.js";
 import type { History } from "../../../judge/history.js";
 import { unique } from "../../../util/collections.js";
 import { printable } from "../../../util/terminal.js";
-import { clip, plural } from "../../../util/text.js";
+import { clip } from "../../../util/text.js";
 import { capitalized } from "../../../util/words.js";
 import { historyName, runsOf } from "../../text/history-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
@@ -11,7 +11,6 @@ import { ALARM, type Chart, daggers, failureNote, MUTED, TIP } from "./chart.js"
 import { barNote, barsOf, type CurveRow, pointOf, valueAxis, withBarsCut } from "./curves.js";
 import { inPanels, panelGrid, panelsOf } from "./panels.js";
 
-const MAX_PANELS = 12;
 const COLOR = "#0072b2";
 
 /** Each figure from run to run, with a panel for each cell. Those that changed come first. */
@@ -22,8 +21,8 @@ export function historyCharts(chosen: ChartedCells): Chart[] {
     const all = chosen.summary.histories
       .filter(({ levels }) => metric.headline && levels[metric.headline])
       .sort((a, b) => hasChanged(b) - hasChanged(a));
-    const rows = withBarsCut(all.slice(0, MAX_PANELS).flatMap((history) => rowsOf(chosen, history, metric)));
-    return rows.length > 0 ? chartOf(chosen, rows, metric, all.length - MAX_PANELS) : [];
+    const rows = withBarsCut(all.flatMap((history) => rowsOf(chosen, history, metric)));
+    return rows.length > 0 ? chartOf(chosen, rows, metric) : [];
   });
 }
 
@@ -38,11 +37,13 @@ function rowsOf(chosen: ChartedCells, history: History, metric: ChartedMetric): 
     // A closed loop's level leaves out the drain, which its points hold.
     const level = cell.sampling.while_sending ? null : history.levels[metric.headline as ComparedName]?.[at];
     const data = { started_at, server_version, level, change };
-    return metric.value(cell) === null ? [] : pointOf(chosen, cell, metric, { data, look });
+    return !chosen.find(cell) || metric.value(cell) === null
+      ? []
+      : pointOf(chosen, cell, metric, { data, look });
   });
 }
 
-function chartOf(chosen: ChartedCells, rows: CurveRow[], metric: ChartedMetric, omitted: number): Chart {
+function chartOf(chosen: ChartedCells, rows: CurveRow[], metric: ChartedMetric): Chart {
   const panels = panelsOf(rows);
   const { columns, width, height, across } = panelGrid(panels.length, chosen.room, { ownAxes: true });
   const inOrder = rows.toSorted((a, b) => String(a.data.started_at).localeCompare(String(b.data.started_at)));
@@ -83,7 +84,6 @@ function chartOf(chosen: ChartedCells, rows: CurveRow[], metric: ChartedMetric, 
       rows.some(({ data }) => data.change) && "Red: the run at which it changed.",
       barNote(rows),
       `${panels.length > 1 ? "Each panel has its own scale, which" : "The scale"} does not start at 0.`,
-      omitted > 0 && `${plural(omitted, "more cell")} in the table.`,
       failureNote(rows.map(({ cell }) => cell)),
     ],
     width: across,

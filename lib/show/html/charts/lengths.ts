@@ -1,4 +1,5 @@
-import type { JudgedCell } from "../../../judge/cell.js";
+import type { CellSummary } from "../../../judge/cell.js";
+import { sumOf, thinned } from "../../../util/collections.js";
 import { figure, numeral } from "../../../util/words.js";
 import { joined } from "../../text/layout.js";
 import type { ChartedCells } from "../charted-cells.js";
@@ -9,45 +10,32 @@ import { curveChart, pointOf } from "./curves.js";
 import { inPanels, panelGrid, panelsOf } from "./panels.js";
 import { sloLine } from "./slo.js";
 
-const MAX_DOTS = 1500;
+export const MAX_LENGTHS = 1500;
 /** A cell's intervals are over all its turns. */
 const NO_BOUNDS = { low: null, high: null };
 
-const panelOf = (chosen: ChartedCells, { summary }: JudgedCell): string =>
-  joined([chosen.workload(summary), chosen.colorGroup(summary)], ", ");
+const panelOf = (chosen: ChartedCells, cell: CellSummary): string =>
+  joined([chosen.workload(cell), chosen.colorGroup(cell)], ", ");
 
 /** A dot a stream, where a cell's prompts differ in length. */
 export function lengthCharts(chosen: ChartedCells): Chart[] {
-  const cells = chosen.cells.filter(
-    ({ summary: { prompt_tokens: sizes, ttft_ms, prompt_length_range } }) =>
-      sizes && ttft_ms && (prompt_length_range !== null || sizes.max > 2 * sizes.min),
-  );
-  const room = Math.ceil(MAX_DOTS / cells.length);
-  const rows = cells.flatMap((cell) => {
-    const { prompt_tokens, ttft_ms } = cell.table.numbers;
-    const stride = Math.ceil(cell.okRows.length / room);
-    const drawn = cell.okRows.filter(
-      (row, at) => at % stride === 0 && prompt_tokens.at(row) > 0 && ttft_ms.at(row) >= 0,
-    );
-    return drawn.map(
-      (row): ChartRow => ({
-        data: { ...cellData(cell.summary), prompt_tokens: prompt_tokens.at(row), ttft_ms: ttft_ms.at(row) },
+  const cells = chosen.cells.filter((cell) => chosen.detail(cell).lengths.length > 0);
+  const room = Math.ceil(MAX_LENGTHS / cells.length);
+  const rows = cells.flatMap((cell) =>
+    thinned(chosen.detail(cell).lengths, room).map(
+      ([prompt_tokens, ttft_ms]): ChartRow => ({
+        data: { ...cellData(cell), prompt_tokens, ttft_ms },
         look: { series: chosen.legend.series(cell).name, panel: panelOf(chosen, cell) },
-        tip: [
-          chosen.legend.name(cell),
-          `${numeral(prompt_tokens.at(row))} prompt tokens`,
-          `${figure(ttft_ms.at(row))} ms`,
-        ],
+        tip: [chosen.legend.name(cell), `${numeral(prompt_tokens)} prompt tokens`, `${figure(ttft_ms)} ms`],
       }),
-    );
-  });
+    ),
+  );
   if (rows.length === 0) return [];
   const panels = panelsOf(rows);
   const { columns, width, height, across } = panelGrid(panels.length, chosen.room);
-  const summaries = cells.map(({ summary }) => summary);
   const wait = CHARTED_METRICS.find(({ name }) => name === "ttft_ms") as ChartedMetric;
   const slo = sloLine(
-    summaries,
+    cells,
     wait,
     rows.map(({ data }) => data.ttft_ms as number),
   );
@@ -75,12 +63,12 @@ export function lengthCharts(chosen: ChartedCells): Chart[] {
       id: "ttft_ms-by-prompt_tokens",
       title: "Time to first token against each stream's prompt length",
       notes: [
-        cells.some(({ okRows }) => okRows.length > room)
+        rows.length < sumOf(cells, ({ ttft_ms }) => ttft_ms?.count ?? 0)
           ? "A dot a stream, of an even sample."
           : "A dot a stream.",
         "TTFT holds any queue, and is shorter where the start was cached.",
         slo.note,
-        failureNote(summaries),
+        failureNote(cells),
       ],
       width: across,
       rows,
@@ -94,10 +82,10 @@ export function turnCharts(chosen: ChartedCells): Chart[] {
   const metrics = CHARTED_METRICS.filter(({ name }) => name === "ttft_ms" || name === "decode_tok_s");
   return metrics.flatMap((metric) => {
     const points = chosen.cells.flatMap((cell, line) => {
-      const turns = (cell.summary.by_turn?.length ?? 0) > 1 ? (cell.summary.by_turn ?? []) : [];
+      const turns = (cell.by_turn?.length ?? 0) > 1 ? (cell.by_turn ?? []) : [];
       const look = { line, panel: panelOf(chosen, cell), planned: turns.map(({ turn }) => turn) };
       return turns.flatMap(({ turn, streams, failed, ttft_ms, decode_tok_s, prompt_tokens }) => {
-        const own = { ...cell.summary, streams, failed, ok: streams - failed, ttft_ms, decode_tok_s };
+        const own = { ...cell, streams, failed, ok: streams - failed, ttft_ms, decode_tok_s };
         const data = { turn, prompt_tokens: prompt_tokens?.p50 ?? null };
         return metric.value(own) === null ? [] : pointOf(chosen, own, metric, { data, look }, NO_BOUNDS);
       });

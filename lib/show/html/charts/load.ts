@@ -22,9 +22,7 @@ export function loadCharts(chosen: ChartedCells): Chart[] {
   const metrics = CHARTED_METRICS.filter(({ charts }) => charts.includes("load"));
   return LOADS.flatMap((load) =>
     metrics.flatMap((metric) => {
-      const cells = chosen.cells
-        .map(({ summary }) => summary)
-        .filter((cell) => cell[load.name] !== null && metric.value(cell) !== null);
+      const cells = chosen.cells.filter((cell) => cell[load.name] !== null && metric.value(cell) !== null);
       // A lone point still shows beside the others' curves.
       const isSwept = groupBy(cells, (cell) => lineOf(cell, load)).some(({ length }) => length > 1);
       return isSwept && !(metric.percent && !cells.some(metric.value))

@@ -16,13 +16,18 @@ const BEST = {
     caps: (sweep: Sweep) => sweep.most_efficient_caps_w,
     words: "the least energy, or not to be told from it",
   },
+  cost: {
+    caps: (sweep: Sweep) => sweep.cheapest_caps_w,
+    words: "the least cost, or not to be told from it",
+  },
   speed: {
     caps: (sweep: Sweep) => sweep.lowest_caps_within_5pct_w,
     words: "the lowest cap within 5% of the best speed, or one that may be",
   },
 };
 
-const bestFor = ({ unit }: ChartedMetric) => BEST[unit.startsWith("J/") ? "energy" : "speed"];
+const bestFor = ({ unit, headline }: ChartedMetric) =>
+  BEST[headline === "cost_per_million_tokens" ? "cost" : unit.startsWith("J/") ? "energy" : "speed"];
 
 /** Speed and energy against the power cap, a curve for each sweep. */
 export function powerCharts(chosen: ChartedCells): Chart[] {
@@ -47,12 +52,10 @@ const apartFromCap = (cell: CellSummary): string =>
   keyOf(cell.run_id, cell.cell, settingEntries(cell, ["power_cap_w"]));
 
 function pointsOf(chosen: ChartedCells, sweep: Sweep, line: number, metric: ChartedMetric): CurveRow[] {
-  const cells = sweep.points.map(
-    ({ run_id, arm }) => chosen.find({ run_id, arm, cell: sweep.cell })?.summary,
-  );
+  const cells = sweep.points.map(({ run_id, arm }) => chosen.find({ run_id, arm, cell: sweep.cell }));
   const own = new Set(cells.map((cell) => cell && apartFromCap(cell)));
   // A cap at which all failed is no part of the sweep, and its line must not cross it.
-  const planned = chosen.summary.cells.flatMap((cell) =>
+  const planned = chosen.cells.flatMap((cell) =>
     cell.cell === sweep.cell && own.has(apartFromCap(cell)) ? (cell.power_cap_w ?? []) : [],
   );
   return sweep.points.flatMap(({ power_cap_w: cap }, at) => {
@@ -63,6 +66,7 @@ function pointsOf(chosen: ChartedCells, sweep: Sweep, line: number, metric: Char
       best: bestFor(metric).caps(sweep).includes(cap),
       line,
       planned,
+      is_part: cells.includes(undefined) || undefined,
     });
   });
 }
@@ -73,7 +77,7 @@ function lonePoints(chosen: ChartedCells, curves: CurveRow[], metric: ChartedMet
     new Set(curves.map(({ cell }) => cell)),
     new Set(curves.map(({ cell }) => cell.cell)),
   ];
-  return chosen.cells.flatMap(({ summary: cell }) => {
+  return chosen.cells.flatMap((cell) => {
     const isSound = cell.ok > 0 && !hasFinding(cell, "cap_changed");
     const isLone = !drawn.has(cell) && workloads.has(cell.cell) && isSound && metric.value(cell) !== null;
     return isLone && cell.power_cap_w !== null
@@ -86,7 +90,7 @@ function capPoint(
   chosen: ChartedCells,
   cell: CellSummary,
   metric: ChartedMetric,
-  { cap, best, ...look }: { cap: number; best: boolean; line: unknown; planned?: number[] },
+  { cap, best, ...look }: { cap: number; best: boolean; line: unknown; planned?: number[]; is_part?: true },
 ): CurveRow {
   const { mean_w = null, cap_binding = null } = cell.power ?? {};
   const draw = mean_w === null ? "" : `, mean draw ${figure(mean_w)} W`;
@@ -107,7 +111,8 @@ function chartOf(chosen: ChartedCells, points: CurveRow[], metric: ChartedMetric
     scale: metric.better === "higher" ? "zero" : "free",
     ownScales: true,
     notes: [
-      `Ring: ${bestFor(metric).words}.`,
+      points.some(({ data }) => data.best) && `Ring: ${bestFor(metric).words}.`,
+      points.some(({ look }) => look.is_part) && "Not all caps that were measured are shown.",
       points.some(({ look }) => look.hollow) && "Open point: the draw stayed under the cap.",
     ],
     overlay: (at, panels) =>

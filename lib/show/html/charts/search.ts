@@ -2,8 +2,7 @@ import { quotedValue } from "../../../figures/cell-summary.js";
 import { type ComparedName, figureOf, mainFigures } from "../../../figures/table.js";
 import type { CellSummary } from "../../../judge/cell.js";
 import type { Search, SearchProbe } from "../../../judge/searches.js";
-import { keyOfCell } from "../../../read/run.js";
-import { isLoad } from "../../../schema/search.js";
+import { LOAD_LEVELS } from "../../../read/settings.js";
 import { unique } from "../../../util/collections.js";
 import { printable } from "../../../util/terminal.js";
 import { clip, plural } from "../../../util/text.js";
@@ -12,10 +11,10 @@ import { namedSearches } from "../../text/search-sentences.js";
 import { levelText } from "../../text/search-words.js";
 import type { ChartedCells } from "../charted-cells.js";
 import { logarithmic, quantity, spansOver } from "./channels.js";
-import { ALARM, type Chart, type ChartRow, cellData, INK, once, type Spec, TIP } from "./chart.js";
+import { ALARM, type Chart, type ChartRow, cellData, FAINT, INK, once, type Spec, TIP } from "./chart.js";
 import { type PanelGrid, panelGrid } from "./panels.js";
 
-const [MAX_SEARCHES, MAX_OPEN] = [24, 4];
+const MAX_OPEN = 4;
 const AXES = {
   rate: "Offered load (requests/s)",
   concurrency: "Concurrent streams",
@@ -50,7 +49,9 @@ function figuresOf(
     unit: figureOf(name).unit,
     value: (cell) => quotedValue(cell, name),
   });
-  const figures: Shown[] = isLoad(over) ? [] : [overRounds(mainFigures({ speech }).energy)];
+  const figures: Shown[] = LOAD_LEVELS.some((name) => name === over)
+    ? []
+    : [overRounds(mainFigures({ speech }).energy)];
   const limits = [
     [slo?.ttft_ms, "ttft_p95_ms", `p95 ${figureOf("ttft_ms", speech).label}`, "ms"],
     [slo?.decode_tok_s, "decode_p5_tok_s", "p5 decode speed", "tok/s"],
@@ -73,24 +74,24 @@ function figuresOf(
 }
 
 /** Every probe of each search, against what the answer hangs on. */
-export function searchCharts({ summary, room }: ChartedCells): Chart[] {
-  const byKey = new Map(summary.cells.map((cell) => [keyOfCell(cell), cell]));
-  const cellOf = (probe: SearchProbe) => byKey.get(keyOfCell(probe));
-  return namedSearches(summary)
-    .slice(0, MAX_SEARCHES)
-    .flatMap(({ search, cell, name }, index) =>
-      figuresOf(search, cell?.speech === true, cellOf).flatMap((shown) => {
-        const rows = search.probes.flatMap((probe) => rowOf(search, probe, cellOf(probe), shown));
-        if (rows.length === 0) return [];
-        const who = clip(printable(name), 52);
-        const chart = chartOf(search, rows, shown, who, panelGrid(1, room));
-        return {
-          ...chart,
-          id: `search-${index + 1}-${shown.name}`,
-          foldedAs: index < MAX_OPEN ? undefined : `${who}: ${shown.label}`,
-        };
-      }),
-    );
+export function searchCharts(chosen: ChartedCells): Chart[] {
+  const cellOf = (probe: SearchProbe) => chosen.find(probe);
+  // A search is chosen whole, or not at all.
+  const searches = [...namedSearches(chosen.summary).entries()].filter(([, { search }]) =>
+    search.probes.some(cellOf),
+  );
+  return searches.flatMap(([index, { search, cell, name }], place) =>
+    figuresOf(search, cell?.speech === true, cellOf).flatMap((shown) => {
+      const rows = search.probes.flatMap((probe) => rowOf(search, probe, cellOf(probe), shown));
+      if (rows.length === 0) return [];
+      const who = clip(printable(name), 52);
+      return {
+        ...chartOf(search, rows, shown, who, panelGrid(1, chosen.room)),
+        id: `search-${index + 1}-${shown.name}`,
+        foldedAs: place < MAX_OPEN ? undefined : `${who}: ${shown.label}`,
+      };
+    }),
+  );
 }
 
 function rowOf(
@@ -165,7 +166,7 @@ function chartOf(
   const layer = [
     hasBand && {
       transform: once({ x: best, end: lowest_failed }),
-      mark: { type: "rect", color: "#e3e8ee", aria: false },
+      mark: { type: "rect", color: FAINT, aria: false },
       encoding: { x, x2: { field: "end" } },
     },
     limit && {

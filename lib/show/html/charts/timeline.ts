@@ -1,26 +1,33 @@
 import { mainWorkload } from "../../../figures/cell-summary.js";
-import { meteredIn, metersOf } from "../../../figures/energy.js";
-import { pagedRounds, samplesIn } from "../../../figures/server-view.js";
-import type { JudgedCell } from "../../../judge/cell.js";
-import { cellRef, type MeasuredRound, type Span } from "../../../read/run.js";
-import { PAGE_ID } from "../../../read/sample-table.js";
-import { isInWaves } from "../../../read/settings.js";
-import { bestBy, unique } from "../../../util/collections.js";
-import { known } from "../../../util/distribution.js";
+import type { CellSummary } from "../../../judge/cell.js";
+import { cellRef } from "../../../read/run.js";
+import { bestBy, groupBy, unique } from "../../../util/collections.js";
 import { capitalized, figure, numeral, percent } from "../../../util/words.js";
 import type { ChartedCells } from "../charted-cells.js";
+import type { Bar, RoundDetail, StreamDetail, StreamFields, Timeline } from "../round-details.js";
 import { extentOf, quantity } from "./channels.js";
-import { ALARM, type Chart, type ChartRow, INK, MUTED, type Spec, TIP } from "./chart.js";
+import { ALARM, type Chart, type ChartRow, INK, MUTED, PALE, type Spec, TIP } from "./chart.js";
 import { ROOMS } from "./panels.js";
 
 const MAX_TIMELINES = 4;
-const MAX_BARS = 128;
-const MAX_READINGS = 400;
 const READABLE_CONCURRENCY = 32;
-const WAITING = "#d0d5db";
-const MAX_STALLS_A_BAR = 16;
+/** A session's phases have the same colours in every arm. */
+const OF_SESSIONS = {
+  prefill: "#56b4e9",
+  "prefill after a cache miss": "#e69f00",
+  decode: "#0072b2",
+  pause: PALE,
+};
 /** The pixels between two figures, and beside a plot. */
 const [BETWEEN, BESIDE] = [28, 80];
+
+/** One round of a cell, with its place there. */
+interface Excerpt {
+  cell: CellSummary;
+  at: number;
+  round: RoundDetail;
+  timeline: Timeline;
+}
 
 /** What the timelines of a report share: the ends of their scales, and their width. */
 interface Frame {
@@ -29,35 +36,69 @@ interface Frame {
   width: number;
 }
 
-/** One round of each arm, or of the fastest and the slowest of many, on one time scale. */
+/** One round of each arm, or of the fastest and the slowest of many. */
+export const typicalRounds = (chosen: ChartedCells): Excerpt[] =>
+  chosenCells(chosen).map((cell) => typicalRound(chosen, cell));
+
+/** Those rounds, on one time scale. */
 export function timelineCharts(chosen: ChartedCells): Chart[] {
-  const excerpts = chosenCells(chosen).map(excerptOf);
-  const seconds = Math.max(...excerpts.map((excerpt) => excerpt.seconds));
+  const excerpts = typicalRounds(chosen);
   // On the page they share a row; each is a figure of its own.
   const share = chosen.room === ROOMS.page ? (excerpts.length === 3 ? 3 : Math.min(2, excerpts.length)) : 1;
-  const width = Math.floor((chosen.room - BETWEEN * (share - 1)) / share) - BESIDE;
-  const readings = excerpts.flatMap(powerRows).flatMap(({ data }) => [data.power_w, data.limit_w]);
-  const watts = 1.1 * extentOf([1, ...readings] as (number | null)[])[1];
+  const frame = frameOf(excerpts, (chosen.room - BETWEEN * (share - 1)) / share);
   return excerpts.map((excerpt, index) => ({
-    ...chartOf(chosen, excerpt, { seconds, watts, width }),
+    ...chartOf(chosen, excerpt, frame, hasStall(excerpt) && "Chosen among the rounds with a stall."),
     id: excerpts.length === 1 ? "round-timeline" : `round-timeline-${index + 1}`,
   }));
 }
 
-function chosenCells(chosen: ChartedCells): JudgedCell[] {
-  const timed = chosen.cells.filter(({ rounds }) => rounds.some(({ seconds }) => seconds > 0));
-  const readable = timed.filter(({ settings }) => (settings.concurrency ?? 0) <= READABLE_CONCURRENCY);
-  const pool = readable.some(({ settings }) => settings.concurrency !== 1) ? readable : timed;
-  const main = mainWorkload(pool.map(({ summary }) => summary));
-  const cells = pool.filter(({ summary }) => main.includes(summary));
-  if (cells.length <= MAX_TIMELINES) return cells;
-  const extreme = (sign: number) => bestBy(cells, ({ summary }) => sign * (summary.requests_per_s ?? 0));
-  return unique([extreme(1), extreme(-1)] as JudgedCell[]);
+/** The timeline of the round that a reader has opened, if its lines have stamps. */
+export function roundChart(chosen: ChartedCells, cell: CellSummary, at: number): Chart | undefined {
+  const excerpt = excerptsOf(chosen, cell).find((each) => each.at === at);
+  return excerpt && { ...chartOf(chosen, excerpt, frameOf([excerpt], chosen.room)), id: "open-round" };
 }
 
-function chartOf(chosen: ChartedCells, excerpt: Excerpt, frame: Frame): Omit<Chart, "id"> {
+const excerptsOf = (chosen: ChartedCells, cell: CellSummary): Excerpt[] =>
+  chosen
+    .detail(cell)
+    .rounds.flatMap((round, at) => (round.timeline ? { cell, at, round, timeline: round.timeline } : []));
+
+const hasStall = ({ round }: Excerpt): boolean => round.streams.some(({ bar }) => bar?.stalls);
+
+/** The round of median length. Those with a stall come before the others. */
+function typicalRound(chosen: ChartedCells, cell: CellSummary): Excerpt {
+  const all = excerptsOf(chosen, cell).sort((a, b) => Number(a.round.seconds) - Number(b.round.seconds));
+  const pool = all.some(hasStall) ? all.filter(hasStall) : all;
+  return pool[Math.floor(pool.length / 2)] as Excerpt;
+}
+
+function frameOf(excerpts: Excerpt[], pixels: number): Frame {
+  const readings = excerpts.flatMap(powerRows).flatMap(({ data }) => [data.power_w, data.limit_w]);
+  return {
+    seconds: Math.max(...excerpts.map(({ timeline }) => timeline.seconds)),
+    watts: 1.1 * extentOf([1, ...readings] as (number | null)[])[1],
+    width: Math.floor(pixels) - BESIDE,
+  };
+}
+
+function chosenCells(chosen: ChartedCells): CellSummary[] {
+  const timed = chosen.cells.filter((cell) => excerptsOf(chosen, cell).length > 0);
+  const readable = timed.filter(({ concurrency }) => (concurrency ?? 0) <= READABLE_CONCURRENCY);
+  const cells = mainWorkload(readable.some(({ concurrency }) => concurrency !== 1) ? readable : timed);
+  if (cells.length <= MAX_TIMELINES) return cells;
+  const extreme = (sign: number) => bestBy(cells, ({ requests_per_s }) => sign * (requests_per_s ?? 0));
+  return unique([extreme(1), extreme(-1)] as CellSummary[]);
+}
+
+function chartOf(
+  chosen: ChartedCells,
+  excerpt: Excerpt,
+  frame: Frame,
+  why: string | false = false,
+): Omit<Chart, "id"> {
   const { seconds, watts, width } = frame;
-  const { cell, round, span, shown, isWave } = excerpt;
+  const { cell, round, timeline } = excerpt;
+  const { order, count, wave } = timeline;
   const [streams, power] = [streamRows(excerpt), powerRows(excerpt)];
   const time = (titled: boolean) =>
     quantity("start_s", {
@@ -67,22 +108,28 @@ function chartOf(chosen: ChartedCells, excerpt: Excerpt, frame: Frame): Omit<Cha
   const server = serverRows(excerpt);
   const has = (field: string) => server.some(({ data }) => data[field] !== null);
   const panels = [
-    (x: Spec) => barsView(excerpt, streams, x, chosen.legend.series(cell).color),
+    (x: Spec) => barsView(excerpt, streams, x, chosen.legend.series(cell).color, width),
     (has("running") || has("waiting")) && requestsView,
     has("kv_usage") && kvView,
     power.length > 0 && ((x: Spec) => powerView(x, watts)),
   ].filter((panel) => panel !== false);
   const views = panels.map((panel, at) => panel(time(at === panels.length - 1)));
-  const part = `${numeral(shown.length)} of ${numeral(span.rows.length)} streams`;
+  const shown = unique(round.streams.flatMap(({ bar }) => bar?.row ?? [])).length;
+  const part = `${numeral(shown)} of ${numeral(count)} ${order === "session" ? "sessions" : "streams"}`;
   return {
     title: `One round of ${chosen.legend.name(cell)}`,
     notes: [
-      `${capitalized(chosen.workload(cell.summary))}${round.repeat === null ? "" : `, repeat ${round.repeat}`}.`,
-      round.spans.length > 1 &&
-        (span === round.spans[0] ? "Its first wave." : "Its first wave with a stall."),
-      streams.some(({ data }) => data.kind === "stalled") && "Chosen among the rounds with a stall.",
-      `A bar a stream, in order of ${isWave ? `first ${cell.speech ? "audio" : "token"}` : "sending"}.`,
-      shown.length < span.rows.length && (isWave ? `${part}, at even steps.` : `The first ${part}.`),
+      `${capitalized(chosen.workload(cell))}${round.repeat === null ? "" : `, repeat ${round.repeat}`}.`,
+      wave !== null && (wave === 0 ? "Its first wave." : "Its first wave with a stall."),
+      why,
+      order === "session"
+        ? "A row a session. Prefill lasts until the first token, so it holds any queue."
+        : `A bar a stream, in order of ${cell.speech ? order.replace("token", "audio") : order}.`,
+      order === "session" &&
+        cell.cache_misses === null &&
+        "Cache misses are unknown: there is no count of cached tokens.",
+      shown < count && (order === "first token" ? `${part}, at even steps.` : `The first ${part}.`),
+      timeline.isThinned && "Only some readings are drawn, at even steps, so a brief peak may not show.",
       has("running") && "Requests, by the server's samples: solid are running, dotted are waiting.",
       power.some(({ data }) => data.limit_w !== null) && "Dashed: the power limit.",
     ],
@@ -92,11 +139,12 @@ function chartOf(chosen: ChartedCells, excerpt: Excerpt, frame: Frame): Omit<Cha
   };
 }
 
-function barsView({ shown }: Excerpt, rows: ChartRow[], x: Spec, decoding: string): Spec {
+function barsView({ timeline }: Excerpt, rows: ChartRow[], x: Spec, decoding: string, width: number): Spec {
   const colors = Object.entries({
-    waiting: WAITING,
+    waiting: timeline.order === "session" ? "#8c959f" : PALE,
     decoding,
     synthesizing: decoding,
+    ...OF_SESSIONS,
     stalled: INK,
     failed: ALARM,
   }).filter(([kind]) => rows.some(({ data }) => data.kind === kind));
@@ -104,15 +152,25 @@ function barsView({ shown }: Excerpt, rows: ChartRow[], x: Spec, decoding: strin
     field: "kind",
     type: "nominal",
     scale: { domain: colors.map(([kind]) => kind), range: colors.map(([, shade]) => shade) },
-    legend: { title: null, symbolType: "square" },
+    legend: {
+      title: null,
+      symbolType: "square",
+      columns: timeline.order === "session" && width < 500 ? 2 : undefined,
+    },
   };
-  const every = 2 ** Math.max(0, Math.ceil(Math.log2(shown.length / 16)));
-  const ticks = shown.map((_, index) => index + 1).filter((place) => place % every === 0);
+  const places = unique(rows.map(({ look }) => look.place as number));
+  const every = 2 ** Math.max(0, Math.ceil(Math.log2(places.length / 16)));
   const y = {
     field: "place",
     type: "ordinal",
-    scale: { paddingInner: shown.length > 64 ? 0.1 : 0.25, paddingOuter: 0.2 },
-    axis: { title: "Stream", values: ticks, ticks: false, domain: false, labelPadding: 6 },
+    scale: { paddingInner: places.length > 64 ? 0.1 : 0.25, paddingOuter: 0.2 },
+    axis: {
+      title: timeline.order === "session" ? "Session" : "Stream",
+      values: places.filter((place) => place % every === 0),
+      ticks: false,
+      domain: false,
+      labelPadding: 6,
+    },
   };
   const cross = {
     transform: [{ filter: { field: "kind", equal: "failed" } }],
@@ -121,7 +179,7 @@ function barsView({ shown }: Excerpt, rows: ChartRow[], x: Spec, decoding: strin
   };
   return {
     transform: [{ filter: "datum.place" }],
-    height: Math.min(340, 40 + 16 * shown.length),
+    height: Math.min(340, 40 + 16 * places.length),
     encoding: { y, ...TIP },
     layer: [{ mark: "bar", encoding: { x, x2: { field: "end_s" }, color } }, cross],
   };
@@ -175,125 +233,112 @@ function powerView(x: Spec, watts: number): Spec {
   };
 }
 
-/** The part of a cell that a timeline shows. */
-interface Excerpt {
-  cell: JudgedCell;
-  round: MeasuredRound;
-  span: Span;
-  isWave: boolean;
-  /** The streams that get a bar, from the top down. */
-  shown: number[];
-  seconds: number;
-}
-
-/** The round of median length; of several waves, its first. Those with a stall come before the others. */
-function excerptOf(cell: JudgedCell): Excerpt {
-  const { t_send, t_first_token } = cell.table.numbers;
-  const byLength = cell.rounds.filter(({ seconds }) => seconds > 0).sort((a, b) => a.seconds - b.seconds);
-  const hasStall = ({ rows }: { rows: number[] }) => rows.some((row) => cell.chunks?.stalls.has(row));
-  const rounds = byLength.some(hasStall) ? byLength.filter(hasStall) : byLength;
-  const round = rounds[Math.floor(rounds.length / 2)] as MeasuredRound;
-  const span = round.spans.find(hasStall) ?? (round.spans.find(({ start, end }) => end > start) as Span);
-  const isWave = isInWaves(cell.settings) && cell.settings.rate === null;
-  const placeOf = isWave
-    ? (row: number) => known(t_first_token.at(row)) ?? cell.table.endOf(row)
-    : t_send.read;
-  const rows = span.rows
-    .filter((row) => !Number.isNaN(t_send.at(row)))
-    .sort((a, b) => placeOf(a) - placeOf(b));
-  const shown = isWave ? thinned(rows, MAX_BARS) : rows.slice(0, MAX_BARS);
-  return { cell, round, span, isWave, shown, seconds: Math.max(...shown.map(cell.table.endOf)) - span.start };
-}
-
-/** At most `count` items at even steps, with the first and the last. */
-function thinned<Item>(items: Item[], count: number): Item[] {
-  if (items.length <= count) return items;
-  const step = (items.length - 1) / (count - 1);
-  return Array.from({ length: count }, (_, index) => items[Math.round(index * step)] as Item);
-}
-
 const identity = ({ cell, round }: Excerpt) => ({
   ...cellRef(cell),
   simulated: cell.simulated,
   repeat: round.repeat,
 });
 
-/** A stream's rows: its wait, its decoding or failure, and over that its stalls. */
+type Phase = [kind: string, from: number, to: number];
+type Drawn = StreamDetail & { bar: Bar };
+
+/** A stream's wait, its decoding or failure, and over that its stalls. */
+function phasesOf(
+  { cell, timeline }: Excerpt,
+  { fields, bar: { sent, first, end, stalls = [] } }: Drawn,
+): Phase[] {
+  const [wait, decode] =
+    timeline.order === "session"
+      ? [fields.cache_miss_cause && cell.cache_misses ? "prefill after a cache miss" : "prefill", "decode"]
+      : ["waiting", cell.speech ? "synthesizing" : "decoding"];
+  // A reply that came in one piece shows no prefill of its own.
+  const phases: Phase[] = [
+    [timeline.order === "session" && fields.ttft_ms === undefined ? "waiting" : wait, sent, first ?? end],
+  ];
+  if (fields.error_kind) phases.push(["failed", first ?? end, end]);
+  else if (first !== null && end > first) phases.push([decode, first, end]);
+  return [...phases, ...stalls.map((stall): Phase => ["stalled", ...stall])];
+}
+
+function tipOf({ cell, timeline }: Excerpt, { fields, bar }: Drawn): string[] {
+  const told = (name: keyof StreamFields, say: (text: string) => string, show = figure) =>
+    typeof fields[name] === "number" ? [say(show(fields[name]))] : [];
+  return [
+    ...(timeline.order === "session"
+      ? [
+          ...told("turn", (turn) => `Session ${bar.row}, turn ${turn}`, numeral),
+          ...told("prompt_tokens", (count) => `${count} prompt tokens`, numeral),
+        ]
+      : told("stream_index", (index) => `Stream ${index}`, numeral)),
+    ...(fields.error_kind ? [`failed: ${fields.error_kind}`] : []),
+    ...(fields.cache_miss_cause && cell.cache_misses
+      ? told(
+          "cache_missed_tokens",
+          (count) => `the cache missed ${count} (${fields.cache_miss_cause})`,
+          numeral,
+        )
+      : []),
+    ...told("ttft_ms", (ms) => `first ${cell.speech ? "audio" : "token"} after ${ms} ms`),
+    ...told("completion_tokens", (count) => `${count} tokens`, numeral),
+    ...told("decode_tok_s", (speed) => `${speed} tok/s`),
+    ...told("audio_seconds", (seconds) => `${seconds} s of audio`),
+    ...told("rtf", (rtf) => `rtf ${rtf}`),
+    ...told("underruns", (count) => `underruns: ${count}`, numeral),
+  ];
+}
+
 function streamRows(excerpt: Excerpt): ChartRow[] {
-  const { cell, span, shown } = excerpt;
-  const { table } = cell;
-  return shown.flatMap((row, place) => {
-    const value = (name: keyof typeof table.numbers) => known(table.numbers[name].at(row));
-    const [sent, end] = [value("t_send") as number, table.endOf(row)];
-    const first = value("t_first_token");
-    const phases: [string, number, number][] = [["waiting", sent, first ?? end]];
-    if (!table.isOk(row)) phases.push(["failed", first ?? end, end]);
-    else if (first !== null && end > first)
-      phases.push([cell.speech ? "synthesizing" : "decoding", first, end]);
-    for (const [from, to] of thinned(cell.chunks?.stalls.get(row) ?? [], MAX_STALLS_A_BAR))
-      phases.push(["stalled", sent + from / 1000, sent + to / 1000]);
-    const told = (name: Parameters<typeof value>[0], say: (text: string) => string, show = figure) =>
-      value(name) === null ? [] : [say(show(value(name) as number))];
-    const tip = [
-      ...told("stream_index", (index) => `Stream ${index}`, numeral),
-      ...(table.isOk(row) ? [] : [`failed: ${table.errorKind.at(row)}`]),
-      ...told("ttft_ms", (ms) => `first ${cell.speech ? "audio" : "token"} after ${ms} ms`),
-      ...told("completion_tokens", (count) => `${count} tokens`, numeral),
-      ...told("decode_tok_s", (speed) => `${speed} tok/s`),
-      ...told("audio_seconds", (seconds) => `${seconds} s of audio`),
-      ...told("rtf", (rtf) => `rtf ${rtf}`),
-      ...told("underruns", (count) => `underruns: ${count}`, numeral),
-    ];
-    const stream = { ...identity(excerpt), stream_index: value("stream_index") };
-    return phases.map(([kind, from, to]) => ({
-      data: { kind, ...stream, start_s: from - span.start, end_s: to - span.start },
-      look: { place: place + 1 },
-      tip: kind === "stalled" ? [...tip, `stalled for ${figure(1000 * (to - from))} ms`] : tip,
-    }));
-  });
-}
-
-/** The samples of the server's metrics page. */
-function serverRows(excerpt: Excerpt): ChartRow[] {
-  const { cell, round, span, seconds } = excerpt;
-  const { t, requests_running, requests_waiting, kv_usage } = cell.samples.numbers;
-  const inside = (pagedRounds(cell).includes(round) ? samplesIn(cell, round, PAGE_ID) : []).filter(
-    (row) => t.at(row) >= span.start && t.at(row) <= span.start + seconds,
-  );
-  return thinned(inside.length > 1 ? inside : [], MAX_READINGS).map((row) => {
-    const start_s = t.at(row) - span.start;
-    const [running = null, waiting = null, kv = null] = [requests_running, requests_waiting, kv_usage].map(
-      (column) => known(column.at(row)),
-    );
-    return {
-      data: { kind: "server", ...identity(excerpt), start_s, running, waiting, kv_usage: kv },
-      look: {},
-      tip: [
-        ...(running === null ? [] : [`${numeral(running)} running`]),
-        ...(waiting === null ? [] : [`${numeral(waiting)} waiting`]),
-        ...(kv === null ? [] : [`KV cache ${percent(kv)} full`]),
-        `at ${figure(start_s)} s`,
-      ],
-    };
-  });
-}
-
-/** The readings of the round's meter, or of each of its GPUs. One that failed leaves a gap in the trace. */
-function powerRows(excerpt: Excerpt): ChartRow[] {
-  const { cell, round, span, seconds } = excerpt;
-  const { t, power_w, enforced_limit_w, power_limit_w } = cell.samples.numbers;
-  return meteredIn(cell, round).flatMap(({ uuid, lagged, sensor }) => {
-    const startOf = (row: number) => t.at(row) - sensor.lag_ms / 1000 - span.start;
-    const inside = lagged.filter((row) => startOf(row) >= 0 && startOf(row) <= seconds);
-    if (!inside.some((row) => Number.isFinite(power_w.at(row)))) return [];
-    return thinned(inside, Math.max(20, Math.floor(MAX_READINGS / metersOf(round).length))).map((row) => {
-      const [start_s, watts] = [startOf(row), known(power_w.at(row))];
-      const limit_w = known(enforced_limit_w.at(row) || power_limit_w.at(row));
-      return {
-        data: { kind: "power", ...identity(excerpt), start_s, gpu_uuid: uuid, power_w: watts, limit_w },
-        look: { gpu: metersOf(round).indexOf(uuid) },
-        tip: [watts === null ? "No reading" : `${figure(watts)} W`, `at ${figure(start_s)} s`],
-      };
+  const drawn = excerpt.round.streams.filter((stream): stream is Drawn => !!stream.bar);
+  const inOrder = drawn.sort((a, b) => a.bar.row - b.bar.row || a.bar.sent - b.bar.sent);
+  return groupBy(inOrder, ({ bar }) => bar.row).flatMap((streams) => {
+    // An agent's requests may overlap. Each then takes a lane under its session's row, and this is when each lane is free.
+    const lanes: number[] = [];
+    return streams.flatMap((stream) => {
+      const { fields, bar } = stream;
+      const pause: Phase[] =
+        lanes.length > 0 && bar.sent > Math.max(...lanes) ? [["pause", Math.max(...lanes), bar.sent]] : [];
+      const lane = [...lanes, 0].findIndex((free) => free <= Math.max(0, bar.sent));
+      lanes[lane] = bar.end;
+      const tip = tipOf(excerpt, stream);
+      const own = excerpt.timeline.order === "session" && { session: bar.row, turn: fields.turn };
+      return [...pause, ...phasesOf(excerpt, stream)].map(([kind, start_s, end_s]) => ({
+        data: {
+          kind,
+          ...identity(excerpt),
+          stream_index: fields.stream_index ?? null,
+          ...own,
+          start_s,
+          end_s,
+        },
+        look: { place: bar.row + lane / 1000, round: excerpt.at, stream: stream.place },
+        tip:
+          kind === "pause"
+            ? [`A pause of ${figure(end_s - start_s)} s`, `before turn ${fields.turn}`]
+            : kind === "stalled"
+              ? [...tip, `stalled for ${figure(1000 * (end_s - start_s))} ms`]
+              : tip,
+      }));
     });
   });
 }
+
+const serverRows = (excerpt: Excerpt): ChartRow[] =>
+  excerpt.timeline.server.map(([start_s, running, waiting, kv_usage]) => ({
+    data: { kind: "server", ...identity(excerpt), start_s, running, waiting, kv_usage },
+    look: { round: excerpt.at },
+    tip: [
+      ...(running === null ? [] : [`${numeral(running)} running`]),
+      ...(waiting === null ? [] : [`${numeral(waiting)} waiting`]),
+      ...(kv_usage === null ? [] : [`KV cache ${percent(kv_usage)} full`]),
+      `at ${figure(start_s)} s`,
+    ],
+  }));
+
+const powerRows = (excerpt: Excerpt): ChartRow[] =>
+  excerpt.timeline.power.flatMap(({ uuid, readings }, gpu) =>
+    readings.map(([start_s, power_w, limit_w]) => ({
+      data: { kind: "power", ...identity(excerpt), start_s, gpu_uuid: uuid, power_w, limit_w },
+      look: { gpu, round: excerpt.at },
+      tip: [power_w === null ? "No reading" : `${figure(power_w)} W`, `at ${figure(start_s)} s`],
+    })),
+  );
