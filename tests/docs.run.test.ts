@@ -1,0 +1,90 @@
+import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { execa } from "execa";
+import { expect, test } from "vitest";
+import { parse, stringify } from "yaml";
+import { freePort } from "../lib/host/ports.js";
+import { dryRun, status } from "../lib/index.js";
+import { PAGES, setUp, withOutputs } from "../scripts/outputs.js";
+import { BIN, ROOT, tempFolder } from "./helpers/cli.js";
+import { simulator } from "./helpers/runs.js";
+
+const read = (page) => readFileSync(join(ROOT, page), "utf8");
+const blocksIn = (page, language) =>
+  [...read(page).matchAll(new RegExp(`^\`\`\`${language}\\b.*\\n([^]*?)^\`\`\``, "gm"))].map(
+    ([, code]) => code,
+  );
+
+/** A clone with the runs and files that the docs name. */
+function clone() {
+  const cwd = tempFolder();
+  setUp(cwd);
+  const write = (name, text) => writeFileSync(join(cwd, name), text);
+  const brief = { repeats: 3, max_repeats: 4, warmup: 0, probe: false, prompt: "Hello", max_tokens: 8 };
+  write("arms.yaml", stringify({ backend: "sim", quantization: ["q4_K_M", "q8_0"], ...brief }));
+  for (const name of ["questions.jsonl", "bfcl.json"]) write(name, '{"question":"Why?"}\n');
+  mkdirSync(join(cwd, "traces"));
+  write("traces/a.jsonl", '{"session_id":"a","round_index":0,"input_tokens_total":99,"output_tokens":9}\n');
+  copyFileSync(join(ROOT, "tests/fixtures/peers/vllm-appended.json"), join(cwd, "vllm-1.json"));
+  return cwd;
+}
+
+test.each(PAGES.filter((page) => /^```(console|\w+ file=)/m.test(read(page))))(
+  "the outputs in %s are today's; if not, run npm run docs",
+  async (page) => expect(read(page)).toBe(await withOutputs(read(page), clone())),
+);
+
+test("each arms file in the docs is planned", async () => {
+  const path = join(clone(), "page.yaml");
+  const rest = { backend: "vllm", model: "m" };
+  for (const code of PAGES.flatMap((page) => blocksIn(page, "yaml"))) {
+    const given = parse(code);
+    writeFileSync(path, stringify({ ...(!given.arms && rest), ...given }));
+    expect((await dryRun(path)).join("\n"), code).toMatch(/^round +1: /m);
+  }
+});
+
+// A run that may name a server that is not ours is only planned, and the servers are stopped once they speak.
+const SHIM = `#!/bin/bash
+case "$*" in
+  "run arms.yaml --out "*) set -- "$@" --no-report ;;
+  run*) set -- "$@" --dry-run ;;
+  init*) rm arms.yaml; set -- "$@" --url "$URL" ;;
+  record* | simulate*)
+    set -- "\${@/127.0.0.1:8080/$URL}"
+    coproc { exec "$NODE" "$BIN" "\${@/#80[09]0/$PORT}" 2>&1; }
+    read -r said <&"$COPROC"; kill "$COPROC_PID"; wait
+    [[ $said == *127.0.0.1:$PORT* ]] || { echo "$said" >&2; exit 1; }; exit ;;
+esac
+exec "$NODE" "$BIN" "$@"
+`;
+
+const scriptsIn = (page) =>
+  [
+    ...blocksIn(page, "sh").filter((code) => /^(nohup )?streambench /m.test(code)),
+    // A kept run must be the one that its command would resume. The other outputs' commands run in the test above.
+    ...blocksIn(page, "console").flatMap((code) => /^\$ (streambench run .*)/.exec(code)?.[1] ?? []),
+  ].map((code) => code.replace(/ &$/gm, "").replace(/ \| jq .*/, ""));
+
+test.each(PAGES.filter((page) => scriptsIn(page).length > 0))("the commands of %s run", async (page) => {
+  const [cwd, { url }] = [clone(), await simulator({ decode_tok_s: 5000 })];
+  mkdirSync(join(cwd, "bin"));
+  writeFileSync(join(cwd, "bin/streambench"), SHIM, { mode: 0o755 });
+  const env = {
+    PATH: `${cwd}/bin:${process.env.PATH}`,
+    NODE: process.execPath,
+    BIN,
+    URL: url,
+    PORT: await freePort(),
+  };
+  for (const script of scriptsIn(page)) {
+    const { exitCode, stderr } = await execa("bash", ["-ec", script], { cwd, env, reject: false });
+    // A gate may find a difference by chance.
+    expect(exitCode, `${script}\n${stderr}`).toBeLessThanOrEqual(Number(script.includes("--fail-on")));
+  }
+});
+
+test("status counts the rounds of a run whose files are compressed", async () => {
+  const { runs } = await status(join(ROOT, "tests/fixtures/manual/quants"));
+  expect(runs).toMatchObject([{ rounds_done: 16, rounds_planned: 16 }]);
+});
