@@ -106,6 +106,10 @@ function shapeAt(schema: z.core.$ZodType | undefined, [step, ...rest]: Path): z.
   return step === undefined ? inner.shape : shapeAt(inner.shape[step], rest);
 }
 
+/** Whether the schema names this key, as it does those of `slo` and not those of `extra_body`. */
+export const isNamedKey = (name: SettingName, path: string[]): boolean =>
+  snakeCase(path.at(-1) ?? "") in shapeAt(SETTINGS[name].schema, path.slice(0, -1).map(snakeCase));
+
 /** Forgives inside a mapping what is forgiven outside: `ready-timeout-s: "60"`. */
 function tidy(schema: z.core.$ZodType | undefined, written: unknown): unknown {
   const inner = unwrap(schema);

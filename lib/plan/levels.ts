@@ -15,7 +15,7 @@ import { record } from "../util/loose.js";
 import { snakeCase, suggest } from "../util/spelling.js";
 import { clip, isRecord } from "../util/text.js";
 import type { SettingValues } from "./cell.js";
-import { checkValue } from "./check-value.js";
+import { checkValue, isNamedKey } from "./check-value.js";
 import type { ArmsSource, Path } from "./source.js";
 
 /** A level without `arms`, with all that it inherits. Settings that sweep hold lists. */
@@ -69,12 +69,20 @@ const SHORT_FORMS: Partial<Record<SettingName, string>> = {
 function withKeys(leaf: Leaf, byKey: [string, unknown][], backends: string[], problems: string[]): Leaf {
   const put = (above: unknown, [key, ...below]: string[], value: unknown): unknown =>
     key === undefined ? value : { ...record(above), [key]: put(record(above)[key], below, value) };
+  const without = (above: unknown, [key = "", ...below]: string[]): unknown => {
+    if (!isRecord(above) || !(key in above)) return above;
+    const { [key]: inner, ...rest } = above;
+    return below.length > 0 ? { ...above, [key]: without(inner, below) } : rest;
+  };
   const changed: SettingValues = {};
   for (const [path, value] of byKey) {
     const [setting = "", ...keys] = path.split(".");
     const name = snakeCase(setting) as SettingName;
     const [now, short] = [changed[name] ?? leaf.values[name], SHORT_FORMS[name]];
-    changed[name] = put(short && now && !isRecord(now) ? { [short]: now } : now, keys, value);
+    const whole = short && now && !isRecord(now) ? { [short]: now } : now;
+    // Under a key of the user's own, null is a value: it takes a default out of a request or an environment.
+    const isCleared = value === null && isNamedKey(name, keys);
+    changed[name] = isCleared ? without(whole ?? null, keys.map(snakeCase)) : put(whole, keys, value);
   }
   for (const [name, written] of Object.entries(changed) as [SettingName, unknown][]) {
     const place = `--set ${name}`;

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { planArguments } from "../../lib/cli/settings-flags.js";
 import { summarize } from "../../lib/index.js";
 import { streambench, tempFolder } from "../helpers/cli.js";
-import { settingsOf } from "../helpers/plans.js";
+import { planOf, settingsOf } from "../helpers/plans.js";
 import { waves, writeFile } from "../helpers/results.js";
 import { simulator, startRun } from "../helpers/runs.js";
 
@@ -76,6 +76,20 @@ test("--set changes one key in every arm, and keeps the others", () => {
   expect(withSets(`${SERVED}search: rate\nslo: {ttft_ms: 5}`, "search.to=50")[0].search).toMatchObject({
     over: "rate",
     to: 50,
+  });
+});
+
+test("--set with null clears one key, and is itself the value of a key of the user's own", () => {
+  const config = "backend: sim\nslo: {ttft_ms: 5, total_s: 9}\nsim: {slots: 2, gpu: {limit_w: 300}}";
+  const sets = ["slo.ttft-ms=null", "sim.gpu.limit_w=null", "price.per_kwh=null", "extra_body.seed=null"];
+  const { overrides } = planArguments({ _: [], set: sets });
+  const { slo, cells } = planOf(config, overrides);
+  const { sim, price, extra_body } = cells[0].settings;
+  expect({ slo, sim, price, extra_body }).toEqual({
+    slo: { total_s: 9 },
+    sim: { slots: 2, gpu: {} },
+    price: null,
+    extra_body: { seed: null },
   });
 });
 
