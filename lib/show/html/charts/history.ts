@@ -56,6 +56,8 @@ function chartOf(chosen: ChartedCells, rows: CurveRow[], metric: ChartedMetric):
       labelAngle: -90,
       labelOverlap: true,
       labelLimit: 220,
+      // Vega puts the title no further out than this.
+      maxExtent: 240,
     },
   };
   const y = valueAxis(axisTitle(metric), [], "free", height);
