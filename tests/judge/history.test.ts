@@ -3,8 +3,8 @@ import { expect, test } from "vitest";
 import { compare, formatComparison, formatSummary, report, summarize } from "../../lib/index.js";
 import { seededRandom } from "../../lib/util/random.js";
 import { tempFolder } from "../helpers/cli.js";
-import { drifting, judgeHistory, stepping, weeklyRuns } from "../helpers/history.js";
-import { armRecord, failure, runFile, writeRun } from "../helpers/results.js";
+import { dateOf, drifting, judgeHistory, stepping, weeklyRuns } from "../helpers/history.js";
+import { armRecord, failure, roundLines, runFile, waves, writeRun } from "../helpers/results.js";
 
 const calm = (paces) => weeklyRuns(seededRandom("history"), paces, 0.005);
 const inSpeed = ({ changes }) => changes.filter(({ figure }) => figure === "decode_tok_s");
@@ -105,4 +105,23 @@ test("a cell that only the new run has is not held against itself", async () => 
     lines.map((line) => ({ ...line, run_id: "new", cell: "other", round_id: `new ${line.round_id}` }));
   const latest = writeRun({ streams: moved(streams), rounds: moved(rounds) }, join(folder, "new"));
   expect((await compare(folder, latest)).regressions).toBe(1);
+});
+
+test("the report opens with the figure that changed, and does not count runs as arms", async () => {
+  const probe = { purpose: "probe", prompt_sha256: "a".repeat(64), text_sha256: "b".repeat(64) };
+  const folder = tempFolder();
+  for (const [week, ttft] of [10, 10, 10, 15, 15].entries()) {
+    const run_id = `run-${week}`;
+    const streams = waves({ run_id, ttft, at: 1e6 * week });
+    const rounds = roundLines(streams, () => ({ started_at: dateOf(week) }));
+    const warmup = streams.slice(0, 2).map((line) => ({ ...line, ...probe }));
+    writeRun(
+      { streams, rounds, warmup, run: runFile({ run_id, arms: [armRecord("a")] }) },
+      join(folder, run_id),
+    );
+  }
+  expect((await report(folder)).figures[0].id).toBe("ttft_ms-over-time");
+  expect(formatSummary(await summarize(folder), "md")).toContain(
+    "All runs gave the same text to the probe prompt",
+  );
 });

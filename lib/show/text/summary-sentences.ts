@@ -154,8 +154,9 @@ function agreementSentences(
   const sentences: string[] = [];
   if (groups.length === 1 && groups[0]) {
     const [group] = groups;
-    const who =
-      varying.length === 0 && group.length > 1 ? `All ${numeral(group.length)} arms` : labels.arms(group);
+    const isRepeated = unique(group.map(({ arm }) => arm)).length < group.length;
+    const all = isRepeated ? "All runs" : `All ${numeral(group.length)} arms`;
+    const who = varying.length === 0 && group.length > 1 ? all : labels.arms(group);
     const steady = group.every((arm) => arm.agrees_with_itself);
     if (steady || group.length > 1)
       sentences.push(`${who} gave the same ${output} to ${prompts}${steady ? " every time" : ""}.`);

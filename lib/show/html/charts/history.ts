@@ -13,14 +13,16 @@ import { inPanels, panelGrid, panelsOf } from "./panels.js";
 
 const COLOR = "#0072b2";
 
-/** Each figure from run to run, with a panel for each cell. Those that changed come first. */
+/** Each figure from run to run, with a panel for each cell. The figures and cells that changed come first. */
 export function historyCharts(chosen: ChartedCells): Chart[] {
-  return CHARTED_METRICS.flatMap((metric) => {
-    const hasChanged = ({ changes }: History) =>
-      Number(changes.some(({ figure }) => figure === metric.headline));
-    const all = chosen.summary.histories
+  const { histories } = chosen.summary;
+  const changed = (among: History[], { headline }: ChartedMetric): number =>
+    Number(among.some(({ changes }) => changes.some(({ figure }) => figure === headline)));
+  const metrics = CHARTED_METRICS.toSorted((a, b) => changed(histories, b) - changed(histories, a));
+  return metrics.flatMap((metric) => {
+    const all = histories
       .filter(({ levels }) => metric.headline && levels[metric.headline])
-      .sort((a, b) => hasChanged(b) - hasChanged(a));
+      .sort((a, b) => changed([b], metric) - changed([a], metric));
     const rows = withBarsCut(all.flatMap((history) => rowsOf(chosen, history, metric)));
     return rows.length > 0 ? chartOf(chosen, rows, metric) : [];
   });
