@@ -36,11 +36,15 @@ export async function perplexityKl(lines, models, quantizations, folder) {
     "--kl-divergence-base",
     join(folder, "f16.logits"),
   ];
-  const runOn = (name, ...args) =>
-    execa(program, ["-m", join(models, `${name}.gguf`), ...common, ...args], { all: true });
+  const runOn = (name, ...args) => execa(program, ["-m", join(models, `${name}.gguf`), ...common, ...args]);
   await runOn("f16");
   const means = {};
-  for (const name of quantizations)
-    means[name] = Number(/Mean +KLD: +(\S+)/.exec((await runOn(name, "--kl-divergence")).all)[1]);
+  for (const name of quantizations) {
+    // It does not flush its log at exit, so its closing summary can be lost. Each chunk's row has the mean so far.
+    const { stdout, stderr } = await runOn(name, "--kl-divergence");
+    const rows = [...stdout.matchAll(/^ *\d+(?: +\S+ ± +\S+){2} +(\S+) ±/gm)];
+    if (rows.length === 0) throw new Error(`llama-perplexity gave no KL divergence:\n${stderr}`);
+    means[name] = Number(rows.at(-1)[1]);
+  }
   return means;
 }
