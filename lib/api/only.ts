@@ -43,6 +43,7 @@ export function withOnly(run: Run, only: string | string[], baseline?: string): 
   const chosen = withWholeSearches([...matched, ...ofBaseline], searches);
   const cells = run.cells.filter((cell) => chosen.has(keyOfCell(cell)));
   const files = new Map(run.files.map((file) => [file, fileWithOnly(file, chosen)]));
+  const runIds = new Set([...files.values()].flatMap((file) => (file.arms.length > 0 ? file.run_id : [])));
   const arms = new Set(cells.map(keyOfArm));
   // Short rounds make no cell of a summary, so they are not counted as left out.
   const short = shortProbeKeys(searches);
@@ -50,9 +51,7 @@ export function withOnly(run: Run, only: string | string[], baseline?: string): 
     ...run,
     cells,
     // A shard with nothing chosen is still there.
-    files: [...files.values()].filter(({ run_id }) =>
-      [...files.values()].some((file) => file.run_id === run_id && file.arms.length > 0),
-    ),
+    files: [...files.values()].filter(({ run_id }) => runIds.has(run_id)),
     live: new Set([...run.live].flatMap((file) => files.get(file) ?? [])),
     probes: run.probes.filter((line) => arms.has(keyOfArm(line))),
     choice: {

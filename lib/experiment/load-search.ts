@@ -12,6 +12,8 @@ type Bounds = Pick<SearchRecord, "over" | "from" | "to" | "repeats" | "max_repea
 type Step = Omit<Decision, "rounds"> & { level: number };
 /** The lower end of the answer, or the upper one. */
 type Side = -1 | 1;
+/** The load that needs another round at each end; null where that end stands. */
+type Ends = [lower: number | null, upper: number | null];
 
 /** Loads closer than this are not told apart: at a sharp edge, and while it is still being looked for. */
 const [RESOLUTION, ROUGH_RESOLUTION] = [1.04, 1.5];
@@ -65,16 +67,17 @@ export function decideLoad(
     }
   }
   const edge = edgeOf(loads, start);
+  const sharp = isSharp(search, edge);
   // Past a gross miss the curve has nothing to go by, and its rounds are the slowest.
-  const resolution = isSharp(search, edge)
-    ? RESOLUTION
-    : edge.above?.tests.all?.isGrossMiss && ROUGH_RESOLUTION;
+  const resolution = sharp ? RESOLUTION : edge.above?.tests.all?.isGrossMiss && ROUGH_RESOLUTION;
   const step =
     mayExplore &&
     (bearOut(loads) ??
       (start ? null : bracket(search, loads)) ??
       (resolution ? narrow(search, edge, resolution, start) : null));
-  return step ? ask(step) : confirm(search, loads, edge, left, random);
+  if (step) return ask(step);
+  const ends: Ends = sharp ? sharpEnds(search, edge) : [endOf(search, edge, -1), endOf(search, edge, 1)];
+  return confirm(search, loads, edge, ends, left, random);
 }
 
 const at = (loads: Load[], level: number): Load | undefined => loads.find((load) => load.level === level);
@@ -159,10 +162,14 @@ function isSharp({ over }: Bounds, { below, above, loads }: Edge): boolean {
 }
 
 /** A round for each end that does not stand yet. The edge is placed anew after them, so a bad choice is soon left. */
-function confirm(search: SearchRecord, loads: Load[], edge: Edge, left: number, random: Random): Decision {
-  const [lower, upper] = isSharp(search, edge)
-    ? sharpEnds(search, edge)
-    : [endOf(search, edge, -1), endOf(search, edge, 1)];
+function confirm(
+  search: SearchRecord,
+  loads: Load[],
+  edge: Edge,
+  [lower, upper]: Ends,
+  left: number,
+  random: Random,
+): Decision {
   // A pass counts in the answer, so one that may be luck is never left as it is.
   const lucky = loads.findLast((load) => confirmedOutcome(load) === "pass" && isOpen(search, load, -1));
   const failed = loads.find((load) => confirmedOutcome(load) === "fail");
@@ -203,7 +210,7 @@ function isOpen(search: SearchRecord, load: Load, side: Side): boolean {
 }
 
 /** The loads next to a sharp edge, where they need more rounds. */
-function sharpEnds(search: SearchRecord, edge: Edge): [lower: number | null, upper: number | null] {
+function sharpEnds(search: SearchRecord, edge: Edge): Ends {
   const { below, above } = edge;
   const next = (load: Load | undefined, side: Side): number | null => {
     // A load that meets the SLO with a few misses may take any number of rounds to show it.

@@ -115,14 +115,15 @@ export class Search implements Question {
     const asked = groupBy(
       this.decisions.flatMap((decision) => decision.rounds),
       ({ level, short }) => keyOf(level, short),
-    );
-    const cells = asked.map(([{ level, short }]) => this.cellAt(level, short));
-    const probes = asked.map(([{ level, short }]) => {
-      const { key, settings } = this.cellAt(level, short);
-      return { level, arm: settings.arm, cell: key, short };
-    });
+    ).map(([{ level, short }]) => ({ level, short, cell: this.cellAt(level, short) }));
+    const probes = asked.map(({ level, short, cell }) => ({
+      level,
+      arm: cell.settings.arm,
+      cell: cell.key,
+      short,
+    }));
     this.record = { ...(this.record as SearchRecord), probes, decisions: this.decisions };
-    const owed = cells.map((cell) => ({
+    const owed = asked.map(({ cell }) => ({
       cell,
       repeats: this.isFatal(cell)
         ? countOf(store.rounds, (line) => line.arm === cell.settings.arm && line.cell === cell.key)

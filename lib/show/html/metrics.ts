@@ -12,6 +12,7 @@ import {
   namesWhere,
 } from "../../figures/table.js";
 import type { CellSummary } from "../../judge/cell.js";
+import type { CellRef } from "../../read/run.js";
 import { unique } from "../../util/collections.js";
 import { capitalized, figure } from "../../util/words.js";
 import type { CellComparison } from "../comparison.js";
@@ -76,6 +77,13 @@ export const FRONTIERS = [
     AGAINST_LOAD.filter(({ distribution }) => distribution),
   ),
 ];
+
+/** The candidate's cell in the summary. Of several runs, the first stands for all. */
+export const candidateOf = ({ arm, cell, candidate }: CellComparison): CellRef => ({
+  run_id: candidate.run_ids[0] ?? null,
+  arm,
+  cell,
+});
 
 export const comparedIn = (cell: CellComparison, { headline, speech }: ChartedMetric) =>
   headline && speech === cell.speech ? cell.metrics[headline] : null;

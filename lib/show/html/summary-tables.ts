@@ -9,7 +9,7 @@ import type { Grid, GridColumn, GridRow } from "../text/grid.js";
 import { summaryGrids } from "../text/summary-grids.js";
 import { legend } from "../text/summary-sentences.js";
 import { html, type Markup } from "./markup.js";
-import { CHARTED_METRICS, comparedIn } from "./metrics.js";
+import { CHARTED_METRICS, candidateOf, comparedIn } from "./metrics.js";
 import { type Table, table } from "./table.js";
 
 /** The tables that `summarize` prints. */
@@ -54,7 +54,7 @@ export function comparisonTable({ cells }: Comparison, summary: Summary): Markup
     );
     const name = cellTitle(cell);
     return {
-      cell: { ...cell, run_id: cell.candidate.run_ids[0] ?? null },
+      cell: candidateOf(cell),
       texts: [name, `${cell.candidate.ok}/${cell.candidate.streams}`, ...figures, others.join(", ") || "-"],
     };
   });

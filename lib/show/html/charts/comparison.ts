@@ -7,7 +7,7 @@ import { capitalized, numeral, ratioText } from "../../../util/words.js";
 import type { CellComparison, Comparison } from "../../comparison.js";
 import { intervalText } from "../../text/comparison-sentences.js";
 import type { ChartedCells } from "../charted-cells.js";
-import { CHARTED_METRICS, type ChartedMetric, comparedIn, withUnit } from "../metrics.js";
+import { CHARTED_METRICS, type ChartedMetric, candidateOf, comparedIn, withUnit } from "../metrics.js";
 import { logarithmic, quantity, rowAxis, seriesChannel, spansOver } from "./channels.js";
 import { type Chart, type ChartRow, daggers, FAINT, failureNote, MUTED, type Spec, TIP } from "./chart.js";
 import { inNumericOrder, panelGrid } from "./panels.js";
@@ -29,7 +29,7 @@ interface Entry {
 /** Ratios to the baseline with their intervals. Many cells get a chart for each workload. */
 export function comparisonCharts(chosen: ChartedCells, comparison: Comparison): Chart[] {
   const entries = comparison.cells.flatMap((compared): Entry[] => {
-    const cell = chosen.find({ ...compared, run_id: compared.candidate.run_ids[0] ?? null });
+    const cell = chosen.find(candidateOf(compared));
     return cell && Object.values(compared.metrics).some(Boolean) ? [{ compared, cell }] : [];
   });
   if (entries.length === 0) return [];
