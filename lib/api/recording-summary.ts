@@ -93,14 +93,17 @@ function ceilingSentence(all: LinkedRequest[]): string {
   const requests = counted.length > 0 ? counted : all;
   const shareOf = (read: (request: LinkedRequest) => number): string =>
     percent(sumOf(requests, read) / sumOf(requests, ({ tokens }) => tokens));
-  const ceiling = shareOf(({ shared }) => shared);
-  const withReplies = shareOf(
-    ({ shared, recurrence: own }) => shared + (own?.changed === 0 && !own.isReplyChanged ? own.reply : 0),
-  );
+  const keptReply = ({ recurrence: own }: LinkedRequest): number =>
+    own?.changed === 0 && !own.isReplyChanged ? own.reply : 0;
+  // Hashes place a change only to the block, and a perfect cache would have served whatever this one did.
+  const sharedBy = (request: LinkedRequest): number =>
+    Math.max(request.shared, (request.line.cached_tokens ?? 0) - keptReply(request));
+  const ceiling = shareOf(sharedBy);
+  const withReplies = shareOf((request) => sharedBy(request) + keptReply(request));
   const sentence = `The cache's ceiling is ${ceiling} of the prompt tokens${withReplies === ceiling ? "" : `, or ${withReplies} with the replies that came back`}.`;
   if (!countsCached(requests.map(({ line }) => line))) return sentence;
   const wasWarm = 2 * Number(all[0]?.line.cached_tokens) > Number(all[0]?.tokens);
-  return `${sentence} The server served ${shareOf(({ line }) => line.cached_tokens ?? 0)}${wasWarm ? ", as it held some from before the recording" : ""}.`;
+  return `${sentence} The server served ${shareOf(({ line }) => line.cached_tokens ?? 0)}${wasWarm ? ", and held some of that from before the recording" : ""}.`;
 }
 
 /** What a recording holds, in lines for a person. */

@@ -229,5 +229,5 @@ test("a stream that was cancelled is in neither share", async () => {
   const reader = (await post(url + CHAT)).body.getReader();
   await reader.read();
   await reader.cancel();
-  expect((await stop()).stdout).toContain("ceiling is 0% of the prompt tokens. The server served 40%.");
+  expect((await stop()).stdout).toContain("ceiling is 40% of the prompt tokens. The server served 40%.");
 });

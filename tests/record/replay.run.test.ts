@@ -48,6 +48,15 @@ test.for([
   expect(findings.map(({ code }) => code)).not.toContain("prefix_cache");
 });
 
+test("the ceiling is never under what the cache served, as where a change lies deep inside a block", async () => {
+  let turn = 0;
+  const edit = ([system, ...rest]) => [{ ...system, content: `${system.content} ${turn++}` }, ...rest];
+  const { said } = await recorded({}, { system: "a ".repeat(250), edit });
+  const [, ceiling, served] = /ceiling is ([\d.]+)%.* served ([\d.]+)%\./.exec(said);
+  expect(Number(served)).toBeGreaterThan(10);
+  expect(ceiling).toBe(served);
+});
+
 const rewritten = (messages) =>
   messages.map((each) => (each.role === "assistant" ? { ...each, content: `So: ${each.content}` } : each));
 const withNote = (messages) => messages.toSpliced(1, 1, withTimeStamp(messages.slice(1))[0]);
