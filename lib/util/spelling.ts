@@ -27,7 +27,8 @@ export function nearSpelling(word: string, valid: readonly string[]): string | u
   // Two letters that changed places are one slip, but count as two edits.
   const isSwap = nearest && [...word].sort().join() === [...nearest].sort().join();
   const most = word.length > 5 || isSwap ? Math.max(2, word.length / 4) : 1;
-  if (nearest && distance(word, nearest) <= most) return nearest;
+  // Any letter is one edit from any other.
+  if (nearest && distance(word, nearest) <= Math.min(most, word.length - 1)) return nearest;
   return valid.find((name) => word.length > 2 && name.startsWith(word));
 }
 

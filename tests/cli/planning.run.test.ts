@@ -42,6 +42,7 @@ test("failed streams make the exit code 1, and stand beside the figures", async 
 
 test.each([
   ["run", /Give an arms file, or flags/],
+  ["run --backend sim -q", /Unknown flag --q. --help lists the flags/],
   ["run --backend sim --concurency 4", /Unknown flag --concurency. Did you mean --concurrency\?/],
   ["run --backend sim --concurrency 1 4", /4: cannot read the arms file/],
   ["run --backend sim --concurrency 99999999", /from 1 to 640,000/],
