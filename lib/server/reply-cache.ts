@@ -18,8 +18,8 @@ export async function refuseReplyCache(client: Client): Promise<void> {
     const isSame = again.ok && again.audio_sha256 === first.audio_sha256;
     return !!isSame && repeated < Math.min(REPLAY_SHARE * fresh, fresh - LEAST_SAVING_S);
   }
-  // The first request may also have loaded the model.
-  if ((await isReplayed()) && (await isReplayed()))
+  // The first request may also have loaded the model, and a busy machine may have held up one more.
+  if ((await isReplayed()) && (await isReplayed()) && (await isReplayed()))
     throw new GiveUp(
       "arm",
       "the server replays texts that it has spoken before, so its cache would be measured and not the model. " +

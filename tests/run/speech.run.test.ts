@@ -262,6 +262,15 @@ test("a load test whose server hangs and then dies scores nothing, and stops ear
   expect(findings.map(({ code }) => code).sort()).toEqual(["failures", "incomplete", "server_crashed"]);
 });
 
+test("a server that loads its model, and is then held up once, is not taken for a cache", async () => {
+  const waits = [300, 0, 300, 0, 150, 150];
+  const { url } = await mockServer(async (reply, request) => {
+    if (isCacheCheck(request)) await sleep(waits.shift());
+    reply.end(wav(SECOND));
+  });
+  expect((await speak({ url, repeats: 1 })).streams).toMatchObject([{ ok: true }]);
+});
+
 test.each([
   ["replays whole texts", (text) => [text], true],
   ["replays sentences", (text) => text.split(/(?<=\.) /), true],
