@@ -5,20 +5,21 @@ import { fileURLToPath } from "node:url";
 import { gunzipSync, gzipSync } from "node:zlib";
 import { execa } from "execa";
 import { split } from "shlex";
+import { describeRecording } from "../lib/api/recording-summary.js";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const KEPT = join(ROOT, "tests/fixtures/manual");
 
 export const PAGES = ["README.md", ...readdirSync(join(ROOT, "docs")).map((name) => `docs/${name}`)];
 
-/** A block of a `$` command and its output, of which `lines=N` shows the start; or the text of a `file=PATH`. */
-const BLOCK = /^```(?:console(?: lines=(\d+))?\n\$ streambench (.*)|\w+ file=(.*))\n([\s\S]*?)^```/gm;
+/** A block of a `$` command and its output, of which `lines=1-3,7` shows a part; or the text of a `file=PATH`. */
+const BLOCK = /^```(?:console(?: lines=([\d,-]+))?\n\$ streambench (.*)|\w+ file=(.*))\n([\s\S]*?)^```/gm;
 
 /** Makes `folder` a clone in which the docs' runs have been made. */
 export function setUp(folder: string): void {
   for (const name of ["arms", "studies/smollm2/results"])
     cpSync(join(ROOT, name), join(folder, name), { recursive: true });
-  cpSync(KEPT, join(folder, "out"), { recursive: true, filter: (path) => !path.endsWith(".md") });
+  cpSync(KEPT, join(folder, "out"), { recursive: true, filter: (path) => !/\.(md|jsonl)$/.test(path) });
   for (const name of readdirSync(join(folder, "out"), { recursive: true, encoding: "utf8" })) {
     const path = join(folder, "out", name);
     if (!path.endsWith(".gz")) continue;
@@ -52,22 +53,42 @@ export async function measureMissing(page: string, cwd: string): Promise<void> {
   }
 }
 
-/** The page with its blocks made anew. A run prints the summary of its folder, so that stands for it. */
+/** What `record` prints at its end, for the kept recording of a llama-server. */
+async function recordingSummary(): Promise<string> {
+  const out = join(KEPT, "mine.jsonl");
+  const recorded = { out, backend: "llamacpp", target: "http://127.0.0.1:8080", model: "smollm2" };
+  let text = "";
+  for await (const line of describeRecording(recorded, console.error)) {
+    // The server at that address is not ours.
+    if (line.startsWith("Sending")) throw new Error(`${out} needs its server to explain its misses.`);
+    text += `${line.replace(out, "mine.jsonl")}\n`;
+  }
+  return text;
+}
+
+/** A run prints the summary of its folder, so that stands for it. */
+function outputOf(args: string[], cwd: string): Promise<string> {
+  if (args[0] === "record") return recordingSummary();
+  const out = outOf(args);
+  return printedBy(out ? ["summarize", out] : args, cwd);
+}
+
+/** The lines in `ranges`, with a mark where some are left out between them. */
+function excerpt(text: string, ranges: string | undefined): string {
+  const lines = text.trimEnd().split("\n");
+  const parts = ranges?.split(",").map((range) => {
+    const [first = 1, last = first] = range.split("-").map(Number);
+    return lines.slice(first - 1, last);
+  });
+  return (parts ?? [lines]).map((part) => `${part.join("\n")}\n`).join("…\n");
+}
+
+/** The page with its blocks made anew. */
 export async function withOutputs(page: string, cwd: string): Promise<string> {
   let text = page;
-  for (const [block, most, command = "", file, old = ""] of page.matchAll(BLOCK)) {
-    const out = outOf(split(command));
-    const whole = file
-      ? readFileSync(join(ROOT, file), "utf8")
-      : await printedBy(out ? ["summarize", out] : split(command), cwd);
-    const lines = whole
-      .trimEnd()
-      .split("\n")
-      .slice(0, most ? Number(most) : undefined);
-    text = text.replace(
-      block,
-      () => `${block.slice(0, -old.length - 3)}${lines.map((line) => `${line}\n`).join("")}\`\`\``,
-    );
+  for (const [block, ranges, command = "", file, old = ""] of page.matchAll(BLOCK)) {
+    const whole = file ? readFileSync(join(ROOT, file), "utf8") : await outputOf(split(command), cwd);
+    text = text.replace(block, () => `${block.slice(0, -old.length - 3)}${excerpt(whole, ranges)}\`\`\``);
   }
   return text;
 }

@@ -1,5 +1,4 @@
 import { z } from "zod";
-import { agentFields, optionalSettingFields, speechFields } from "../lib/schema/feature-fields.js";
 import { fidelityLineSchema } from "../lib/schema/fidelity.js";
 import { FILES } from "../lib/schema/files.js";
 import { anyStreamLineSchema } from "../lib/schema/imported-line.js";
@@ -16,7 +15,7 @@ import {
   settingsWhere,
 } from "../lib/schema/settings.js";
 import { chunkLineSchema, textLineSchema } from "../lib/schema/stream-details.js";
-import { coreFields, settingFields } from "../lib/schema/stream-line.js";
+import { coreFields } from "../lib/schema/stream-line.js";
 import { telemetryLineSchema } from "../lib/schema/telemetry-line.js";
 import { names, watts, words } from "../lib/schema/values.js";
 import { BACKENDS } from "../lib/server/kinds/index.js";
@@ -146,21 +145,17 @@ const settingRows = (of: Group): string[][] =>
     meaningOf(name, BACKEND_NAMES),
   ]);
 
-/** A line's fields in their order, without those that `omitted` has. */
-function fieldRows(line: z.ZodType, omitted: object = {}): string[][] {
-  return Object.entries(jsonSchemaOf(line).properties as Record<string, JsonSchema>)
-    .filter(([name]) => !(name in omitted))
-    .map(([name, { description }]) => [`\`${name}\``, String(description)]);
-}
+const coreRows = (): string[][] =>
+  Object.entries(jsonSchemaOf(z.object(coreFields)).properties as Record<string, JsonSchema>).map(
+    ([name, { description }]) => [`\`${name}\``, String(description)],
+  );
 
 /** The generated tables of docs/reference.md, by their headings. */
 const TABLES: Record<string, string[][]> = {
   "Arm settings": settingRows("arm"),
   "Workload settings": settingRows("workload"),
   "Run settings": settingRows("run"),
-  "Stream fields": fieldRows(anyStreamLineSchema, { ...settingFields, ...speechFields, ...agentFields }),
-  "Fields of tools, images and sessions": fieldRows(z.object(agentFields), optionalSettingFields),
-  "Speech fields": fieldRows(z.object(speechFields), optionalSettingFields),
+  "Stream fields": coreRows(),
 };
 
 /** The text of docs/reference.md, with the rows of its generated tables made anew. */

@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { FINDINGS } from "../lib/judge/findings/table.js";
 import { SETTING_NAMES } from "../lib/schema/settings.js";
-import { streamLineSchema } from "../lib/schema/stream-line.js";
+import { coreFields } from "../lib/schema/stream-line.js";
 import { withTables } from "../scripts/schemas.js";
 import { ROOT } from "./helpers/cli.js";
 
@@ -47,10 +47,10 @@ test("every page that the code or an example names exists", () => {
   expect(broken).toEqual([]);
 });
 
-test("docs/reference.md lists every setting and field as it is; if not, run npm run schemas", () => {
+test("docs/reference.md lists every setting and core field as it is; if not, run npm run schemas", () => {
   const page = read("docs/reference.md");
   expect(page).toBe(withTables(page));
-  const names = [...SETTING_NAMES, ...Object.keys(streamLineSchema.shape)];
+  const names = [...SETTING_NAMES, ...Object.keys(coreFields)];
   expect(names.filter((name) => !page.includes(`\n|\`${name}\``))).toEqual([]);
 });
 

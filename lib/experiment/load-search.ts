@@ -37,7 +37,11 @@ const mostExploring = ({ from, to }: Bounds): number =>
 export const mostLoadRounds = (search: Bounds): number =>
   mostExploring(search) + CONFIRMING_LEVELS * search.max_repeats;
 
-/** The next step of a search for the highest load that meets the SLO: bracket, narrow, confirm. */
+/**
+ * The next step of a search for the highest load that meets the SLO: bracket, narrow, confirm. Most of its time goes to
+ * showing that the lower end passes. So little would be saved by ending a failing round early, or by starting from
+ * another arm's edge.
+ */
 export function decideLoad(
   search: SearchRecord,
   probes: Probe[],

@@ -13,7 +13,10 @@ export interface ArmAgreement extends ArmRef {
   group: number | null;
 }
 
-/** Whether the same prompt drew the same text: from the probes, and from measured streams that share a prompt. */
+/**
+ * Whether the same prompt drew the same text: from the probes, and from measured streams that share a prompt.
+ * Batching and caches can change a text too, so a mismatch proves no cause.
+ */
 export interface Outputs {
   probes: ArmAgreement[];
   measured: ArmAgreement[];

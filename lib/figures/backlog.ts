@@ -10,7 +10,7 @@ import { criticalT, FINDING_ALPHA, meanEstimate } from "./intervals.js";
 export interface Backlog {
   /** Open streams that it gains a second, beyond what the arrivals themselves bring. */
   growth_per_s: number;
-  /** `unsure`: the rounds are too short to tell. `doubtful`: a queue formed, at about the most that the server can do. */
+  /** `growing` is overloaded. `unsure`: the rounds are too short to tell. `doubtful`: a queue formed, at about the most that the server can do. */
   trend: "steady" | "unsure" | "doubtful" | "growing";
 }
 

@@ -58,7 +58,7 @@ export interface Power extends Phases {
   j_per_token: number | null;
   tok_per_j: number | null;
   j_per_audio_s: number | null;
-  /** True when it is so on any of the GPUs. */
+  /** The draw reached 97% of the limit, on any of the GPUs. */
   cap_binding: boolean | null;
   coverage: number;
   idle_w: number | null;

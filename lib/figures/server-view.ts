@@ -12,7 +12,7 @@ const TUNNEL = /(^|[\s/"'])(ssh|kubectl|socat)(\s|$)/;
 /** Servers differ in whether they count a stream's first token, and its end. */
 const UNSURE_TOKENS_A_STREAM = 2;
 
-/** The fewest and the most tokens that the server can have made for a round's own requests. */
+/** The fewest and the most tokens that the server can have made for a round's own requests. llama.cpp counts one only as it ends. */
 export function ownTokens({ table, settings }: MeasuredCell, round: MeasuredRound): [number, number] {
   const { completion_tokens, max_tokens } = table.numbers;
   const isCounted = (row: number): boolean =>
@@ -100,7 +100,7 @@ export const cardsPeakMib = (cell: MeasuredCell): number | null =>
       .map((round) => sumOf(cardsOf(round), (uuid) => peakIn(cell, round, uuid, "memory_used_mib"))),
   );
 
-/** Of a managed server's processes. */
+/** Of a managed server's processes, with shared pages counted in each. Null under Docker, whose server is not among them. */
 export function residentPeakMib(cell: MeasuredCell): number | null {
   const server = cell.record?.settings.server;
   const isOwnGroup = isRecord(server) && !TUNNEL.test([server.command].flat().join(" "));

@@ -67,6 +67,7 @@ export function ttftFromSchedule({ table: { numbers } }: MeasuredCell): RowReade
   return (row) => numbers.ttft_ms.at(row) + 1000 * (numbers.t_send.at(row) - numbers.t_scheduled.at(row));
 }
 
+/** Uncached prompt tokens over the server's prefill time, or over a lone warm stream's TTFT. */
 export function prefillRate(cell: MeasuredCell): RowReader {
   const { prompt_tokens, cached_tokens, server_prefill_ms, ttft_ms } = cell.table.numbers;
   // Without the count of cached tokens, it is unknown how many were computed.

@@ -1,4 +1,4 @@
-// Ollama's own API.
+// Ollama's own API. Its /v1 ignores num_ctx, cuts prompts in silence and loses errors.
 
 import type { ChatRequest, GenerateRequest } from "ollama";
 import type { Settings } from "../plan/cell.js";

@@ -34,7 +34,7 @@ export const apiAt = (path: string): Api | undefined => APIS.find(([pattern]) =>
 const USUAL_MESSAGE_TOKENS = 4;
 const ROLES: HashedMessage["role"][] = ["tools", "assistant", "tool"];
 
-/** Empty if it is in an encoding that cannot be undone here. */
+/** Empty if it is in an encoding that cannot be undone here, such as zstd. */
 function bytesOf({ encoding = "identity", pieces }: Copy): Buffer {
   const bytes = Buffer.concat(pieces);
   if (encoding === "identity") return bytes;

@@ -4,29 +4,35 @@ import { flag, float, integer, launchFields, text } from "./fields.js";
 import { fieldsOf } from "./setting.js";
 import { TABLE } from "./settings.js";
 
-const ERROR_KINDS = [
-  "connect",
-  "http",
-  "server",
-  "truncated",
-  "timeout",
-  "empty",
-  "protocol",
-  "client_limit",
-  "aborted",
-] as const;
-export type ErrorKind = (typeof ERROR_KINDS)[number];
+const ERROR_KINDS = {
+  connect: "no connection, or no reply",
+  http: "a status of 300 or above",
+  server: "an error inside a 200, or the finish reason abort, error or content_filter",
+  truncated: "no end mark",
+  timeout: "timeout_s or idle_timeout_s passed",
+  empty: "an end with no output",
+  protocol: "not HTTP, JSON events or readable audio, or compressed",
+  client_limit: "too many open files, or too large a reply",
+  aborted: "the run was stopped",
+};
+export type ErrorKind = keyof typeof ERROR_KINDS;
 
-const TOKEN_VERDICTS = [
-  "agrees",
-  "silent_tail",
-  "buffered",
-  "hidden_tokens",
-  "miscount",
-  "unclear",
-  "held_call",
-] as const;
-export type TokenCheck = (typeof TOKEN_VERDICTS)[number];
+const TOKEN_VERDICTS = {
+  agrees: "the count fits",
+  silent_tail: "tokens without text came before the finish, up to which decode speed is taken",
+  buffered: "output came in bursts, so decode speed leaves out the first, or is null",
+  hidden_tokens: "tokens were counted and never sent, so decode speed needs a running count",
+  miscount: "the text cannot have that count, so decode speed is null",
+  unclear: "too little shows, so decode speed is null",
+  held_call: "the first output was a tool call in one piece, so TTFT and decode speed are null",
+};
+export type TokenCheck = keyof typeof TOKEN_VERDICTS;
+
+/** One of the keys of `meanings`, each of which the field's description explains. */
+function namedIn<Name extends string>(meanings: Record<Name, string>, description: string) {
+  const each = Object.entries(meanings).map(([name, meaning]) => `${name}: ${meaning}`);
+  return z.enum(Object.keys(meanings) as Name[]).meta({ description: [description, ...each].join(". ") });
+}
 
 /** The twenty fields that every stream line starts with, and all that the oldest lines have. */
 export const coreFields = {
@@ -105,7 +111,7 @@ const measuredFields = {
   server_load_ms: float("The server's own time for loading the model").nullable(),
   server_prefill_ms: float("The server's own time for the prompt").nullable(),
   server_decode_ms: float("The server's own time for the output").nullable(),
-  error_kind: z.enum(ERROR_KINDS).meta({ description: "The kind of a failure" }).nullable(),
+  error_kind: namedIn(ERROR_KINDS, "The kind of a failure").nullable(),
   stamp_source: z.enum(["kernel", "user"]).meta({
     description: "Whose times these are: the kernel's for each packet, or the client's at each read",
   }),
@@ -117,10 +123,10 @@ const measuredFields = {
   ).nullable(),
   ttft_doubt_ms: float("How much too long ttft_ms may be for that reason; null under user stamps").nullable(),
   client_paused: flag("The client stood still in this round before the stream ended, so it has no timings"),
-  token_check: z
-    .enum(TOKEN_VERDICTS)
-    .meta({ description: "How the count, the chunks' times and the text fit together" })
-    .nullable(),
+  token_check: namedIn(
+    TOKEN_VERDICTS,
+    "How the count, the chunks' times and the text fit together",
+  ).nullable(),
   reasoning_tokens: integer(
     "The part of completion_tokens that the server puts down to reasoning",
   ).nullable(),

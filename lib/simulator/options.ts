@@ -128,7 +128,10 @@ export const simOptionsSchema = z.strictObject({
     .boolean()
     .default(false)
     .describe("Hold a tool call until it is whole, as the Ollama routes always do"),
-  fault: unset(z.enum(FAULTS), "How requests go wrong"),
+  fault: unset(
+    z.enum(FAULTS),
+    "How requests go wrong; in_band_error, cut_off, hang and garbage send half the tokens first",
+  ),
   fault_rate: z.number().min(0).max(1).default(1).describe("Share of requests that get the fault"),
   fault_after: count.default(0).describe("Requests that are spared before faults begin"),
   seed: z.int().default(0).describe("Decides which requests get the fault"),

@@ -94,6 +94,12 @@ test("the lines for jq read each file, and find the failure", async () => {
   expect(await output(failures, LATE)).toEqual({ arm: "009", error: 'no "memory"\n内存 🙂' });
 });
 
+test("the reference's line for jq describes every field of a stream", async () => {
+  const [line] = /^jq .*/m.exec(readFileSync(join(ROOT, "docs/reference.md"), "utf8"));
+  const meanings = JSON.parse((await inFolder({ cwd: ROOT })`sh -c ${line}`).stdout);
+  expect(Object.keys(streamLineSchema.shape).filter((name) => !meanings[name])).toEqual([]);
+});
+
 /** Runs the notebook on a run, and gives its first text, how many charts it drew, and its two last tables. */
 async function notebookOn(run) {
   const notebook = JSON.parse(readFileSync(join(ROOT, "examples/streams-and-telemetry.ipynb"), "utf8"));

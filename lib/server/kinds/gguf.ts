@@ -12,7 +12,10 @@ const byWord = (digits: string, marks = ""): string =>
 const byCase = (digits: string, ending = ""): string =>
   String.raw`${LEAD}${UPPER}*${LOWER}+${ending}|${LEAD}${UPPER}+${LOWER}*${ending}|\p{N}${digits}| ?[^\s\p{L}\p{N}]+[\r\n/]*|${SPACES}`;
 
-/** By GGUF's `tokenizer.ggml.pre`. Under `takesWholeWords`, a word that is in the vocabulary needs no merges. */
+/**
+ * By GGUF's `tokenizer.ggml.pre`. Under `takesWholeWords`, a word that is in the vocabulary needs no merges. Built from
+ * eleven of llama.cpp's test vocabularies, such as Llama 3's and Qwen2's, they gave its ids for all its test texts.
+ */
 const SPLITS: { names: string; patterns: string[]; takesWholeWords?: true }[] = [
   { names: "dbrx smaug-bpe chatglm-bpe", patterns: [byWord("{1,3}")] },
   { names: "qwen2 deepseek-r1-qwen stablelm2 hunyuan", patterns: [byWord("")] },

@@ -32,7 +32,10 @@ function pace({ server_late_p99_ms: late, decodeTokS = PACE.decode_tok_s }) {
   return `${late < 1000 / decodeTokS ? "yes" : "no"} (${figure(late)})`;
 }
 
-/** Rows are `{client, streams, ...medianOfRuns(runs)}`, with `failures` where runs ended in an error. */
+/**
+ * Rows are `{client, streams, ...medianOfRuns(runs)}`, with `failures` where runs ended in an error. CPU is that of all
+ * threads from warm-up to last token. Memory is the peak of all processes, with any TypeScript loader.
+ */
 export const accuracyTable = (rows) =>
   markdownTable(
     {
