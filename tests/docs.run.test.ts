@@ -43,7 +43,9 @@ test("each arms file in the docs is planned", async () => {
   for (const code of PAGES.flatMap((page) => blocksIn(page, "yaml"))) {
     const given = parse(code);
     writeFileSync(path, stringify({ ...(!given.arms && rest), ...given }));
-    expect((await dryRun(path)).join("\n"), code).toMatch(/^round +1: /m);
+    const steps = (await dryRun(path)).join("\n");
+    expect(steps, code).toMatch(/^round +1: /m);
+    expect(steps, code).not.toContain(" 0 streams");
   }
 });
 

@@ -54,12 +54,13 @@ export async function dryRun(
     rounds > sizes.length
       ? ` and those of ${plural(rounds - sizes.length, cells.some(({ settings }) => settings.turns) ? "more round" : "timed round")}`
       : "";
+  const streams = sizes.length === 0 && timed ? "" : `${plural(sum(sizes), "stream")}${timed}, `;
   const isSeedFixed = history.earlier || shard || plan.planSeed !== null || plan.order === "listed";
   return [
     ...lines,
     "",
     `${plural(arms.size, "arm")}, ${plural(cells.length, "cell")}, ${plural(rounds, "round")}, ` +
-      `${plural(sum(sizes), "stream")}${timed}, ${plural(starts, "server start")}.`,
+      `${streams}${plural(starts, "server start")}.`,
     ...schedule.questions(),
     ...unique(
       cells.flatMap(({ settings }) => placesOf(settings, (argv) => joinCommand(secrets.hideCommand(argv)))),
