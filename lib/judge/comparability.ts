@@ -1,3 +1,4 @@
+import { turnsOf } from "../figures/estimate.js";
 import type { Figure } from "../figures/figure.js";
 import { ALPHA } from "../figures/intervals.js";
 import { fisherP, shareOf } from "../figures/shares.js";
@@ -52,6 +53,17 @@ const isOfAnswers = ({ shape }: Figure): boolean => shape === "answer";
 /** Work that differs by some share moves a figure by less than twice as much. */
 const explainedBy = (own: number, others: number): number => 2 * Math.abs(Math.log(own / others));
 
+/** The simulator keeps its pace by the clock, and hardly needs a core. */
+const isSlowedByHost = ({ simulated, summary }: JudgedCell): boolean =>
+  !simulated && summary.findings.some(({ code }) => code === "host_busy");
+
+/** Round by round, as one arm's workloads also do, or start by start. */
+function tookTurns(one: JudgedCell, other: JudgedCell): boolean {
+  const groupOf = (cell: JudgedCell) =>
+    turnsOf(cell) ? "starts" : (cell.rounds[0]?.line?.interleave_id ?? keyOf(cell.arm));
+  return one.run_id === other.run_id && groupOf(one) === groupOf(other);
+}
+
 /** The findings that bar this, and that only `side` has. An arm that names one wrong model, and then another, has two. */
 export function barring(side: Work, other: Work, ...bars: Finding["bars"][]): FindingCode[] {
   const seenIn = ({ cells: [{ summary }] }: Work, code: FindingCode) =>
@@ -60,9 +72,12 @@ export function barring(side: Work, other: Work, ...bars: Finding["bars"][]): Fi
     findingOf(code).bars === "verdict" &&
     side.cells[0].arm === other.cells[0].arm &&
     seenIn(side, code) !== seenIn(other, code);
-  return side.findings.filter(
-    (code) => bars.includes(findingOf(code).bars) && (!other.findings.includes(code) || hasChanged(code)),
-  );
+  // Other programs come and go, so they fall alike only on arms that take turns.
+  const isShared = (code: FindingCode) =>
+    code === "host_busy"
+      ? side.cells.every((cell) => !isSlowedByHost(cell) || other.cells.some((each) => tookTurns(cell, each)))
+      : other.findings.includes(code) && !hasChanged(code);
+  return side.findings.filter((code) => bars.includes(findingOf(code).bars) && !isShared(code));
 }
 
 const having = (codes: FindingCode[], words: string): Found =>
@@ -363,10 +378,9 @@ export function kindsOfWork(cells: JudgedCell[]): Work[] {
       [crashes > 0, cell.tokenizer, model, load, warm_state, prefix_cache],
     );
   }
-  return groupBy(
-    cells.map((cell) => workOf([cell])),
-    kindOf,
-  ).map(([work]) => work);
+  const works = cells.map((cell) => workOf([cell]));
+  // On a busy machine it also matters which of them took turns.
+  return cells.some(isSlowedByHost) ? works : groupBy(works, kindOf).map(([work]) => work);
 }
 
 /** Words for the figures that a rule bears on. */

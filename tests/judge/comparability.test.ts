@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { compare, summarize } from "../../lib/index.js";
 import { SETTINGS, settingsWhere } from "../../lib/schema/settings.js";
-import { armRecord, failure, runFile, streamLine, waves, writeRun } from "../helpers/results.js";
+import { armRecord, failure, roundLines, runFile, streamLine, waves, writeRun } from "../helpers/results.js";
 
 const cellOf = async (...sides) => (await compare(...sides)).cells[0];
 const verdictsOf = ({ metrics }) => new Set(Object.values(metrics).flatMap((each) => each?.verdict ?? []));
@@ -51,6 +51,36 @@ test("an arm that names one wrong model, and then another, cannot be judged", as
   const serving = (served_model) => side(() => ({ served_model }));
   expect((await cellOf(serving("llama"), serving("qwen"))).judged).toBe(false);
   expect((await cellOf(serving("llama"), serving("llama"))).judged).toBe(true);
+});
+
+describe("other programs on the server's machine", () => {
+  const BUSY = { host_cores: 2, host_run_queue: 25 };
+  const runOf = (fieldsOf, lineOf = () => ({})) => {
+    const arms = Object.entries({ slow: 20, fast: 80 });
+    const streams = arms.flatMap(([arm, speed]) =>
+      side((_, repeat) => ({ speed, ...lineOf(repeat) }), { arm }),
+    );
+    return writeRun({ run: runFile(), streams, rounds: roundLines(streams, fieldsOf) });
+  };
+
+  test.each([
+    ["both arms, one after the other", () => BUSY, false],
+    ["the slower arm", ({ arm }) => (arm === "slow" ? BUSY : {}), false],
+    ["arms that took turns", () => ({ ...BUSY, interleave_id: "turns" }), true],
+    ["starts that took turns", () => BUSY, true, (repeat) => ({ start_turn: repeat })],
+    ["the simulator", () => BUSY, true, () => ({ simulated: true })],
+    ["neither arm", () => ({}), true],
+  ])("beside %s", async (_, fieldsOf, isShown, lineOf) => {
+    const run = runOf(fieldsOf, lineOf);
+    const { metrics } = (await compare(run, { baseline: "slow" })).cells[0];
+    expect(metrics.decode_tok_s.verdict).toBe(isShown ? "better" : "unclear");
+    expect((await summarize(run)).headlines[0].rivals === 2).toBe(isShown);
+  });
+
+  test("do not keep an arm from a lead that it won in spite of them", async () => {
+    const run = runOf(({ arm }) => (arm === "fast" ? BUSY : {}));
+    expect((await compare(run, { baseline: "slow" })).cells[0].metrics.decode_tok_s.verdict).toBe("better");
+  });
 });
 
 describe("a server that is 1.6 times faster and hides 60 tokens of reasoning", () => {

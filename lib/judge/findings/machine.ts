@@ -278,5 +278,5 @@ export const MACHINE_FINDINGS = {
   sends_late: { inCell: sendsLate },
   client_paused: { inCell: clientPaused },
   clock_offset: { inCell: clockOffset },
-  host_busy: { inCell: hostBusy },
+  host_busy: { inCell: hostBusy, bars: "loss" },
 } satisfies Findings;
