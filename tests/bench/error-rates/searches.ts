@@ -75,9 +75,10 @@ const rateSearches = [
       "above the truth": [0.05, ({ best }) => best > 1],
       // With few slots the rounds differ so much that the answer stays further under the truth.
       "not within 10% under it": [server.slots < 10 ? 0.15 : 0.1, ({ best }) => best > 1 || best < 0.9],
+      // Each end is a test at 5%. With few slots the lower end uses all of that, and the upper end's errors come on top.
       // Just under its capacity, a server is taken to be overloaded, as the answer says.
       "outside the two ends": [
-        0.05,
+        server.slots < 10 ? 0.1 : 0.05,
         ({ best, failed }) => best > 1 || failed < (slo.ttft_ms > 10_000 ? 0.9 : 1),
       ],
     },
