@@ -73,7 +73,7 @@ const adapted = (script, url, port) =>
   script
     .replace(/(--port |127\.0\.0\.1:)80[09]0/g, `$1${port}`)
     .replace("127.0.0.1:8080", url)
-    .replace(/--backend (?!sim)\w+|init \S+/g, `$& --url ${url}`)
+    .replace(/--backend (?!sim|\w+ --set sim)\w+|init \S+/g, `$& --url ${url}`)
     .replace("out/smollm2", "out/new")
     .replace("--duration-s 900", "--duration-s 1 --repeats 1")
     .replace(/^(nohup .*) &$/m, "$1")
