@@ -1,5 +1,5 @@
 import type { MeasuredCell, MeasuredRound } from "../read/run.js";
-import { unique } from "../util/collections.js";
+import { memo, unique } from "../util/collections.js";
 import { known } from "../util/distribution.js";
 import { field, perOutput, perSecond } from "./figure.js";
 import { powerOf } from "./power.js";
@@ -9,13 +9,13 @@ const throughput = perSecond(field("completion_tokens"));
 const energy = perOutput("j_per_token", field("completion_tokens"));
 
 /** The user's word, or the cards that the rounds had, or 0 on a machine that was seen to have none. Otherwise null. */
-export function gpuCountOf({ record, rounds, server }: MeasuredCell): number | null {
+export const gpuCountOf = memo(({ record, rounds, server }: MeasuredCell): number | null => {
   const said = record?.settings.gpu_count;
   if (typeof said === "number") return said;
   const [seen, ...others] = unique(rounds.map(({ line }) => line?.gpu_uuids?.split(",").length));
   if (others.length > 0) return null;
   return seen ?? (server?.machine?.has_gpu === false ? 0 : null);
-}
+});
 
 /** A meter measures what its user says. The cards' power counts only if it is that of all of them. */
 function hasWholePower(cell: MeasuredCell): boolean {
